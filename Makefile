@@ -1,0 +1,50 @@
+# Needs only Python 3.11+ and make. uv is used from PATH, or installed into .tools.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/ready
+export TASK
+
+.PHONY: install demo demo-crash test lint test-real chaos bench constraints
+
+install: $(READY)
+	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
+
+demo: $(READY)
+	@$(BIN)/python -m examples.demo
+
+demo-crash: $(READY)
+	@$(BIN)/python -m examples.demo_crash
+
+test: lint
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+test-real: $(READY)
+	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e '.[real]'
+	PATH="$(dir $(UV)):$$PATH" $(BIN)/pytest -v -m real --timeout 1800
+
+chaos: $(READY)
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.tokens
+	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
+	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .
+	benchmarks/.venv/bin/python -m benchmarks.speed $(ARGS)
+
+constraints: | $(UV)
+	$(UV) pip compile -q --universal --all-extras --python-version 3.11 --no-header --no-annotate pyproject.toml -o constraints.txt
+
+$(READY): pyproject.toml constraints.txt | $(UV)
+	$(UV) venv -q --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	@touch $@
+
+$(CURDIR)/.tools/bin/uv:
+	$(PYTHON) -m venv .tools && .tools/bin/pip install -q uv || $(PYTHON) -m pip install -q --upgrade --target .tools uv

@@ -1,0 +1,25 @@
+"""The exceptions that users catch and raise."""
+
+
+class PerdureError(Exception):
+    """Wrong usage or set-up. The message says what happened and what to do."""
+
+
+class NotDelivered(PerdureError):
+    """The run is in no state to take this command."""
+
+
+class ToolError(Exception):
+    """Raise this in a tool to give the model exactly this message as an error."""
+
+
+class TryAgain(ToolError):
+    """Raise this in a `read` or `idempotent` tool for a passing fault. The call is retried."""
+
+
+class NotHappened(ToolError):
+    """Raise this in any tool or `reconcile` hook when the effect certainly did not happen. The call is retried."""
+
+
+class OutcomeUnknown(ToolError):
+    """Raise this in a `once` tool that cannot tell whether its effect happened. `reconcile` or a person settles it."""
