@@ -1,0 +1,219 @@
+"""The agent file as typed objects. Each key's description is also its entry in the reference."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from perdure.protocol.budget import Budget, Count
+from perdure.protocol.limits import MAX_DELEGATION_DEPTH
+from perdure.protocol.state import Timing
+from perdure.protocol.text import Seconds, parse_seconds
+from perdure.protocol.values import Json
+
+TOOL_SETS = ("files", "terminal", "plan", "ask", "sleep", "memory", "delegate", "code")
+
+
+def seconds_between_calls(rate: str) -> float:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\d*)\s*(s|min|m|h|d)\s*", rate)
+    if not found or not float(found[1]) or not int(found[2] or 1):
+        raise ValueError(f'"{rate}" is not a rate. Write it like "10/s", "60/m" or "5/10s"')
+    return float(parse_seconds(f"{found[2] or 1}{found[3]}") / float(found[1]))
+
+
+def _checked_rate(rate: str) -> str:
+    seconds_between_calls(rate)
+    return rate
+
+
+def checked_url(url: str) -> str:
+    if not re.fullmatch(r"https?://(?:[^\s/@]+@)?(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:[/?]\S*)?", url):
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return url
+
+
+Rate = Annotated[str, AfterValidator(_checked_rate)]
+Url = Annotated[str, AfterValidator(checked_url)]
+Check = Callable[[str], Any]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+class Price(_Table):
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+
+
+class ModelSettings(_Table):
+    name: str | None = None
+    """Else `PERDURE_MODEL`, else the server's only model, or the default at OpenAI."""
+    base_url: Url | None = None
+    """Else `OPENAI_BASE_URL`, else OpenAI."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The name of the variable that holds the key."""
+    api: Literal["auto", "chat", "responses", "text"] = "auto"
+    """`auto` is Responses at OpenAI and Chat Completions elsewhere."""
+    context_window: int | None = Field(None, ge=2000)
+    """In tokens. Else the known size, else 8192 with a warning."""
+    price: Price | None = None
+    """USD per million tokens: `input`, `output` and, optionally, `cached_input`."""
+    params: Json = {}
+    """Added to each request as they are."""
+    rate: Rate | None = None
+    """Requests, such as `"60/m"`, across all runs and workers."""
+    first_token_timeout: Seconds = 600
+    """How long a request may bring nothing at first."""
+    idle_timeout: Seconds = 120
+    """How long a stream may bring nothing after that."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+class BudgetSettings(Budget):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    steps: Count = 90
+    """Model replies, not counting refunded steps and the closing summary."""
+    on_exhausted: Literal["finish", "wait"] = "finish"
+    """End with a summary, or wait for a person to add more."""
+
+
+class ContextSettings(_Table):
+    compact_at: float = Field(0.5, gt=0, le=1)
+    """The share of the window at which compaction starts."""
+    keep_steps: int | None = Field(None, ge=1)
+    """Turns on the sliding window: this many steps stay whole."""
+
+
+class GuardSettings(_Table):
+    approve: list[str] = []
+    """Tools that always need approval."""
+    shell: Literal["ask_risky", "ask_always", "allow"] = "ask_risky"
+    """Which commands need approval."""
+    sandbox: bool = False
+    """Run commands in bubblewrap."""
+    pass_env: list[str] = []
+    """Variables that commands may see although their names look secret. Never a model's key."""
+    stall_steps: int = Field(5, ge=1)
+    """Steps without progress that make a stall."""
+    on_stall: Literal["wait", "finish"] = "wait"
+    """Wait for a person, or end as `blocked`."""
+    on_unknown_effect: Literal["wait", "tell_model"] = "wait"
+    """Who deals with a call whose outcome is unknown."""
+    max_failed_steps: int = Field(5, ge=1)
+    """Steps in a row with only failed calls that end the run."""
+
+
+class ToolSettings(_Table):
+    effect: Literal["read", "idempotent", "once"] | None = None
+    """Replaces the tool's own."""
+    timeout: Seconds | None = None
+    """Replaces the tool's own."""
+    rate: Rate | None = None
+    """Calls, such as `"10/s"`, across all runs and workers."""
+    reuse: bool | None = None
+    """Whether a repeated read may reuse its result."""
+
+
+class McpSettings(_Table):
+    command: list[str] | None = Field(None, min_length=1)
+    """Starts a server that speaks over stdio, in the agent file's folder."""
+    url: Url | None = None
+    """A server that speaks streamable HTTP."""
+    env: dict[str, str] = {}
+    """Variables for the command. `$NAME` in a value is taken from the worker's environment."""
+    headers: dict[str, str] = {}
+    """Headers for the URL, with `$NAME` likewise."""
+    start_timeout: Seconds = 60
+    """How long the server may take to answer at first."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        return self
+
+
+class DelegateSettings(_Table):
+    max_children: int = Field(3, ge=1)
+    """Child runs at once. The rest queue."""
+    max_depth: int = Field(1, ge=1, le=MAX_DELEGATION_DEPTH)
+    """Levels of child runs."""
+
+
+class CodeSettings(_Table):
+    timeout: Seconds = 10
+    """Computing time for a script, not counting its calls."""
+    max_memory_mb: int = Field(128, ge=1)
+    """Memory for a script."""
+    max_calls: int = Field(100, ge=1)
+    """Tool calls for a script."""
+    max_refunds: int = Field(20, ge=0)
+    """Steps of one run that are refunded."""
+
+
+class Agent(_Table):
+    """An agent. Each table of the agent file is a keyword that takes a dict."""
+
+    name: str = Field("default", pattern=r"^\w[\w .-]{0,99}$")
+    """Also the task queue."""
+    instructions: str = ""
+    """Added to the system prompt."""
+    tools: list[Any] = ["files", "terminal", "plan", "ask"]
+    """Sets (also `sleep`, `memory`, `delegate`, `code`), `.py` files, single built-in tools or `@tool` objects."""
+    workspace: Path = Path()
+    """The folder that tools work in. May contain `{run_id}`."""
+    skills: list[Path] = []
+    """Folders of skills, besides the workspace's `.agents/skills`."""
+    plan_first: bool = False
+    """Whether the first step must make a plan."""
+    max_stages: int = Field(4, ge=1, le=32)
+    """Stages in a plan."""
+    review: Literal["off", "reflect", "cited", "strict"] = "off"
+    """How an answer is checked before it counts."""
+    checks: list[str | Check] = []
+    """Your own checks of the answer, as `"file.py:function"` or, in Python, functions."""
+    max_objections: int = Field(2, ge=0)
+    """How often an answer is sent back."""
+    output_schema: Path | Json | type[BaseModel] | None = None
+    """A JSON Schema file or, in Python, a pydantic model, for the answer."""
+    notify_url: Url | None = None
+    """Gets a POST when a run starts to wait."""
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    utility_model: ModelSettings | None = None
+    embedding_model: ModelSettings | None = None
+    fallback_model: list[ModelSettings] = []
+    budget: BudgetSettings = Field(default_factory=BudgetSettings)
+    context: ContextSettings = Field(default_factory=ContextSettings)
+    guard: GuardSettings = Field(default_factory=GuardSettings)
+    tool: dict[str, ToolSettings] = {}
+    mcp: dict[str, McpSettings] = {}
+    delegate: DelegateSettings = Field(default_factory=DelegateSettings)
+    code: CodeSettings = Field(default_factory=CodeSettings)
+    timing: Timing = Field(default_factory=Timing)
+    folder: Path = Field(default_factory=Path.cwd)
+    """What relative paths start from. For a file, its folder."""
+
+    def path(self, relative: Path | str) -> Path:
+        return (self.folder / Path(relative).expanduser()).resolve()
+
+    def workspace_of(self, run_id: str) -> Path:
+        # Temporal allows any id, so one from there could try to climb out.
+        safe_id = re.sub(r"[/\\]|^\.", "_", run_id)
+        return self.path(str(self.workspace).replace("{run_id}", safe_id))
+
+    def located(self, model: ModelSettings) -> ModelSettings:
+        """A model with no server of its own is on the main model's."""
+        shared = set() if model.base_url else {"base_url", "api_key_env"} - model.model_fields_set
+        return model.model_copy(update={key: getattr(self.model, key) for key in shared})
+
+    def all_models(self) -> list[ModelSettings]:
+        return [m for m in (self.model, *self.fallback_model, self.utility_model, self.embedding_model) if m]

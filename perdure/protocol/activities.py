@@ -1,0 +1,127 @@
+"""What each activity takes and returns."""
+
+from typing import Any, Literal
+
+from .budget import Amounts, Limit, Usage
+from .signals import Signal
+from .state import Call, RunInput, RunState, Script
+from .status import RunStatus
+from .transcript import Entry, Pin, Plan, Result
+from .values import Ref, Value
+
+BAD_INPUT = "BadInput"
+"""The error type of a run that cannot start."""
+
+
+class Cursor(Value):
+    """A run's place. An activity first appends `new` to `head` and publishes that. Any attempt gets the same node."""
+
+    uid: str
+    order: int
+    head: Ref
+    new: list[Entry] = []
+    step: int = 0
+    spent: Usage = Usage()
+
+
+class Job(Value):
+    at: Cursor
+    left: Amounts = {}
+
+
+class Done(Value):
+    head: Ref = ""
+    usage: Usage = Usage()
+    seconds: float = 0
+    halt: Signal | None = None
+    """A stop or takeover found in the store. The work was not started."""
+
+
+class Open(Value):
+    input: RunInput
+    execution: str
+
+
+class Ask(Job):
+    model: int = 0
+    window_tokens: int | None = None
+    probing: bool = False
+    answered: bool = True
+    has_slot: bool = False
+    compacted: bool = False
+    reasks: int = 0
+
+
+class Asked(Done):
+    verdict: Literal[
+        "calls", "answer", "again", "compact", "overflow", "later", "unavailable", "unaffordable", "failed", "nothing"
+    ] = "calls"
+    text: str = ""
+    """A preview of the thinking, the answer, or the cause of the trouble."""
+    calls: list[Call] = []
+    context_tokens: int = 0
+    window_tokens: int | None = None
+    delay_seconds: float = 0
+    limit: Limit | None = None
+    denied: bool = False
+    """Whether the server refused the key or the request, which time will not mend."""
+
+
+class Compact(Job):
+    model: int = 0
+    window_tokens: int | None = None
+    overflowed: bool = False
+
+
+class Summarise(Job):
+    model: int = 0
+    cause: str
+    ask_model: bool = False
+
+
+class Summarised(Done):
+    text: str = ""
+
+
+class Review(Job):
+    answer: str
+    objections: int = 0
+    reflected: bool = False
+
+
+class Reviewed(Done):
+    verdict: Literal["accept", "reflect", "object", "invalid", "nothing"] = "nothing"
+    text: str = ""
+    output: Any = None
+    verified: bool | None = None
+
+
+class RunCall(Job):
+    call: Call
+
+
+class Called(Done):
+    verdict: Literal["result", "vetted", "unknown", "later", "question", "sleep", "delegate", "script", "nothing"] = (
+        "result"
+    )
+    result: Result | None = None
+    text: str = ""
+    """A preview of the result, or what the verdict is about."""
+    news: str = ""
+    """Names what the call brought. It is progress if the run has not seen that name."""
+    paused: bool = False
+    delay_seconds: float = 0
+    call: Call | None = None
+    script: Script | None = None
+    entry: Plan | Pin | None = None
+
+
+class Save(Job):
+    state: RunState
+    status: RunStatus
+
+
+class Mark(Value):
+    uid: str
+    signal: Signal
+    lift: bool = False

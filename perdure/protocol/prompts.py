@@ -1,0 +1,108 @@
+"""Everything that Perdure itself says to a model, apart from the tools' own descriptions and results."""
+
+# The system prompt
+
+IDENTITY = "You are an agent that completes a task with tools."
+TOOL_USE = (
+    "Do not guess what a tool can tell you, do not answer before the facts are in, and do not repeat a call. "
+    "When you are done, reply with the answer and no call."
+)
+WORKSPACE = "You work on {system}, and paths are relative to your workspace."
+NOTES_CUT = "\n[AGENTS.md goes on, but is too long to show here.]"
+PLAN_FIRST = "Start by making a plan with update_plan. Finish early if the goal is met."
+CITE = (
+    "Each result starts with the label of its call, such as [3.1]. In your answer, put that label in every sentence "
+    "that states a figure or a key fact. For a figure that you computed, show the sum and cite its inputs: "
+    '"12 + 30 = 42 [1.1][2.1]".'
+)
+CONFIRM = "Confirm each key fact with a second, different tool where there is one."
+OUTPUT = "Your final answer must be JSON alone, valid against this schema:\n{schema}"
+SKILLS = "Skills, which load_skill opens when one fits the task:\n{index}"
+PROFILE = "The user's preferences:\n{memories}"
+RECALLED = "Memories from earlier runs, which may be out of date:\n{memories}"
+VOLATILE = "Date: {date}. Run: {run}. Model: {model}."
+
+# For models without function calling
+
+TEXT_TOOLS = """Reply with one JSON object and nothing else. To call a tool:
+{{"tool": "name", "arguments": {{"argument": "value"}}}}
+To give your final answer:
+{{"answer": "..."}}
+The tools:
+{tools}"""
+TEXT_RESULT = "Result of {tool}:\n{text}"
+TEXT_UNPARSED = 'that was not one JSON object with either "tool" and "arguments", or "answer"'
+
+# Around results
+
+NOTHING_FOUND = "Nothing was found."
+DONE = "Done."
+CLIPPED = '\n[… {hidden:,} of {chars:,} characters are not shown. Use read_result(call="{call}") to page or search …]\n'
+STUB = '[{chars:,} characters, starting "{start}". read_result(call="{call}") opens them.]'
+REUSED = "This is the result of the same call a moment ago. It was not run again."
+TWIN = "This call was in the reply twice. It ran once."
+TRY_ANOTHER_WAY = "{tool} has failed {times} times in a row. Try another way."
+STALL_WARNING = "Your last {steps} steps brought nothing new. Change your approach or answer, or the run will halt."
+STAGE_CHECK = "A stage is done. Check it briefly against the goal before you go on."
+NOT_RUN = "Not run: {why}."
+INTERRUPTED = "Interrupted before it finished."
+UNANSWERED = "The run was interrupted here. It is not known whether this call ran."
+UNKNOWN_EFFECT = "It is not known whether this call took effect. Check before you repeat it."
+MAY_HAVE_HAPPENED = "It may have taken effect all the same. Check before you repeat it."
+KILLS_WORKER = "The worker was lost each time this call ran, so it was given up."
+DENIED = "{who} denied this call, so it did not run. {reason}"
+EDITED = "{who} changed the arguments to {arguments} before it ran."
+RESOLVED = "{who} confirmed that this happened."
+SKIPPED = "{who} chose to skip this call. " + UNKNOWN_EFFECT
+ANSWERED = "The answer follows as a message."
+NO_ANSWER = "No answer was given. Go on with your best judgement."
+SLEPT = "Slept."
+WOKEN = "Woken early by a message."
+NO_BUDGET_TO_SHARE = "Too little budget is left to delegate. Do it yourself or answer."
+
+# Between steps
+
+BRIDGE = "Noted."
+GO_ON = "Go on."
+PERSON_CALLED = "{who} took over and ran {tool} with {arguments}. The result:\n{result}"
+PINNED = "Pinned, and binding for the rest of the task: {text}"
+DISCARDED = "(This reply could not be used.)"
+REASK = "Your last reply could not be used: {problem}. Nothing was run. Try again."
+NO_PLAN = "it did not start with update_plan"
+CONTINUE = "Your reply was cut off. Continue from exactly where it stopped, without repeating anything."
+CLOSING = (
+    "The run must end here: {cause}. You can call no more tools. "
+    "Say what has been done and found so far, what is left, and how you advise to go on."
+)
+
+# Compaction
+
+PINS = "Pinned, and binding for the whole task:\n{pins}"
+SUMMARY = "Summary of your earlier steps:\n{summary}"
+PLAN = "Your current plan:\n{plan}"
+SET_ASIDE = 'Some steps are left out here, up to step {last}. read_result opens their results, as in call="{last}.1".'
+SUMMARISE = (
+    "You keep an agent's running summary. Merge the new steps into it. Keep findings with their exact figures and "
+    "call labels, decisions, calls already made, and open points. Reply with the summary alone, in under {words} words."
+)
+SUMMARISE_INPUT = "Task: {task}\n\nSummary so far:\n{summary}\n\nNew steps:\n{steps}"
+EXTRACT_PINS = (
+    "List the hard constraints in these messages: numbers that must hold, prohibitions and must-haves. "
+    'Reply with a JSON array such as [{{"text": "the budget is 5,000 at most", "step": 2}}], '
+    "with at most {most} items, or []."
+)
+
+# Review
+
+REFLECT = (
+    "Check your answer once before it counts. Did you get its facts from tools? Does it answer what was asked? "
+    "Did you ignore a failure or a contradiction? If something is wrong, go back to work. "
+    "Otherwise give the answer again, in full."
+)
+OBJECTION = "Your answer was not accepted:\n{objections}\nMend this, with tools if needed, then answer again in full."
+COMPARE = (
+    "You check an agent's answer against what its tools returned. Object if the answer states something that the "
+    "observations contradict or do not support, or if a key fact rests on one tool although another of its tools "
+    'could confirm it. Reply with JSON alone: {"ok": true} or {"ok": false, "objection": "..."}.'
+)
+COMPARE_INPUT = "Task: {task}\n\nTools: {tools}\n\nObservations:\n{observations}\n\nAnswer:\n{answer}"

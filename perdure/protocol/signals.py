@@ -1,0 +1,85 @@
+"""What people send to a run, and the checks on it."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from pydantic import AliasChoices, Field, model_validator
+
+from .budget import Budget
+from .limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
+from .text import clean, map_text
+from .values import Json
+
+Kind = Literal[
+    "stop", "takeover", "resume", "steer", "approve", "deny", "resolve", "finish", "call", "release", "recheck"
+]
+
+_FIELDS: dict[Kind, set[str]] = {
+    "stop": {"text"},
+    "takeover": {"text"},
+    "resume": {"text", "steps", "tokens", "usd", "time"},
+    "steer": {"text", "now", "pin"},
+    "approve": {"call", "arguments", "always"},
+    "deny": {"call", "text"},
+    "resolve": {"call", "happened", "retry", "skip"},
+    "finish": {"text"},
+    "call": {"tool", "arguments"},
+    "release": set(),
+    "recheck": {"call"},
+}
+
+
+class Signal(Budget):
+    kind: Kind
+    id: str = Field("", max_length=64)
+    """Set by the client, so that a signal counts once and its sender can tell when it was heard."""
+    who: str = Field("", max_length=200)
+    text: str = Field("", validation_alias=AliasChoices("text", "reason", "note", "message", "answer"))
+    now: bool = False
+    pin: bool = False
+    call: str = Field("", max_length=64)
+    tool: str = Field("", max_length=200)
+    arguments: Json | None = Field(None, validation_alias=AliasChoices("arguments", "args"))
+    always: bool = False
+    happened: str | None = None
+    retry: bool = False
+    skip: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if stray := self.model_fields_set - _FIELDS[self.kind] - {"kind", "id", "who"}:
+            raise ValueError(f"{self.kind} does not take {', '.join(sorted(stray))}")
+        if self.kind in ("steer", "finish") and not self.text.strip():
+            raise ValueError(f"{self.kind} needs some text")
+        if self.kind == "call" and not self.tool:
+            raise ValueError("call needs a tool")
+        if self.kind == "resolve" and (self.happened is not None) + self.retry + self.skip != 1:
+            raise ValueError("resolve needs exactly one of happened, retry and skip")
+        arguments = json.dumps(self.arguments, ensure_ascii=False) if self.arguments else ""
+        check_size("The message", self.text + (self.happened or "") + arguments, MAX_MESSAGE_BYTES)
+        if self.pin:
+            check_size("The pin", self.text, MAX_PIN_BYTES)
+        return self
+
+
+def parse_signal(kind: Kind, payloads: Sequence[Any]) -> Signal:
+    """Read no payload, a string or an object. Raises ValueError."""
+    match [payload for payload in payloads if payload is not None]:
+        case []:
+            fields = {}
+        case [dict() as fields]:
+            pass
+        case [str() as text]:
+            fields = _from_text(kind, text)
+        case _:
+            raise ValueError("send nothing, one string or one object")
+    return Signal.model_validate(map_text(fields, clean) | {"kind": kind})
+
+
+def _from_text(kind: Kind, text: str) -> Json:
+    if kind == "resolve":
+        return {text: True} if text in ("retry", "skip") else {}
+    names_a_call = kind == "approve" or (kind == "deny" and re.fullmatch(r"p?\d+(\.\d+)*", text))
+    return {"call" if names_a_call else "text": text}

@@ -1,0 +1,240 @@
+"""A run's input, and the small state that the workflow holds and carries across continue-as-new."""
+
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from .budget import Amounts, Budget, Limit, Usage
+from .limits import MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
+from .signals import Signal
+from .status import Finished
+from .text import Seconds, clean
+from .transcript import Effect, Entry, Result, Stage
+from .values import Json, Ref, Value, digest
+
+WORKFLOW = "AgentRun"
+DELEGATE_TOOL = "delegate_task"
+CODE_TOOL = "execute_code"
+WORKFLOW_TASK_SECONDS = 5
+"""Half of Temporal's default. A worker that dies in the middle of a workflow task is replaced after this long."""
+
+
+def child_uid(parent_uid: str, call_id: str) -> str:
+    return digest(parent_uid, call_id)
+
+
+class Fork(Value):
+    of: str
+    head: Ref
+    step: int
+    person_calls: int = 0
+
+
+class RunInput(Budget):
+    """A task and its limits. The other fields only tie the run to its row in the store."""
+
+    task: str = ""
+    pins: list[str] = Field([], max_length=MAX_PINS_AT_START)
+    uid: str = ""
+    store: str = ""
+    parent: str = ""
+    fork: Fork | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.task.strip() and not self.fork:
+            raise ValueError("The task is empty. Say what the agent should do")
+        self.task = check_size("The task", clean(self.task), MAX_TASK_BYTES)
+        self.pins = [check_size("A pin", clean(pin), MAX_PIN_BYTES) for pin in self.pins if pin.strip()]
+        return self
+
+
+class Timing(Value):
+    model_config = ConfigDict(extra="forbid")
+
+    heartbeat: Seconds = 4
+    """Silence after which a worker counts as dead. Also the lease on a claimed call."""
+    retry: Seconds = 1
+    """The first pause after a passing fault. It doubles with each attempt."""
+    outage: Seconds = 15
+    """The first pause when no model answers. It doubles up to 16 times this."""
+    reuse: Seconds = 60
+    """How long the result of a read may be reused."""
+    drain: Seconds = 20
+    """How long a worker that was told to end lets its calls finish."""
+    continue_after_events: int = Field(2000, ge=20, le=20_000)
+    """The length of history at which the workflow continues as new."""
+
+
+class Rules(Value):
+    """The part of the agent's settings that the workflow acts on. Recorded, so that replay does not read a file."""
+
+    agent: str
+    on_exhausted: Literal["finish", "wait"] = "finish"
+    stall_steps: int = 5
+    on_stall: Literal["wait", "finish"] = "wait"
+    on_unknown_effect: Literal["wait", "tell_model"] = "wait"
+    max_failed_steps: int = 5
+    max_children: int = 3
+    max_refunds: int = 0
+    models: int = 1
+    reviews: bool = False
+    notifies: bool = False
+    searchable: bool = False
+    timing: Timing = Timing()
+
+
+class Script(Value):
+    """Where a call of `execute_code` has got to."""
+
+    snapshot: Ref
+    calls: int
+    feed: Result | None = None
+
+
+class Call(Value):
+    """A call that has no result yet."""
+
+    id: str
+    tool: str
+    arguments: Json = {}
+    whole: Ref = ""
+    """Holds the arguments, when those above are only a preview."""
+    effect: Effect = "read"
+    state: Literal[
+        "unvetted", "approval", "ready", "unknown", "question", "sleeping", "scripting", "queued", "delegated"
+    ] = "ready"
+    refusal: Literal["", "name", "arguments", "blocked"] = ""
+    text: str = ""
+    """The refusal's message, the question, or the child's task."""
+    asks: list[str] = []
+    """Why it needs approval."""
+    edit: Json | None = None
+    who: str = ""
+    """The person who made the call or edited its arguments."""
+    twins: list[str] = []
+    reuse_key: str = ""
+    interruptible: bool = True
+    doubted: bool = False
+    """Whether its effect may have happened already."""
+    generation: int = 0
+    not_before: float = 0
+    script: Script | None = None
+    share: Amounts = {}
+    """The part of the budget that its child run holds."""
+
+    @property
+    def by_person(self) -> bool:
+        return self.id.startswith("p")
+
+    @property
+    def script_id(self) -> str:
+        """The call whose script made this one, if any."""
+        return self.id.rpartition(".")[0] if self.id.count(".") > 1 else ""
+
+    def is_control(self, tool: str) -> bool:
+        return self.effect == "control" and self.tool == tool
+
+
+class Tally(Value):
+    """What the open step has done so far."""
+
+    thinking: str = ""
+    context_tokens: int = 0
+    usd: float | None = None
+    actions: list[str] = []
+    observations: list[str] = []
+    succeeded: bool = False
+    progressed: bool = False
+    only_unknown_names: bool = False
+    only_code: bool = False
+
+
+class Streaks(Value):
+    """Things that have gone wrong in a row. A person's word clears them."""
+
+    idle_steps: int = 0
+    failed_steps: int = 0
+    unknown_name_steps: int = 0
+    reasks: int = 0
+    overflows: int = 0
+    objections: int = 0
+    reflected: bool = False
+    tool_failures: dict[str, int] = {}
+
+
+class Route(Value):
+    """Which model to ask, and when."""
+
+    model: int = 0
+    since: float = 0
+    probing: bool = False
+    """Whether to try just once, because this model was down when last asked."""
+    outages: int = 0
+    answered: bool = False
+    not_before: float = 0
+    windows: dict[int, int] = {}
+    """Context windows learnt from overflow errors, by model."""
+
+
+class Read(Value):
+    at: float
+    result: Result
+
+
+class Hold(Value):
+    reason: Literal["stall", "provider"]
+    cause: str = ""
+    may_pass: bool = False
+
+
+class Ending(Value):
+    status: Finished
+    cause: str = ""
+    answer: str | None = None
+    output: Any = None
+    verified: bool | None = None
+    needs_summary: bool = False
+
+
+class RunState(Value):
+    id: str
+    uid: str
+    task: str
+    rules: Rules
+    budget: Amounts
+    head: Ref
+    unsaved: list[Entry] = []
+    order: int = 0
+    """Rises with each write to the store, so that a late attempt cannot undo a newer one."""
+    now: float = 0
+    step: int = 0
+    spent: Usage = Usage()
+    refunds: int = 0
+    short_of: Limit | None = None
+    """A limit that is not yet reached, but cannot pay for another step."""
+    compaction: Literal["due", "done", ""] = ""
+    route: Route = Route()
+    calls: list[Call] = []
+    tally: Tally | None = None
+    answer: str | None = None
+    """The model's final answer, before it counts."""
+    streaks: Streaks = Streaks()
+    seen: list[str] = []
+    reads: dict[str, Read] = {}
+    plan: list[Stage] = []
+    allowed: list[str] = []
+    taken_over: bool = False
+    person_acted: bool = False
+    person_calls: int = 0
+    hold: Hold | None = None
+    heard: list[str] = []
+    for_children: list[Signal] = []
+    ending: Ending | None = None
+
+    def record(self, entry: Entry) -> None:
+        at = 0 if isinstance(entry, Result) else round(self.now, 2)
+        self.unsaved.append(entry.model_copy(update={"step": self.step, "at": at}))
+
+    def calls_in(self, *states: str) -> list[Call]:
+        return [call for call in self.calls if call.state in states]

@@ -1,0 +1,58 @@
+"""Where a run stands: the JSON of `status`, of the query of that name, and of the workflow's result."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from .budget import Amounts, Usage
+from .transcript import Stage
+from .values import Json
+
+Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
+Status = Literal["running", "waiting"] | Finished
+Reason = Literal["takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker"]
+
+AGENT_ATTRIBUTE = "PerdureAgent"
+STATUS_ATTRIBUTE = "PerdureStatus"
+REASON_ATTRIBUTE = "PerdureWaitingFor"
+SEARCH_ATTRIBUTES = (AGENT_ATTRIBUTE, STATUS_ATTRIBUTE, REASON_ATTRIBUTE)
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 4, "budget_exhausted": 5, "blocked": 6}
+
+
+class Pending(BaseModel):
+    call: str
+    tool: str
+    arguments: Json
+    waiting_for: Reason = "approval"
+
+
+class RunStatus(BaseModel):
+    id: str
+    agent: str
+    status: Status = "running"
+    waiting_for: Reason | None = None
+    pending: list[Pending] = []
+    detail: str = ""
+    answer: str | None = None
+    output: Any = None
+    verified: bool | None = None
+    usage: Usage = Usage()
+    needs_person: bool = False
+    """False while a waiting run may go on by itself, as in an outage of a model that has answered before."""
+    task: str = ""
+    """The start of the task."""
+    budget: Amounts = {}
+    plan: list[Stage] = []
+    children: list[str] = []
+    """The child runs that are still open."""
+    waiting_child: str | None = None
+    """Set when it is this child run that needs a person."""
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("running", "waiting")
+
+    @property
+    def exit_code(self) -> int:
+        return 7 if self.status == "completed" and self.verified is False else _EXIT_CODES.get(self.status, 3)

@@ -1,0 +1,64 @@
+"""Cleaning, shortening and parsing of text."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d)\s*"
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def clean(text: str) -> str:
+    """Replace what model servers and databases refuse: NULs and lone surrogates."""
+    if not _UNSENDABLE.search(text):
+        return text
+    # A stream can split one emoji into two surrogates. Side by side again, they are a character.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x00", "\ufffd")
+
+
+def visible(text: str) -> str:
+    """Spell out what could drive a terminal or reorder a line. In JSON, the result means the same."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A JSON value with `change` applied to each of its strings."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {clean(key): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_text(item, change) for item in value]
+    return value
+
+
+def preview(text: str, max_chars: int = 120) -> str:
+    """The start of the text, on one line."""
+    line = " ".join(text[: max_chars * 8].split())
+    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
+
+
+def head_bytes(text: str, max_bytes: int) -> str:
+    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def parse_seconds(value: Any) -> Any:
+    """Seconds from "90", "30s" or "1h30m". Other types are left for pydantic to judge."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"\d+(\.\d+)?", text := value.strip().lower()):
+        return float(text)
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError(f'"{preview(value, 40)}" is not a duration. Write it like "30s", "15m" or "2h"')
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400), BeforeValidator(parse_seconds)]

@@ -1,0 +1,156 @@
+"""The transcript: a chain of nodes, each with the entries that it adds.
+
+Entries stand in the order in which things happened, and are neutral to any model API. They are also the run's
+record, so some are never sent to a model. `context/view.py` turns them into messages.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Discriminator, Tag, computed_field
+
+from .budget import Usage
+from .values import Json, Ref, Value
+
+Effect = Literal["read", "idempotent", "once", "control"]
+"""`control` is for built-in tools that only direct the loop. They run in order and need no claim."""
+
+
+class _Entry(Value):
+    step: int = 0
+    at: float = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+
+class Prompt(_Entry):
+    text: str
+    cite: bool = False
+    """Whether results are labelled with their call, so that the model can cite them."""
+
+
+class Said(_Entry):
+    text: str
+    source: Literal["task", "person", "perdure"] = "person"
+    who: str = ""
+
+
+class Pin(_Entry):
+    text: str
+    source: Literal["person", "model", "extracted"] = "person"
+    who: str = ""
+
+
+class Request(Value):
+    """A call as it was asked for."""
+
+    id: str
+    tool: str
+    arguments: Json = {}
+    effect: Effect = "read"
+    extra: Json = {}
+    """What the model's server wants back with this call."""
+
+
+class Reply(_Entry):
+    use: Literal["step", "partial", "discarded", "closing"] = "step"
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Request] = []
+    repairs: list[str] = []
+    model: str = ""
+    origin: str = ""
+    """Names the server, model and API. Only that one gets `extra` back."""
+    extra: Json = {}
+    shape: Ref = ""
+    """The request's tools and parameters. With the chain, they give the whole request."""
+    prompt: str = ""
+    """For a closing reply: the message that asked for it, which is no part of the context."""
+    usage: Usage = Usage()
+    counted_tokens: int = 0
+    reported_tokens: int = 0
+
+
+class Action(_Entry):
+    """A call that the model did not make itself: a person's, or, with no `who`, a script's."""
+
+    call: Request
+    who: str = ""
+    signal: str = ""
+
+
+class Result(_Entry):
+    call: str = ""
+    ok: bool = True
+    text: str = ""
+    ref: Ref = ""
+    """Holds the text, unless that is short."""
+    whole: Ref = ""
+    """Holds all of a result that was too large to show."""
+    chars: int = 0
+    is_json: bool = False
+    note: str = ""
+    keep_chars: int | None = None
+    """Set by compaction. Zero leaves a stub."""
+
+
+class Stage(Value):
+    title: str
+    status: Literal["pending", "active", "done", "skipped"] = "pending"
+
+
+class Plan(_Entry):
+    stages: list[Stage]
+    reason: str = ""
+
+
+class Event(_Entry):
+    """For the record only."""
+
+    what: str
+    text: str = ""
+    who: str = ""
+    usage: Usage = Usage()
+
+
+class Compaction(_Entry):
+    """The model's context starts afresh here, with `kept`."""
+
+    kept: "list[Entry]"
+    summary: str = ""
+    pins: list[Pin] = []
+    plan: list[Stage] = []
+    mined: int = 0
+    """How many of people's messages have been searched for pins."""
+    before_tokens: int = 0
+    after_tokens: int = 0
+    usage: Usage = Usage()
+    problem: str = ""
+
+
+def _kind(entry: Any) -> str:
+    return str(entry["kind"] if isinstance(entry, dict) else entry.kind)
+
+
+Entry = Annotated[
+    Annotated[Prompt, Tag("prompt")]
+    | Annotated[Said, Tag("said")]
+    | Annotated[Pin, Tag("pin")]
+    | Annotated[Reply, Tag("reply")]
+    | Annotated[Action, Tag("action")]
+    | Annotated[Result, Tag("result")]
+    | Annotated[Plan, Tag("plan")]
+    | Annotated[Event, Tag("event")]
+    | Annotated[Compaction, Tag("compaction")],
+    Discriminator(_kind),
+]
+Compaction.model_rebuild()
+
+
+class Node(Value):
+    parent: Ref = ""
+    start: int = 0
+    """How many entries come before this node's."""
+    entries: list[Entry]
