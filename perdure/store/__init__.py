@@ -1,0 +1,22 @@
+"""The SQL store: SQLite by default, PostgreSQL by URL. Its methods block, so async code calls them in a thread."""
+
+from .claims import Claims
+from .database import Database
+from .memories import Memories
+from .objects import Objects
+from .rates import Rates
+from .runs import Runs
+
+
+class Store:
+    def __init__(self, url: str | None = None) -> None:
+        """Open the store at `url`, else at `PERDURE_STORE`, else in the home folder, and bring it up to date."""
+        self.database = Database(url)
+        self.objects = Objects(self.database)
+        self.runs = Runs(self.database, self.objects)
+        self.claims = Claims(self.database)
+        self.rates = Rates(self.database)
+        self.memories = Memories(self.database)
+
+    def close(self) -> None:
+        self.database.close()

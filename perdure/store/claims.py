@@ -1,0 +1,111 @@
+"""Claims on calls that have an effect.
+
+A claim's `process` is set before its tool starts, and cleared only when the effect certainly did not happen. So a
+claim with a process, no outcome and no live lease means: unknown. The first outcome recorded stands.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sql
+
+from perdure.protocol.activities import Called
+from perdure.protocol.signals import Signal
+
+from .database import Database
+from .tables import claims, places
+
+ENDED = "ended"
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """One attempt's bid for a call."""
+
+    key: str
+    uid: str
+    family: str
+    generation: int
+    holder: str
+    process: str
+    lease_seconds: float
+
+
+@dataclass
+class Claim:
+    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted"]
+    """`granted` and `abandoned` both give the bidder the lease: to run the call, or to find out what became of it."""
+    outcome: Called | None = None
+    halt: Signal | None = None
+    process: str = ""
+    note: str | None = None
+
+
+class Claims:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def bid(
+        self, ticket: Ticket, *, may_start: bool, may_take_over: bool = True, heed_halt: bool = True, stop: bool = False
+    ) -> Claim:
+        """With `stop`, also tell the holder to end the call, and keep any later attempt from starting it."""
+
+        def decide(db: sql.Connection) -> Claim:
+            blank = {"generation": ticket.generation, "holder": "", "lease_until": 0, "stopped": False}
+            insert = self._database.insert_new(claims)
+            db.execute(insert, {"key": ticket.key, "family": ticket.family, "doubted": False, **blank})
+            row = db.execute(claims.select().where(claims.c.key == ticket.key).with_for_update()).one()
+            update = claims.update().where(claims.c.key == ticket.key)
+            if row.outcome:
+                return Claim("recorded", Called.model_validate_json(row.outcome))
+            if stop:
+                db.execute(update.values(stopped=True))
+            lease = {"holder": ticket.holder, "lease_until": time.time() + ticket.lease_seconds}
+            reopened = ticket.generation > row.generation
+            if row.process and not reopened:
+                if row.holder == ticket.holder and row.process == ticket.process:
+                    return Claim("granted")  # This very bid committed, and then the connection broke.
+                if (row.lease_until > time.time() or not may_take_over) and row.holder != ticket.holder:
+                    return Claim("busy")
+                db.execute(update.values(**lease))
+                return Claim("abandoned", process=row.process, note=row.note)
+            halt = db.scalar(sql.select(places.c.halt).where(places.c.uid == ticket.uid)) if heed_halt else None
+            if halt or stop or not may_start or (row.stopped and not reopened) or ticket.generation < row.generation:
+                return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
+            fresh = {"generation": ticket.generation, "process": ticket.process, "note": None, "stopped": False}
+            db.execute(update.values(**lease, **fresh))
+            return Claim("granted")
+
+        return self._database.write(decide)
+
+    def renew(self, ticket: Ticket) -> bool:
+        """Extend the lease. Returns whether a stop has been asked for."""
+        update = self._held(ticket).values(lease_until=time.time() + ticket.lease_seconds).returning(claims.c.stopped)
+        return bool(self._database.write(lambda db: db.scalar(update)))
+
+    def keep_note(self, ticket: Ticket, note: str) -> bool:
+        """Returns whether the ticket still holds the claim."""
+        update = self._held(ticket).values(note=note).returning(claims.c.key)
+        return bool(self._database.write(lambda db: db.scalar(update)))
+
+    def release(self, ticket: Ticket, process: str | None) -> None:
+        """Give up the lease. `process` is the one that may still be at work, `ENDED`, or `None` for no effect."""
+        update = self._held(ticket).values(lease_until=0, holder="", process=process)
+        self._database.write(lambda db: db.execute(update))
+
+    def record(self, key: str, outcome: Called) -> bool:
+        """Keep the outcome, even without the lease. Returns whether the run was told that it is unknown."""
+        first = sql.func.coalesce(claims.c.outcome, outcome.to_json().decode())
+        update = claims.update().where(claims.c.key == key).values(outcome=first).returning(claims.c.doubted)
+        return bool(self._database.write(lambda db: db.scalar(update)))
+
+    def doubt(self, key: str) -> Called | None:
+        """Note that the run is being told "unknown". Returns the outcome instead, if it has just arrived."""
+        update = claims.update().where(claims.c.key == key).values(doubted=True).returning(claims.c.outcome)
+        outcome = self._database.write(lambda db: db.scalar(update))
+        return Called.model_validate_json(outcome) if outcome else None
+
+    @staticmethod
+    def _held(ticket: Ticket) -> sql.Update:
+        return claims.update().where(claims.c.key == ticket.key, claims.c.holder == ticket.holder)

@@ -1,0 +1,158 @@
+"""Immutable objects named by their content, and the chains of transcript nodes made of them."""
+
+import hashlib
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from perdure.errors import PerdureError
+from perdure.protocol.transcript import Compaction, Entry, Node, Result
+from perdure.protocol.values import Ref
+
+from .database import Database
+from .tables import objects
+
+T = TypeVar("T")
+_CACHE_BYTES = 24_000_000
+_PARSED_OVERHEAD_BYTES = 1500
+_GET = sql.select(objects.c.body).where(objects.c.family == sql.bindparam("f"), objects.c.ref == sql.bindparam("r"))
+_HAS = _GET.with_only_columns(objects.c.ref)
+
+
+def _name(data: bytes) -> Ref:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class Objects:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._insert = database.insert_new(objects)
+        self._cache: OrderedDict[tuple[str, Ref], tuple[Any, int]] = OrderedDict()
+        self._cached_bytes = 0
+        self._lock = threading.Lock()
+
+    def family(self, name: str, *, preload: bool = False) -> "Family":
+        """The objects of one run, its children and its forks. `preload` suits a reader of the whole record."""
+        query = sql.select(objects.c.ref, objects.c.body).where(
+            objects.c.family == name, sql.func.length(objects.c.body) < 16_000
+        )
+        bodies = self.database.read(lambda db: {ref: body for ref, body in db.execute(query)}) if preload else {}  # noqa: C416
+        return Family(self, name, bodies)
+
+    def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
+        ref = _name(data)
+        db.execute(self._insert, {"family": family, "ref": ref, "body": zlib.compress(data, 3)})
+        self._remember((family, ref), parsed, len(data))
+        return ref
+
+    def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], body: bytes | None) -> T:
+        with self._lock:
+            if cached := self._cache.get((family, ref)):
+                self._cache.move_to_end((family, ref))
+                return cached[0]  # type: ignore[no-any-return]
+        body = body or self.database.read(lambda db: db.execute(_GET, {"f": family, "r": ref}).scalar())
+        if body is None:
+            raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
+        data = zlib.decompress(body)
+        value = parse(data)
+        self._remember((family, ref), value, len(data))
+        return value
+
+    def forget(self, family: str, refs: list[Ref]) -> None:
+        with self._lock:
+            for ref in refs:
+                self._cached_bytes -= self._cache.pop((family, ref), (None, 0))[1]
+
+    def _remember(self, key: tuple[str, Ref], value: object, size: int) -> None:
+        size += _PARSED_OVERHEAD_BYTES
+        with self._lock:
+            if size < _CACHE_BYTES // 4 and key not in self._cache:
+                self._cache[key] = value, size
+                self._cached_bytes += size
+            while self._cached_bytes > _CACHE_BYTES:
+                self._cached_bytes -= self._cache.popitem(last=False)[1][1]
+
+
+class Family:
+    """What is read from here is shared through a cache, and must not be changed."""
+
+    def __init__(self, objects: Objects, name: str, bodies: dict[Ref, bytes]) -> None:
+        self._objects, self.name, self._bodies = objects, name, bodies
+
+    def put_text(self, text: str) -> Ref:
+        return self._objects.database.write(lambda db: self._objects.put(db, self.name, text.encode(), text))
+
+    def put_recurring_text(self, text: str) -> Ref:
+        """For a text that most steps store again, where a look is cheaper than a write."""
+        ref = _name(text.encode())
+        is_stored = self._objects.database.read(lambda db: db.execute(_HAS, {"f": self.name, "r": ref}).first())
+        return ref if is_stored else self.put_text(text)
+
+    def text(self, ref: Ref) -> str:
+        return self._objects.get(self.name, ref, bytes.decode, self._bodies.get(ref))
+
+    def shown(self, result: Result) -> str:
+        """A result as the model first saw it."""
+        return self.text(result.ref) if result.ref else result.text
+
+    def whole(self, result: Result) -> str:
+        return self.text(result.whole) if result.whole else self.shown(result)
+
+    def readable(self, result: Result, *, whole: bool = False) -> str:
+        """A result with Perdure's note on it, for people."""
+        text = self.whole(result) if whole else self.shown(result)
+        return "\n".join(filter(None, ["" if result.is_json and text == "null" else text, result.note]))
+
+    def append(self, head: Ref, entries: list[Entry], db: sql.Connection | None = None) -> Ref:
+        if not entries:
+            return head
+        parent = self.node(head) if head else Node(entries=[])
+        node = Node(parent=head, start=parent.start + len(parent.entries), entries=entries)
+
+        def put(db: sql.Connection) -> Ref:
+            return self._objects.put(db, self.name, node.to_json(), node)
+
+        return put(db) if db else self._objects.database.write(put)
+
+    def node(self, ref: Ref) -> Node:
+        return self._objects.get(self.name, ref, Node.model_validate_json, self._bodies.get(ref))
+
+    def nodes_back(self, head: Ref) -> Iterator[Node]:
+        while head:
+            node = self.node(head)
+            yield node
+            head = node.parent
+
+    def entries_back(self, head: Ref) -> Iterator[Entry]:
+        return (entry for node in self.nodes_back(head) for entry in reversed(node.entries))
+
+    def entries(self, head: Ref, skip: int = 0) -> list[Entry]:
+        """The record, without its first `skip` entries."""
+        found: list[Entry] = []
+        for node in self.nodes_back(head):
+            found += reversed(node.entries[max(0, skip - node.start) :])
+            if node.start <= skip:
+                break
+        return found[::-1]
+
+    def context(self, head: Ref) -> list[Entry]:
+        """The entries since the last compaction, led by that compaction."""
+        found: list[Entry] = []
+        for entry in self.entries_back(head):
+            found.append(entry)
+            if isinstance(entry, Compaction):
+                break
+        return found[::-1]
+
+    def release(self, head: Ref) -> None:
+        """Drop a context from the cache, once a compaction has replaced it."""
+        refs = [head]
+        for node in self.nodes_back(head):
+            refs += [node.parent, *(entry.ref for entry in node.entries if isinstance(entry, Result))]
+            if any(isinstance(entry, Compaction) for entry in node.entries):
+                break
+        self._objects.forget(self.name, refs)

@@ -1,0 +1,217 @@
+"""Runs: who they are, where they stand, and the halt marks that people set on them."""
+
+import time
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from perdure.protocol.activities import Cursor
+from perdure.protocol.budget import Usage
+from perdure.protocol.signals import Signal
+from perdure.protocol.state import RunInput, RunState
+from perdure.protocol.status import RunStatus
+from perdure.protocol.transcript import Event
+from perdure.protocol.values import Ref, digest
+
+from .database import Database
+from .objects import Family, Objects
+from .tables import claims, notices, objects, places, runs
+
+_UID = sql.bindparam("u", type_=sql.Text)
+_JOINED = runs.join(places, runs.c.uid == places.c.uid)
+_WHO = sql.select(runs.c.id, runs.c.family, runs.c.origin, runs.c.depth, places.c.halt).select_from(_JOINED)
+_WHO = _WHO.where(runs.c.uid == _UID)
+_ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
+_ROWS = sql.select(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:]).select_from(_JOINED)
+
+
+class UnknownRun(LookupError):
+    pass
+
+
+@dataclass
+class Place:
+    """Where an activity finds itself."""
+
+    uid: str
+    id: str
+    origin: str
+    """The id of the family's first run, which names the workspace."""
+    depth: int
+    family: Family
+    head: Ref
+    step: int
+    halt: Signal | None
+
+
+@dataclass
+class RunRow:
+    uid: str
+    id: str
+    queue: str
+    family: str
+    origin: str
+    parent: str
+    depth: int
+    created_at: float
+    updated_at: float
+    execution: str | None
+    """The Temporal execution that opened it. `None` until a worker has."""
+    status: RunStatus
+    position: int
+    head: Ref
+    step: int
+    live: str
+    halt: Signal | None
+    unheard: bool
+    """Whether the last signal from a client has yet to reach the loop."""
+    heard: list[str]
+
+
+class Runs:
+    def __init__(self, database: Database, objects: Objects) -> None:
+        self._database, self._objects = database, objects
+
+    def create(
+        self, status: RunStatus, queue: str, given: RunInput, kin: RunRow | None = None, *, replace: bool = False
+    ) -> RunRow:
+        """Add a run, or return the one that has its id. With `replace`, that one is renamed and kept."""
+        now, uid = time.time(), given.uid
+        row = {"uid": uid, "id": status.id, "agent": status.agent, "queue": queue, "parent": given.parent}
+        row |= {"family": kin.family if kin else digest(uid, chars=12), "origin": kin.origin if kin else status.id}
+        row |= {"input": given.to_json().decode(), "status": status.model_dump_json()}
+        depth = kin.depth + bool(given.parent) if kin else 0
+        halt = kin.halt.to_json().decode() if kin and given.parent and kin.halt else None
+
+        def insert(db: sql.Connection) -> None:
+            if replace:
+                renamed = runs.c.id + "~" + sql.func.substr(runs.c.uid, sql.func.length(runs.c.uid) - 7)
+                db.execute(runs.update().where(runs.c.id == status.id, runs.c.uid != uid).values(id=renamed))
+            added = self._database.insert_new(runs).values(**row, depth=depth, created_at=now, finished=False)
+            if db.execute(added.returning(runs.c.uid)).first():
+                place = {"position": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
+                db.execute(places.insert().values(uid=uid, updated_at=now, **place))
+
+        self._database.write(insert)
+        return self._select(runs.c.id == status.id)[0]
+
+    def find(self, run_id: str) -> RunRow | None:
+        return next(iter(self._select(runs.c.id == run_id)), None)
+
+    def get(self, uid: str) -> RunRow:
+        if not (rows := self._select(runs.c.uid == uid)):
+            raise UnknownRun(uid)
+        return rows[0]
+
+    def latest(self, limit: int | None = None, *, only_open: bool = False) -> list[RunRow]:
+        return self._select(~runs.c.finished if only_open else sql.true(), limit)
+
+    def children(self, uid: str) -> list[RunRow]:
+        return self._select(runs.c.parent == uid)[::-1]
+
+    def open_descendants(self, uid: str) -> list[RunRow]:
+        children = self._select((runs.c.parent == uid) & ~runs.c.finished)
+        return [row for child in children for row in (child, *self.open_descendants(child.uid))]
+
+    def input_of(self, uid: str) -> RunInput:
+        return RunInput.model_validate_json(self._field(runs.c.input, uid))
+
+    def state_of(self, uid: str) -> RunState:
+        return RunState.model_validate_json(self._field(runs.c.state, uid))
+
+    def advance(self, at: Cursor) -> Place:
+        """Append the cursor's entries, and publish that place unless a later one is published."""
+        return self._database.write(lambda db: self._advance(db, at))
+
+    def save(self, at: Cursor, state: RunState, status: RunStatus, execution: str | None = None) -> Place:
+        """Advance, and keep the state from which the run can be resumed."""
+
+        def write(db: sql.Connection) -> Place:
+            place = self._advance(db, at)
+            if db.execute(sql.select(places.c.position).where(places.c.uid == at.uid)).scalar() == at.order:
+                saved = state.model_copy(update={"head": place.head, "unsaved": []}).to_json().decode()
+                values = {"state": saved, "status": status.model_dump_json(), "heard": " ".join(state.heard)}
+                first = sql.func.coalesce(runs.c.execution, execution)
+                update = runs.update().values(**values, finished=status.finished, execution=first)
+                db.execute(update.where(runs.c.uid == at.uid))
+                if place.halt and (place.halt.id in state.heard or status.finished):
+                    self._lift(db, at.uid, place.halt.id)
+            return place
+
+        return self._database.write(write)
+
+    def halt(self, uids: list[str], signal: Signal) -> None:
+        """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
+        update = places.update().where(places.c.uid.in_(uids)).values(halt=signal.to_json().decode())
+        if signal.kind == "takeover":
+            update = update.where(places.c.halt.is_(None) | places.c.halt.contains('"kind":"takeover"'))
+        self._database.write(lambda db: db.execute(update))
+
+    def lift(self, uid: str, signal_id: str) -> None:
+        self._database.write(lambda db: self._lift(db, uid, signal_id))
+
+    def halt_of(self, uid: str) -> Signal | None:
+        return _signal(self._field(places.c.halt, uid))
+
+    def note_sent(self, uid: str, signal_id: str) -> None:
+        self._database.write(lambda db: db.execute(places.update().where(places.c.uid == uid).values(sent=signal_id)))
+
+    def show_live(self, at: Cursor, text: str) -> None:
+        """Publish the text of a reply that is still arriving."""
+        self._database.write(lambda db: db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": text}))
+
+    def add_notice(self, uid: str, event: Event) -> None:
+        """Keep what a failed attempt has to tell, since it adds nothing to the chain."""
+        self._database.write(lambda db: db.execute(notices.insert().values(uid=uid, event=event.to_json().decode())))
+
+    def notices(self, uid: str, skip: int = 0) -> list[Event]:
+        query = sql.select(notices.c.event).where(notices.c.uid == uid).order_by(notices.c.id).offset(skip)
+        return [Event.model_validate_json(text) for text in self._database.read(lambda db: db.scalars(query).all())]
+
+    def delete_family(self, family: str, unless_changed_after: float) -> bool:
+        def delete(db: sql.Connection) -> bool:
+            members = sql.select(runs.c.uid).where(runs.c.family == family)
+            times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
+            if max(times, default=0) > unless_changed_after:
+                return False
+            for table in (notices, places):
+                db.execute(table.delete().where(table.c.uid.in_(members)))
+            for table in (objects, claims, runs):
+                db.execute(table.delete().where(table.c.family == family))
+            return True
+
+        return self._database.write(delete)
+
+    def _advance(self, db: sql.Connection, at: Cursor) -> Place:
+        if not (who := db.execute(_WHO, {"u": at.uid}).first()):
+            raise UnknownRun(at.uid)
+        family = self._objects.family(who.family)
+        head = family.append(at.head, at.new, db)
+        values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
+        db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
+        return Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt))
+
+    def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
+        same = places.c.halt.contains(f'"id":"{signal_id}"', autoescape=True)
+        db.execute(places.update().where(places.c.uid == uid, same).values(halt=None))
+
+    def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
+        query = sql.select(column).where(column.table.c.uid == uid)
+        return self._database.read(lambda db: db.execute(query).scalar()) or ""
+
+    def _select(self, where: sql.ColumnElement[bool], limit: int | None = None) -> list[RunRow]:
+        query = _ROWS.where(where).order_by(runs.c.created_at.desc()).limit(limit)
+        return [_row(found) for found in self._database.read(lambda db: db.execute(query).mappings().all())]
+
+
+def _signal(text: str | None) -> Signal | None:
+    return Signal.model_validate_json(text) if text else None
+
+
+def _row(found: sql.RowMapping) -> RunRow:
+    status = RunStatus.model_validate_json(found["status"])
+    status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
+    heard = (found["heard"] or "").split()
+    plain = {name: found[name] for name in RunRow.__annotations__.keys() - {"status", "halt", "unheard", "heard"}}
+    unheard = bool(found["sent"]) and found["sent"] not in heard
+    return RunRow(**plain, status=status, halt=_signal(found["halt"]), unheard=unheard, heard=heard)

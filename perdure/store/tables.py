@@ -1,0 +1,91 @@
+"""The tables. To change one, add a migration and name it in `REVISION`."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+
+objects = Table(
+    "objects",
+    metadata,
+    Column("family", Text, primary_key=True),
+    Column("ref", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("agent", Text, nullable=False),
+    Column("queue", Text, nullable=False),
+    Column("family", Text, nullable=False, index=True),
+    Column("origin", Text, nullable=False),
+    Column("parent", Text, nullable=False, index=True),
+    Column("depth", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("finished", Boolean, nullable=False, index=True),
+    Column("execution", Text),
+    Column("input", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("state", Text),
+    Column("heard", Text),
+)
+
+# Apart from `runs`, so that the writes of each step do not rewrite a long task.
+places = Table(
+    "places",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("head", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("spent", Text, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("live", Text, nullable=False),
+    Column("halt", Text),
+    Column("sent", Text),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("uid", Text, nullable=False, index=True),
+    Column("event", Text, nullable=False),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("family", Text, nullable=False, index=True),
+    Column("generation", Integer, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("lease_until", Double, nullable=False),
+    Column("process", Text),
+    Column("note", Text),
+    Column("stopped", Boolean, nullable=False),
+    Column("doubted", Boolean, nullable=False),
+    Column("outcome", Text),
+)
+
+rates = Table("rates", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False))
+
+memories = Table(
+    "memories",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("terms", Text, nullable=False),
+    Column("embedder", Text),
+    Column("embedding", Text),
+)
