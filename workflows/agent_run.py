@@ -1,0 +1,128 @@
+"""The workflow's face: its input, signals and query. Handlers only record; the loop acts."""
+
+import asyncio
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from perdure.protocol.activities import BAD_INPUT, Open
+from perdure.protocol.signals import Kind, Signal, parse_signal
+from perdure.protocol.state import WORKFLOW, RunInput, RunState, Timing
+from perdure.protocol.status import RunStatus
+from perdure.protocol.values import Value, explain
+
+from .link import start
+from .loop import Loop
+from .people import Letter, awaited_calls
+from .publishing import log
+from .standing import status_of
+
+
+class Carried(Value):
+    """The input of continue-as-new."""
+
+    state: RunState
+
+
+@workflow.defn(name=WORKFLOW)
+class AgentRun:
+    # Input and signals are taken loosely and checked inside. An error while Temporal binds them would fail every
+    # workflow task, and then not even `stop` could get through.
+    @workflow.init
+    def __init__(self, *given: Any) -> None:
+        self._inbox: list[Letter] = []
+        self._state: RunState | None = None
+        if workflow.info().continued_run_id and given and isinstance(given[0], dict) and "state" in given[0]:
+            self._state = Carried.model_validate(given[0]).state
+
+    @workflow.run
+    async def run(self, *given: Any) -> RunStatus:
+        living = asyncio.create_task(self._live(given))
+        while not living.done():
+            try:
+                await asyncio.shield(living)
+            except asyncio.CancelledError:
+                self._inbox.append(Letter(Signal(kind="stop", who="A cancel request")))
+        assert self._state
+        if (status := living.result()) is None:
+            workflow.continue_as_new(Carried(state=self._state))
+        if status.status == "failed":
+            raise ApplicationError(status.detail, status, type="RunFailed", non_retryable=True)
+        return status
+
+    async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
+        if not self._state:
+            job = Open(input=_parse_input(given), execution=workflow.info().first_execution_run_id)
+            try:
+                self._state = await start("open_run", job, RunState, "open the run", Timing())
+            except ActivityError as error:
+                raise error.cause or error from None
+        return await Loop(self._state, self._inbox).run()
+
+    def _receive(self, kind: Kind, payloads: tuple[Any, ...]) -> None:
+        try:
+            signal = parse_signal(kind, payloads)
+        except ValueError as error:
+            log("signal ignored", signal=kind, why=explain(error))
+        else:
+            self._inbox.append(Letter(signal, awaited_calls(self._state) if self._state else []))
+
+    @workflow.query(description="Where the run stands, and the command that moves it on.")
+    def status(self) -> RunStatus:
+        info = workflow.info()
+        return status_of(self._state) if self._state else RunStatus(id=info.workflow_id, agent=info.task_queue)
+
+    @workflow.signal(description="End the run now and keep its work. No data, or a reason as a string.")
+    def stop(self, *payloads: Any) -> None:
+        self._receive("stop", payloads)
+
+    @workflow.signal(description="Freeze the model and hand the run to a person. No data.")
+    def takeover(self, *payloads: Any) -> None:
+        self._receive("takeover", payloads)
+
+    @workflow.signal(description='Go on. No data, a note or answer as a string, or {"text": "…", "steps": 30}.')
+    def resume(self, *payloads: Any) -> None:
+        self._receive("resume", payloads)
+
+    @workflow.signal(description='A message for the next step: a string, or {"text": "…", "now": true, "pin": true}.')
+    def steer(self, *payloads: Any) -> None:
+        self._receive("steer", payloads)
+
+    @workflow.signal(description='Approve a call. No data, its id, or {"call": "3.1", "args": {…}, "always": true}.')
+    def approve(self, *payloads: Any) -> None:
+        self._receive("approve", payloads)
+
+    @workflow.signal(description='Deny a call. No data, its id, a reason, or {"call": "3.1", "reason": "…"}.')
+    def deny(self, *payloads: Any) -> None:
+        self._receive("deny", payloads)
+
+    @workflow.signal(description='Settle an unknown outcome: "retry", "skip" or {"happened": "the result"}.')
+    def resolve(self, *payloads: Any) -> None:
+        self._receive("resolve", payloads)
+
+    @workflow.signal(description="End the run with your own answer, as a string.")
+    def finish(self, *payloads: Any) -> None:
+        self._receive("finish", payloads)
+
+    @workflow.signal(description='Run a tool yourself in a waiting run: {"tool": "read_file", "args": {…}}.')
+    def call(self, *payloads: Any) -> None:
+        self._receive("call", payloads)
+
+    @workflow.signal(description="Sent by a parent run when its takeover ends.")
+    def release(self, *payloads: Any) -> None:
+        self._receive("release", payloads)
+
+    @workflow.signal(description="Sent by a worker when the result of a call arrives late.")
+    def recheck(self, *payloads: Any) -> None:
+        self._receive("recheck", payloads)
+
+
+def _parse_input(given: tuple[Any, ...]) -> RunInput:
+    try:
+        if len(given) != 1 or not isinstance(given[0], dict | str):
+            raise ValueError('it must be one JSON object, such as {"task": "…"}')
+        return RunInput.model_validate({"task": given[0]} if isinstance(given[0], str) else given[0])
+    except ValueError as error:
+        message = f"The run's input is wrong: {explain(error)}."
+        raise ApplicationError(message, type=BAD_INPUT, non_retryable=True) from None

@@ -1,0 +1,68 @@
+"""Child runs. They work beside the loop, which stays free to hear signals and pass them on."""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
+
+from perdure.protocol import prompts
+from perdure.protocol.activities import Called, RunCall
+from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
+from perdure.protocol.transcript import Event
+
+from . import ledger, steps
+from .link import Link
+from .standing import child_id
+
+
+class Children:
+    def __init__(self, link: Link) -> None:
+        self._link, self._state = link, link.state
+        self._handles: dict[str, workflow.ChildWorkflowHandle[Any, Any]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._handles)
+
+    def finished(self) -> Call | None:
+        return next((call for call in self._state.calls_in("delegated") if self._handles[call.id].done()), None)
+
+    async def start(self, call: Call) -> None:
+        state = self._state
+        if (share := ledger.child_share(state)) is None:
+            steps.answer(state, call, prompts.NO_BUDGET_TO_SHARE, ok=False)
+            return
+        limits = {
+            str(limit): int(amount) if limit in ("steps", "tokens") else amount for limit, amount in share.items()
+        }
+        given = {"task": call.text, "uid": child_uid(state.uid, call.id), "parent": state.uid, **limits}
+        try:
+            self._handles[call.id] = await workflow.start_child_workflow(
+                WORKFLOW,
+                RunInput.model_validate(given),
+                id=child_id(state, call),
+                task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+                static_summary=f"{call.id} · child run",
+            )
+        except WorkflowAlreadyStartedError:
+            steps.answer(state, call, prompts.NOT_RUN.format(why="another run has the child's id"), ok=False)
+            return
+        call.state, call.share, call.text = "delegated", share, ""
+        state.record(Event(what="child", text=child_id(state, call)))
+
+    async def collect(self, call: Call) -> None:
+        # However the child ended, even terminated, the store knows its answer and what it spent.
+        with suppress(FailureError):
+            await self._handles.pop(call.id)
+        job = RunCall(at=self._link.cursor(), call=call)
+        called = await self._link.run("collect_child", job, Called, f"{call.id} · the child's answer")
+        steps.take_outcome(self._state, call, called)
+
+    async def pass_on(self) -> None:
+        signals, self._state.for_children = self._state.for_children, []
+        for signal in signals:
+            for handle in self._handles.values():
+                with suppress(FailureError):  # It has just finished.
+                    await handle.signal(signal.kind, signal)

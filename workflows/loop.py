@@ -1,0 +1,133 @@
+"""The agent loop."""
+
+from contextlib import suppress
+
+from temporalio import workflow
+
+from perdure.protocol import prompts
+from perdure.protocol.budget import Usage
+from perdure.protocol.state import RunState
+from perdure.protocol.status import RunStatus
+
+from . import ledger, people, steps, work
+from .children import Children
+from .link import Link
+from .moves import (
+    AskModel,
+    Compact,
+    Delegate,
+    Exhaust,
+    Finish,
+    Review,
+    RunCalls,
+    Summarise,
+    Vet,
+    Wait,
+    next_move,
+)
+from .people import Letter
+from .publishing import Publisher, log, log_step
+from .standing import status_of
+
+_MAX_UNSAVED_BYTES = 500_000
+_MAX_HISTORY_BYTES = 8_000_000
+
+
+class Loop:
+    def __init__(self, state: RunState, inbox: list[Letter]) -> None:
+        self._state, self._inbox = state, inbox
+        self._link = Link(state, inbox)
+        self._link.tick()
+        self._children = Children(self._link)
+        self._publisher = Publisher(self._link)
+        self._publisher.index(status_of(state))
+
+    async def run(self) -> RunStatus | None:
+        """Run to the end. Returns `None` when it is time to continue as new. The inbox is empty either way."""
+        state, link = self._state, self._link
+        while True:
+            await self._catch_up()
+            if self._history_is_long() and not self._children:
+                return None
+            match next_move(state):
+                case AskModel():
+                    await work.ask_model(link)
+                case RunCalls(batch):
+                    await work.run_calls(link, batch)
+                case Vet(call):
+                    await work.vet(link, call)
+                case Delegate(call):
+                    await self._children.start(call)
+                case Compact():
+                    await work.compact(link)
+                case Review():
+                    await work.review(link)
+                case Wait() as wait:
+                    await self._wait(wait)
+                case Exhaust(limit):
+                    steps.end(state, "budget_exhausted", ledger.describe_spent(state, limit))
+                case Summarise():
+                    await work.summarise(link)
+                case Finish():
+                    return status_of(state)
+
+    async def _catch_up(self) -> None:
+        """Hear signals, collect children and publish, until none of that is left. Nothing is awaited after that."""
+        state = self._state
+        while True:
+            self._hear()
+            if tally := steps.close_step(state):
+                log_step(state, tally)
+            await self._children.pass_on()
+            move = next_move(state)
+            resting = isinstance(move, Finish) or (isinstance(move, Wait) and not _is_queueing(state, move))
+            if call := self._children.finished():
+                await self._children.collect(call)
+            elif self._publisher.is_behind(resting) or self._is_full():
+                await self._publisher.save()
+            elif not self._inbox:
+                return
+
+    def _hear(self) -> None:
+        while self._inbox and not self._is_full():
+            letter = self._inbox.pop(0)
+            try:
+                people.hear(self._state, letter)
+            except people.Untimely as why:
+                log("signal ignored", signal=letter.signal.kind, why=str(why))
+
+    def _is_full(self) -> bool:
+        """A flood of messages is saved in parts, each small enough for a payload."""
+        return sum(len(entry.to_json()) for entry in self._state.unsaved) > _MAX_UNSAVED_BYTES
+
+    async def _wait(self, wait: Wait) -> None:
+        state = self._state
+        seconds = None if wait.until is None else wait.until - state.now
+        if seconds is not None and not wait.reason:
+            seconds = min(seconds, ledger.left(state).get("time", seconds))
+        timed_out = True
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(self._inbox or self._children.finished()),
+                timeout=None if seconds is None else max(seconds, 0.001),
+                timeout_summary=f"until the next try ({wait.reason})" if wait.reason else "sleep or rate limit",
+            )
+            timed_out = False
+        waited = self._link.tick()
+        if not wait.reason:
+            ledger.charge(state, Usage(seconds=min(waited, waited if seconds is None else max(seconds, 0.001))))
+        if timed_out and wait.reason == "provider":
+            state.hold, state.route.not_before = None, 0
+        for call in state.calls_in("sleeping"):
+            if call.not_before <= state.now:
+                steps.answer(state, call, prompts.SLEPT, progress=True)
+
+    def _history_is_long(self) -> bool:
+        info = workflow.info()
+        long = info.get_current_history_length() > self._state.rules.timing.continue_after_events
+        return (long or info.get_current_history_size() > _MAX_HISTORY_BYTES) and not self._state.ending
+
+
+def _is_queueing(state: RunState, wait: Wait) -> bool:
+    """A pause for a rate limit is too short and too common to be worth a save."""
+    return wait.until is not None and not wait.reason and not state.calls_in("sleeping")
