@@ -1,0 +1,71 @@
+"""Counting tokens, with tiktoken once its vocabulary is at hand and by estimate until then."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from perdure.protocol.transcript import Reply
+
+from .messages import Message, ToolSpec
+
+_SLICE_CHARS = 4000
+"""tiktoken panics on very long runs of one character."""
+_MESSAGE_TOKENS = 4
+_REMEMBERED_COUNTS = 8000
+_TRUSTED_SHARE = 0.5
+
+
+def estimate(text: str) -> int:
+    """About four ASCII characters make a token, and any other character, as in Chinese, makes one."""
+    narrow = len(text) if text.isascii() else len(text.encode("ascii", "ignore"))
+    return (narrow + 3) // 4 + len(text) - narrow
+
+
+class Counter:
+    def __init__(self, load: Callable[[], Any] | None = None) -> None:
+        """Start to load the encoding that `PERDURE_TOKENIZER` names. No count ever waits for it."""
+        self._encoding: Any = None
+        self._counts: dict[int, int] = {}
+        name = os.environ.get("PERDURE_TOKENIZER", "cl100k_base")
+        self.loading = threading.Thread(target=self._load, args=(load, name), daemon=True)
+        self.loading.start()
+
+    def _load(self, load: Callable[[], Any] | None, name: str) -> None:
+        if load or name != "estimate":
+            with suppress(Exception):  # Offline. The estimate serves.
+                import tiktoken
+
+                self._encoding = load() if load else tiktoken.get_encoding(name)
+                self._counts = {}
+
+    def text(self, text: str) -> int:
+        if not self._encoding:
+            return estimate(text)
+        if (count := self._counts.get(hash(text))) is None:
+            slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
+            count = sum(len(self._encoding.encode_ordinary(piece)) for piece in slices)
+            if len(self._counts) > _REMEMBERED_COUNTS:
+                self._counts = {}
+            self._counts[hash(text)] = count
+        return count
+
+    def request(self, messages: list[Message], tools: list[ToolSpec]) -> int:
+        parts = [message.text for message in messages] + [tool.to_json().decode() for tool in tools]
+        parts += [f"{call.tool}{call.arguments}" for message in messages for call in message.calls]
+        parts += [m.reply.reasoning for m in messages if m.reply and m.reply.extra]
+        return sum(self.text(part) + _MESSAGE_TOKENS for part in parts)
+
+
+def looks_truncated(counted_tokens: int, reported_tokens: int) -> bool:
+    """Ollama cuts a request down to its window without a word."""
+    return 0 < reported_tokens < counted_tokens * _TRUSTED_SHARE
+
+
+def corrected(counted_tokens: int, last: Reply | None) -> int:
+    """Our count, corrected by what the server reported for the last request."""
+    if not last or not last.reported_tokens or looks_truncated(last.counted_tokens, last.reported_tokens):
+        return counted_tokens
+    ratio = min(2, last.reported_tokens / max(1, last.counted_tokens))
+    return max(1, round(last.reported_tokens + (counted_tokens - last.counted_tokens) * ratio))
