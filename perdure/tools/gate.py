@@ -1,0 +1,138 @@
+"""The gate that every call passes before it runs, whoever makes it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from perdure.agent.settings import GuardSettings
+from perdure.masking import mask, masked_preview
+from perdure.models.messages import ToolSpec
+from perdure.models.schemas import Checker, simplify
+from perdure.protocol.state import Call
+from perdure.protocol.text import clean, map_text
+from perdure.protocol.transcript import Request
+from perdure.protocol.values import Json, digest, explain
+from perdure.store.objects import Family
+
+from .repairs import find_tool, nearest_names
+from .shell_guard import judge
+from .tool import NAME, Tool
+
+_INLINE_BYTES = 300
+_INLINE_BYTES_TO_APPROVE = 4000
+
+
+@dataclass
+class Vetted:
+    request: Request
+    tool: Tool | None = None
+    refusal: Literal["", "name", "arguments", "blocked"] = ""
+    message: str = ""
+    asks: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
+    twins: list[str] = field(default_factory=list)
+
+    @property
+    def signature(self) -> str:
+        return digest(self.request.tool, self.request.arguments, chars=10)
+
+    def as_call(self, family: Family) -> Call:
+        """The small form that the workflow holds. Long or secret-looking arguments stay in the store."""
+        request, tool = self.request, self.tool
+        call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins, asks=self.asks)
+        call.refusal, call.text, call.state = self.refusal, mask(self.message), "approval" if self.asks else "ready"
+        text = json.dumps(request.arguments, ensure_ascii=False)
+        if len(text.encode()) <= (_INLINE_BYTES_TO_APPROVE if self.asks else _INLINE_BYTES) and mask(text) == text:
+            call.arguments = request.arguments
+        else:
+            call.whole, call.arguments = family.put_text(text), _preview(request.arguments)
+        if tool:
+            call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
+            call.interruptible = tool.effect in ("read", "control") or tool.runs_detached
+        return call
+
+
+def arguments_of(call: Call, family: Family) -> Json:
+    return json.loads(family.text(call.whole)) if call.whole else call.arguments
+
+
+def _preview(arguments: Json) -> Json:
+    def shorten(value: object) -> object:
+        return value if isinstance(value, int | float | None) else masked_preview(str(value), 80)
+
+    return {name[:40]: shorten(value) for name, value in list(arguments.items())[:6]}
+
+
+class Gate:
+    def __init__(self, tools: Mapping[str, Tool], guard: GuardSettings) -> None:
+        self.tools, self._guard = tools, guard
+        self._checkers = {name: Checker(tool.schema) for name, tool in tools.items()}
+        self.specs = [
+            ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
+            for name, tool in tools.items()
+        ]
+
+    def vet(self, call_id: str, name: str, arguments: Json, workspace: Path) -> Vetted:
+        tool = find_tool(name, self.tools, lambda tool: not self._validate(tool, arguments, [])[1])
+        if not tool:
+            sendable = name if NAME.fullmatch(name) else f"x_{re.sub(r'[^A-Za-z0-9_-]', '_', name)}"[:64]
+            nearest = ", ".join(nearest_names(name, self.tools))
+            message = f'There is no tool "{masked_preview(name, 80)}". The nearest names are: {nearest}.'
+            return Vetted(Request(id=call_id, tool=sendable, arguments=arguments), None, "name", message)
+        repairs = [f'the name "{masked_preview(name, 80)}" became {tool.name}'] if name != tool.name else []
+        arguments, problems = self._validate(tool, arguments, repairs)
+        vetted = Vetted(Request(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
+        vetted.repairs = repairs
+        if problems:
+            vetted.refusal, vetted.message = "arguments", f"The arguments are wrong: {'; '.join(problems)}"
+        else:
+            self._apply_guards(vetted, tool, workspace)
+        return vetted
+
+    def _validate(self, tool: Tool, arguments: Json, repairs: list[str]) -> tuple[Json, list[str]]:
+        checker = self._checkers[tool.name]
+        arguments = map_text(checker.coerce(arguments, repairs), clean)
+        if problems := checker.problems(arguments):
+            return arguments, problems
+        try:
+            tool.keywords(arguments)
+        except Exception as error:  # A user's validator may raise anything.
+            return arguments, [explain(error) if isinstance(error, ValueError) else repr(error)]
+        return arguments, []
+
+    def _apply_guards(self, vetted: Vetted, tool: Tool, workspace: Path) -> None:
+        arguments = vetted.request.arguments
+        if tool.runs_detached:
+            verdict = judge(arguments["command"], workspace)
+            if verdict.catastrophe:
+                command = masked_preview(arguments["command"])
+                vetted.refusal = "blocked"
+                vetted.message = f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {command}"
+                return
+            if self._guard.shell != "allow":
+                vetted.asks = verdict.risks or ([""] if self._guard.shell == "ask_always" else [])
+        try:
+            wanted = tool.approval(**tool.keywords(arguments)) if callable(tool.approval) else tool.approval
+        except Exception as error:
+            vetted.asks.append(f"its approval rule raised {type(error).__name__}")
+            wanted = False
+        if (wanted or tool.name in self._guard.approve) and "" not in vetted.asks:
+            vetted.asks.append("")
+
+
+def without_twins(calls: list[Vetted]) -> list[Vetted]:
+    """Identical calls run once. A read after a write is not the same read, though."""
+    distinct: list[Vetted] = []
+    earlier: dict[str, Vetted] = {}
+    for call in calls:
+        if first := earlier.get(call.signature):
+            first.twins.append(call.request.id)
+            call.repairs.append(f"the same as {first.request.id}, so it runs once")
+            continue
+        if call.request.effect != "read":
+            earlier = {name: other for name, other in earlier.items() if other.request.effect != "read"}
+        distinct.append(earlier.setdefault(call.signature, call))
+    return distinct

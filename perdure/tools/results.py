@@ -1,0 +1,151 @@
+"""What a tool returns becomes a stored result. A large one is kept whole, and shown by its start and its end."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pydantic_core
+import regex
+from pydantic import Field
+
+from perdure.errors import ToolError
+from perdure.masking import mask, masked_preview
+from perdure.models.counting import estimate
+from perdure.protocol import prompts
+from perdure.protocol.activities import Called
+from perdure.protocol.limits import MAX_RESULT_BYTES
+from perdure.protocol.text import head_bytes
+from perdure.protocol.transcript import Result
+from perdure.protocol.values import digest
+from perdure.store.objects import Family
+
+from .tool import Tool, ToolContext, from_function
+
+_INLINE_CHARS = 120
+_SEARCH_SECONDS = 10
+_MATCH_MARGIN_CHARS = 150
+
+
+@dataclass
+class Output:
+    text: str
+    ok: bool = True
+    news: str = ""
+    """What must be new to the run for the call to count as progress."""
+    is_json: bool = False
+    paused: bool = False
+    note: str = ""
+
+
+def as_output(value: Any, tool: Tool, signature: str) -> Output:
+    """`signature` names the tool and its arguments."""
+    if isinstance(value, Output):
+        return value
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    is_json = not isinstance(value, str)
+    text = pydantic_core.to_json(value, fallback=str, bytes_mode="base64").decode() if is_json else value
+    is_empty = text in ("null", "[]", "{}") if is_json else not text.strip()
+    if tool.effect == "read":
+        return Output(text, news="" if is_empty else text, is_json=is_json, note=prompts.NOTHING_FOUND * is_empty)
+    if not is_empty:
+        return Output(text, news=signature + text, is_json=is_json)
+    # Nothing at all is how an action reports success. An empty list or text is a search that found nothing.
+    if value is None:
+        return Output(text, news=signature, is_json=True, note=prompts.DONE)
+    return Output(text, is_json=is_json, note=prompts.NOTHING_FOUND)
+
+
+def max_result_tokens(window_tokens: int) -> int:
+    return min(window_tokens // 8, 8000)
+
+
+def fitting_chars(text: str, max_tokens: int) -> int:
+    """How many characters of such text make that many tokens."""
+    sample = text if len(text) <= 8 * max_tokens else text[: 4 * max_tokens] + text[-4 * max_tokens :]
+    return len(sample) * max_tokens // max(1, estimate(sample))
+
+
+def clip(text: str, keep_chars: int, call_id: str) -> str:
+    if len(text) <= keep_chars:
+        return text
+    if not keep_chars:
+        return prompts.STUB.format(chars=len(text), start=masked_preview(text, 60), call=call_id)
+    start, end = keep_chars * 2 // 3, keep_chars // 3
+    gap = prompts.CLIPPED.format(hidden=len(text) - start - end, chars=len(text), call=call_id)
+    return text[:start] + gap + text[len(text) - end :]
+
+
+def store_output(family: Family, call_id: str, output: Output, max_tokens: int) -> Called:
+    text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(ok=output.ok, is_json=output.is_json)
+    result.note = output.note
+    if len(text) < len(output.text):
+        result.is_json, result.note = False, f"Only the first {MAX_RESULT_BYTES:,} bytes were kept."
+    shown = clip(text, fitting_chars(text, max_tokens), call_id)
+    if len(shown) >= len(text):
+        shown = text
+    else:
+        result.whole = family.put_text(text)
+    if len(shown) <= _INLINE_CHARS and mask(shown) == shown:
+        result.text = shown
+    else:
+        result.ref, result.chars = family.put_text(shown), len(text)
+    news = digest(output.news, chars=10) if output.news and output.ok else ""
+    return Called(result=result, text=masked_preview(shown, 80) if result.ref else "", news=news, paused=output.paused)
+
+
+def compile_search(pattern: str) -> "regex.Pattern[str]":
+    """Case is ignored, and a pattern that is no regular expression is taken literally."""
+    try:
+        return regex.compile(pattern, regex.IGNORECASE | regex.MULTILINE)
+    except regex.error:
+        return regex.compile(regex.escape(pattern), regex.IGNORECASE)
+
+
+def find(search: "regex.Pattern[str]", text: str, start: int = 0) -> "regex.Match[str] | None":
+    try:
+        # Unlike `re`, this lets go of the interpreter, so a bad pattern cannot silence the worker's heartbeats.
+        return search.search(text, start, timeout=_SEARCH_SECONDS, concurrent=True)
+    except TimeoutError:
+        raise ToolError("The pattern takes too long. Use a simpler one.") from None
+
+
+def around(text: str, match: "regex.Match[str]") -> tuple[int, int]:
+    """The match's line, or as much of a long line as is worth showing."""
+    start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - _MATCH_MARGIN_CHARS)
+    line_end = text.find("\n", match.start())
+    return start, min(len(text) if line_end < 0 else line_end, match.start() + _MATCH_MARGIN_CHARS)
+
+
+def reader(max_tokens: int) -> Tool:
+    def read_result(
+        context: ToolContext,
+        call: str,
+        offset: Annotated[int, Field(ge=0)] = 0,
+        limit: Annotated[int, Field(gt=0)] | None = None,
+        pattern: str = "",
+    ) -> str:
+        """Read more of a result that was shortened, from a character offset, or search it for a regular expression."""
+        place = context.internals.place
+        results = (e for e in place.family.entries_back(place.head) if isinstance(e, Result) and e.call == call)
+        if not (result := next(results, None)):
+            raise ToolError(f'There is no result of a call "{call}". A shortened result names its call, like "3.1".')
+        text = place.family.whole(result)
+        room = fitting_chars(text[offset : offset + 4 * max_tokens], max_tokens) * 4 // 5
+        if pattern:
+            return _matches(text, pattern, offset, room)
+        end = offset + min(limit or room, room)
+        more = f"\n[{len(text):,} characters in all. Go on with offset={end}.]" if end < len(text) else ""
+        return text[offset:end] + more
+
+    return from_function(read_result, "read")
+
+
+def _matches(text: str, pattern: str, offset: int, room: int) -> str:
+    search, lines = compile_search(pattern), list[str]()
+    while offset < len(text) and (match := find(search, text, offset)):
+        if lines and sum(map(len, lines)) > room - 2 * _MATCH_MARGIN_CHARS:
+            return "\n".join([*lines, f"[There are more. Go on with offset={offset}.]"])
+        start, end = around(text, match)
+        lines.append(f"offset {start}: {text[start:end]}")
+        offset = end + 1
+    return "\n".join(lines)
