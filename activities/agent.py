@@ -1,0 +1,102 @@
+"""The activities of one agent. Each docstring says what a second execution does."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from perdure.engine import asking, calling, closing, opening, reviewing
+from perdure.engine.attempt import Attempt
+from perdure.engine.runner import Runner
+from perdure.errors import PerdureError
+from perdure.protocol import activities as jobs
+from perdure.protocol.state import RunState
+from perdure.protocol.status import RunStatus
+from perdure.store.database import SchemaTooNew
+
+from .edge import attend
+
+
+class AgentActivities:
+    def __init__(self, runner: Runner, searchable: bool) -> None:
+        self._runner, self._searchable = runner, searchable
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [getattr(self, name) for name in vars(type(self)) if not name.startswith("_") and name != "all"]
+
+    @activity.defn
+    async def open_run(self, job: jobs.Open) -> RunState:
+        """Finds the row that the first made, and writes the run's first node afresh."""
+        info = activity.info()
+
+        async def work(_: Attempt) -> RunState:
+            try:
+                return await opening.open_run(
+                    self._runner, job, str(info.workflow_id), info.task_queue, self._searchable
+                )
+            except SchemaTooNew:
+                raise
+            except PerdureError as error:
+                raise ApplicationError(str(error), type=jobs.BAD_INPUT, non_retryable=True) from None
+
+        return await attend(self._runner, work)
+
+    @activity.defn
+    async def ask_model(self, job: jobs.Ask) -> jobs.Asked:
+        """Asks again and pays again. The reply that the workflow does not get is a dead end in the chain."""
+        return await attend(self._runner, partial(asking.ask_model, self._runner, job), jobs.Asked(verdict="nothing"))
+
+    @activity.defn
+    async def compact(self, job: jobs.Compact) -> jobs.Done:
+        """Summarises again, from the same head."""
+        return await attend(self._runner, partial(asking.compact, self._runner, job), jobs.Done())
+
+    @activity.defn
+    async def review(self, job: jobs.Review) -> jobs.Reviewed:
+        """Reviews again, and runs the agent's checks again."""
+        return await attend(self._runner, partial(reviewing.review, self._runner, job), jobs.Reviewed())
+
+    @activity.defn
+    async def summarise(self, job: jobs.Summarise) -> jobs.Summarised:
+        """Writes the summary from the record, since only one request was set aside."""
+        return await attend(self._runner, partial(closing.summarise, self._runner, job), jobs.Summarised())
+
+    @activity.defn
+    async def vet_call(self, job: jobs.RunCall) -> jobs.Called:
+        """Gives the same verdict."""
+        return await attend(self._runner, lambda _: calling.vet_call(self._runner, job))
+
+    @activity.defn
+    async def run_call(self, job: jobs.RunCall) -> jobs.Called:
+        """Runs a read again. For a claimed call, returns its result, waits for it, or finds out what became of it."""
+        return await attend(self._runner, partial(calling.run_call, self._runner, job))
+
+    @activity.defn
+    async def end_call(self, job: jobs.RunCall) -> jobs.Called:
+        """Finds the call ended."""
+        return await attend(self._runner, partial(calling.run_call, self._runner, job, stop=True))
+
+    @activity.defn
+    async def collect_child(self, job: jobs.RunCall) -> jobs.Called:
+        """Reads the same answer."""
+        return await attend(self._runner, lambda _: calling.collect_child(self._runner, job))
+
+    @activity.defn
+    async def save(self, job: jobs.Save) -> jobs.Done:
+        """Writes the same again, unless something later is there."""
+        return await attend(self._runner, lambda _: closing.save(self._runner, job))
+
+    @activity.defn
+    async def mark_halt(self, job: jobs.Mark) -> None:
+        """Sets or lifts the same mark. One that is left behind is cleared when an activity runs into it."""
+        runs = self._runner.store.runs
+        mark = partial(runs.lift, job.uid, job.signal.id) if job.lift else partial(runs.halt, [job.uid], job.signal)
+        await attend(self._runner, lambda _: asyncio.to_thread(mark))
+
+    @activity.defn
+    async def notify(self, status: RunStatus) -> None:
+        """Posts again, so a receiver may hear of one wait twice."""
+        await closing.notify(self._runner, status)

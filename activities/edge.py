@@ -1,0 +1,83 @@
+"""What every activity needs from Temporal: heartbeats, the count of attempts, retries and cancellation."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import TypeVar
+
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from perdure.engine.attempt import Attempt, Handover, Retry
+from perdure.engine.runner import Runner
+from perdure.protocol.activities import Done
+from perdure.store.runs import UnknownRun
+
+T = TypeVar("T")
+HEARTBEAT_SECONDS = 0.4
+_STUCK_PAUSE_SECONDS = 2
+
+
+async def attend(runner: Runner, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
+    """Do the work as this attempt of the activity. A `Done` is given its cost and its duration."""
+    info, started = activity.info(), time.monotonic()
+    handover = Handover.model_validate(info.heartbeat_details[0]) if info.heartbeat_details else Handover()
+    attempt = Attempt(info.attempt - handover.skipped, handover, runner.agent.timing.retry)
+
+    def seconds() -> float:
+        return round(handover.seconds + time.monotonic() - started, 2)
+
+    def beat(extra_seconds: float = 0) -> None:
+        activity.heartbeat(handover.model_copy(update={"seconds": seconds() + extra_seconds}))
+
+    async def keep_beating() -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            beat()
+            # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
+            if runner.attended and runner.effects.draining and when_cancelled is not None and working:
+                working.cancel()
+
+    working = asyncio.current_task()
+    beating = asyncio.create_task(keep_beating())
+    try:
+        result = await _or_retry(runner, work, attempt, when_cancelled)
+    except Retry as retry:
+        beat(retry.delay_seconds)
+        raise ApplicationError(
+            str(retry), type="Retry", next_retry_delay=timedelta(seconds=retry.delay_seconds)
+        ) from None
+    finally:
+        beating.cancel()
+    if isinstance(result, Done):
+        result.usage, result.seconds = result.usage + handover.paid, seconds()
+    return result
+
+
+async def _or_retry(
+    runner: Runner, work: Callable[[Attempt], Awaitable[T]], attempt: Attempt, when_cancelled: T | None
+) -> T:
+    try:
+        return await work(attempt)
+    except asyncio.CancelledError:
+        why = activity.cancellation_details()
+        if why and why.cancel_requested and when_cancelled is not None:
+            return when_cancelled  # A result rather than a cancellation, so that what was spent gets charged.
+        if runner.effects.draining:
+            raise attempt.pass_on("The worker shut down.", 0.1) from None
+        raise
+    except (Retry, ApplicationError):
+        raise
+    except UnknownRun:
+        cause = (
+            f"This run is not in the store of the worker that got it ({runner.store.database.name}). "
+            "Give every worker and command the same PERDURE_STORE, or the same PERDURE_HOME."
+        )
+    except Exception as error:
+        # Nothing can go on without this activity. The run stays open, says why, and a mended worker picks it up.
+        structlog.get_logger().exception("activity failed", run=activity.info().workflow_id)
+        cause = runner.secrets.scrub(f"The worker failed: {type(error).__name__}: {error}"[:1000])
+    structlog.get_logger().error(cause, run=activity.info().workflow_id)
+    raise attempt.pass_on(cause, _STUCK_PAUSE_SECONDS)

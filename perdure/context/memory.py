@@ -1,0 +1,80 @@
+"""Long-term memory across an agent's runs."""
+
+import asyncio
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated
+
+import structlog
+from pydantic import Field
+
+from perdure.models.faults import Fault
+from perdure.protocol.text import preview
+from perdure.store.memories import Memories, Memory, MemoryKind
+from perdure.tools.tool import Tool, ToolContext, from_function
+
+if TYPE_CHECKING:
+    from perdure.models.endpoint import Endpoint
+
+MAX_MEMORY_CHARS = 1000
+_RECALLED = 5
+_PROFILE = 20
+_EMBEDDED_AT_ONCE = 64
+_EMBEDDING_SECONDS = 30
+_RANK_DAMPING = 10
+
+
+class LongTermMemory:
+    def __init__(self, memories: Memories, agent: str, embedder: "Endpoint | None") -> None:
+        self._memories, self._agent, self._embedder = memories, agent, embedder
+
+    async def keep(self, kind: MemoryKind, text: str, run_id: str) -> None:
+        await asyncio.to_thread(self._memories.add, self._agent, kind, text, run_id)
+
+    async def keep_run(self, run_id: str, task: str, answer: str) -> None:
+        await self.keep("run", f"Task: {preview(task, 400)} Answer: {preview(answer, 580)}", run_id)
+
+    async def profile(self) -> list[Memory]:
+        return (await asyncio.to_thread(self._memories.latest, self._agent, "preference", _PROFILE))[::-1]
+
+    async def search(self, query: str) -> list[Memory]:
+        """The best by words and by meaning, merged by their ranks."""
+        by_words = await asyncio.to_thread(self._memories.by_words, self._agent, query, 2 * _RECALLED)
+        scores: dict[str, float] = defaultdict(float)
+        found = {}
+        for ranking in (by_words, await self._by_meaning(query)):
+            for rank, memory in enumerate(ranking):
+                scores[memory.id] += 1 / (_RANK_DAMPING + rank)
+                found[memory.id] = memory
+        return sorted(found.values(), key=lambda memory: -scores[memory.id])[:_RECALLED]
+
+    async def _by_meaning(self, query: str) -> list[Memory]:
+        """Memories are embedded here, on demand, so that neither an outage nor a change of model loses one."""
+        if not (embedder := self._embedder):
+            return []
+        memories, agent, name = self._memories, self._agent, embedder.name
+        try:
+            async with asyncio.timeout(_EMBEDDING_SECONDS):
+                while batch := await asyncio.to_thread(memories.without_embedding, agent, name, _EMBEDDED_AT_ONCE):
+                    for memory, vector in zip(batch, await embedder.embed([each.text for each in batch]), strict=True):
+                        await asyncio.to_thread(memories.set_embedding, memory.id, name, vector)
+                [vector] = await embedder.embed([query[:MAX_MEMORY_CHARS]])
+        except (Fault, TimeoutError) as error:
+            structlog.get_logger().warning("recalling by words alone", why=str(error) or "embedding took too long")
+            return []
+        return await asyncio.to_thread(memories.by_meaning, agent, name, vector, 2 * _RECALLED)
+
+    def tools(self) -> list[Tool]:
+        async def remember(
+            context: ToolContext,
+            text: Annotated[str, Field(min_length=1, max_length=MAX_MEMORY_CHARS)],
+            preference: bool = False,
+        ) -> str:
+            """Keep a fact for later runs. Set `preference` for how the user likes things done."""
+            await self.keep("preference" if preference else "fact", text, context.run_id)
+            return "Remembered."
+
+        async def recall(query: str) -> str:
+            """Search what earlier runs remembered."""
+            return "\n".join(f"- {memory.text}" for memory in await self.search(query))
+
+        return [from_function(remember, "idempotent"), from_function(recall, "read")]

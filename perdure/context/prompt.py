@@ -1,0 +1,56 @@
+"""The system prompt, built once for a run. What changes least comes first, so that prompt caches hit across runs."""
+
+import json
+import platform
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+from perdure.agent import Agent
+from perdure.errors import ToolError
+from perdure.protocol import prompts
+from perdure.protocol.values import Json
+from perdure.store.memories import Memory
+from perdure.tools.results import fitting_chars
+from perdure.tools.text_file import NEWLINE, TextFile
+
+from .skills import Skill
+
+
+def stable_tier(agent: Agent, tools: set[str], skills: list[Skill], schema: Json | None, is_child: bool) -> list[str]:
+    review = "off" if is_child else agent.review
+    parts = [f"{prompts.IDENTITY} {prompts.TOOL_USE}"]
+    if tools & {"read_file", "write_file", "edit_file", "search_files", "terminal"}:
+        parts.append(prompts.WORKSPACE.format(system=platform.system()))
+    if agent.plan_first and not is_child:
+        parts.append(prompts.PLAN_FIRST)
+    if review in ("cited", "strict"):
+        parts.append(prompts.CITE)
+    if review == "strict":
+        parts.append(prompts.CONFIRM)
+    if schema and not is_child:
+        parts.append(prompts.OUTPUT.format(schema=json.dumps(schema, ensure_ascii=False)))
+    if skills:
+        parts.append(prompts.SKILLS.format(index="\n".join(f"- {skill.name}: {skill.description}" for skill in skills)))
+    return parts
+
+
+def context_tier(agent: Agent, workspace: Path, window_tokens: int) -> list[str]:
+    notes = ""
+    if (path := (workspace / "AGENTS.md").resolve()).is_relative_to(workspace):
+        with suppress(ToolError, OSError):
+            notes = NEWLINE.sub("\n", TextFile.read(path).text).strip()
+    if len(notes) > (room := fitting_chars(notes, window_tokens // 5)):
+        notes = notes[:room] + prompts.NOTES_CUT
+    return [agent.instructions.strip(), notes]
+
+
+def volatile_tier(run_id: str, model: str, profile: list[Memory], recalled: list[Memory]) -> list[str]:
+    def listed(template: str, memories: list[Memory]) -> str:
+        return template.format(memories="\n".join(f"- {memory.text}" for memory in memories)) if memories else ""
+
+    return [
+        listed(prompts.PROFILE, profile),
+        listed(prompts.RECALLED, recalled),
+        prompts.VOLATILE.format(date=date.today().isoformat(), run=run_id, model=model),
+    ]

@@ -1,0 +1,97 @@
+"""The model's view of the transcript. Until a compaction, each view only extends the last."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+from perdure.models.messages import Message
+from perdure.protocol import prompts
+from perdure.protocol.labels import plan_lines
+from perdure.protocol.transcript import Action, Compaction, Entry, Pin, Prompt, Reply, Result, Said
+from perdure.protocol.values import Ref
+from perdure.store.objects import Family
+from perdure.tools.results import clip
+
+
+@dataclass
+class Context:
+    family: Family
+    base: Compaction
+    """The last compaction, or an empty one."""
+    since: list[Entry]
+
+    @classmethod
+    def load(cls, family: Family, head: Ref) -> Self:
+        entries = family.context(head)
+        if entries and isinstance(entries[0], Compaction):
+            return cls(family, entries[0], entries[1:])
+        return cls(family, Compaction(kept=[]), entries)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self.base.kept + self.since
+
+    @property
+    def task(self) -> str:
+        return next(entry.text for entry in self.entries if isinstance(entry, Said))
+
+    def last_reply(self, origin: str) -> Reply | None:
+        return next((e for e in reversed(self.entries) if isinstance(e, Reply) and e.origin == origin), None)
+
+    def messages(self, closing: str = "") -> list[Message]:
+        """Messages that every server accepts, whatever order things happened in."""
+        kept, entries = self.base.kept, self.entries
+        results = {entry.call: entry for entry in entries if isinstance(entry, Result)}
+        cite = any(isinstance(entry, Prompt) and entry.cite for entry in entries[:1])
+        first_step = next((i for i, entry in enumerate(kept) if isinstance(entry, Reply)), len(kept))
+        ordered = [*entries[:first_step], Said(text=self._preamble()), *entries[first_step:], Said(text=closing)]
+        messages: list[Message] = []
+        for entry in ordered:
+            for message in self._messages_of(entry, results, cite):
+                if messages and message.role == messages[-1].role == "user":
+                    messages[-1].text += f"\n\n{message.text}"
+                    continue
+                if messages and message.role == messages[-1].role == "assistant":
+                    messages.append(Message("user", prompts.GO_ON))
+                messages.append(message)
+        return [*messages, Message("user", prompts.GO_ON)] if messages[-1].role == "assistant" else messages
+
+    def result_text(self, result: Result | None, cite: bool = False) -> str:
+        if not result:
+            return prompts.UNANSWERED
+        text = self.family.shown(result)
+        if result.keep_chars is not None:
+            text = clip(text, result.keep_chars, result.call)
+        if result.is_json and text == "null":
+            text = ""
+        label = f"[{result.call}] " if cite else ""
+        return label + "\n\n".join(filter(None, [text if result.ok else f"Error: {text}", result.note]))
+
+    def _messages_of(self, entry: Entry, results: dict[str, Result], cite: bool) -> list[Message]:
+        match entry:
+            case Prompt():
+                return [Message("system", entry.text)]
+            case Said() if entry.text:
+                return [Message("user", entry.text)]
+            case Pin(source="person"):
+                return [Message("user", prompts.PINNED.format(text=entry.text))]
+            case Action(call=call) if entry.who:
+                arguments = json.dumps(call.arguments, ensure_ascii=False)
+                result = self.result_text(results.get(call.id), cite)
+                text = prompts.PERSON_CALLED.format(who=entry.who, tool=call.tool, arguments=arguments, result=result)
+                return [Message("user", text)]
+            case Reply(use="discarded"):
+                return [Message("assistant", prompts.DISCARDED)]
+            case Reply(use="step" | "partial"):
+                answers = [Message("tool", self.result_text(results.get(c.id), cite), call=c) for c in entry.calls]
+                return [Message("assistant", entry.text, entry), *answers]
+        return []
+
+    def _preamble(self) -> str:
+        base = self.base
+        parts = [
+            base.pins and prompts.PINS.format(pins="\n".join(f"- {pin.text} (step {pin.step})" for pin in base.pins)),
+            base.summary and prompts.SUMMARY.format(summary=base.summary),
+            base.plan and prompts.PLAN.format(plan="\n".join(plan_lines(base.plan))),
+        ]
+        return "\n\n".join(part for part in parts if part)

@@ -1,0 +1,1 @@
+"""The work behind each activity. It knows the store, the models and the tools, and nothing of Temporal."""

@@ -1,0 +1,62 @@
+"""One attempt of an activity, and what earlier attempts hand down to it."""
+
+import random
+from dataclasses import dataclass
+
+from perdure.protocol.budget import Usage
+from perdure.protocol.limits import MAX_ATTEMPTS
+from perdure.protocol.values import Value
+
+
+class Retry(Exception):
+    """Asks Temporal for another attempt."""
+
+    def __init__(self, cause: str, delay_seconds: float) -> None:
+        super().__init__(cause)
+        self.delay_seconds = delay_seconds
+
+
+class Handover(Value):
+    """Travels in Temporal's heartbeat details, so it survives the worker."""
+
+    skipped: int = 0
+    """Attempts that do not count, because a worker passed them on without trying."""
+    accounted: int = 0
+    """Attempts whose cost is in `paid`."""
+    paid: Usage = Usage()
+    seconds: float = 0
+
+
+@dataclass
+class Attempt:
+    number: int
+    handover: Handover
+    first_pause_seconds: float
+
+    @property
+    def is_last(self) -> bool:
+        return self.number >= MAX_ATTEMPTS
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether the last attempt has been, and died with its worker."""
+        return self.number > MAX_ATTEMPTS
+
+    def pay(self, usage: Usage) -> None:
+        self.handover.paid += usage
+
+    def pay_for_lost(self, estimate: Usage) -> None:
+        """A request that was lost with its worker was billed all the same."""
+        for _ in range(self.handover.accounted, self.number - 1):
+            self.pay(estimate)
+        self.handover.accounted = self.number - 1
+
+    def retry(self, cause: str, at_least_seconds: float = 0) -> Retry:
+        """After 1, 2, 4 and 8 first pauses, plus a little, so that runs that failed together do not retry together."""
+        self.handover.accounted = self.number
+        pause = max(at_least_seconds, self.first_pause_seconds * 2 ** (self.number - 1))
+        return Retry(cause, pause * random.uniform(1, 1.1))
+
+    def pass_on(self, cause: str, delay_seconds: float) -> Retry:
+        self.handover.skipped += 1
+        return Retry(cause, delay_seconds)
