@@ -1,0 +1,118 @@
+"""Asking the person at the terminal what a waiting run should do."""
+
+import asyncio
+import os
+import sys
+import termios
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from perdure.client import Run
+from perdure.errors import PerdureError
+from perdure.protocol.status import RunStatus
+
+from .options import json_object
+from .output import console, styled, tell, to_json
+
+Action = Callable[[], Awaitable[None]]
+
+
+class Later(Exception):
+    """The person leaves the run as it is."""
+
+
+async def ask(run: Run, status: RunStatus) -> Action:
+    """What the person wants done."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # A key that was pressed earlier approves nothing.
+    if status.waiting_child:
+        tell(f"The child run {status.waiting_child} waits.", "yellow")
+    cause = status.detail.partition(" To go on:")[0]
+    match status.waiting_for:
+        case "takeover":
+            tell("You have taken over. The model is frozen.", "yellow")
+            return await _go_on_or_not(run)
+        case "stall":
+            tell(cause, "yellow")
+            return await _go_on_or_not(run)
+        case "approval":
+            return await _approval(run, status)
+        case "unknown_effect":
+            return await _unknown_effect(run, status)
+        case "budget":
+            tell(cause, "yellow")
+            return await _more_budget(run, status)
+        case "question":
+            tell(status.detail.rpartition("\nTo answer:")[0], "yellow")
+            if answer := await _line("Your answer (empty to leave it for later): "):
+                return partial(run.resume, answer)
+    raise Later
+
+
+async def _go_on_or_not(run: Run) -> Action:
+    match await _choose("go on", "redirect", "stop"):
+        case "redirect":
+            return partial(run.resume, await _line("Tell the agent: "))
+        case "stop":
+            return run.stop
+    return run.resume
+
+
+async def _approval(run: Run, status: RunStatus) -> Action:
+    call = next(pending for pending in status.pending if pending.waiting_for == "approval")
+    tell(status.detail.partition(": perdure approve")[0] + ":", "yellow")
+    tell(f"  {call.tool} {to_json(call.arguments)}", "bold")
+    while True:
+        match await _choose("yes", "no", "always", "edit"):
+            case "no":
+                return partial(run.deny, call.call, reason=await _line("Reason (optional): "))
+            case "edit":
+                try:
+                    return partial(run.approve, call.call, arguments=json_object(await _line("Arguments as JSON: ")))
+                except PerdureError as error:
+                    tell(str(error), "red")
+            case choice:
+                return partial(run.approve, call.call, always=choice == "always")
+
+
+async def _unknown_effect(run: Run, status: RunStatus) -> Action:
+    call = next(pending for pending in status.pending if pending.waiting_for == "unknown_effect")
+    tell("It is not known whether this call took effect. A retry could repeat it.", "yellow")
+    tell(f"  {call.tool} {to_json(call.arguments)}", "bold")
+    if (choice := await _choose("happened", "retry", "skip")) == "happened":
+        return partial(run.resolve, call.call, happened=await _line("Its result: "))
+    return partial(run.resolve, call.call, retry=choice == "retry", skip=choice == "skip")
+
+
+async def _more_budget(run: Run, status: RunStatus) -> Action:
+    if await _choose("add half again", "stop") == "stop":
+        return run.stop
+    half = {limit: amount / 2 for limit, amount in status.budget.items()}
+    steps, tokens = (max(1, round(half[limit])) if limit in half else None for limit in ("steps", "tokens"))
+    return partial(run.resume, steps=steps, tokens=tokens, usd=half.get("usd"), time=half.get("time"))
+
+
+async def _choose(*choices: str) -> str:
+    menu = [*choices, "leave it for later"]
+    while True:
+        typed = (await _line("  ".join(f"[{choice[0]}]{choice[1:]}" for choice in menu) + " > ")).lower()
+        chosen = next((choice for choice in menu if typed and choice.startswith(typed)), None)
+        if chosen == menu[-1]:
+            raise Later
+        if chosen:
+            return chosen
+
+
+async def _line(prompt: str) -> str:
+    """Like `input`, but it can be cancelled, as when the run is answered from elsewhere."""
+    console().print(styled(prompt, "bold"), end="", soft_wrap=True)
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+        if not typed.is_set():
+            tell("")
+    if not (data := os.read(sys.stdin.fileno(), 65536)):
+        raise Later
+    return data.decode(errors="replace").strip()

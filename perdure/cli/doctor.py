@@ -1,0 +1,112 @@
+"""The checks of `perdure doctor`. Each part is tried for real, and one failure does not hide the others."""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.agent import Agent, load_agent
+from perdure.agent.settings import ModelSettings
+from perdure.engine.runner import Runner
+from perdure.errors import PerdureError
+from perdure.hosting.connection import connect
+from perdure.masking import Secrets
+from perdure.models.endpoint import Endpoint
+from perdure.models.faults import Fault
+from perdure.models.messages import Message
+from perdure.protocol.text import count
+from perdure.store import Store
+
+_MODEL_SECONDS = 120
+_REMEDIES = {
+    "unreachable": "Start it, or mend base_url or OPENAI_BASE_URL.",
+    "denied": "Check the key and the account.",
+    "rejected": "Check the model's name, `api` and `params`.",
+}
+
+
+@dataclass
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+async def examine(agent_file: Path | None) -> list[Check]:
+    checks = [await _check("Temporal", _temporal()), await _check("Store", asyncio.to_thread(_store))]
+    try:
+        agent = load_agent(agent_file)
+    except PerdureError as error:
+        return [*checks, Check("Agent", False, str(error))]
+    checks.append(Check("Agent", True, agent.name))
+    for settings in agent.all_models():
+        checks.append(await _check("Model", _model(agent.located(settings), settings is agent.embedding_model)))
+    checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
+    checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
+    scrub = Secrets([model.api_key_env for model in agent.all_models()]).scrub
+    return [Check(check.name, check.ok, scrub(check.detail)) for check in checks]
+
+
+async def _check(name: str, trial: Awaitable[str]) -> Check:
+    try:
+        return Check(name, True, await trial)
+    except PerdureError as error:
+        return Check(name, False, str(error))
+    except Fault as fault:
+        return Check(name, False, f"{fault} {_REMEDIES.get(fault.kind, 'Try again later.')}")
+    except TimeoutError:
+        return Check(name, False, f"No answer in {_MODEL_SECONDS} s. A local model may still be loading.")
+
+
+async def _temporal() -> str:
+    connection = await connect()
+    found = f"{connection.address}{f', UI at {connection.ui}' if connection.ui else ''}"
+    if await connection.is_searchable():
+        return found
+    return f"{found}. Runs work, but cannot be found by state until the search attributes in docs/deployment.md exist."
+
+
+def _store() -> str:
+    with closing(Store()) as store:
+        return store.database.name
+
+
+async def _model(settings: ModelSettings, embeds: bool) -> str:
+    endpoint = Endpoint(settings)
+    try:
+        await endpoint.open()
+        async with asyncio.timeout(_MODEL_SECONDS):
+            if embeds:
+                return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0])} numbers"
+            shape, _ = await endpoint.complete([], [Message("user", "Reply with the word OK.")], lambda _: None)
+    finally:
+        await endpoint.close()
+    window = f"{endpoint.window_tokens:,} tokens" + (
+        "" if endpoint.listing.window_tokens else " (assumed: set context_window)"
+    )
+    price = "a known price" if endpoint.has_price else "no known price"
+    return f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
+
+
+async def _mcp_server(agent: Agent, name: str) -> str:
+    from perdure.tools.mcp_servers import McpServer
+
+    server = McpServer(name, agent.mcp[name], agent.folder)
+    try:
+        return count(len(await server.tools()), "tool")
+    finally:
+        await server.close()
+
+
+async def _tools(agent: Agent, with_mcp: bool) -> str:
+    if not with_mcp:  # The overrides may name tools of the server that is down.
+        agent = agent.model_copy(
+            update={"mcp": {}, "tool": {}, "guard": agent.guard.model_copy(update={"approve": []})}
+        )
+    with tempfile.TemporaryDirectory() as folder, closing(Store(f"sqlite:///{folder}/store.db")) as store:
+        async with AsyncExitStack() as stack:
+            runner = Runner(agent, store, attended=True)
+            await runner.load_tools(stack)
+            return ", ".join(runner.tools)

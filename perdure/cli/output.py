@@ -1,0 +1,134 @@
+"""All printing. Results go to standard output and the rest to standard error. Text from a run stays text."""
+
+import json
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from perdure.protocol.budget import Usage, describe
+from perdure.protocol.labels import plan_lines
+from perdure.protocol.status import RunStatus
+from perdure.protocol.text import count, visible
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+STYLES = {"completed": "green", "running": "cyan", "waiting": "yellow", "failed": "red", "blocked": "red"}
+
+
+@cache
+def console(*, stderr: bool = True) -> "Console":
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 200
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def styled(text: str, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(visible(text), style=style)
+
+
+def tell(text: str, style: str = "") -> None:
+    if sys.stderr.isatty():
+        console().print(styled(text, style), soft_wrap=True)
+    else:
+        print(visible(text), file=sys.stderr, flush=True)
+
+
+def emit(text: str) -> None:
+    print(visible(text), flush=True)
+
+
+def to_json(value: Any, **options: Any) -> str:
+    return visible(json.dumps(value, ensure_ascii=False, **options))
+
+
+def emit_json(value: Any) -> None:
+    print(to_json(value, default=lambda model: model.model_dump(mode="json")), flush=True)
+
+
+def fail(message: str, *, as_json: bool) -> None:
+    tell(message, "red")
+    if as_json:
+        emit_json({"error": message})
+
+
+def state(status: RunStatus) -> str:
+    unverified = ", not verified" if status.verified is False else ""
+    return f"waiting for {status.waiting_for}" if status.waiting_for else status.status + unverified
+
+
+def spending(usage: Usage) -> str:
+    about = "about " if usage.estimated else ""
+    cost = [] if usage.usd is None else [about + describe("usd", usage.usd)]
+    return ", ".join(
+        [count(usage.steps, "step"), about + count(usage.tokens, "token"), *cost, f"{usage.seconds:.1f} s"]
+    )
+
+
+def headline(status: RunStatus) -> str:
+    return f"{status.id}: {state(status)} ({spending(status.usage)})"
+
+
+def pending_lines(status: RunStatus) -> list[str]:
+    calls = [pending for pending in status.pending if pending.waiting_for != "question"]
+    return [f"  {pending.call} {pending.tool} {to_json(pending.arguments)}" for pending in calls]
+
+
+def print_status(status: RunStatus, link: str | None) -> None:
+    lines = [headline(status), f"Agent: {status.agent}", f"Task: {status.task}" if status.task else ""]
+    lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
+    lines += [*pending_lines(status), status.detail, f"Temporal UI: {link}" if link else ""]
+    emit("\n".join(filter(None, lines)) + (f"\n\n{status.answer}" if status.answer else ""))
+
+
+def tell_status(status: RunStatus) -> None:
+    tell(headline(status), STYLES.get(status.status, "yellow"))
+    for line in filter(None, [*pending_lines(status), status.detail]):
+        tell(line)
+
+
+def print_outcome(status: RunStatus, as_json: bool) -> int:
+    """How `run` and `wait` end. Returns the exit code."""
+    tell_status(status)
+    if as_json:
+        emit_json(status)
+    elif status.output is not None:
+        emit_json(status.output)
+    elif status.answer:
+        emit(status.answer)
+    return status.exit_code
+
+
+def configure_logs(*, quiet: bool = False, as_json: bool = False) -> None:
+    """Events as JSON, unless a person is reading. `quiet` is for a terminal that shows the run's progress anyway."""
+    import logging
+
+    import structlog
+
+    def as_object(_logger: object, _level: str, event: Any) -> str:
+        return to_json(event, default=str)
+
+    def as_line(_logger: object, level: str, event: Any) -> str:
+        if quiet and "round" in event:
+            raise structlog.DropEvent
+        fields = [f"{name}={value!r}" for name, value in event.items() if name not in ("event", "timestamp", "level")]
+        line = " ".join(["" if quiet else event["timestamp"][11:19], event["event"], *fields]).strip()
+        tell(line, "" if level == "info" else "yellow")
+        raise structlog.DropEvent
+
+    stamps: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
+    structlog.configure(
+        processors=[
+            *stamps,
+            structlog.processors.format_exc_info,
+            as_line if sys.stderr.isatty() and not as_json else as_object,
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Each retry is logged above with its cause. Temporal's own line for it is a page of traceback.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)

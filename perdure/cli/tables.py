@@ -1,0 +1,94 @@
+"""Runs, steps and requests, laid out for reading."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from perdure.masking import masked_preview
+from perdure.protocol.budget import describe
+from perdure.protocol.status import RunStatus
+from perdure.protocol.values import Json
+
+from .output import STYLES, console, emit, print_status, state, styled, to_json
+
+if TYPE_CHECKING:
+    from perdure.record.story import Step, Story
+
+_LEVELS = "▁▂▃▄▅▆▇█"
+_SPARK_CELLS = 60
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="dim")
+
+
+def _print(table: Table) -> None:
+    out = console(stderr=False)
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_runs(statuses: Sequence[RunStatus]) -> None:
+    columns = [Column(name, no_wrap=True) for name in ("ID", "AGENT", "STATUS")]
+    table = _table(*columns, Column("STEPS", justify="right"), Column("TASK"))
+    for status in statuses:
+        task = styled(masked_preview(status.task, 60))
+        if status.needs_person:
+            task.append("\n").append(styled(status.detail, "dim"))
+        cells = styled(status.id), styled(status.agent), styled(state(status), STYLES.get(status.status, ""))
+        table.add_row(*cells, str(status.usage.steps), task)
+    _print(table)
+
+
+def sparkline(values: Sequence[int]) -> str:
+    width = math.ceil(len(values) / _SPARK_CELLS)
+    peaks = [max(values[start : start + width]) for start in range(0, len(values), width)]
+    return "".join(_LEVELS[peak * (len(_LEVELS) - 1) // max(1, *peaks)] for peak in peaks)
+
+
+def print_story(story: "Story", link: str | None) -> None:
+    from perdure.record.health import findings
+
+    numbers = [Column(name, justify="right", no_wrap=True) for name in ("CONTEXT", "COST")]
+    table = _table(Column("STEP", justify="right", no_wrap=True), Column("WHAT HAPPENED", overflow="fold"), *numbers)
+    for step in story.steps:
+        cost = "" if step.usage.usd is None else describe("usd", step.usage.usd)
+        what = _happenings(step, max(40, console(stderr=False).width - 28))
+        table.add_row(str(step.number or ""), what, f"{step.context_tokens:,}" if step.reply else "", cost)
+    _print(table)
+    if sizes := [step.context_tokens for step in story.steps if step.reply]:
+        emit(f"\nContext: {sparkline(sizes)} up to {max(sizes):,} tokens")
+    for finding in findings(story.steps):
+        emit(f"Health: {finding.what} ({finding.where}). {finding.remedy}")
+    emit("")
+    print_status(story.status, link)
+
+
+def _happenings(step: "Step", width: int) -> Text:
+    lines = [(step.thinking, "italic dim" if step.calls else "")] if step.thinking else []
+    for call in step.calls:
+        lines.append((call.label + (f" (by {call.who})" if call.who else ""), "bold"))
+        outcome = f"{'✗' if call.failed else '✓'} {call.text}" if call.result else "… no result yet"
+        lines.append((outcome, "red" if call.failed else "dim"))
+    lines += [(str(note), "magenta" if note.who else "yellow") for note in step.notes]
+    return styled("\n").join(styled(masked_preview(text, width), style) for text, style in lines)
+
+
+def print_exchange(exchange: Json) -> None:
+    request, reply = dict(exchange["request"]), exchange["reply"]
+    messages, tools = request.pop("messages", None) or request.pop("input"), request.pop("tools", [])
+    emit(f"=== Request {to_json(request)}")
+    for tool in tools:
+        emit(f"--- tool {to_json(tool)}")
+    for message in messages:
+        rest = {name: value for name, value in message.items() if name not in ("role", "content")}
+        emit(
+            f"--- {message.get('role', 'item')} {to_json(rest) if rest else ''}\n{message.get('content') or ''}".strip()
+        )
+    emit(f"=== Reply ({reply['use']}) {to_json(reply['usage'])}")
+    calls = [f"{call['id']} {call['tool']} {to_json(call['arguments'])}" for call in reply["calls"]]
+    emit("\n".join(filter(None, [reply["reasoning"], reply["text"], *calls, *reply["repairs"]])))

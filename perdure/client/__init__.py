@@ -1,0 +1,6 @@
+"""What the commands do, for Python."""
+
+from .client import Client
+from .run import Forked, Run
+
+__all__ = ["Client", "Forked", "Run"]

@@ -1,0 +1,270 @@
+"""One run: following it, and moving it on."""
+
+import asyncio
+import getpass
+import re
+import secrets
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from perdure.errors import NotDelivered, PerdureError
+from perdure.hosting import launches
+from perdure.masking import masked_preview
+from perdure.protocol.budget import Budget
+from perdure.protocol.labels import command
+from perdure.protocol.limits import MAX_ID_CHARS
+from perdure.protocol.signals import Kind, Signal, parse_signal
+from perdure.protocol.state import RunInput
+from perdure.protocol.status import RunStatus
+from perdure.protocol.transcript import Action, Request, Result
+from perdure.protocol.values import Json, explain
+from perdure.store.runs import RunRow
+
+from .backend import Backend
+
+if TYPE_CHECKING:
+    from perdure.record.story import Story
+
+_POLL_SECONDS = 0.1
+_ASK_TEMPORAL_SECONDS = 2
+_HEARING_SECONDS = 1.5
+
+
+@dataclass
+class Forked:
+    run: "Run"
+    later_effects: list[Request]
+    """The calls with an effect that the original made after that step. They are not undone."""
+
+
+@dataclass
+class CallResult:
+    call: str
+    ok: bool
+    text: str
+
+
+def checked_input(**fields: Any) -> RunInput:
+    try:
+        return RunInput(**fields)
+    except ValueError as error:
+        raise PerdureError(f"{explain(error)}.") from None
+
+
+async def start_run(
+    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, kin: RunRow | None = None
+) -> "Run":
+    if run_id is not None and not re.fullmatch(rf"\w[\w.@:+=-]{{0,{MAX_ID_CHARS - 1}}}", run_id):
+        raise PerdureError(
+            f"An id starts with a letter or digit, has at most {MAX_ID_CHARS}, and may hold . _ - : @ + ="
+        )
+    await backend.connection()  # If Temporal is out of reach, leave nothing behind.
+    given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
+    task = masked_preview(given.task, 300) or (kin.status.task if kin else "")
+    status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
+    row = await asyncio.to_thread(backend.store.runs.create, status, queue, given, kin)
+    if not row.execution:  # It is new, or its first submitter died before Temporal heard of it.
+        await backend.start(row)
+    return Run(backend, row.id, is_new=row.uid == given.uid)
+
+
+class Run:
+    """Commands return once a live worker has heard them, or else after a moment. They stay queued until one does.
+
+    A command that does not fit the run's state raises `NotDelivered`.
+    """
+
+    def __init__(self, backend: Backend, run_id: str, *, is_new: bool = False) -> None:
+        self._backend, self._runs = backend, backend.store.runs
+        self.id = run_id
+        self.is_new = is_new
+        """False if the id had been submitted before."""
+
+    async def status(self) -> RunStatus:
+        return await self._backend.status(self.id)
+
+    async def link(self) -> str | None:
+        """The run's page in the Temporal UI, if its address is known."""
+        with suppress(PerdureError):
+            return (await self._backend.connection(start=False)).link(self.id)
+        return None
+
+    async def wait(self, timeout: float | None = None) -> RunStatus:
+        """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            status = await self.status()
+            if status.finished or status.needs_person or (deadline is not None and time.monotonic() >= deadline):
+                return status
+            # The store is cheap to ask. Temporal is asked when that shows a change, and now and then.
+            until = min(time.monotonic() + _ASK_TEMPORAL_SECONDS, deadline or float("inf"))
+            while time.monotonic() < until:
+                await asyncio.sleep(_POLL_SECONDS)
+                row = await asyncio.to_thread(self._runs.find, self.id)
+                if not row or row.status.status != "running" or row.halt or row.status.children:
+                    break
+
+    async def story(self) -> "Story":
+        """Everything that has happened, step by step."""
+        from perdure.record.story import read_story
+
+        status = await self.status()
+        return await asyncio.to_thread(read_story, self._backend.store, await self._backend.row(self.id), status)
+
+    async def stop(self, reason: str = "") -> None:
+        await self._send(await self._open(), _signal("stop", text=reason), halt=True)
+
+    async def finish(self, answer: str) -> None:
+        await self._send(await self._open(), _signal("finish", text=answer), halt=True)
+
+    async def takeover(self) -> None:
+        """Once this returns, no request is sent and no call starts until `resume`."""
+        await self._send(await self._open(), _signal("takeover"), halt=True)
+
+    async def steer(self, text: str, *, now: bool = False, pin: bool = False) -> None:
+        await self._send(await self._open(), _signal("steer", text=text, now=now, pin=pin))
+
+    async def approve(self, call: str | None = None, *, arguments: Json | None = None, always: bool = False) -> None:
+        status, call = await self._pending(call, "approval")
+        await self._send(status, _signal("approve", call=call, arguments=arguments, always=always), to_child=True)
+
+    async def deny(self, call: str | None = None, *, reason: str = "") -> None:
+        status, call = await self._pending(call, "approval")
+        await self._send(status, _signal("deny", call=call, text=reason), to_child=True)
+
+    async def resolve(
+        self, call: str | None = None, *, happened: str | None = None, retry: bool = False, skip: bool = False
+    ) -> None:
+        signal = _signal("resolve", happened=happened, retry=retry, skip=skip)
+        status, signal.call = await self._pending(call, "unknown_effect")
+        await self._send(status, signal, to_child=True)
+
+    async def resume(
+        self,
+        text: str = "",
+        *,
+        steps: int | None = None,
+        tokens: int | None = None,
+        usd: float | None = None,
+        time: float | str | None = None,
+    ) -> None:
+        """Go on, whatever halted the run. The amounts add to the limits that it has."""
+        signal = _signal("resume", text=text, steps=steps, tokens=tokens, usd=usd, time=time)
+        status = await self.status()
+        _check_resumable(status, signal)
+        if not (row := await asyncio.to_thread(self._runs.find, status.waiting_child or self.id)):
+            return await self._backend.signal(self.id, signal)
+        await self._backend.start(row, signal)
+        for each in [row, *await asyncio.to_thread(self._runs.open_descendants, row.uid)]:
+            if row.halt and row.halt.kind == "takeover":
+                await asyncio.to_thread(self._runs.lift, each.uid, row.halt.id)
+        return await self._await_hearing(row, signal)
+
+    async def call(self, tool: str, arguments: Json | None = None) -> CallResult:
+        """Run a tool as a person, in a waiting run. This needs a worker, and waits for the result."""
+        status = await self._open()
+        if status.status != "waiting" or status.waiting_child:
+            raise NotDelivered(f"Not delivered: run {self.id} is not waiting. First: {command('takeover', self.id)}")
+        signal, row = _signal("call", tool=tool, arguments=arguments or {}), await self._backend.row(self.id)
+        await self._send(status, signal)
+        while True:
+            status, row = await self.status(), await self._backend.row(self.id)
+            call, result = await asyncio.to_thread(self._find_call, row, signal.id)
+            if result:
+                return result
+            unknown = status.waiting_for == "unknown_effect" and call in [pending.call for pending in status.pending]
+            if status.finished or unknown or (signal.id in row.heard and not call):
+                raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def fork(self, at: int, text: str = "", *, id: str | None = None, queue: str | None = None) -> Forked:  # noqa: A002
+        """A new run from the end of step `at`, with a fresh budget and the same workspace."""
+        from perdure.record.forking import fork_point
+
+        row = await self._backend.row(self.id)
+        fork, effects = await asyncio.to_thread(fork_point, self._backend.store, row, at)
+        original = await asyncio.to_thread(self._runs.input_of, row.uid)
+        limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
+        given = checked_input(task=text, fork=fork, **limits)
+        if not queue and (launch := launches.Launch.of(row.queue)):
+            queue = launch.save()
+        return Forked(await start_run(self._backend, given, id, row.status.agent, queue or row.queue, row), effects)
+
+    async def _open(self) -> RunStatus:
+        if (status := await self.status()).finished:
+            resume = command("resume", self.id, '"a follow-up"' if status.status == "completed" else "")
+            raise NotDelivered(f"Not delivered: run {self.id} has finished ({status.status}). To go on: {resume}")
+        return status
+
+    async def _pending(self, call: str | None, reason: str) -> tuple[RunStatus, str]:
+        status = await self._open()
+        pending = [each.call for each in status.pending if each.waiting_for == reason]
+        if call in pending or (not call and len(pending) == 1):
+            return status, call or pending[0]
+        what = "approval" if reason == "approval" else "a verdict on its outcome"
+        if not pending:
+            raise NotDelivered(f"Not delivered: no call of run {self.id} waits for {what}. {status.detail}".strip())
+        raise NotDelivered(f"Not delivered: name one of the calls that wait for {what}: {', '.join(pending)}")
+
+    async def _send(self, status: RunStatus, signal: Signal, *, halt: bool = False, to_child: bool = False) -> None:
+        run_id = (to_child and status.waiting_child) or self.id
+        row = await asyncio.to_thread(self._runs.find, run_id)
+        await self._backend.connection()
+        if row and halt:
+            await asyncio.to_thread(self._runs.halt, [row.uid], signal)
+            children = [child.uid for child in await asyncio.to_thread(self._runs.open_descendants, row.uid)]
+            for_them = Signal(kind="stop", id=signal.id, who=signal.who) if signal.kind == "finish" else signal
+            await asyncio.to_thread(self._runs.halt, children, for_them)
+        try:
+            await self._backend.signal(run_id, signal)
+        except NotDelivered:
+            if row and halt:
+                await asyncio.to_thread(self._runs.lift, row.uid, signal.id)
+            raise
+        if row:
+            await self._await_hearing(row, signal)
+
+    async def _await_hearing(self, row: RunRow, signal: Signal) -> None:
+        """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
+        await asyncio.to_thread(self._runs.note_sent, row.uid, signal.id)
+        # A message is heard between steps, which can be far apart.
+        is_prompt = signal.kind != "steer" or signal.now or row.status.status == "waiting"
+        deadline = time.monotonic() + _HEARING_SECONDS * (is_prompt and not launches.lacks_host(row.queue))
+        while time.monotonic() < deadline and signal.id not in (await asyncio.to_thread(self._runs.get, row.uid)).heard:
+            await asyncio.sleep(_POLL_SECONDS / 4)
+
+    def _find_call(self, row: RunRow, signal_id: str) -> tuple[str, CallResult | None]:
+        family, results = self._backend.store.objects.family(row.family), dict[str, Result]()
+        for entry in islice(family.entries_back(row.head), 1000):
+            if isinstance(entry, Result):
+                results[entry.call] = entry
+            if isinstance(entry, Action) and entry.signal == signal_id:
+                result = results.get(call := entry.call.id)
+                return call, CallResult(call, result.ok, family.readable(result, whole=True)) if result else None
+        return "", None
+
+
+def _signal(kind: Kind, **fields: Any) -> Signal:
+    who = ""
+    with suppress(OSError, KeyError):
+        who = getpass.getuser()
+    try:
+        return parse_signal(kind, [{"id": uuid.uuid4().hex[:16], "who": who, **fields}])
+    except ValueError as error:
+        raise PerdureError(f"{explain(error)}.") from None
+
+
+def _check_resumable(status: RunStatus, signal: Signal) -> None:
+    if status.status == "completed" and not signal.text.strip():
+        follow_up = command("resume", status.id, '"a follow-up"')
+        raise NotDelivered(f"Not delivered: run {status.id} has completed. To give it more to do: {follow_up}")
+    if status.waiting_for == "approval" and status.needs_person:
+        raise NotDelivered(f"Not delivered: `resume` approves nothing. {status.detail}")
+    if status.status == "running" and not signal.text and not signal.amounts():
+        raise NotDelivered(f"Not delivered: run {status.id} is running. {status.detail}".strip())
+    if status.status == "budget_exhausted" and not signal.amounts():
+        raise NotDelivered(f"Not delivered: run {status.id} needs more budget. {status.detail}")

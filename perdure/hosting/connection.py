@@ -1,0 +1,69 @@
+"""Reaching Temporal: the cluster that its standard settings name, or else the embedded server."""
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import quote
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
+from temporalio.service import RPCError
+
+from perdure.errors import PerdureError
+from perdure.protocol.status import SEARCH_ATTRIBUTES
+from perdure.protocol.values import DATA_CONVERTER
+
+from .server import EmbeddedServer
+
+RPC_TIMEOUT = timedelta(seconds=10)
+_CONNECT_SECONDS = 5
+
+
+@dataclass
+class Connection:
+    client: Client
+    address: str
+    ui: str | None
+    embedded: EmbeddedServer | None
+
+    def link(self, run_id: str) -> str | None:
+        return self.ui and f"{self.ui}/namespaces/{self.client.namespace}/workflows/{quote(run_id, safe='')}"
+
+    async def is_searchable(self) -> bool:
+        """Whether our search attributes are registered. Writing one that is not would block a run for good."""
+        with suppress(RPCError):
+            query = " AND ".join(f"{name} = ''" for name in SEARCH_ATTRIBUTES)
+            await self.client.count_workflows(query, rpc_timeout=RPC_TIMEOUT)
+            return True
+        return False
+
+
+async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Connection:
+    """Unless `start`, an embedded server that is down stays down."""
+    try:
+        settings = ClientConfig.load_client_connect_config()
+    except (RuntimeError, ValueError) as error:
+        raise PerdureError(f"Temporal's client settings are wrong: {error}") from None
+    embedded, ui = None, os.environ.get("PERDURE_UI_URL", "").rstrip("/") or None
+    if not settings.get("target_host"):
+        embedded = EmbeddedServer()
+        server = await asyncio.to_thread(embedded.start) if start else embedded.known()
+        if not server.process():
+            raise PerdureError("The embedded Temporal server is not running. Start it: perdure server start")
+        settings, ui = {"target_host": server.address}, server.ui
+    address = settings["target_host"]
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            client = await Client.connect(**settings, data_converter=DATA_CONVERTER, runtime=runtime)
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        cause = "the connection was refused" if "refused" in str(error).lower() else str(error)[:200] or "no answer"
+        hint = (
+            "Try: perdure server stop" if embedded else "Start it, or unset TEMPORAL_ADDRESS to use the embedded one."
+        )
+        raise PerdureError(f"Cannot reach Temporal at {address}: {cause}. {hint}") from None
+    if not ui and address.endswith((".tmprl.cloud:7233", ".api.temporal.io:7233")):
+        ui = "https://cloud.temporal.io"
+    return Connection(client, address, ui, embedded)

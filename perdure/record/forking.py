@@ -1,0 +1,46 @@
+"""Where in a run's chain a fork starts."""
+
+from perdure.errors import PerdureError
+from perdure.protocol.state import DELEGATE_TOOL, Fork
+from perdure.protocol.text import count
+from perdure.protocol.transcript import Action, Entry, Pin, Prompt, Reply, Request, Result, Said
+from perdure.store import Store
+from perdure.store.runs import RunRow
+
+
+def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[Request]]:
+    """The point just after the step's last result, and the calls with an effect that came later."""
+    family = store.objects.family(row.family, preload=True)
+    entries = family.entries(row.head)
+    last = max((entry.step for entry in entries if isinstance(entry, Reply) and entry.use == "step"), default=0)
+    if not entries or not 0 <= step <= last:
+        raise PerdureError(f"Run {row.id} has {count(last, 'step')}, so it cannot be forked after step {step}.")
+    length = 1 + max(index for index, entry in enumerate(entries) if entry.step <= step and _is_work(entry))
+    node = next(node for node in family.nodes_back(row.head) if node.start < length)
+    head = family.append(node.parent, node.entries[: length - node.start])
+    person_calls = sum(isinstance(entry, Action) and bool(entry.who) for entry in entries)
+    unrun = {e.call for e in entries if isinstance(e, Result) and not e.ok and e.text.startswith("Not run")}
+    later = [call for entry in entries[length:] for call in _calls(entry) if call.id not in unrun]
+    effects = [call for call in later if call.effect in ("once", "idempotent") or call.tool == DELEGATE_TOOL]
+    return Fork(of=row.id, head=head, step=step, person_calls=person_calls), effects
+
+
+def _is_work(entry: Entry) -> bool:
+    """What people said after a step is left behind, since a fork is mostly made to say something else."""
+    match entry:
+        case Said():
+            return entry.source == "task"
+        case Pin():
+            return not entry.who and entry.step == 0
+        case Reply():
+            return entry.use == "step"
+        case Result():
+            return not entry.call.startswith("p")
+    return isinstance(entry, Prompt)
+
+
+def _calls(entry: Entry) -> list[Request]:
+    if isinstance(entry, Action):
+        # A person's call is recorded before the gate has named its effect, so it counts as one that has one.
+        return [entry.call.model_copy(update={"effect": "once"}) if entry.who else entry.call]
+    return entry.calls if isinstance(entry, Reply) else []

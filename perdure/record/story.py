@@ -1,0 +1,158 @@
+"""A run's record, arranged by step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from perdure.errors import PerdureError
+from perdure.protocol.budget import Usage
+from perdure.protocol.labels import call_label
+from perdure.protocol.status import RunStatus
+from perdure.protocol.text import count
+from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Request, Result, Said
+from perdure.protocol.values import Json, Ref
+from perdure.store import Store
+from perdure.store.objects import Family
+from perdure.store.runs import RunRow
+
+
+@dataclass
+class Note:
+    """Something that happened beside the calls."""
+
+    kind: str
+    text: str
+    who: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.who, self.kind + ":" * bool(self.text), self.text]))
+
+
+@dataclass
+class CallRecord:
+    request: Request
+    who: str = ""
+    result: Result | None = None
+    text: str = ""
+
+    @property
+    def label(self) -> str:
+        return call_label(self.request.tool, self.request.arguments)
+
+    @property
+    def failed(self) -> bool:
+        return self.result is not None and not self.result.ok
+
+    @property
+    def chars(self) -> int:
+        return max(self.result.chars, len(self.result.text)) if self.result else 0
+
+
+@dataclass
+class Step:
+    """Step 0 holds what came before the first reply."""
+
+    number: int
+    reply: Reply | None = None
+    calls: list[CallRecord] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def context_tokens(self) -> int:
+        return self.reply.usage.input_tokens if self.reply else 0
+
+    @property
+    def thinking(self) -> str:
+        return "\n".join(filter(None, [self.reply.reasoning, self.reply.text])) if self.reply else ""
+
+    def as_json(self) -> Json:
+        calls = [
+            {"call": c.request.id, "tool": c.request.tool, "arguments": c.request.arguments, "who": c.who or None}
+            | {"ok": c.result.ok if c.result else None, "result": c.text if c.result else None}
+            for c in self.calls
+        ]
+        return {
+            "step": self.number,
+            "text": self.reply.text if self.reply else None,
+            "calls": calls,
+            "notes": [vars(note) for note in self.notes],
+            "context_size": self.context_tokens,
+            "usage": self.usage.model_dump(exclude={"steps", "seconds"}),
+        }
+
+
+def notes_of(entry: Entry) -> list[Note]:
+    match entry:
+        case Said(source="person" | "task"):
+            return [Note("task" if entry.source == "task" else "said", entry.text, entry.who)]
+        case Pin():
+            return [Note("pinned", entry.text, entry.who)]
+        case Plan():
+            stages = ", ".join(f"{stage.title} ({stage.status})" for stage in entry.stages)
+            return [Note("plan", f"{stages}. Reason: {entry.reason}")]
+        case Event():
+            return [Note(entry.what, entry.text, entry.who)]
+        case Compaction():
+            problem = f", without a summary: {entry.problem}" if entry.problem else ""
+            return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]
+        case Reply(use="closing"):
+            return [Note("summary", entry.text)]
+        case Reply():
+            cut = [Note("repair", "the reply was cut off, so the rest was asked for")] * (entry.use == "partial")
+            return cut + [Note("repair", repair) for repair in entry.repairs]
+    return []
+
+
+@dataclass
+class Story:
+    status: RunStatus
+    steps: list[Step]
+    entries: list[Entry]
+    notices: list[Event]
+    children: list[RunStatus]
+    family: Family
+    head: Ref
+
+    def exchanges(self, number: int) -> list[Json]:
+        """Each request of a step, as it was sent, with its reply."""
+        from perdure.context.view import Context
+        from perdure.models.messages import Shape
+        from perdure.models.wire import request_body
+
+        found = []
+        for node in self.family.nodes_back(self.head):
+            if isinstance(reply := node.entries[0], Reply) and reply.step == number:
+                shape = Shape.model_validate_json(self.family.text(reply.shape))
+                body = request_body(shape, Context.load(self.family, node.parent).messages(reply.prompt))
+                shown = {"use", "model", "text", "reasoning", "calls", "repairs", "usage"}
+                found.append({"request": body, "reply": reply.model_dump(include=shown)})
+        if not found:
+            raise PerdureError(f"There is no step {number}. The run has {count(self.steps[-1].number, 'step')}.")
+        return found[::-1]
+
+    def export(self) -> Iterator[Json]:
+        """Every entry, with results in full."""
+        for entry in [*self.entries, *self.notices]:
+            line = {"kind": entry.kind} | entry.model_dump(exclude={"kept", "shape", "ref", "whole", "keep_chars"})
+            yield line | {"text": self.family.whole(entry)} if isinstance(entry, Result) else line
+
+
+def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
+    family = store.objects.family(row.family, preload=True)
+    entries, notices = family.entries(row.head), store.runs.notices(row.uid)
+    steps: dict[int, Step] = {0: Step(0)}
+    calls: dict[str, CallRecord] = {}
+    for entry in [*notices, *entries]:
+        step = steps.setdefault(entry.step, Step(entry.step))
+        step.notes += notes_of(entry)
+        if isinstance(entry, Reply | Event | Compaction):
+            step.usage += entry.usage
+        if isinstance(entry, Reply) and entry.use == "step":
+            step.reply = entry
+            step.calls += [calls.setdefault(request.id, CallRecord(request)) for request in entry.calls]
+        elif isinstance(entry, Action):
+            step.calls.append(calls.setdefault(entry.call.id, CallRecord(entry.call, entry.who or "script")))
+        elif isinstance(entry, Result) and (call := calls.get(entry.call)):
+            call.result, call.text = entry, family.readable(entry)
+    children = [child.status for child in store.runs.children(row.uid)]
+    return Story(status, [steps[number] for number in sorted(steps)], entries, notices, children, family, row.head)

@@ -1,0 +1,104 @@
+"""The worker: agents, served on their task queues."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+
+import structlog
+from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.service import RPCError
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from .activities import AgentActivities
+from .activities.edge import HEARTBEAT_SECONDS
+from .agent import Agent
+from .engine.runner import Runner
+from .errors import PerdureError
+from .hosting.connection import RPC_TIMEOUT, Connection, connect
+from .hosting.server import EmbeddedServer
+from .store import Store
+from .workflows.agent_run import AgentRun
+
+_MAX_ACTIVITIES = 200
+_WATCH_SECONDS = 1
+
+
+def workflow_runner() -> SandboxedWorkflowRunner:
+    """Importing Perdure afresh for each run would be slow, and its workflow code keeps no state in modules."""
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("perdure", "structlog"))
+
+
+@asynccontextmanager
+async def serve(
+    *agents: Agent, metrics_address: str | None = None, queue: str | None = None
+) -> AsyncIterator[list[Runner]]:
+    """Serve the agents while the block runs, and then let their calls finish.
+
+    Args:
+        metrics_address: Where to offer Prometheus metrics, such as "127.0.0.1:9464".
+        queue: A queue to serve in place of the agent's own.
+    """
+    if len({agent.name for agent in agents}) < len(agents):
+        raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
+    async with AsyncExitStack() as stack:
+        store = await asyncio.to_thread(Store)
+        stack.callback(store.close)
+        runners = [await stack.enter_async_context(Runner.open(a, store, attended=bool(queue))) for a in agents]
+        connection = await connect(runtime=_runtime(metrics_address))
+        store.database.on_outage = structlog.get_logger().error
+        searchable = await connection.is_searchable()
+        for runner in runners:
+            await stack.enter_async_context(_worker(connection, runner, queue or runner.agent.name, searchable))
+        if connection.embedded:
+            stack.callback(asyncio.create_task(_keep_alive(connection.embedded)).cancel)
+        try:
+            yield runners
+        finally:
+            for runner in runners:
+                runner.effects.draining = True
+
+
+def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool) -> Worker:
+    async def wake(run_id: str, call_id: str) -> None:
+        with suppress(RPCError):  # The run has ended. It finds the result if it is resumed.
+            await connection.client.get_workflow_handle(run_id).signal(
+                "recheck", {"call": call_id}, rpc_timeout=RPC_TIMEOUT
+            )
+
+    runner.on_late_result = wake
+    return Worker(
+        connection.client,
+        task_queue=queue,
+        workflows=[AgentRun],
+        activities=AgentActivities(runner, searchable).all(),
+        workflow_runner=workflow_runner(),
+        max_concurrent_activities=_MAX_ACTIVITIES,
+        # How long a run's next task waits for the worker that had it, which may be dead.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+        # A stop travels by heartbeat.
+        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=runner.agent.timing.drain),
+    )
+
+
+def _runtime(metrics_address: str | None) -> Runtime:
+    metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
+    # Temporal's core warns at length about what Perdure expects and handles, such as a late attempt.
+    logging = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    try:
+        return Runtime(telemetry=TelemetryConfig(logging=logging, metrics=metrics))
+    except (ValueError, RuntimeError) as error:
+        raise PerdureError(f"Cannot offer metrics at {metrics_address}: {error}") from None
+
+
+async def _keep_alive(server: EmbeddedServer) -> None:
+    """Nobody may be there to run a command that would start a crashed server again."""
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        if (known := server.known()).pid and not known.process():
+            try:
+                await asyncio.to_thread(server.start, only_if_crashed=True)
+            except PerdureError as error:
+                structlog.get_logger().error(str(error))
