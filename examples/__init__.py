@@ -1,0 +1,1 @@
+"""Example agents, each in a folder, and the two demos."""

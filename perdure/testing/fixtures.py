@@ -1,0 +1,47 @@
+"""Fixtures for pytest. They need pytest-asyncio."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import pytest
+import pytest_asyncio
+
+from perdure.hosting.server import EmbeddedServer, Server
+
+from .model import ScriptedModel
+from .stack import Stack
+
+
+@pytest.fixture(scope="session")
+def temporal_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    """A real Temporal server, shared by the session's tests."""
+    embedded = EmbeddedServer(tmp_path_factory.mktemp("temporal"), Server(port=0, ui_port=0))
+    yield embedded.start()
+    embedded.stop()
+
+
+@pytest.fixture
+def model(monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory) -> Iterator[ScriptedModel]:
+    """A scripted model that the environment points to, in place of any real key, server or store."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "PERDURE_", "TEMPORAL_", "OTEL_")):
+            monkeypatch.delenv(name)
+    with ScriptedModel() as scripted:
+        monkeypatch.setenv("PERDURE_HOME", str(home := tmp_path_factory.mktemp("home")))
+        monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(home / "none.toml"))
+        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        monkeypatch.setenv("PERDURE_MODEL", "scripted")
+        monkeypatch.setenv("PERDURE_TOKENIZER", "estimate")
+        yield scripted
+    assert not scripted.violations, f"A strict server would have refused a request: {scripted.violations}"
+
+
+@pytest_asyncio.fixture
+async def stack(
+    temporal_server: Server, model: ScriptedModel, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> AsyncIterator[Stack]:
+    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
+    monkeypatch.setenv("PERDURE_UI_URL", temporal_server.ui)
+    async with Stack(tmp_path, model) as opened:
+        yield opened

@@ -1,0 +1,89 @@
+"""The rules of the strictest providers, all at once."""
+
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+from perdure.protocol.values import Json
+
+
+def as_chat(items: list[Json]) -> list[Json]:
+    """The input of a Responses request as chat messages."""
+    messages: list[Json] = []
+    for item in items:
+        if item.get("type") == "function_call":
+            if messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": None})
+            function = {"name": item["name"], "arguments": item["arguments"]}
+            messages[-1].setdefault("tool_calls", []).append({"id": item["call_id"], "function": function})
+        elif item.get("type") == "function_call_output":
+            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+        elif item.get("type") != "reasoning":
+            messages.append(dict(item))
+    return messages
+
+
+def violation(body: Json) -> str | None:
+    """Why a strict server would refuse this request, if it would."""
+    messages = body["messages"] if "messages" in body else as_chat(body["input"])
+    roles = [message["role"] for message in messages]
+    tools = [tool.get("function", tool) for tool in body.get("tools") or []]
+    calls = [call for message in messages for call in message.get("tool_calls", [])]
+    names = [tool["name"] for tool in tools] + [call["function"]["name"] for call in calls]
+    rules = {
+        "a system message may only come first": "system" not in roles[1:],
+        "there must be a user message": "user" in roles,
+        "the last message must not be the assistant's": roles[-1] != "assistant",
+        "two messages in a row have one role": not any(a == b != "tool" for a, b in pairwise(roles)),
+        "a user message follows a tool result": "input" in body or ("tool", "user") not in pairwise(roles),
+        "a message is empty": all(m.get("content") or m.get("tool_calls") for m in messages),
+        "tools is empty": body.get("tools", True),
+        "a tool's name is not allowed": all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) for name in names),
+        "a call's id must be nine letters and digits": all(re.fullmatch("[A-Za-z0-9]{9}", c["id"]) for c in calls),
+        "two calls have one id": len({call["id"] for call in calls}) == len(calls),
+        "a call's arguments are not a JSON object": all(_is_object(call["function"]["arguments"]) for call in calls),
+        "each call must be answered straight after it": _calls_are_answered(messages),
+        "a schema is not a plain object": all(_is_plain(tool["parameters"]) for tool in tools),
+        "the text holds a NUL or a lone surrogate": not any(re.search("[\0\ud800-\udfff]", t) for t in _texts(body)),
+    }
+    return next((rule for rule, holds in rules.items() if not holds), None)
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text, parse_constant=int), dict)
+    except ValueError:
+        return False
+
+
+def _calls_are_answered(messages: list[Json]) -> bool:
+    awaited: list[str] = []
+    for message in messages:
+        if message["role"] == "tool":
+            if not awaited or awaited.pop(0) != message["tool_call_id"]:
+                return False
+        elif awaited:
+            return False
+        else:
+            awaited = [call["id"] for call in message.get("tool_calls", [])]
+    return not awaited
+
+
+def _is_plain(schema: Json) -> bool:
+    def arrays_have_items(node: Any) -> bool:
+        if isinstance(node, dict) and (("$ref" in node) or (node.get("type") == "array" and "items" not in node)):
+            return False
+        return all(map(arrays_have_items, _members(node)))
+
+    return (
+        schema.get("type") == "object" and not {"anyOf", "oneOf", "allOf"} & set(schema) and arrays_have_items(schema)
+    )
+
+
+def _members(node: Any) -> list[Any]:
+    return list(node.values()) if isinstance(node, dict) else node if isinstance(node, list) else []
+
+
+def _texts(node: Any) -> list[str]:
+    return [node] if isinstance(node, str) else [text for member in _members(node) for text in _texts(member)]
