@@ -52,7 +52,7 @@ def serving() -> Iterator[str]:
             f"{_REPOSITORY} (3.4 GB) from Hugging Face, into {cache()}.",
             file=sys.stderr,
         )
-    ollama, address = program("ollama", "ollama=*=cpu*", from_path=False), f"127.0.0.1:{free_port()}"
+    ollama, address = program("ollama", "ollama * cpu*", from_path=False), f"127.0.0.1:{free_port()}"
     environment = os.environ | {"OLLAMA_HOST": address, "OLLAMA_MODELS": str(folder / "models"), "OLLAMA_NO_CLOUD": "1"}
     with (folder / "ollama.log").open("w") as log:
 

@@ -21,7 +21,6 @@ from .moves import (
     Review,
     RunCalls,
     Summarise,
-    Vet,
     Wait,
     next_move,
 )
@@ -54,8 +53,6 @@ class Loop:
                     await work.ask_model(link)
                 case RunCalls(batch):
                     await work.run_calls(link, batch)
-                case Vet(call):
-                    await work.vet(link, call)
                 case Delegate(call):
                     await self._children.start(call)
                 case Compact():
@@ -72,7 +69,7 @@ class Loop:
                     return status_of(state)
 
     async def _catch_up(self) -> None:
-        """Hear signals, collect children and publish, until none of that is left. Nothing is awaited after that."""
+        """Take in what came from outside, and publish, until nothing is left. Nothing is awaited after that."""
         state = self._state
         while True:
             self._hear()
@@ -83,6 +80,8 @@ class Loop:
             resting = isinstance(move, Finish) or (isinstance(move, Wait) and not _is_queueing(state, move))
             if call := self._children.finished():
                 await self._children.collect(call)
+            elif unvetted := state.calls_in("unvetted"):
+                await work.vet(self._link, unvetted[0])
             elif self._publisher.is_behind(resting) or self._is_full():
                 await self._publisher.save()
             elif not self._inbox:

@@ -23,11 +23,6 @@ class Review: ...
 
 
 @dataclass
-class Vet:
-    call: Call
-
-
-@dataclass
 class RunCalls:
     batch: list[Call]
 
@@ -57,7 +52,7 @@ class Summarise: ...
 class Finish: ...
 
 
-Move = AskModel | Compact | Review | Vet | RunCalls | Delegate | Wait | Exhaust | Summarise | Finish
+Move = AskModel | Compact | Review | RunCalls | Delegate | Wait | Exhaust | Summarise | Finish
 
 CALL_REASONS: dict[str, Reason] = {"approval": "approval", "unknown": "unknown_effect", "question": "question"}
 
@@ -67,8 +62,6 @@ def next_move(state: RunState) -> Move:
         if state.calls_in("delegated"):
             return Wait()
         return Summarise() if state.ending.needs_summary else Finish()
-    if unvetted := state.calls_in("unvetted"):
-        return Vet(unvetted[0])
     if state.calls and state.calls[0].by_person:
         return _call_move(state, state.calls)
     return agent_move(state)

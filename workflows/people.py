@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from perdure.protocol import prompts
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call, RunState, Streaks
+from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Event, Pin, Request, Said
 
 from . import ledger, steps
@@ -115,8 +116,10 @@ def _resume(state: RunState, letter: Letter) -> None:
         steps.drop_calls(state, "a person took over first. Ask again if it is still needed", also_questions=False)
         state.answer = None
     if questions and (text or not state.taken_over):
-        steps.answer(state, questions[0], prompts.ANSWERED if text else prompts.NO_ANSWER)
-    if text:
+        steps.answer(state, questions[0], text or prompts.NO_ANSWER)
+        if text:
+            state.record(Said(text=text, who=_who(signal), question=preview(questions[0].text, 300)))
+    elif text:
         _say(state, signal)
     for call in state.calls_in("unknown"):
         call.state = "ready"

@@ -171,7 +171,13 @@ def _is_voice(entry: Entry) -> bool:
 
 def _voices(steps: list[Step]) -> list[Step]:
     """What people said in these steps, which is kept word for word."""
-    return [[entry for step in steps for entry in step if _is_voice(entry)]]
+    said = [entry for step in steps for entry in step if isinstance(entry, Said) and _is_voice(entry)]
+    return [[_standing_alone(each) for each in said]]
+
+
+def _standing_alone(said: Said) -> Said:
+    text = prompts.ANSWERED.format(question=said.question, text=said.text) if said.question else said.text
+    return said.model_copy(update={"text": text, "question": ""})
 
 
 def _compressed(step: Step) -> Step:
@@ -186,9 +192,9 @@ def _compressed(step: Step) -> Step:
             # A server that demands its reasoning back is content with an empty text.
             extra = {name: "" for name, value in entry.extra.items() if isinstance(value, str)}
             entry = entry.model_copy(update={"calls": calls, "reasoning": "", "extra": extra, "repairs": []})
-        if _is_voice(entry) or not isinstance(entry, Said):
+        if not isinstance(entry, Said):
             kept.append(_shortened(entry, _OLD_TEXT_CHARS if isinstance(entry, Result) and not entry.ok else 0))
-    return kept
+    return kept + _voices([step])[0]
 
 
 def _shortened(entry: Entry, keep_chars: int) -> Entry:

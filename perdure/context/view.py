@@ -71,7 +71,7 @@ class Context:
         match entry:
             case Prompt():
                 return [Message("system", entry.text)]
-            case Said() if entry.text:
+            case Said(question="") if entry.text:
                 return [Message("user", entry.text)]
             case Pin(source="person"):
                 return [Message("user", prompts.PINNED.format(text=entry.text))]

@@ -35,6 +35,8 @@ class Said(_Entry):
     text: str
     source: Literal["task", "person", "perdure"] = "person"
     who: str = ""
+    question: str = ""
+    """Set on an answer. The model has it as its call's result, until compaction takes that away."""
 
 
 class Pin(_Entry):

@@ -35,7 +35,10 @@ def as_script(command: str) -> str:
 
 def judge(command: str, workspace: Path) -> Verdict:
     reading = _Reading(str(workspace))
-    reading.script(as_script(command))
+    try:
+        reading.script(as_script(command))
+    except RecursionError:
+        return Verdict(reading.verdict.catastrophe, [rules.UNREADABLE], only_reads=False)
     return reading.verdict
 
 
@@ -138,7 +141,7 @@ class _Reading:
                 return
             in_bulk |= name in rules.WRAPPERS_IN_BULK
             self.verdict.only_reads &= name != "ssh"
-            words = _unwrap(name, words[1:])
+            words = _unwrap(name, words[1:]) + (" ".join(self._documents(node)).split() if name == "xargs" else [])
             if name in rules.WRAPPERS_OF_TEXT and any(" " in word for word in words[:1]):
                 self.script(" ".join(words))
                 return

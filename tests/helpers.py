@@ -1,0 +1,92 @@
+import json
+
+from perdure import ToolContext, tool
+from perdure.testing import Raw, call, say, until
+
+
+@tool(effect="read")
+def page(number: int, size: int = 20) -> str:
+    """Fetch a page."""
+    return f"page {number} " + "word " * (size // 5)
+
+
+@tool
+def pay(context: ToolContext, cents: int) -> str:
+    """Pay, by adding a line to the ledger."""
+    with (context.workspace / "ledger").open("a") as file:
+        file.write(f"{cents}\n")
+    return f"paid {cents}"
+
+
+def ledger(stack):
+    path = stack.folder / "ledger"
+    return path.read_text().split() if path.exists() else []
+
+
+def last_page(request):
+    return int(request.results[-1].split()[1]) if request.results else 0
+
+
+def pages(count, size=20):
+    """A model that reads pages 1 to `count`. It goes by the last result, so compaction does not upset it."""
+
+    def script(request):
+        if not request.tools:
+            return say("A summary.")
+        number = last_page(request)
+        return say("done") if number >= count else call("page", number=number + 1, size=size)
+
+    return script
+
+
+async def waiting_for(run, reason):
+    async def status():
+        found = await run.status()
+        assert not found.finished, found
+        return found if found.waiting_for == reason and (found.needs_person or reason == "provider") else None
+
+    return await until(status)
+
+
+async def finished(run):
+    async def status():
+        found = await run.wait(1)
+        return found if found.finished else None
+
+    return await until(status)
+
+
+async def handle(stack, run_id):
+    return (await stack.client.backend.connection()).client.get_workflow_handle(run_id)
+
+
+async def histories(stack, run_id):
+    """Each execution of a continue-as-new chain, oldest first."""
+    client = (await stack.client.backend.connection()).client
+    found, execution = [], None
+    while True:
+        found.append(await client.get_workflow_handle(run_id, run_id=execution).fetch_history())
+        if not (
+            execution := found[-1].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+        ):
+            return found[::-1]
+
+
+async def notes(run):
+    return [str(note) for step in (await run.story()).steps for note in step.notes]
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+
+
+def part(name, arguments, **fields):
+    return {"function": {"name": name, "arguments": arguments}, **fields}
+
+
+def stream(*chunks, finish="stop"):
+    return Raw(events=[*chunks, delta(finish), "data: [DONE]\n\n"])
