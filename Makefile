@@ -30,7 +30,7 @@ test-real: $(READY)
 	PATH="$(dir $(UV)):$$PATH" $(BIN)/pytest -v -m real --timeout 1800
 
 chaos: $(READY)
-	$(BIN)/python -m benchmarks.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.tokens

@@ -1,7 +1,10 @@
 import json
+from pathlib import Path
 
 from perdure import ToolContext, tool
 from perdure.testing import Raw, call, say, until
+
+ROOT = Path(__file__).parents[1]
 
 
 @tool(effect="read")
@@ -41,7 +44,7 @@ def pages(count, size=20):
 
 async def waiting_for(run, reason):
     async def status():
-        found = await run.status()
+        found = await (run.status() if reason == "provider" else run.wait(60))
         assert not found.finished, found
         return found if found.waiting_for == reason and (found.needs_person or reason == "provider") else None
 
@@ -50,7 +53,7 @@ async def waiting_for(run, reason):
 
 async def finished(run):
     async def status():
-        found = await run.wait(1)
+        found = await run.wait(120)
         return found if found.finished else None
 
     return await until(status)

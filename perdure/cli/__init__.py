@@ -1,11 +1,19 @@
 """The `perdure` command. Its modules import the library only inside commands, so that `--help` stays quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
 
+_GC_THRESHOLD = 50_000
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Imports make a million objects that are never garbage. Looking at them again and again is a third of start-up.
+    gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)
+
     from perdure.errors import PerdureError
 
     from .app import app

@@ -87,6 +87,15 @@ class Backend:
                 return None
             raise Unreachable(str(error)) from None
 
+    async def closed(self, run_id: str) -> None:
+        """Return when the run's workflow has closed. If Temporal cannot say, this never returns."""
+        try:
+            await (await self.connection(start=False)).client.get_workflow_handle(run_id).result()
+        except WorkflowFailureError:
+            pass
+        except (PerdureError, RPCError):
+            await asyncio.Event().wait()
+
     async def status(self, run_id: str) -> RunStatus:
         try:
             # Temporal first: once it says that a run has closed, the store's last word is there to be read.

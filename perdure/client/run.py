@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from perdure.record.story import Story
 
 _POLL_SECONDS = 0.1
-_ASK_TEMPORAL_SECONDS = 2
+_MAX_POLL_SECONDS = 1
+_POLLS_BETWEEN_LOOKS = 8
 _HEARING_SECONDS = 1.5
 
 
@@ -95,18 +96,26 @@ class Run:
 
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while True:
-            status = await self.status()
-            if status.finished or status.needs_person or (deadline is not None and time.monotonic() >= deadline):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not ((status := await self.status()).finished or status.needs_person):
+                    await self._await_news()
                 return status
-            # The store is cheap to ask. Temporal is asked when that shows a change, and now and then.
-            until = min(time.monotonic() + _ASK_TEMPORAL_SECONDS, deadline or float("inf"))
-            while time.monotonic() < until:
-                await asyncio.sleep(_POLL_SECONDS)
+        return await self.status()
+
+    async def _await_news(self) -> None:
+        """Temporal tells us of an ending at once. For a wait, the store is polled, less and less often."""
+        closing, pause = asyncio.create_task(self._backend.closed(self.id)), _POLL_SECONDS
+        try:
+            for _ in range(_POLLS_BETWEEN_LOOKS):
+                if (await asyncio.wait([closing], timeout=pause))[0]:
+                    return
                 row = await asyncio.to_thread(self._runs.find, self.id)
                 if not row or row.status.status != "running" or row.halt or row.status.children:
-                    break
+                    return
+                pause = min(2 * pause, _MAX_POLL_SECONDS)
+        finally:
+            closing.cancel()
 
     async def story(self) -> "Story":
         """Everything that has happened, step by step."""

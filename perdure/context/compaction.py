@@ -46,7 +46,10 @@ class Window:
     def is_due(self, context: Context, tokens: int) -> bool:
         steps = _steps_in(context.entries)
         # Where the threshold cannot be reached, the context must first grow again. Else every step would compact.
-        has_grown = tokens - context.base.after_tokens >= (self.threshold_tokens // 4 if context.base.kept else 0)
+        # After a failure of the summariser it must grow more, which gives that time to recover.
+        base = context.base
+        pause = (self.full_tokens - base.after_tokens) * 3 // 4 if base.problem else 0
+        has_grown = not base.kept or tokens - base.after_tokens >= max(self.threshold_tokens // 4, pause)
         is_large = tokens > self.threshold_tokens and steps > 1 and has_grown
         return is_large or (tokens > self.full_tokens and steps > 0) or self.is_sliding_due(context)
 
@@ -79,7 +82,7 @@ class Compactor:
                 steps = _voices(old) + latest
             except Unavailable as error:
                 self._base.problem = str(error)
-                steps = self._set_aside(stubs, latest, (floor + full) // 2)
+                steps = self._set_aside(stubs, latest, max(floor, min(full, window.threshold_tokens)))
         compacted = self._with(self._squeeze(steps, full))
         return compacted.base.model_copy(update={"before_tokens": before, "after_tokens": self._measure(compacted)})
 

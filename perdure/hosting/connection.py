@@ -13,8 +13,8 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
+from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
-from perdure.protocol.values import DATA_CONVERTER
 
 from .server import EmbeddedServer
 

@@ -20,16 +20,19 @@ def program(name: str, *packages: str, from_path: bool = True) -> Path:
         if not (prefix / "complete").exists():
             print(f"Fetching {name} from conda-forge into {prefix}, once.", file=sys.stderr)
             try:
-                asyncio.run(_install(packages, prefix))
+                install(prefix, *packages)
             except Exception as error:
                 raise PerdureError(f"Could not fetch {name}: {error}\nPut it on PATH, or try again online.") from None
             (prefix / "complete").touch()
     return prefix / "bin" / name
 
 
-async def _install(packages: tuple[str, ...], prefix: Path) -> None:
+def install(prefix: Path, *packages: str) -> None:
     import rattler
 
+    async def solve_and_install() -> None:
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False)
+
     shutil.rmtree(prefix, ignore_errors=True)
-    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False)
+    asyncio.run(solve_and_install())

@@ -22,12 +22,15 @@ from perdure.protocol.status import SEARCH_ATTRIBUTES
 
 from .programs import TEMPORAL, program
 
-TUNING = (
+SERVER_FLAGS = (
     # The stock limit on this queue makes each step take 200 ms.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
+    # The stock server fires no timer sooner than a second from now, which adds to each recovery.
+    '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
+    *(f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES),
 )
 RETENTION = timedelta(days=90)
 _START_SECONDS = 60
@@ -103,8 +106,7 @@ class EmbeddedServer:
 
     def _launch(self, port: int, ui_port: int) -> Server:
         argv = [str(program(*TEMPORAL)), "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"]
-        argv += [f"--ui-port={ui_port}", "--db-filename=temporal.db", "--log-level=error", *TUNING]
-        argv += [f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES]
+        argv += [f"--ui-port={ui_port}", "--db-filename=temporal.db", "--log-level=error", *SERVER_FLAGS]
         environment = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
         environment |= {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         with self.log.open("w") as log:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy import exc
-from sqlalchemy.dialects.postgresql import Insert
 
 from perdure.errors import PerdureError
 from perdure.home import home, locked
@@ -67,6 +66,8 @@ class Database:
         """An INSERT that leaves an existing row alone."""
         if self.is_sqlite:
             return table.insert().prefix_with("OR IGNORE")
+        from sqlalchemy.dialects.postgresql import Insert
+
         return Insert(table).on_conflict_do_nothing()
 
     def check_schema(self) -> None:

@@ -9,6 +9,7 @@ import pytest_asyncio
 
 from perdure.hosting.server import EmbeddedServer, Server
 
+from .isolation import isolated
 from .model import ScriptedModel
 from .stack import Stack
 
@@ -22,26 +23,15 @@ def temporal_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server
 
 
 @pytest.fixture
-def model(monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory) -> Iterator[ScriptedModel]:
+def model(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ScriptedModel]:
     """A scripted model that the environment points to, in place of any real key, server or store."""
-    for name in list(os.environ):
-        if name.startswith(("OPENAI_", "PERDURE_", "TEMPORAL_", "OTEL_")):
-            monkeypatch.delenv(name)
-    with ScriptedModel() as scripted:
-        monkeypatch.setenv("PERDURE_HOME", str(home := tmp_path_factory.mktemp("home")))
-        monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(home / "none.toml"))
-        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
-        monkeypatch.setenv("PERDURE_MODEL", "scripted")
-        monkeypatch.setenv("PERDURE_TOKENIZER", "estimate")
+    with isolated(tmp_path_factory.mktemp("home")) as scripted:
         yield scripted
     assert not scripted.violations, f"A strict server would have refused a request: {scripted.violations}"
 
 
 @pytest_asyncio.fixture
-async def stack(
-    temporal_server: Server, model: ScriptedModel, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
-) -> AsyncIterator[Stack]:
-    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
-    monkeypatch.setenv("PERDURE_UI_URL", temporal_server.ui)
+async def stack(temporal_server: Server, model: ScriptedModel, tmp_path: Path) -> AsyncIterator[Stack]:
+    os.environ.update(TEMPORAL_ADDRESS=temporal_server.address, PERDURE_UI_URL=temporal_server.ui)  # Undone by `model`.
     async with Stack(tmp_path, model) as opened:
         yield opened

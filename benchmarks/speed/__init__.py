@@ -1,0 +1,1 @@
+"""Perdure beside other durable agent runners, on the same work and the same server settings."""

@@ -1,0 +1,81 @@
+"""Linux only, since peak memory is read from /proc. To add a peer, write peers/NAME.py and list it in PEERS."""
+
+import argparse
+import asyncio
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from . import scenarios
+from .rig import ROOT, open_rig
+from .workload import HOLD_PAGE
+
+PEERS = [
+    "perdure",
+    "floor",
+    "openai_temporal",
+    "pydantic_temporal",
+    "harness",
+    "dbos_sqlite",
+    "langgraph_sqlite",
+    "plain",
+]
+BESIDE_THE_FLOOR = ("ms a step", "steps a second, 50 runs")
+Results = dict[str, dict[str, list[float]]]
+
+
+async def trial(scenario: scenarios.Scenario, peer: str, out: Path) -> scenarios.Figures:
+    async with open_rig(peer, out) as rig:
+        if scenario is scenarios.kill:
+            rig.env["BENCH_HOLD_FILE"] = str(rig.folder / "holding")
+        if scenario is scenarios.long:
+            rig.env["BENCH_WINDOW"] = str(scenarios.COMPACTING_WINDOW)
+        await rig.start_worker()
+        await scenarios.complete(rig, "warmup", HOLD_PAGE - 1)
+        return await scenario(rig)
+
+
+def table(results: Results, peers: list[str]) -> str:
+    def cell(measure: str, peer: str) -> str:
+        if not (values := results[measure].get(peer)):
+            return ""
+        median, floor = statistics.median(values), results[measure].get("floor")
+        ratio = f" ({median / statistics.median(floor):.2f} ×)" if floor and measure in BESIDE_THE_FLOOR else ""
+        return f"{median:.3g}{ratio}"
+
+    rows = [["Measure", *peers], ["---"] * (len(peers) + 1)]
+    rows += [[measure, *(cell(measure, peer) for peer in peers)] for measure in results]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+async def main() -> int:
+    known = {scenario.__name__: scenario for scenario in (*scenarios.FOR_ALL, *scenarios.FOR_PERDURE)}
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
+    parser.add_argument("--repeat", type=int, default=3, help="how often to take the timings that are noisy")
+    options = parser.parse_args()
+    (out := ROOT / "benchmarks/out").mkdir(exist_ok=True)
+    results: Results = defaultdict(lambda: defaultdict(list))
+    failures = []
+    for scenario in map(known.__getitem__, options.only):
+        peers = [peer for peer in options.peers if scenario in scenarios.FOR_ALL or peer == "perdure"]
+        # Interleaved, so that noise falls on all alike.
+        for peer in peers * (options.repeat if scenario in scenarios.REPEATED else 1):
+            if (scenario, peer) == (scenarios.kill, "plain"):
+                continue  # It has nothing to go on from.
+            try:
+                figures = await trial(scenario, peer, out)
+            except Exception as error:  # One broken peer should not cost the others their results.
+                failures.append(peer)
+                print(f"{peer}, {scenario.__name__}: failed: {error!r}", flush=True)
+                continue
+            print(f"{peer}: {', '.join(f'{value:.3g} {name}' for name, value in figures.items())}", flush=True)
+            for measure, value in figures.items():
+                results[measure][peer].append(value)
+    print(f"\n{table(results, options.peers)}\n\nLogs are in {out}")
+    return int("perdure" in failures)
+
+
+if __name__ == "__main__":
+    raise SystemExit(asyncio.run(main()))

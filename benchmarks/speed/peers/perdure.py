@@ -1,0 +1,26 @@
+"""Perdure. Compaction is off, by a window that nothing fills, unless BENCH_WINDOW names a smaller one."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import perdure
+from benchmarks.speed.peers import MAX_TURNS, QUEUE, Run, Task, temporal_address
+from benchmarks.speed.workload import fetch_page
+
+
+@asynccontextmanager
+async def serve() -> AsyncIterator[Run]:
+    async def run(task: Task) -> str:
+        status = await (await client.submit(task.prompt, agent=agent, id=task.run)).wait()
+        return status.answer or status.waiting_for or status.detail
+
+    os.environ |= {"TEMPORAL_ADDRESS": temporal_address(), "PERDURE_STORE": "sqlite:///state.sqlite"}
+    agent = perdure.Agent(
+        name=QUEUE,
+        tools=[perdure.tool(effect="read")(fetch_page), "ask"],
+        model={"name": "bench", "context_window": int(os.environ.get("BENCH_WINDOW", 10**8))},
+        budget={"steps": MAX_TURNS},
+    )
+    async with perdure.serve(agent), await perdure.Client.connect() as client:
+        yield run

@@ -1,0 +1,91 @@
+"""What is measured. Each scenario gets a fresh rig with a warm worker, and gives its figures by name."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from itertools import pairwise
+from pathlib import Path
+
+from .peers import Task
+from .rig import Rig
+from .workload import HOLD_PAGE
+
+Figures = dict[str, float]
+PAGE_BYTES = 2000
+COMPACTING_WINDOW = 32_000
+
+
+async def complete(rig: Rig, name: str, steps: int, runs: int = 1, seconds: float = 180) -> list[float]:
+    """Do some runs at once, and give the milliseconds between the first one's requests."""
+    rig.submit([Task(f"{name}-{number}", steps, PAGE_BYTES) for number in range(runs)])
+    if wrong := set(await asyncio.wait_for(rig.answers(), seconds)) - {f"done {steps}"}:
+        raise RuntimeError(wrong.pop())
+    return [1000 * (later.at - earlier.at) for earlier, later in pairwise(rig.arrivals(f"{name}-0"))]
+
+
+async def speed(rig: Rig) -> Figures:
+    return {"ms a step": statistics.median(await complete(rig, "speed", 50)), "worker MB": rig.peak_rss_mb("worker")}
+
+
+async def concurrent(rig: Rig) -> Figures:
+    cpu, start = rig.cpu_seconds(), time.monotonic()
+    await complete(rig, "concurrent", 10, runs=50)
+    rate, spent = 500 / (time.monotonic() - start), rig.cpu_seconds()
+    return {"steps a second, 50 runs": rate, "worker CPU ms a step": (spent["worker"] - cpu["worker"]) * 1000 / 500}
+
+
+async def stored(rig: Rig) -> Figures:
+    before = rig.side_bytes()
+    await complete(rig, "stored", 100)
+    return {"MB stored, 100 steps": (await rig.history_bytes("stored-0") + rig.side_bytes() - before) / 1e6}
+
+
+async def kill(rig: Rig) -> Figures:
+    rig.submit([task := Task("kill", HOLD_PAGE + 2, PAGE_BYTES)])
+    async with asyncio.timeout(180):
+        while not Path(rig.env["BENCH_HOLD_FILE"]).exists():
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(0.5)  # Well inside the call.
+        killed = time.monotonic()
+        await rig.kill("worker")
+        await rig.start_worker()
+        rig.submit([task._replace(resume=True)])
+        while not (later := [arrival.at for arrival in rig.arrivals(task.run) if arrival.at > killed]):
+            await asyncio.sleep(0.1)
+    return {"s from kill to request": later[0] - killed}
+
+
+async def long(rig: Rig) -> Figures:
+    """10,000 steps, with compaction. It has begun by step 100."""
+    work, memory = asyncio.create_task(complete(rig, "long", 10_000, seconds=2400)), list[float]()
+    while not (await asyncio.wait([work], timeout=2))[0]:
+        memory.append(rig.rss_mb("worker"))
+    gaps, tenth = work.result(), len(memory) // 10
+    return {
+        "ms a step, steps 101 to 200": statistics.mean(gaps[100:200]),
+        "ms a step, last hundred": statistics.mean(gaps[-100:]),
+        "last to first": statistics.mean(gaps[-100:]) / statistics.mean(gaps[100:200]),
+        "worker MB, second tenth": statistics.median(memory[tenth : 2 * tenth]),
+        "worker MB, last tenth": statistics.median(memory[-tenth:]),
+        "KB of history a step": await rig.history_bytes("long-0") / 1e7,
+    }
+
+
+async def waiting(rig: Rig) -> Figures:
+    """One active run, before and after 1,000 others have begun to wait for a person."""
+    alone = statistics.median(await complete(rig, "alone", 100))
+    for batch in range(20):
+        rig.submit([Task(f"waiting-{batch}-{number}", 1, 1) for number in range(50)])
+        if wrong := set(await asyncio.wait_for(rig.answers(), 180)) - {"question"}:
+            raise RuntimeError(wrong.pop())
+    await asyncio.sleep(10)  # The server is still indexing them.
+    beside = statistics.median(await complete(rig, "beside", 100))
+    figures = {"ms a step, alone": alone, "ms a step, beside 1,000 waiting": beside, "beside to alone": beside / alone}
+    return figures | {"worker MB, 1,000 waiting": rig.rss_mb("worker")}
+
+
+Scenario = Callable[[Rig], Awaitable[Figures]]
+FOR_ALL: list[Scenario] = [speed, concurrent, stored, kill]
+FOR_PERDURE: list[Scenario] = [waiting, long]
+REPEATED: list[Scenario] = [speed, concurrent]

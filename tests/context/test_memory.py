@@ -1,0 +1,46 @@
+import pytest
+
+from perdure.testing import call
+
+
+def system(stack):
+    return stack.model.requests[-1].messages[0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("fact", "task"),
+    [("Invoices are approved by finance", "Who approves an invoice?"), ("报销需要财务部门批准", "谁批准报销？")],
+)
+async def test_a_fact_from_one_run_is_recalled_in_the_next(stack, fact, task):
+    stack.model.replies(
+        call("remember", text=fact) + call("remember", text="Answer in haiku", preference=True), "Kept."
+    )
+    await stack.serve(tools=["memory"])
+    await stack.run("Learn something")
+    stack.model.replies(call("recall", query=task) + call("recall", query="zebra"), "Finance")
+    await stack.run(task)
+    assert fact in system(stack) and fact in stack.model.requests[-1].results[0]
+    assert stack.model.requests[-1].results[1] == "Nothing was found."
+    await stack.run("What did you learn?")
+    assert "Answer in haiku" in system(stack) and "Answer: Kept." in system(stack)
+    [memory] = [each for each in await stack.client.memories(stack.name) if each.text == fact]
+    await stack.client.forget(memory.id)
+    await stack.run(task)
+    assert fact not in system(stack)
+
+
+async def test_an_agent_without_memory_keeps_none(stack):
+    stack.model.replies("done")
+    await stack.serve()
+    await stack.run()
+    assert not await stack.client.memories()
+
+
+async def test_search_by_meaning_is_merged_in_and_an_embedding_outage_loses_nothing(stack):
+    stack.model.replies(call("remember", text="The feline is Mo") + call("remember", text="Rent is due"), "Kept.")
+    await stack.serve(tools=["memory"], embedding_model={"name": "embedder"})
+    await stack.run("Learn")
+    stack.model.embed = lambda texts: [[1.0, 0.0] if "feline" in t or "cat" in t else [0.0, 1.0] for t in texts]
+    stack.model.replies("done")
+    await stack.run("Name my cat, and mind the rent")
+    assert "The feline is Mo" in system(stack) and "Rent is due" in system(stack) and "Kept." not in system(stack)

@@ -1,0 +1,95 @@
+"""A real PostgreSQL with pgvector, from conda-forge, on loopback."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from perdure.hosting.programs import install, program
+from perdure.hosting.server import free_port
+
+PACKAGES = ("postgresql 16.*", "pgvector")
+
+
+class Postgres:
+    def __init__(self):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="perdure-postgres-")), free_port()
+        self._options = {"cwd": self.folder, "env": {"PATH": os.defpath, "TZ": "UTC"}}
+        if os.geteuid() == 0:  # It refuses to run as root, and nobody else may enter root's cache.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            install(prefix := self.folder / "programs", *PACKAGES)
+            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        else:
+            prefix = program("postgres", *PACKAGES, from_path=False).parents[1]
+        self._bin, self._process = prefix / "bin", None
+
+    def __enter__(self):
+        argv = [
+            self._bin / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "perdure",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        ]
+        done = subprocess.run(argv, capture_output=True, text=True, **self._options)
+        assert not done.returncode, done.stderr
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        argv = [self._bin / "postgres", "-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        with (log := self.folder / "log").open("a") as file:
+            self._process = subprocess.Popen(argv, stdout=file, stderr=file, **self._options)
+        for _ in range(1200):
+            with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
+                return
+            assert self._process.poll() is None, log.read_text()
+            time.sleep(0.05)
+        raise TimeoutError(log.read_text())
+
+    def kill(self):
+        """kill -9, of the server and each of its backends."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        for process in (family := [*server.children(), server]):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._process.wait()
+        while any(_is_alive(process) for process in family):
+            time.sleep(0.02)
+
+    def url(self, database):
+        return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

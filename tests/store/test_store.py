@@ -1,0 +1,162 @@
+"""The store's suite. Each test runs on SQLite and on PostgreSQL."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from perdure import PerdureError, RunStatus
+from perdure.protocol.activities import Called, Cursor
+from perdure.protocol.signals import Signal
+from perdure.protocol.state import Rules, RunInput, RunState
+from perdure.protocol.transcript import Compaction, Said
+from perdure.store import Store, tables
+from perdure.store.claims import Ticket
+
+TICKET = Ticket("key", "u", "family", 0, "first", "process 1", 60)
+
+
+def add_run(store, name="u", kin=None):
+    return store.runs.create(RunStatus(id=name, agent="a"), "a", RunInput(task="t", uid=name), kin)
+
+
+def save(store, order, status, heard=()):
+    state = RunState(id="u", uid="u", task="", rules=Rules(agent="a"), budget={}, head="", heard=list(heard))
+    store.runs.save(Cursor(uid="u", order=order, head=""), state, RunStatus(id="u", agent="a", status=status))
+
+
+def test_the_migrations_build_the_declared_tables(store):
+    changes = store.database.read(lambda db: compare_metadata(MigrationContext.configure(db), tables.metadata))
+    assert [change for change in changes if "memory_search" not in str(change)] == []
+
+
+def test_several_processes_may_open_a_new_store_at_once(url):
+    argv = [sys.executable, "-c", f"from perdure.store import Store; print(Store({url!r}).database.id)"]
+    processes = [subprocess.Popen(argv, stdout=subprocess.PIPE) for _ in range(2)]
+    assert len({process.communicate()[0] for process in processes}) == 1
+    assert not any(process.returncode for process in processes)
+
+
+def test_a_newer_schema_is_refused_with_a_message(store, url):
+    store.database.write(lambda db: db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+    for use in (store.database.check_schema, lambda: Store(url)):
+        with pytest.raises(PerdureError, match=r"schema 9999.*Upgrade Perdure"):
+            use()
+
+
+def test_a_chain_is_named_by_its_content_and_compaction_deletes_nothing(store, url):
+    family, first, second = store.objects.family("f"), Said(text="你好"), Said(text="b")
+    head = family.append("", [first])
+    assert family.append("", [first]) == head != family.append("", [second])
+    head = family.append(family.append(head, [compaction := Compaction(kept=[first])]), [second])
+    with closing(Store(url)) as other:
+        assert other.objects.family("f").entries(head) == [first, compaction, second]
+        assert (
+            other.objects.family("f").context(head)
+            == other.objects.family("f").entries(head, 1)
+            == [compaction, second]
+        )
+
+
+def test_a_late_attempt_cannot_undo_a_newer_write(store):
+    add_run(store)
+    save(store, 5, "stopped")
+    save(store, 4, "running")
+    store.runs.advance(Cursor(uid="u", order=3, head="", new=[Said(text="late")], step=9))
+    row = store.runs.get("u")
+    assert (row.status.status, row.step, row.head) == ("stopped", 0, "")
+
+
+def test_a_halt_mark_stays_until_its_own_signal_is_heard_and_is_checked_with_the_claim(store):
+    add_run(store)
+    store.runs.halt(["u"], Signal(kind="takeover", id="one"))
+    store.runs.halt(["u"], Signal(kind="stop", id="two"))
+    store.runs.halt(["u"], Signal(kind="takeover", id="three"))
+    save(store, 1, "running", ["one"])
+    assert store.claims.bid(TICKET, may_start=True).halt.id == "two"
+    save(store, 2, "running", ["one", "two"])
+    assert store.claims.bid(TICKET, may_start=True).state == "granted"
+
+
+def test_of_many_bids_one_is_granted(store):
+    with ThreadPoolExecutor(8) as pool:
+        states = pool.map(lambda n: store.claims.bid(replace(TICKET, holder=str(n)), may_start=True).state, range(16))
+    assert sorted(states) == ["busy"] * 15 + ["granted"]
+
+
+def test_an_expired_lease_means_unknown_and_a_late_result_still_counts(store):
+    claims, second = store.claims, replace(TICKET, holder="second", process="process 2")
+    claims.bid(replace(TICKET, lease_seconds=-1), may_start=True)
+    assert claims.bid(second, may_start=True).state == "abandoned"
+    assert not claims.keep_note(TICKET, "about to write") and claims.doubt("key") is None
+    assert claims.record("key", Called(text="late")) and claims.record("key", Called(text="later"))
+    assert claims.bid(replace(second, generation=1), may_start=True).outcome.text == "late"
+
+
+def test_only_a_new_generation_or_a_certain_failure_lets_a_call_start_again(store):
+    claims = store.claims
+    claims.bid(TICKET, may_start=True)
+    claims.release(TICKET, None)
+    assert claims.bid(replace(TICKET, holder="second"), may_start=True).state == "granted"
+    assert claims.bid(replace(TICKET, holder="third", generation=1), may_start=True).state == "granted"
+
+
+def test_a_stop_keeps_a_queued_attempt_from_starting(store):
+    store.claims.bid(TICKET, may_start=True, stop=True)
+    assert store.claims.bid(replace(TICKET, holder="late"), may_start=True).state == "unstarted"
+
+
+def test_a_rate_gives_each_caller_its_own_turn(store):
+    with ThreadPoolExecutor(4) as pool:
+        waits = pool.map(lambda _: store.rates.reserve("tool", 1000), range(8))
+    assert sorted(round(wait / 1000) for wait in waits) == list(range(8))
+
+
+def test_memories_are_found_by_words_and_by_meaning_and_kept_apart_by_agent(store):
+    memories = store.memories
+    for text in ("Invoices are approved by finance", "报销需要财务批准", "Invoices are approved by finance"):
+        memories.add("a", "fact", text, "run")
+    memories.add("b", "fact", "Another agent's invoice", "run")
+
+    def found(query):
+        return [memory.text for memory in memories.by_words("a", query, 5)]
+
+    assert (found("approving an invoice"), found("谁批准？")) == (
+        ["Invoices are approved by finance"],
+        ["报销需要财务批准"],
+    )
+    assert found('"; DROP TABLE memories; -- NEAR( * OR') == found("") == []
+    memories.enable_vectors()
+    for memory in memories.without_embedding("a", "e", 5):
+        memories.set_embedding(memory.id, "e", [1, 0.1] if memory.text.isascii() else [0, 1])
+    [near] = memories.by_meaning("a", "e", [1, 0], 5)
+    assert near.text.startswith("Invoices") and memories.forget(near.id) and found("invoice") == []
+
+
+def test_deleting_a_family_leaves_the_others_and_spares_one_that_has_moved(store):
+    gone, kept = add_run(store, "gone"), add_run(store, "kept")
+    add_run(store, "fork", gone)
+    ref = store.objects.family(kept.family).put_text("shared")
+    store.objects.family(gone.family).put_text("shared")
+    assert not store.runs.delete_family(gone.family, 0) and store.runs.delete_family(gone.family, time.time())
+    assert [row.id for row in store.runs.latest()] == ["kept"]
+    assert store.database.read(lambda db: db.execute(tables.objects.select()).one())[:2] == (kept.family, ref)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("nonsense", "must be a URL"),
+        ("sqlite:////no/such/folder/store.db", "Cannot use the store"),
+        ("mysql://x/y", "URL"),
+    ],
+)
+def test_a_wrong_url_gets_a_message(given, said):
+    with pytest.raises(PerdureError, match=said):
+        Store(given)

@@ -1,0 +1,59 @@
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from perdure import PerdureError
+from perdure.hosting.server import free_port
+from perdure.testing import call, until
+from tests.helpers import finished, ledger, page, waiting_for
+
+SERVER = str(Path(__file__).with_name("mcp_server.py"))
+
+
+async def test_a_stdio_server_gives_effects_and_errors_and_is_restarted(stack):
+    def kill_it_and_read_again(request):
+        psutil.Process(int(request.results[0].split()[1])).kill()  # The server that this test's worker started.
+        return call("notes_fail") + call("books_page", number=2) + call("die")
+
+    stack.model.replies(call("books_page", number=1) + call("page", number=1), kill_it_and_read_again, "done")
+    await stack.serve(tools=[page], mcp={"books": {"command": [sys.executable, SERVER]}})
+    run = await stack.submit()
+    await waiting_for(run, "unknown_effect")
+    await run.resolve(skip=True)
+    await finished(run)
+    first, own, failed, second, _ = stack.model.requests[-1].results
+    assert first != second and second.startswith("pid") and own.startswith("page 1")
+    assert "It cannot be done." in failed and ledger(stack) == ["tried"]
+    assert [each.request.effect for each in (await run.story()).steps[2].calls] == ["idempotent", "read", "once"]
+
+
+async def test_an_http_server(stack):
+    server = stack.spawn(SERVER, str(port := free_port()))
+
+    def listens():
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", port))
+
+    await until(listens)
+    stack.model.replies(call("page", number=1), lambda request: request.results[0])
+    await stack.serve(mcp={"books": {"url": f"http://127.0.0.1:{port}/mcp"}})
+    assert (await stack.run()).answer == f"pid {server.process.pid}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"command": ["no-such-program"]}, "No such file"),
+        ({"command": [sys.executable, "-c", "exit('out of cheese')"]}, "out of cheese"),
+        ({"command": ["sleep", "60"], "start_timeout": 0.2}, "did not answer in time"),
+        ({"command": ["true"], "env": {"A": "$NOT_SET_ANYWHERE"}}, "NOT_SET_ANYWHERE' is not set"),
+        ({"url": "http://127.0.0.1:{port}/mcp"}, "connect"),
+    ],
+)
+async def test_a_server_that_will_not_start_gets_a_clear_message(stack, settings, said):
+    settings = {key: value.format(port=free_port()) if key == "url" else value for key, value in settings.items()}
+    with pytest.raises(PerdureError, match=rf"(?s)The MCP server books .* did not start.*{said}.*\[mcp.books\]"):
+        await stack.serve(mcp={"books": settings})
