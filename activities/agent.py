@@ -75,9 +75,14 @@ class AgentActivities:
         return await attend(self._runner, partial(calling.run_call, self._runner, job))
 
     @activity.defn
+    async def quick_read(self, job: jobs.RunCall) -> jobs.Called:
+        """A local activity. It declines, and leaves the call to `run_call`."""
+        return await attend(self._runner, partial(calling.run_call, self._runner, job, mode="quick"))
+
+    @activity.defn
     async def end_call(self, job: jobs.RunCall) -> jobs.Called:
         """Finds the call ended."""
-        return await attend(self._runner, partial(calling.run_call, self._runner, job, stop=True))
+        return await attend(self._runner, partial(calling.run_call, self._runner, job, mode="end"))
 
     @activity.defn
     async def collect_child(self, job: jobs.RunCall) -> jobs.Called:

@@ -13,11 +13,13 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine.attempt import Attempt, Handover, Retry
 from perdure.engine.runner import Runner
 from perdure.protocol.activities import Done
+from perdure.store.database import SchemaTooNew
 from perdure.store.runs import UnknownRun
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 0.4
 _STUCK_PAUSE_SECONDS = 2
+_NOT_HERE = (UnknownRun, SchemaTooNew)
 
 
 async def attend(runner: Runner, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
@@ -70,14 +72,20 @@ async def _or_retry(
         raise
     except (Retry, ApplicationError):
         raise
-    except UnknownRun:
-        cause = (
+    except Exception as error:
+        # Nothing can go on without this activity. The run stays open, says why, and a mended worker picks it up.
+        cause = runner.secrets.scrub(_cause(runner, error))
+        structlog.get_logger().error(cause, run=activity.info().workflow_id, exc_info=not isinstance(error, _NOT_HERE))
+        if isinstance(error, _NOT_HERE):
+            raise attempt.pass_on(cause, _STUCK_PAUSE_SECONDS) from None
+        # This attempt counts, so that a bug cannot pay for the same request for ever.
+        raise Retry(cause, _STUCK_PAUSE_SECONDS) from None
+
+
+def _cause(runner: Runner, error: Exception) -> str:
+    if isinstance(error, UnknownRun):
+        return (
             f"This run is not in the store of the worker that got it ({runner.store.database.name}). "
             "Give every worker and command the same PERDURE_STORE, or the same PERDURE_HOME."
         )
-    except Exception as error:
-        # Nothing can go on without this activity. The run stays open, says why, and a mended worker picks it up.
-        structlog.get_logger().exception("activity failed", run=activity.info().workflow_id)
-        cause = runner.secrets.scrub(f"The worker failed: {type(error).__name__}: {error}"[:1000])
-    structlog.get_logger().error(cause, run=activity.info().workflow_id)
-    raise attempt.pass_on(cause, _STUCK_PAUSE_SECONDS)
+    return f"The worker failed: {type(error).__name__}: {error}"[:1000]

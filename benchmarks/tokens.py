@@ -54,7 +54,7 @@ async def measure(model: ScriptedModel, folder: Path, steps: int, keep_steps: in
     if (status.status, status.usage.steps) != ("completed", steps):
         raise RuntimeError(status)
     sent = [json.dumps([request.body.get("tools"), request.messages]) for request in model.requests]
-    repeated = sum(len(os.path.commonprefix(pair)) for pair in pairwise(sent))
+    repeated = sum(len(os.path.commonprefix(pair)) for pair in pairwise(sent))  # noqa: RUF071
     return Count(sum(request.tokens for request in model.requests) + sum(written), repeated / sum(map(len, sent)))
 
 

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from .protocol.text import clean, preview
 
 MASK = "[masked]"
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|KEY_DATA|TOKEN|PASSWORD|PASSWD|HEADERS)$|SECRET|API_?KEY", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"(^|_)(API_?KEY|KEY|KEY_DATA|PAT|TOKEN|PASSWORD|PASSWD|HEADERS)$|SECRET|API_?KEY", re.IGNORECASE
+)
 _MIN_SECRET_CHARS = 8
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|pk|rk|gsk|xai|ghp|gho|ghs|hf|xox[abp]|github_pat)[-_][A-Za-z0-9_-]{12,}"
@@ -22,7 +24,7 @@ class Secrets:
     """The secrets in this worker's environment."""
 
     def __init__(self, key_names: Iterable[str] = (), passed_names: Iterable[str] = ()) -> None:
-        names = {name for name in os.environ if _SECRET_NAME.search(name)} - set(passed_names)
+        names = {name for name in os.environ if SECRET_NAME.search(name)} - set(passed_names)
         self._names = {*names, *key_names, "PERDURE_STORE"}
         values = {os.environ.get(name, "").strip() for name in self._names - {"PERDURE_STORE"}}
         store = os.environ.get("PERDURE_STORE", "")

@@ -75,6 +75,7 @@ def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool
         activities=AgentActivities(runner, searchable).all(),
         workflow_runner=workflow_runner(),
         max_concurrent_activities=_MAX_ACTIVITIES,
+        max_concurrent_local_activities=_MAX_ACTIVITIES,
         # How long a run's next task waits for the worker that had it, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         # A stop travels by heartbeat.

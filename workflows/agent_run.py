@@ -53,7 +53,11 @@ class AgentRun:
 
     async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
         if not self._state:
-            job = Open(input=_parse_input(given), execution=workflow.info().first_execution_run_id)
+            # The firings of a cron workflow share a first execution, and must not share their calls' keys.
+            info = workflow.info()
+            job = Open(
+                input=_parse_input(given), execution=info.run_id if info.cron_schedule else info.first_execution_run_id
+            )
             try:
                 self._state = await start("open_run", job, RunState, "open the run", Timing())
             except ActivityError as error:
@@ -66,7 +70,9 @@ class AgentRun:
         except ValueError as error:
             log("signal ignored", signal=kind, why=explain(error))
         else:
-            self._inbox.append(Letter(signal, awaited_calls(self._state) if self._state else []))
+            # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
+            awaited = awaited_calls(self._state) if self._state else None if kind == "resume" else []
+            self._inbox.append(Letter(signal, awaited))
 
     @workflow.query(description="Where the run stands, and the command that moves it on.")
     def status(self) -> RunStatus:

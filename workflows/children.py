@@ -9,6 +9,7 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from perdure.protocol import prompts
 from perdure.protocol.activities import Called, RunCall
+from perdure.protocol.budget import Usage
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
 from perdure.protocol.transcript import Event
 
@@ -26,7 +27,9 @@ class Children:
         return bool(self._handles)
 
     def finished(self) -> Call | None:
-        return next((call for call in self._state.calls_in("delegated") if self._handles[call.id].done()), None)
+        """A child with no handle ended with an earlier workflow of this run, which was terminated."""
+        running = [call_id for call_id, handle in self._handles.items() if not handle.done()]
+        return next((call for call in self._state.calls_in("delegated") if call.id not in running), None)
 
     async def start(self, call: Call) -> None:
         state = self._state
@@ -50,14 +53,18 @@ class Children:
             steps.answer(state, call, prompts.NOT_RUN.format(why="another run has the child's id"), ok=False)
             return
         call.state, call.share, call.text = "delegated", share, ""
+        call.began_seconds = state.spent.seconds
         state.record(Event(what="child", text=child_id(state, call)))
 
     async def collect(self, call: Call) -> None:
         # However the child ended, even terminated, the store knows its answer and what it spent.
-        with suppress(FailureError):
+        with suppress(FailureError, KeyError):
             await self._handles.pop(call.id)
         job = RunCall(at=self._link.cursor(), call=call)
         called = await self._link.run("collect_child", job, Called, f"{call.id} · the child's answer")
+        # Children work side by side, and their waits for a person are not active time.
+        caught_up = call.began_seconds + called.child_seconds - self._state.spent.seconds
+        ledger.charge(self._state, Usage(seconds=max(0, caught_up)))
         steps.take_outcome(self._state, call, called)
 
     async def pass_on(self) -> None:

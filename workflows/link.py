@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, FailureError
 
 from perdure.protocol.activities import Cursor, Done, Mark
 from perdure.protocol.budget import Usage
@@ -22,6 +22,7 @@ T = TypeVar("T")
 D = TypeVar("D", bound=Done)
 
 _NO_TIMEOUT = timedelta(days=365)
+_LOCAL_TIMEOUT = timedelta(seconds=2)
 _OVERHEAD_SECONDS = 2
 
 # This policy only governs a lost worker, where haste is right. For a passing fault an activity names its own
@@ -64,6 +65,22 @@ class Link:
     async def run(self, name: str, job: Value, returns: type[D], summary: str) -> D:
         """Run an activity that nothing interrupts."""
         done = await start(name, job, returns, summary, self.state.rules.timing)
+        self.book([done])
+        return done
+
+    async def try_locally(self, name: str, job: Value, returns: type[D], summary: str) -> D | None:
+        """Run a local activity once. Gives `None` if it fails or is slow."""
+        try:
+            done: D = await workflow.execute_local_activity(
+                name,
+                job,
+                result_type=returns,
+                summary=summary,
+                start_to_close_timeout=_LOCAL_TIMEOUT,
+                retry_policy=RetryPolicy(maximum_attempts=1),
+            )
+        except FailureError:
+            return None
         self.book([done])
         return done
 

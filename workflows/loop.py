@@ -28,7 +28,7 @@ from .people import Letter
 from .publishing import Publisher, log, log_step
 from .standing import status_of
 
-_MAX_UNSAVED_BYTES = 500_000
+_MAX_UNSAVED_BYTES = 30_000
 _MAX_HISTORY_BYTES = 8_000_000
 
 
@@ -96,7 +96,7 @@ class Loop:
                 log("signal ignored", signal=letter.signal.kind, why=str(why))
 
     def _is_full(self) -> bool:
-        """A flood of messages is saved in parts, each small enough for a payload."""
+        """A flood of messages is saved in parts, since each call of a batch carries what is unsaved."""
         return sum(len(entry.to_json()) for entry in self._state.unsaved) > _MAX_UNSAVED_BYTES
 
     async def _wait(self, wait: Wait) -> None:
@@ -113,8 +113,8 @@ class Loop:
             )
             timed_out = False
         waited = self._link.tick()
-        if not wait.reason:
-            ledger.charge(state, Usage(seconds=min(waited, waited if seconds is None else max(seconds, 0.001))))
+        if seconds is not None and not wait.reason:
+            ledger.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
         if timed_out and wait.reason == "provider":
             state.hold, state.route.not_before = None, 0
         for call in state.calls_in("sleeping"):

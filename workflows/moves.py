@@ -62,8 +62,9 @@ def next_move(state: RunState) -> Move:
         if state.calls_in("delegated"):
             return Wait()
         return Summarise() if state.ending.needs_summary else Finish()
-    if state.calls and state.calls[0].by_person:
-        return _call_move(state, state.calls)
+    if own := [call for call in state.calls if call.by_person]:
+        # They may be checking what became of an earlier call.
+        return _call_move(state, [call for call in own if call.state != "unknown"] or own)
     return agent_move(state)
 
 

@@ -38,7 +38,7 @@ def hear(state: RunState, letter: Letter) -> None:
         if signal.id in state.heard:
             return
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
-    if state.ending and signal.kind not in ("resume", "steer"):
+    if state.ending and signal.kind not in ("resume", "steer", "finish"):
         raise Untimely("the run has ended")
     _HANDLERS[signal.kind](state, letter)
 
@@ -111,7 +111,7 @@ def _resume(state: RunState, letter: Letter) -> None:
     if not halted and not signal.id:
         raise Untimely("the run is not waiting for that")
     _note(state, signal, ", ".join(f"{limit} +{amount:g}" for limit, amount in signal.amounts().items()))
-    if state.taken_over and (text or state.person_acted):
+    if state.taken_over and (text or state.person_acted or any(call.by_person for call in state.calls)):
         # What the model asked for before the person stepped in may now be wrong, or done already.
         steps.drop_calls(state, "a person took over first. Ask again if it is still needed", also_questions=False)
         state.answer = None
@@ -133,6 +133,7 @@ def _resume(state: RunState, letter: Letter) -> None:
 def _steer(state: RunState, letter: Letter) -> None:
     signal = letter.signal
     _say(state, signal)
+    state.person_acted |= state.taken_over
     if signal.now:
         steps.drop_calls(state, "a person interrupted")
     if state.ending and state.ending.status == "completed":

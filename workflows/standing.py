@@ -77,7 +77,7 @@ def _detail(state: RunState, reason: Reason | None) -> str:
             resolve = command("resolve", state.id, f'{call.id} --happened "result"')
             return f"It is not known whether {call.tool} took effect. Check, then: {resolve} (or --retry, or --skip)"
         case "budget":
-            limit = "time" if state.calls else ledger.spent_limit(state) or "steps"
+            limit = "time" if ledger.out_of_time(state) else ledger.spent_limit(state) or "steps"
             return f"{_sentence(ledger.describe_spent(state, limit))} To go on: {resume} {_MORE[limit]}"
         case "stall" if state.hold:
             return f'{_sentence(state.hold.cause)} To go on: {resume} "your advice"'

@@ -2,6 +2,7 @@
 
 from perdure.protocol import prompts
 from perdure.protocol.activities import Asked, Called, Compact, Done, Review, Reviewed, RunCall, Summarise, Summarised
+from perdure.protocol.budget import Amounts
 from perdure.protocol.labels import call_label
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call
@@ -93,14 +94,22 @@ async def run_calls(link: Link, batch: list[Call]) -> None:
     state = link.state
     if not (batch := [call for call in batch if not steps.reuse(state, call)]):
         return
-    at, left = link.cursor(), ledger.left(state)
-    jobs = [RunCall(at=at, left={"time": left["time"]} if "time" in left else {}, call=call) for call in batch]
+    left: Amounts = {"time": ledger.left(state)["time"]} if "time" in state.budget else {}
+    if len(batch) == 1 and batch[0].tool in state.quick_tools and not batch[0].by_person:
+        job = RunCall(at=link.cursor(), left=left, call=batch[0])
+        if (quick := await link.try_locally("quick_read", job, Called, _label(job.call))) and quick.result:
+            steps.take_outcome(state, job.call, quick)
+            return
+    at = link.cursor()
+    jobs = [RunCall(at=at, left=left, call=call) for call in batch]
     handles = [start("run_call", job, Called, _label(job.call), state.rules.timing) for job in jobs]
     outcomes = await link.supervise(handles, _interrupts if batch[0].interruptible else _ends)
     for call, called in zip(batch, outcomes, strict=True):
         if not called and call.effect in ("once", "idempotent"):
             called = await link.run("end_call", RunCall(at=link.cursor(), call=call), Called, f"{call.id} · end it")
+        state.quick_tools = [tool for tool in state.quick_tools if tool != call.tool]
         if called:
+            state.quick_tools += [call.tool] * called.was_quick
             steps.take_outcome(state, call, called)
         else:
             steps.answer(state, call, prompts.INTERRUPTED, ok=False)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from string import Template
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.state import Timing
@@ -209,6 +211,13 @@ class Agent(_Table):
         # Temporal allows any id, so one from there could try to climb out.
         safe_id = re.sub(r"[/\\]|^\.", "_", run_id)
         return self.path(str(self.workspace).replace("{run_id}", safe_id))
+
+    def key_names(self) -> list[str]:
+        """The variables that hold this agent's credentials, whatever they are called."""
+        sent = [value for server in self.mcp.values() for value in server.headers.values()]
+        sent += [v for server in self.mcp.values() for name, v in server.env.items() if SECRET_NAME.search(name)]
+        named = [name for value in sent for name in Template(value).get_identifiers()]
+        return [model.api_key_env for model in self.all_models()] + named
 
     def located(self, model: ModelSettings) -> ModelSettings:
         """A model with no server of its own is on the main model's."""

@@ -45,7 +45,7 @@ async def examine(agent_file: Path | None) -> list[Check]:
         checks.append(await _check("Model", _model(agent.located(settings), settings is agent.embedding_model)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
-    scrub = Secrets([model.api_key_env for model in agent.all_models()]).scrub
+    scrub = Secrets(agent.key_names()).scrub
     return [Check(check.name, check.ok, scrub(check.detail)) for check in checks]
 
 

@@ -169,8 +169,8 @@ class Run:
             return await self._backend.signal(self.id, signal)
         await self._backend.start(row, signal)
         for each in [row, *await asyncio.to_thread(self._runs.open_descendants, row.uid)]:
-            if row.halt and row.halt.kind == "takeover":
-                await asyncio.to_thread(self._runs.lift, each.uid, row.halt.id)
+            if each.halt and each.halt.kind == "takeover":
+                await asyncio.to_thread(self._runs.lift, each.uid, each.halt.id)
         return await self._await_hearing(row, signal)
 
     async def call(self, tool: str, arguments: Json | None = None) -> CallResult:

@@ -10,7 +10,9 @@ from perdure.protocol.text import preview
 
 _LABEL = r"(?:\d+(?:\.\d+)+|p\d+)"
 _CITATION = re.compile(rf"\[(?:call )?({_LABEL}(?:\s*[,;]\s*{_LABEL})*)\]")
-_FIGURE = re.compile(r"(?<![A-Za-z\d_.])(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,30}(?!\d))(\.\d{1,30})?")
+_FIGURE = re.compile(
+    r"(?:(?<![\w)-])(-)|(?<![A-Za-z\d_.])(?:[A-Z]{3})?)(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,30}(?!\d))(\.\d{1,30})?"
+)
 _LIST_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s", re.MULTILINE)
 _CLAIM_END = re.compile(r"\n+|(?<=[.!?])\s+(?![\[\sa-z])|(?<=[。！？])(?!\s*\[)|(?<=\])\s+(?=[A-Z])")
 _MAX_INPUTS = 12
@@ -25,12 +27,13 @@ _OPERATIONS: list[Callable[[Decimal, Decimal], Decimal]] = [
 
 
 def figures(text: str) -> list[Decimal]:
-    return [Decimal(whole.replace(",", "") + part) for whole, part in _FIGURE.findall(text)]
+    return [Decimal(sign + whole.replace(",", "") + part) for sign, whole, part in _FIGURE.findall(text)]
 
 
 def _figures_in_data(text: str) -> set[Decimal]:
-    """In data, `3,100` may be one figure or two cells."""
-    return {*figures(text), *figures(text.replace(",", " "))}
+    """In data, `3,100` may be one figure or two cells. A debit of -5 may be told as a cost of 5."""
+    found = {*figures(text), *figures(text.replace(",", " "))}
+    return found | set(map(abs, found))
 
 
 def cited_calls(answer: str) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from perdure.context.compaction import Compactor, Window
 from perdure.context.view import Context
+from perdure.errors import PerdureError
 from perdure.models import counting
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
@@ -109,7 +110,14 @@ async def _ask(consultation: Consultation, job: Ask, request: Draft) -> Asked:
         warning = f"The server read {reply.reported_tokens:,} of about {reply.counted_tokens:,} tokens. It may have cut"
         await runner.notice(place, reply.step, "warning", f"{warning} the request: set context_window to its own.")
     reader = ReplyReader(runner, place, request.context, job.reasks)
-    return await asyncio.to_thread(reader.read, shape, done, reply)
+    try:
+        return await asyncio.to_thread(reader.read, shape, done, reply)
+    except PerdureError:
+        raise
+    except Exception as error:  # Asking again would be paid for, and would most likely end the same way.
+        return Asked(
+            verdict="failed", text=runner.secrets.scrub(f"the model's reply could not be read: {error!r}"[:500])
+        )
 
 
 def _seems_cut(reply: Reply) -> bool:

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import shutil
+import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import httpx2
 
@@ -26,12 +27,15 @@ from perdure.tools.results import Output, as_output, store_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
 
 from .attempt import Attempt
+from .quick import QUICK_SECONDS
 from .runner import Runner
 
 _PASSING = (TryAgain, NotHappened, OutcomeUnknown, TimeoutError, ConnectionError, httpx2.TransportError)
 _PASSING_NAMES = {"ConnectionError", "Timeout", "TransportError", "ClientConnectionError", "APIConnectionError"}
 """The same faults in requests, httpx, aiohttp and API clients, which share no base class with Python's."""
 _STOP_PATIENCE_SECONDS = 2
+
+Mode = Literal["run", "quick", "end"]
 
 
 def _passes(error: BaseException | None) -> bool:
@@ -46,8 +50,8 @@ def _message(error: BaseException) -> str:
     return str(error) if isinstance(error, ToolError) and str(error) else f"{type(error).__name__}: {error}".strip(": ")
 
 
-async def run_call(runner: Runner, job: RunCall, attempt: Attempt, *, stop: bool = False) -> Called:
-    """With `stop`, start nothing: end the call if it is running, and find out what became of it."""
+async def run_call(runner: Runner, job: RunCall, attempt: Attempt, mode: Mode = "run") -> Called:
+    """To `end` a call is to start nothing: stop it if it is running, and find out what became of it."""
     call = job.call
 
     def prepare() -> tuple[Place, Json]:
@@ -58,7 +62,8 @@ async def run_call(runner: Runner, job: RunCall, attempt: Attempt, *, stop: bool
     if tool := runner.gate(place).tools.get(call.tool):
         about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
         with runner.telemetry.span(place.uid, "execute_tool", call.tool, about):
-            called = await _Calling(runner, place, job, attempt, tool, arguments).run(stop)
+            calling = _Calling(runner, place, job, attempt, tool, arguments)
+            called = await (calling.try_quickly() if mode == "quick" else calling.run(stop=mode == "end"))
             about |= {"error.type": "tool_error"} if called.result and not called.result.ok else {}
     else:
         called = Called(result=Result(ok=False, text=f"This worker has no tool {call.tool}."))
@@ -86,6 +91,12 @@ class _Calling:
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
 
+    async def try_quickly(self) -> Called:
+        # Having been here before, this try may be what killed the worker.
+        if self.place.halt or not self.place.is_new or self.effect != "read" or self.tool.rate:
+            return Called(verdict="nothing")
+        return await self.runner.quick_reads.attempt(self.context.call_key, self._perform)
+
     async def run(self, stop: bool) -> Called:
         call, attempt, halt = self.job.call, self.attempt, self.place.halt
         is_claimed = self.effect in ("once", "idempotent")
@@ -99,7 +110,14 @@ class _Calling:
         if attempt.is_spare and not is_claimed:
             return Called(result=Result(ok=False, text=prompts.KILLS_WORKER))
         try:
-            return await (self._claimed(stop) if is_claimed else self._perform())
+            if is_claimed:
+                return await self._claimed(stop)
+            started = time.monotonic()
+            called = await self.runner.quick_reads.adopt_or_do(self.context.call_key, self._perform)
+            called.was_quick = (
+                self.effect == "read" and not self.tool.rate and time.monotonic() - started < QUICK_SECONDS
+            )
+            return called
         except Detached:
             raise attempt.pass_on("The worker is draining. The next one attaches to the command.", 0.1) from None
         except NotHappened as error:
@@ -219,4 +237,5 @@ async def collect_child(runner: Runner, job: RunCall) -> Called:
     output = Output(text, ok=child.status == "completed", news=f"{job.call.arguments}{text}")
     called = await asyncio.to_thread(keep_output, runner, place, job.call.id, output)
     called.head, called.usage = place.head, child.usage.model_copy(update={"seconds": 0})
+    called.child_seconds = child.usage.seconds
     return called

@@ -12,7 +12,9 @@ from perdure.agent.settings import Check
 from perdure.errors import PerdureError
 from perdure.models.schemas import Checker
 from perdure.models.text import json_values
+from perdure.protocol.text import clean, map_text
 from perdure.protocol.values import Json, explain
+from perdure.tools.repairs import BrokenArguments, check_value
 from perdure.tools.tool import call_any
 
 
@@ -42,7 +44,11 @@ class Expectations:
             if not (found := list(json_values(answer))):
                 raise ValueError("it is not JSON") from None
             value = found[-1][0]
-        if problems := self._checker.problems(value := self._checker.coerce(value, [])):
+        try:
+            check_value(value)
+        except BrokenArguments as error:
+            raise ValueError(f"its values {error}") from None
+        if problems := self._checker.problems(value := self._checker.coerce(map_text(value, clean), [])):
             raise ValueError("; ".join(problems))
         if not self._model:
             return value

@@ -83,8 +83,6 @@ def _restore(runner: Runner, row: RunRow, rules: Rules) -> RunState:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
         state.calls, state.tally, state.answer = [], None, None
-    # Its children went with it, and so did what they held of the budget.
-    state.calls = [call for call in state.calls if call.state != "delegated"]
     state.ending = state.ending or Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order = row.id, rules, row.position
     return state

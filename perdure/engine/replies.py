@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from itertools import takewhile
 
+import pydantic_core
+
 from perdure.context.view import Context
 from perdure.masking import masked_preview
 from perdure.models.messages import Completion, RawCall, Shape
@@ -118,7 +120,9 @@ class ReplyReader:
 
 def fit_answer(text: str) -> str:
     kept = head_bytes(text, MAX_ANSWER_BYTES)
-    return text if kept == text else f"{kept}\n[Cut at {MAX_ANSWER_BYTES:,} bytes. `perdure export` has all of it.]"
+    while len(pydantic_core.to_json(kept)) > 1.5 * MAX_ANSWER_BYTES:  # Escaping can make it six times as long.
+        kept = kept[: len(kept) // 2]
+    return text if kept == text else f"{kept}\n[Cut at the limit for an answer. `perdure export` has all of it.]"
 
 
 def _nudge(reply: Reply, text: str) -> Said:

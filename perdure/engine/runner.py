@@ -35,6 +35,7 @@ from perdure.tools.tool import Tool
 
 from . import toolbox
 from .expectations import Expectations
+from .quick import QuickReads
 from .scripts import script_tool
 
 _SKILL_TOOL = "load_skill"
@@ -46,11 +47,12 @@ class Runner:
         self.agent, self.store = agent, store
         self.attended = attended
         """Whether `perdure run` hosts this, so that someone is waiting to hear of a wrong address."""
-        self.secrets = Secrets([model.api_key_env for model in agent.all_models()], agent.guard.pass_env)
+        self.secrets = Secrets(agent.key_names(), agent.guard.pass_env)
         self.expectations = Expectations(agent)
         self.telemetry = Telemetry()
         self.counter = Counter()
         self.effects = Effects(store.claims)
+        self.quick_reads = QuickReads()
         self.scratch = home("calls")
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import httpx2
 import openai
+import pydantic_core
 
 from perdure.agent.settings import ModelSettings, checked_url
 from perdure.errors import PerdureError
@@ -128,10 +129,10 @@ class Endpoint:
         reader = api.Reader()
         done: Completion = reader.completion
         async with self._faults(done), asyncio.timeout(self.settings.first_token_timeout) as deadline:
-            # Plain dicts, not the package's types: it does not validate them, and converting a long transcript is slow.
+            # Bytes in and dicts out: the package validates nothing, and is slow to convert a long transcript.
             stream = await self._client.post(
                 api.PATH,
-                body=wire.request_body(shape, messages),
+                content=pydantic_core.to_json(wire.request_body(shape, messages)),
                 cast_to=object,
                 stream=True,
                 stream_cls=openai.AsyncStream[object],

@@ -110,6 +110,8 @@ class Called(Done):
     news: str = ""
     """Names what the call brought. It is progress if the run has not seen that name."""
     paused: bool = False
+    child_seconds: float = 0
+    was_quick: bool = False
     delay_seconds: float = 0
     call: Call | None = None
     script: Script | None = None

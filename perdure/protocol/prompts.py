@@ -40,7 +40,7 @@ DONE = "Done."
 CLIPPED = '\n[… {hidden:,} of {chars:,} characters are not shown. Use read_result(call="{call}") to page or search …]\n'
 STUB = '[{chars:,} characters, starting "{start}". read_result(call="{call}") opens them.]'
 REUSED = "This is the result of the same call a moment ago. It was not run again."
-TWIN = "This call was in the reply twice. It ran once."
+TWIN = "This call was in the reply twice. It ran once, at its first place."
 TRY_ANOTHER_WAY = "{tool} has failed {times} times in a row. Try another way."
 STALL_WARNING = "Your last {steps} steps brought nothing new. Change your approach or answer, or the run will halt."
 STAGE_CHECK = "A stage is done. Check it briefly against the goal before you go on."

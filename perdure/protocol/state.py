@@ -122,6 +122,8 @@ class Call(Value):
     script: Script | None = None
     share: Amounts = {}
     """The part of the budget that its child run holds."""
+    began_seconds: float = 0
+    """The run's active time when that child started."""
 
     @property
     def by_person(self) -> bool:
@@ -222,6 +224,8 @@ class RunState(Value):
     streaks: Streaks = Streaks()
     seen: list[str] = []
     reads: dict[str, Read] = {}
+    quick_tools: list[str] = []
+    """Reads whose last call in this run was over in a moment."""
     plan: list[Stage] = []
     allowed: list[str] = []
     taken_over: bool = False

@@ -22,7 +22,7 @@ MemoryKind = Literal["fact", "preference", "run"]
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _STOP_WORDS = frozenset(
-    "a an and are as at be by do does for from how i in is it me my of on or our s that the this to was we what when "  # noqa: SIM905
+    "a an and are as at be by do does for from how i in is it me my of on or our s that the this to was we what when "
     "where which who why with you your".split()
 )
 _MAX_QUERY_TERMS = 64

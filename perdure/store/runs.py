@@ -19,7 +19,9 @@ from .tables import claims, notices, objects, places, runs
 
 _UID = sql.bindparam("u", type_=sql.Text)
 _JOINED = runs.join(places, runs.c.uid == places.c.uid)
-_WHO = sql.select(runs.c.id, runs.c.family, runs.c.origin, runs.c.depth, places.c.halt).select_from(_JOINED)
+_WHO = sql.select(runs.c.id, runs.c.family, runs.c.origin, runs.c.depth, places.c.halt, places.c.head).select_from(
+    _JOINED
+)
 _WHO = _WHO.where(runs.c.uid == _UID)
 _ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
 _ROWS = sql.select(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:]).select_from(_JOINED)
@@ -42,6 +44,8 @@ class Place:
     head: Ref
     step: int
     halt: Signal | None
+    is_new: bool = False
+    """Whether no attempt has been here before."""
 
 
 @dataclass
@@ -189,7 +193,7 @@ class Runs:
         head = family.append(at.head, at.new, db)
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
-        return Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt))
+        return Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt), head != who.head)
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
         same = places.c.halt.contains(f'"id":"{signal_id}"', autoescape=True)

@@ -33,6 +33,7 @@ class McpServer:
         self._keeper: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
         self._lock = asyncio.Lock()
+        self._calls_in_flight = 0
 
     async def tools(self) -> list[Tool]:
         client, cursor, found = await self._connect(), None, list[types.Tool]()
@@ -66,12 +67,15 @@ class McpServer:
             client = await self._connect()
         except PerdureError as error:
             raise NotHappened(str(error)) from None
+        self._calls_in_flight += 1
         try:
             result = await client.call_tool(tool, arguments)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and not isinstance(error, mcp.ConnectionClosedError):
                 raise ToolError(str(error)) from None
             raise OutcomeUnknown(f"The connection to the MCP server {self.name} was lost.") from None
+        finally:
+            self._calls_in_flight -= 1
         text = "\n".join(map(_text, result.content))
         if not text and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
@@ -79,6 +83,8 @@ class McpServer:
 
     async def _connect(self) -> mcp.Client:
         async with self._lock:
+            if self._client and self._calls_in_flight:
+                return self._client  # It may be too busy to answer a check.
             # Found dead now, the call has not been sent. Found dead during it, its outcome would be unknown.
             if self._client:
                 with suppress(Exception):

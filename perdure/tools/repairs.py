@@ -63,7 +63,7 @@ def parse_arguments(raw: Any, repairs: list[str], *, maybe_cut: bool = False) ->
         value = _decode(value, repairs, maybe_cut)
     if not isinstance(value, dict):
         raise BrokenArguments("were not a JSON object")
-    _check(value, 0)
+    check_value(value)
     return value
 
 
@@ -89,10 +89,10 @@ def _decode(text: str, repairs: list[str], maybe_cut: bool) -> Any:
     return value
 
 
-def _check(value: Any, depth: int) -> None:
+def check_value(value: Any, depth: int = 0) -> None:
     if depth > MAX_ARGUMENT_DEPTH:
         raise BrokenArguments(f"were nested more than {MAX_ARGUMENT_DEPTH} deep")
     if isinstance(value, float) and not math.isfinite(value):
         raise BrokenArguments("held a number that is not finite")
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check(item, depth + 1)
+        check_value(item, depth + 1)

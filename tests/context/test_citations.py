@@ -34,6 +34,8 @@ def test_a_sound_answer_passes(answer):
         ("The budget is 2000 [1.1].", "2000 is not in"),
         ("Meals cost 30 [1.1]. The budget is 2000.", "states a figure and cites no call"),
         ("That leaves 2000 - 1250.5 = 849.5 [1.1][2.1].", "849.5 is not in"),
+        ("Meals cost -30 [1.1].", "-30 is not in"),
+        ("Meals cost USD9999 [1.1].", "9999 is not in"),
         ("It is 77 [3.1].", "failed"),
         ("It is so [9.1].", "not a call of this run"),
         ("差旅费是999元[1.1]。", "999 is not in"),

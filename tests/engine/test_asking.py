@@ -1,11 +1,13 @@
 """Odd replies and outages, through the whole loop."""
 
 import asyncio
+import json
 import time
 
 import pytest
 from pydantic import BaseModel
 
+from perdure.engine.replies import fit_answer
 from perdure.testing import Raw, Reply, ScriptedModel, call, error, say, until
 from tests.helpers import delta, finished, ledger, notes, page, pages, part, pay, stream, waiting_for
 
@@ -191,6 +193,13 @@ async def test_a_structured_answer_is_validated_and_sent_back_if_wrong(stack):
     status = await stack.run()
     assert (status.status, status.output, status.verified) == ("completed", {"cents": 5}, None)
     assert "cents: 'many' is not of type 'integer'" in stack.model.requests[-1].text
+
+
+async def test_odd_values_in_an_answer_cannot_jam_the_run(stack):
+    stack.model.replies("[" * 300 + "]" * 300, '["\\ud83d"]')
+    await stack.serve(output_schema={"type": "array"})
+    assert (await stack.run()).output == ["\ufffd"]
+    assert len(json.dumps(fit_answer("\x01" * 200_000))) < 400_000
 
 
 async def test_an_answer_that_never_fits_its_schema_fails_the_run(stack):

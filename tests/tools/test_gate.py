@@ -171,6 +171,10 @@ def test_a_schema_cannot_make_the_worker_fetch_a_url(model):
     assert "not in it" in Checker({"$ref": f"{model.url}/models"}).problems({})[0]
 
 
+def test_a_pattern_in_another_dialect_is_left_to_its_owner():
+    assert Checker({"pattern": r"^\p{L}+$"}).problems("a") == []
+
+
 def test_identical_calls_run_once_but_a_read_after_a_write_runs_again():
     calls = [vet(name, {"path": "a"}) for name in ("read_file", "read_file", "remove_file", "read_file", "remove_file")]
     assert [call.request.tool for call in without_twins(calls)] == ["read_file", "remove_file", "read_file"]

@@ -1,7 +1,9 @@
+import asyncio
 import threading
+import time
 
 from perdure.testing import Reply, call, say, until
-from tests.helpers import finished, ledger, page, pages, pay, waiting_for
+from tests.helpers import finished, handle, ledger, page, pages, pay, waiting_for
 
 
 def task_of(request):
@@ -97,3 +99,28 @@ async def test_depth_can_be_raised(stack):
     await stack.serve(tools=["delegate"], delegate={"max_depth": 2})
     status = await stack.run()
     assert (status.answer, status.usage.steps) == ("bottom", 5)
+
+
+async def test_a_childs_wait_for_a_person_is_not_the_parents_time(stack):
+    stack.model.script = delegating(1, lambda r: r.results[0] if r.results else call("ask_user", question="?"))
+    await stack.serve(tools=["ask", "delegate"])
+    run = await stack.submit()
+    started = time.monotonic()
+    await waiting_for(run, "question")
+    await asyncio.sleep(2)
+    await run.resume("Yes")
+    assert (await finished(run)).usage.seconds < time.monotonic() - started - 1.9
+
+
+async def test_a_terminated_script_does_not_start_over_and_its_child_is_charged(stack):
+    script = call("execute_code", code="pay(1)\ndelegate_task('child')")
+    stack.model.script = lambda r: say("").held() if task_of(r) == "child" else "done" if r.results else script
+    await stack.serve(tools=[pay, "code", "delegate"])
+    run = await stack.submit()
+    await until(lambda: len(stack.model.requests) == 2 and stack.client.backend.store.runs.find(run.id).status.children)
+    await (await handle(stack, run.id)).terminate()
+    child = await finished(stack.client.run(f"{run.id}.1.1.2"))
+    await run.resume()
+    status = await finished(run)
+    assert (status.answer, ledger(stack)) == ("done", ["1"])
+    assert status.usage.tokens == child.usage.tokens + sum(step.usage.tokens for step in (await run.story()).steps)

@@ -40,8 +40,9 @@ TOOLS = """
         return f"seen {n}"
 
     @tool(effect="read")
-    def poison() -> str:
-        os.kill(os.getpid(), 9)
+    def poison(deadly: bool) -> None:
+        if deadly:
+            os.kill(os.getpid(), 9)
 
     @tool
     def pay(context, cents: int) -> str:
@@ -211,13 +212,15 @@ async def test_an_edit_reconciles_itself(stack):
 
 async def test_a_tool_that_kills_every_worker_ends_as_an_error(stack):
     stack.write_agent(AGENT, TOOLS)
-    stack.model.replies(call("poison"), "done")
+    stack.model.replies(call("poison", deadly=False), call("poison", deadly=True), "done")
     run = await stack.submit()
-    for _ in range(5):
-        await (await stack.start_worker()).exited()
-    await stack.start_worker()
-    await finished(run)
-    assert "worker was lost each time" in stack.model.requests[-1].results[0]
+    ending = asyncio.create_task(finished(run))
+    for _ in range(7):  # Five attempts, a quick try before them, and one worker that lives.
+        worker = await stack.start_worker()
+        await until(lambda: ending.done() or worker.process.poll())  # noqa: B023
+        if ending.done():
+            break
+    assert (await ending).answer == "done" and "worker was lost each time" in stack.model.requests[-1].results[1]
 
 
 async def test_sigterm_lets_a_call_finish_and_leaves_a_command_to_the_next_worker(stack):

@@ -1,0 +1,27 @@
+from perdure import RunStatus
+from perdure.testing import Request, ScriptedModel
+from tests.chaos.trial import Case, judge, trial
+
+
+def test_a_dozen_runs_come_through_one_fault_of_each_kind():
+    report = trial(seed=1, runs=12, faults=7)
+    assert report["problems"] == [] and len(report["faults"]) == 7 and report["effects"]["pay"]
+
+
+def test_the_judge_sees_each_kind_of_problem():
+    model, done = ScriptedModel(), RunStatus(id="r", agent="a", status="completed")
+    opening = [{"role": "system", "content": "s"}, {"role": "user", "content": "r1 pay shell"}]
+    for results in (0, 1):
+        messages = opening + [{"role": "tool", "content": "x"}] * results
+        model.requests.append(Request("", {"messages": messages, "tools": [{"name": "pay"}]}, {}))
+    model.violations.append("wrong")
+    cases = [Case("r1 pay shell", 1, True, done, ["a note"]), Case("r2 pay", 9, False)]
+    kinds = {problem.partition(":")[0] for problem in judge(cases, ["pay:r1:0"] * 2, model)}
+    assert kinds == {
+        "malformed request",
+        "repeated effect",
+        "step budget overrun",
+        "lost signal",
+        "lost effect",
+        "lost run",
+    }
