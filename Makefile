@@ -4,8 +4,9 @@ UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/ready
 export TASK
+export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash test lint test-real chaos bench constraints
+.PHONY: install demo demo-crash test lint test-real chaos bench docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
@@ -25,9 +26,8 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-test-real: $(READY)
-	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e '.[real]'
-	PATH="$(dir $(UV)):$$PATH" $(BIN)/pytest -v -m real --timeout 1800
+test-real: .venv/real
+	$(BIN)/pytest -v -m real --timeout 1800
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -38,12 +38,22 @@ bench: $(READY)
 	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .
 	benchmarks/.venv/bin/python -m benchmarks.speed $(ARGS)
 
+docs: $(READY)
+	$(BIN)/python -m tests.docs.reference
+
+screenshots: .venv/real
+	$(BIN)/python -m tests.docs.screenshots
+
 constraints: | $(UV)
 	$(UV) pip compile -q --universal --all-extras --python-version 3.11 --no-header --no-annotate pyproject.toml -o constraints.txt
 
 $(READY): pyproject.toml constraints.txt | $(UV)
 	$(UV) venv -q --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install -q --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	@touch $@
+
+.venv/real: $(READY)
+	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e '.[real]'
 	@touch $@
 
 $(CURDIR)/.tools/bin/uv:

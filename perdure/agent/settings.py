@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from perdure.masking import SECRET_NAME
-from perdure.protocol.budget import Budget, Count
+from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, parse_seconds
@@ -84,6 +84,12 @@ class BudgetSettings(Budget):
 
     steps: Count = 90
     """Model replies, not counting refunded steps and the closing summary."""
+    tokens: Count | None = None
+    """Input and output together."""
+    usd: Dollars | None = None
+    """Needs a known price."""
+    time: Seconds | None = None
+    """Active time. Waiting for a person does not count."""
     on_exhausted: Literal["finish", "wait"] = "finish"
     """End with a summary, or wait for a person to add more."""
 

@@ -93,7 +93,7 @@ async def _model(settings: ModelSettings, embeds: bool) -> str:
 async def _mcp_server(agent: Agent, name: str) -> str:
     from perdure.tools.mcp_servers import McpServer
 
-    server = McpServer(name, agent.mcp[name], agent.folder)
+    server = McpServer(name, agent.mcp[name], agent.folder, Secrets(agent.key_names()).environment())
     try:
         return count(len(await server.tools()), "tool")
     finally:

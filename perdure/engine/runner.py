@@ -106,7 +106,9 @@ class Runner:
         tools = toolbox.choose_tools(agent, sets)
         self.memory = memory if any(tool is known for tool in tools for known in sets["memory"]) else None
         tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
-        self.tools = toolbox.configure(agent, tools + await toolbox.mcp_tools(agent, tools, stack))
+        self.tools = toolbox.configure(
+            agent, tools + await toolbox.mcp_tools(agent, tools, self.secrets.environment(), stack)
+        )
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
         agent, database = self.agent, self.store.database

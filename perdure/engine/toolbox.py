@@ -37,13 +37,13 @@ def _tools_in(path: Path) -> list[Tool]:
     return tools
 
 
-async def mcp_tools(agent: Agent, taken: list[Tool], stack: AsyncExitStack) -> list[Tool]:
+async def mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str], stack: AsyncExitStack) -> list[Tool]:
     """A name that is used twice gets its server's name in front."""
     if not agent.mcp:
         return []
     from perdure.tools.mcp_servers import McpServer, sendable_name
 
-    servers = [McpServer(name, settings, agent.folder) for name, settings in agent.mcp.items()]
+    servers = [McpServer(name, settings, agent.folder, environment) for name, settings in agent.mcp.items()]
     for server in servers:
         stack.push_async_callback(server.close)
     listed = await asyncio.gather(*(server.tools() for server in servers), return_exceptions=True)

@@ -1,21 +1,37 @@
 """Every fixed limit. Sizes that cross Temporal keep a payload well under its 2 MB."""
 
 MAX_TASK_BYTES = 256_000
+"""Bytes in a task. More is refused."""
 MAX_MESSAGE_BYTES = 64_000
+"""Bytes in a person's message, answer or arguments. More is refused."""
 MAX_PIN_BYTES = 2_000
+"""Bytes in a person's pin. More is refused."""
 MAX_PINS_AT_START = 32
+"""Pins given with a task. More are refused."""
 MAX_AUTOMATIC_PINS = 8
+"""Pins from the model and from extraction. The oldest give way."""
 MAX_ANSWER_BYTES = 256_000
+"""Bytes in the `answer` of a status. `export` has the rest."""
 MAX_REPLY_BYTES = 8_000_000
+"""Characters in a reply. A stream that goes on is a fault of the server."""
 MAX_RESULT_BYTES = 32_000_000
+"""Bytes in a result, and in a file for the file tools. A result is cut there, and a command is ended."""
 MAX_ID_CHARS = 128
+"""Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64
+"""Calls in a reply. With more, none runs and the model is asked again."""
 MAX_ARGUMENT_DEPTH = 32
+"""Levels of nesting in arguments and structured answers. More count as broken."""
 MAX_DELEGATION_DEPTH = 5
+"""Levels of child runs that `max_depth` may allow."""
 MAX_ATTEMPTS = 5
+"""Attempts of one request, call or notification."""
 MAX_REASKS = 3
+"""Times in a row that an unusable reply is asked for again."""
 MAX_OVERFLOWS = 3
+"""Compactions in a row after overflow errors."""
 MAX_UNKNOWN_NAME_STEPS = 3
+"""Steps in a row with only unknown tool names."""
 
 
 def check_size(what: str, text: str, max_bytes: int) -> str:

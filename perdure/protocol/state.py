@@ -1,6 +1,6 @@
 """A run's input, and the small state that the workflow holds and carries across continue-as-new."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -50,9 +50,9 @@ class RunInput(Budget):
 
 
 class Timing(Value):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    heartbeat: Seconds = 4
+    heartbeat: Annotated[Seconds, Field(ge=1)] = 4
     """Silence after which a worker counts as dead. Also the lease on a claimed call."""
     retry: Seconds = 1
     """The first pause after a passing fault. It doubles with each attempt."""

@@ -27,8 +27,8 @@ _CHECK_SECONDS = 10
 
 
 class McpServer:
-    def __init__(self, name: str, settings: McpSettings, folder: Path) -> None:
-        self.name, self._settings, self._folder = name, settings, folder
+    def __init__(self, name: str, settings: McpSettings, folder: Path, environment: dict[str, str]) -> None:
+        self.name, self._settings, self._folder, self._environment = name, settings, folder, environment
         self._client: mcp.Client | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -117,7 +117,7 @@ class McpServer:
         if settings.command:
             program, *arguments = settings.command
             server = mcp.StdioServerParameters(
-                command=program, args=arguments, env=_expanded(settings.env), cwd=self._folder
+                command=program, args=arguments, env=self._environment | _expanded(settings.env), cwd=self._folder
             )
             return mcp.stdio_client(server, errlog=log)  # type: ignore[arg-type]
         http = httpx2.AsyncClient(headers=_expanded(settings.headers), timeout=httpx2.Timeout(30, read=None))

@@ -1,0 +1,81 @@
+"""The manual is checked against the code, and its examples are run."""
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from perdure import Agent
+from perdure.cli.app import app
+from perdure.hosting.server import free_port
+from perdure.testing import call
+from tests.docs.reference import pages
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for language, text in found if language in languages]
+
+
+def test_the_reference_is_current():
+    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "Run: make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_examples_load(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (linked := page.parent / target if target else page).exists(), target
+        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in re.findall("## (.*)", linked.read_text())]
+    for text in blocks(page, "toml"):
+        Agent(**tomllib.loads(text))
+    for text in blocks(page, "python") if page.stem != "tutorial" else ():
+        exec(text, {"__name__": "example"})
+    for line in re.findall(
+        r"^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2>.*)?$", "".join(blocks(page, "sh", "console")), re.MULTILINE
+    ):
+        name, *arguments = shlex.split(line, comments=True)
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+
+
+async def test_the_python_examples_run(stack):
+    program, crash_test = blocks(ROOT / "docs/python.md", "python")
+    (stack.folder / "main.py").write_text(program.replace('"shop"', repr(stack.name)))
+    (stack.folder / "test_refund.py").write_text(crash_test)
+    shutil.copy(ROOT / "examples/refunds/tools.py", stack.folder)
+    stack.model.replies(call("stock", item="lamp"), lambda request: request.results[0])
+    main, tests = stack.spawn("main.py"), stack.spawn("-m", "pytest", "-k", "after", "--basetemp=inner")
+    assert (await main.exited(), await tests.exited()) == (0, 0), tests.log.read_text()
+    assert "completed 3" in main.log.read_text()
+
+
+async def test_the_tutorial_works_as_written(stack):
+    page, port = ROOT / "docs/tutorial.md", str(free_port())
+    for name, text in re.findall(r"Save this as `(.*)`:\n\n```\w+\n((?s:.*?))```", page.read_text()):
+        (stack.folder / name).write_text(text.replace("8099", port))
+    with (log := stack.folder / "log").open("w") as file:
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        options = {"cwd": stack.folder, "env": os.environ | {"PATH": path}, "stdout": file, "stderr": file}
+        shell = await asyncio.create_subprocess_exec(
+            "bash", "-c", "".join(blocks(page, "sh")), start_new_session=True, **options
+        )
+    try:
+        await asyncio.wait_for(shell.wait(), 150)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    assert [line for line in "".join(blocks(page, "text")).splitlines() if line not in log.read_text()] == []
+    assert (stack.folder / "ledger.txt").read_text() == "A-17 9000\nA-17 4500\n" and (
+        stack.folder / "second.html"
+    ).exists()

@@ -1,0 +1,91 @@
+"""Perdure among real neighbours: npm's MCP server, a browser, and an installed copy."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from perdure.record.report import render
+from perdure.testing import call
+from tests.helpers import ROOT, finished, waiting_for
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+async def tab():
+    from playwright.async_api import async_playwright
+
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if not path:
+        pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path)
+        page = await browser.new_page(viewport={"width": 1400, "height": 1000})
+        await page.route(lambda url: not url.startswith(("http://127.0.0.1", "file:")), lambda route: route.abort())
+        yield page
+
+
+async def test_the_filesystem_mcp_server(stack):
+    command = ["npx", "-y", "@modelcontextprotocol/server-filesystem", "."]
+    path = str(stack.folder / "note.txt")
+    stack.model.replies(call("fs_write_file", path=path, content="你好"), call("read_text_file", path=path), "done")
+    await stack.serve(mcp={"fs": {"command": command, "start_timeout": 600}}, model={"context_window": 50_000})
+    assert (await stack.run()).answer == "done" and stack.model.requests[-1].results[1] == "你好"
+
+
+async def test_a_waiting_run_is_found_understood_and_resumed_in_the_temporal_ui(stack, tab, temporal_server):
+    stack.model.replies(call("ask_user", question="Cash or credit?"), lambda request: request.results[0])
+    await stack.serve()
+    await waiting_for(run := await stack.submit(), "question")
+    await asyncio.sleep(2)  # The list is indexed a moment later, and the page does not refresh itself.
+    await tab.goto(f'{temporal_server.ui}/namespaces/default/workflows?query=PerdureWaitingFor="question"')
+    await tab.get_by_role("link", name=run.id).click()
+    await tab.get_by_role("tab", name="User Metadata").click()
+    await tab.frame_locator("iframe").last.get_by_text("Cash or credit?").first.wait_for()
+    await tab.get_by_role("button", name="More Actions").click()
+    await tab.get_by_text("Send a Signal").click()
+    await tab.locator("#signal-select").click()
+    await tab.get_by_role("option", name="resume").click()
+    await tab.locator("#signal-confirmation-modal .cm-content").fill('"Credit"')
+    await tab.locator("#signal-confirmation-modal").get_by_role("button", name="Submit").click()
+    assert (await finished(run)).answer == "Credit"
+
+
+async def test_the_report_shows_markup_as_text(stack, tab):
+    stack.model.replies(call("terminal", command="printf '<script>alert(1)</script>\\033[2J'"), "done")
+    await stack.serve()
+    await finished(run := await stack.submit())
+    (report := stack.folder / "report.html").write_text(render(await run.story()))
+    await tab.goto(report.as_uri())
+    await tab.locator("#step-1 summary").click()
+    assert await tab.locator("#step-1 pre").last.inner_text() == "<script>alert(1)</script>\\u001b[2J"
+    assert await tab.locator("script").count() == 0
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_an_installed_copy_runs_beside_a_users_own_workflows_module(stack, tmp_path_factory, source):
+    def sh(*argv):
+        return subprocess.run(argv, cwd=stack.folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    outside, wanted = tmp_path_factory.mktemp("outside"), f"git+file://{ROOT}"
+    if source == "wheel":
+        sh("git", "clone", "-q", ROOT, outside / "clone")
+        sh("uv", "build", "-q", "--out-dir", outside, outside / "clone")
+        [wanted] = outside.glob("*.whl")
+    sh("uv", "venv", "-q", "--python", sys.executable, outside / "venv")
+    sh("uv", "pip", "install", "-q", "--python", outside / "venv", wanted)
+    assert not [
+        *outside.glob("venv/lib/*/site-packages/workflows*"),
+        *outside.glob("venv/lib/*/site-packages/activities*"),
+    ]
+    for name in ("workflows.py", "activities.py"):
+        (stack.folder / name).write_text("raise SystemExit('the wrong module')")
+    stack.model.replies(call("count_words", text="one two"), call("terminal", command="echo hi"), "done")
+    perdure = outside / "venv/bin/perdure"
+    sh(perdure, "init")
+    assert await asyncio.to_thread(sh, perdure, "run", "Count", "--id", stack.name) == "done\n"
+    assert stack.model.requests[-1].results == ["2", "hi"] and sh(perdure, "report", stack.name)

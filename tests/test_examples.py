@@ -1,0 +1,79 @@
+"""Each example's agent file and tools, driven by a scripted model."""
+
+import shutil
+import subprocess
+
+from perdure.testing import call
+from tests.helpers import ROOT, finished, waiting_for
+
+
+def copy(stack, name):
+    return shutil.copytree(ROOT / "examples" / name, stack.folder / name)
+
+
+async def test_question(stack):
+    stack.model.replies(call("total_claims", category="Travel"), lambda request: request.results[0])
+    await stack.serve(copy(stack, "question"))
+    assert "$739.25" in (await stack.run()).answer
+
+
+async def test_expenses(stack):
+    code = """
+def rows(path):
+    return [line.split(",") for line in read_file(path).splitlines()[1:]]
+receipts, totals = dict(rows("receipts.csv")), {}
+for claim, department, cents in rows("claims.csv"):
+    totals.setdefault(department, [0, 0])[0 if receipts.get(claim) == cents else 1] += int(cents)
+lines = [f"{name},{sums[0]},{sums[1]}" for name, sums in sorted(totals.items())]
+write_file("summary.csv", "\\n".join(["department,payable,disputed", *lines]))
+"""
+    stack.model.replies(call("execute_code", code=code), "C-102 and C-105 are disputed.")
+    await stack.serve(folder := copy(stack, "expenses"))
+    await stack.run()
+    expected = "department,payable,disputed research,12900,5410 sales,41250,3820 support,8675,0"
+    assert (folder / "summary.csv").read_text().split() == expected.split()
+
+
+async def test_coding(stack):
+    tests, middle = call("terminal", command="python3 -B -m unittest"), "ordered[len(ordered) // 2]"
+    mend = call("edit_file", path="stats.py", old=middle, new=f"({middle} + ordered[(len(ordered) - 1) // 2]) / 2")
+    stack.model.replies(tests, mend, tests, "Mended.")
+    await stack.serve(copy(stack, "coding"))
+    assert (await stack.run()).verified
+    before, _, after = stack.model.requests[-1].results
+    assert "FAILED" in before and after.endswith("OK")
+
+
+async def test_refunds(stack):
+    calls = [
+        call("find_order", number="A-17"),
+        call("refund", order="A-17", cents=9000),
+        call("list_refunds", order="A-17"),
+    ]
+    stack.model.replies(*calls, "I refunded 9000 cents [2.1][3.1].")
+    agent = stack.model.script
+    stack.model.script = lambda request: agent(request) if request.tools else '{"ok": true}'
+    await stack.serve(folder := copy(stack, "refunds"))
+    run = await stack.submit("Refund order A-17.")
+    await waiting_for(run, "approval")
+    await run.approve()
+    assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
+
+
+async def test_mcp_git(stack):
+    folder = copy(stack, "mcp_git")
+    for arguments in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Light the lamp"]):
+        subprocess.run(
+            ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments], cwd=folder, check=True
+        )
+    stack.model.replies(call("git_log", repo_path="."), lambda request: request.results[0])
+    await stack.serve(folder)
+    assert "Light the lamp" in (await stack.run()).answer
+
+
+async def test_parent_workflow(stack):
+    stack.name = "triage"
+    stack.model.replies('{"urgency": "low"}')
+    await stack.serve(folder := copy(stack, "parent_workflow"))
+    parent = stack.spawn(str(folder / "main.py"), "A typo on the home page")
+    assert await parent.exited() == 0 and "queue it" in parent.log.read_text()
