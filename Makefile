@@ -4,6 +4,7 @@ UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/ready
 export TASK
+unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
 .PHONY: install demo demo-crash test lint test-real chaos bench docs screenshots constraints
@@ -18,7 +19,7 @@ demo-crash: $(READY)
 	@$(BIN)/python -m examples.demo_crash
 
 test: lint
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

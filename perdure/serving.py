@@ -1,12 +1,20 @@
 """The worker: agents, served on their task queues."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 
 import structlog
-from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    PrometheusConfig,
+    Runtime,
+    TelemetryConfig,
+    TelemetryFilter,
+)
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
@@ -46,13 +54,16 @@ async def serve(
         store = await asyncio.to_thread(Store)
         stack.callback(store.close)
         runners = [await stack.enter_async_context(Runner.open(a, store, attended=bool(queue))) for a in agents]
-        connection = await connect(runtime=_runtime(metrics_address))
+        connection = await connect(runtime=(runtime := _runtime(metrics_address)))
         store.database.on_outage = structlog.get_logger().error
         searchable = await connection.is_searchable()
-        for runner in runners:
-            await stack.enter_async_context(_worker(connection, runner, queue or runner.agent.name, searchable))
+        workers = [_worker(connection, runner, queue or runner.agent.name, searchable) for runner in runners]
+        for worker in workers:
+            await stack.enter_async_context(worker)
         if connection.embedded:
-            stack.callback(asyncio.create_task(_keep_alive(connection.embedded)).cancel)
+            stack.callback(
+                asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, runtime)).cancel
+            )
         try:
             yield runners
         finally:
@@ -63,12 +74,12 @@ async def serve(
 def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool) -> Worker:
     async def wake(run_id: str, call_id: str) -> None:
         with suppress(RPCError):  # The run has ended. It finds the result if it is resumed.
-            await connection.client.get_workflow_handle(run_id).signal(
+            await worker.client.get_workflow_handle(run_id).signal(
                 "recheck", {"call": call_id}, rpc_timeout=RPC_TIMEOUT
             )
 
     runner.on_late_result = wake
-    return Worker(
+    worker = Worker(
         connection.client,
         task_queue=queue,
         workflows=[AgentRun],
@@ -82,24 +93,31 @@ def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runner.agent.timing.drain),
     )
+    return worker
 
 
 def _runtime(metrics_address: str | None) -> Runtime:
     metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
     # Temporal's core warns at length about what Perdure expects and handles, such as a late attempt.
-    logging = LoggingConfig(filter=TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    only_errors = TelemetryFilter(core_level="ERROR", other_level="ERROR")
+    logs = LoggingConfig(only_errors, LogForwardingConfig(logging.getLogger("temporalio.core")))
     try:
-        return Runtime(telemetry=TelemetryConfig(logging=logging, metrics=metrics))
+        return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
     except (ValueError, RuntimeError) as error:
         raise PerdureError(f"Cannot offer metrics at {metrics_address}: {error}") from None
 
 
-async def _keep_alive(server: EmbeddedServer) -> None:
+async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker], runtime: Runtime) -> None:
     """Nobody may be there to run a command that would start a crashed server again."""
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
-        if (known := server.known()).pid and not known.process():
-            try:
-                await asyncio.to_thread(server.start, only_if_crashed=True)
-            except PerdureError as error:
-                structlog.get_logger().error(str(error))
+        try:
+            if (known := server.known()).pid and not known.process():
+                known = await asyncio.to_thread(server.start, only_if_crashed=True)
+            if known.pid and known.address != address:  # Another program took its port.
+                moved = await connect(runtime=runtime)
+                address = moved.address
+                for worker in workers:
+                    worker.client = moved.client
+        except PerdureError as error:
+            structlog.get_logger().error(str(error))

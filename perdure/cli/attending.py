@@ -16,7 +16,8 @@ from perdure.hosting import launches
 from perdure.protocol.status import RunStatus
 
 from .asking import Later, ask
-from .output import configure_logs, tell, tell_status
+from .logs import configure_logs
+from .output import tell, tell_status
 from .progress import Progress
 
 if TYPE_CHECKING:

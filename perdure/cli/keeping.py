@@ -10,7 +10,7 @@ import typer
 from perdure.errors import PerdureError
 
 from .options import AgentFile, AsJson, with_client
-from .output import configure_logs, emit, emit_json, tell
+from .output import emit, emit_json, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -62,6 +62,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
 def doctor(agent: AgentFile = None, as_json: AsJson = False) -> None:
     """Check Temporal, the store, the model, tools and MCP servers, and say how to mend each."""
     from .doctor import examine
+    from .logs import configure_logs
 
     configure_logs(quiet=True)
     checks = asyncio.run(examine(agent))

@@ -11,7 +11,7 @@ import typer
 from perdure.errors import PerdureError
 
 from .options import AgentFile, AsJson, NewId, Steps, Time, Tokens, Usd, with_client
-from .output import configure_logs, emit, emit_json, print_outcome, tell
+from .output import emit, emit_json, print_outcome, tell
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -109,6 +109,8 @@ def worker(
 
     from perdure.agent import load_agent
     from perdure.serving import serve
+
+    from .logs import configure_logs
 
     configure_logs(as_json=as_json)
     agents = [load_agent(path) for path in agent] if agent else [load_agent()]

@@ -42,7 +42,8 @@ class Backend:
 
     async def connection(self, *, start: bool = True) -> Connection:
         known = self._connection
-        if not known or (start and known.embedded and not known.embedded.known().process()):
+        server = known.embedded.known() if known and known.embedded else None
+        if not known or (server and (server.address != known.address or (start and not server.process()))):
             self._connection = known = await connect(start=start)
         return known
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import socket
 import subprocess
 import threading
@@ -80,7 +81,8 @@ class EmbeddedServer:
             if server.process() or (only_if_crashed and not server.pid):
                 return server
             for _ in range(_TRIES):  # Another program may take a port between our look and the server's start.
-                server = self._launch(free_port(server.port), free_port(server.ui_port))
+                patience = 3 if server.pid else 0  # A server that was killed holds its ports for a moment.
+                server = self._launch(free_port(server.port, patience), free_port(server.ui_port))
                 if _becomes_ready(server):
                     return server
                 self._end(server)
@@ -124,13 +126,17 @@ class EmbeddedServer:
         return server
 
 
-def free_port(wanted: int = 0) -> int:
-    try:
-        probe = socket.create_server(("127.0.0.1", wanted))
-    except OSError:
-        probe = socket.create_server(("127.0.0.1", 0))
-    with probe:
-        return int(probe.getsockname()[1])
+def free_port(wanted: int = 0, patience_seconds: float = 0) -> int:
+    """The wanted port if it is or becomes free. Else one below those that outgoing connections take."""
+    deadline = time.monotonic() + patience_seconds
+    while True:
+        port = wanted or random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+        if time.monotonic() < deadline:
+            time.sleep(0.05)
+        else:
+            wanted = 0
 
 
 def _becomes_ready(server: Server) -> bool:

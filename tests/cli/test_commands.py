@@ -135,8 +135,8 @@ async def test_two_commands_at_once_start_one_embedded_server(model, tmp_path):
     try:
         first, second = (json.loads(p.communicate()[0]) for p in [subprocess.Popen(argv, stdout=-1) for _ in range(2)])
         assert first == second and httpx2.get(first["ui"]).is_success
-        described = httpx2.get(f"{first['ui']}/api/v1/namespaces/default").json()
-        assert described["config"]["workflowExecutionRetentionTtl"] == f"{90 * 86400}s"
+        config = await until(lambda: httpx2.get(f"{first['ui']}/api/v1/namespaces/default").json().get("config"))
+        assert config["workflowExecutionRetentionTtl"] == f"{90 * 86400}s"
     finally:
         assert EmbeddedServer().stop()
     assert not EmbeddedServer().known().process()

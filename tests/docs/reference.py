@@ -32,6 +32,10 @@ def table(heads, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
 
 
+def choices_in(annotation):
+    return next((get_args(each) for each in (annotation, *get_args(annotation)) if get_origin(each) is Literal), ())
+
+
 def commands():
     parts = [
         "# Commands",
@@ -41,7 +45,8 @@ def commands():
         given = [each for each in command.params if each.name != "as_json"]
         arguments = [each for each in given if each.param_type_name == "argument"]
         shown = {
-            each.name: "|".join(getattr(each.type, "choices", ())) or (each.metavar or each.name).upper().strip("[]")
+            each.name: "|".join(choices_in(each.type_descriptor.annotation))
+            or (each.metavar or each.name).upper().strip("[]")
             for each in arguments
         }
         usage = [shown[each.name] if each.required else f"[{shown[each.name]}]" for each in arguments]
@@ -61,9 +66,7 @@ def keys(model):
         if model is Agent and not field.description:
             continue  # A table, which has its own section.
         default = field.default if not field.default_factory and field.default not in (None, "", [], {}) else None
-        choices = next(
-            (get_args(a) for a in (field.annotation, *get_args(field.annotation)) if get_origin(a) is Literal), ()
-        )
+        choices = choices_in(field.annotation)
         meaning = field.description + (f" One of {', '.join(f'`{c}`' for c in choices)}." if choices else "")
         rows.append([f"`{name}`", "" if default is None else f"`{json.dumps(default, default=str)}`", meaning])
     return table(["Key", "Default", "Meaning"], rows)

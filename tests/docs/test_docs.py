@@ -42,9 +42,8 @@ def test_links_lead_somewhere_and_examples_load(page):
         Agent(**tomllib.loads(text))
     for text in blocks(page, "python") if page.stem != "tutorial" else ():
         exec(text, {"__name__": "example"})
-    for line in re.findall(
-        r"^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2>.*)?$", "".join(blocks(page, "sh", "console")), re.MULTILINE
-    ):
+    typed = "".join(blocks(page, "sh", "console"))
+    for line in re.findall(r"(?m)^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2>.*)?$", typed):
         name, *arguments = shlex.split(line, comments=True)
         typer.main.get_command(app).commands[name].make_context(name, arguments)
 

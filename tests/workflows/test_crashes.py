@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import threading
 
 import psutil
@@ -11,7 +12,8 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from perdure import NotHappened, OutcomeUnknown, tool
-from perdure.hosting.server import EmbeddedServer, Server
+from perdure.home import home, locked
+from perdure.hosting.server import EmbeddedServer, Server, free_port
 from perdure.testing import Stack, call, error, say, until
 from tests.helpers import finished, histories, ledger, pay, waiting_for
 
@@ -287,8 +289,12 @@ async def test_each_kind_of_waiting_survives_the_worker_and_the_server(model, tm
             model.in_order(call("look", n=7).held(reply := threading.Event()), "done")
             before, run = len(model.requests), await stack.submit()
             await until(lambda: len(model.requests) > before)
-            os.kill(server.known().pid, signal.SIGKILL)
+            with locked(home("server") / "lock"):  # Meanwhile, another program takes its port.
+                os.kill(server.known().pid, signal.SIGKILL)
+                squatter = socket.create_server(("127.0.0.1", free_port(server.known().port, 10)))
             reply.set()
+            with squatter:
+                await until(lambda: server.known().port != squatter.getsockname()[1])
             assert (await finished(run)).answer == "done"
     finally:
         server.stop()

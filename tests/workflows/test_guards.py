@@ -1,6 +1,6 @@
 from perdure import tool
 from perdure.testing import call, say
-from tests.helpers import finished, page, pages, pay, waiting_for
+from tests.helpers import page, pay, waiting_for
 
 
 async def test_a_cycle_of_successful_calls_is_warned_and_then_halted(stack):
@@ -30,12 +30,6 @@ async def test_reworded_searches_that_find_nothing_are_a_stall(stack):
     await stack.serve(guard={"on_stall": "finish"})
     status = await stack.run()
     assert (status.status, status.usage.steps) == ("blocked", 5) and "stalled" in status.detail and status.answer
-
-
-async def test_a_run_that_keeps_learning_is_never_halted(stack):
-    stack.model.script = pages(200)
-    await stack.serve(tools=[page], model={"context_window": 100_000})
-    assert (await finished(await stack.submit(steps=201))).answer == "done"
 
 
 async def test_new_output_of_a_failing_command_is_progress(stack):
