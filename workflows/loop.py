@@ -12,29 +12,20 @@ from perdure.protocol.status import RunStatus
 from . import ledger, people, steps, work
 from .children import Children
 from .link import Link
-from .moves import (
-    AskModel,
-    Compact,
-    Delegate,
-    Exhaust,
-    Finish,
-    Review,
-    RunCalls,
-    Summarise,
-    Wait,
-    next_move,
-)
+from .moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
 from .people import Letter
 from .publishing import Publisher, log, log_step
 from .standing import status_of
 
 _MAX_UNSAVED_BYTES = 30_000
+_ENTRY_BYTES = 100
 _MAX_HISTORY_BYTES = 8_000_000
 
 
 class Loop:
     def __init__(self, state: RunState, inbox: list[Letter]) -> None:
         self._state, self._inbox = state, inbox
+        self._heard_bytes = 0
         self._link = Link(state, inbox)
         self._link.tick()
         self._children = Children(self._link)
@@ -90,6 +81,7 @@ class Loop:
     def _hear(self) -> None:
         while self._inbox and not self._is_full():
             letter = self._inbox.pop(0)
+            self._heard_bytes += len(letter.signal.to_json()) + _ENTRY_BYTES
             try:
                 people.hear(self._state, letter)
             except people.Untimely as why:
@@ -97,7 +89,9 @@ class Loop:
 
     def _is_full(self) -> bool:
         """A flood of messages is saved in parts, since each call of a batch carries what is unsaved."""
-        return sum(len(entry.to_json()) for entry in self._state.unsaved) > _MAX_UNSAVED_BYTES
+        if not self._state.unsaved:
+            self._heard_bytes = 0
+        return self._heard_bytes > _MAX_UNSAVED_BYTES
 
     async def _wait(self, wait: Wait) -> None:
         state = self._state

@@ -116,4 +116,4 @@ async def run_calls(link: Link, batch: list[Call]) -> None:
 
 
 def _label(call: Call) -> str:
-    return f"{call.id.removesuffix('.1') if not call.script_id else call.id} · {call_label(call.tool, call.arguments)}"
+    return f"{call.id.partition('.')[0]} · {call_label(call.tool, call.arguments)}"

@@ -43,7 +43,11 @@ def read_text(path: Path) -> str:
 def decode(data: bytes, name: str) -> str:
     """Text as any editor or shell saves it."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return (
+            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            .replace("\r\n", "\n")
+            .replace("\r", "\n")
+        )
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise PerdureError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None

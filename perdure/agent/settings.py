@@ -30,6 +30,12 @@ def _checked_rate(rate: str) -> str:
     return rate
 
 
+def _checked_name(name: str) -> str:
+    if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
+        raise ValueError("must be 1 to 100 printable characters, with no space at either end")
+    return name
+
+
 def checked_url(url: str) -> str:
     if not re.fullmatch(r"https?://(?:[^\s/@]+@)?(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:[/?]\S*)?", url):
         raise ValueError("must be a URL that starts with http:// or https://")
@@ -171,7 +177,7 @@ class CodeSettings(_Table):
 class Agent(_Table):
     """An agent. Each table of the agent file is a keyword that takes a dict."""
 
-    name: str = Field("default", pattern=r"^\w[\w .-]{0,99}$")
+    name: Annotated[str, AfterValidator(_checked_name)] = "default"
     """Also the task queue."""
     instructions: str = ""
     """Added to the system prompt."""

@@ -29,7 +29,7 @@ class Progress:
         self._from_start, self._with_steps = from_start, with_steps
         self._seen: tuple[int, int] | None = None
         """How many entries and notices have been shown."""
-        self._live = Live(console=console(), transient=True, auto_refresh=False, redirect_stdout=False)
+        self._live: Live | None = None
 
     async def update(self) -> RunRow | None:
         if not (row := await asyncio.to_thread(self._store.runs.find, self._run_id)):
@@ -38,13 +38,19 @@ class Progress:
             if self._with_steps:
                 tell(text, style)
         if sys.stderr.isatty():
+            # A display that is started again would first erase as many lines as it last had.
+            self._live = self._live or Live(
+                console=console(), transient=True, auto_refresh=False, redirect_stdout=False
+            )
             self._live.start()
             self._live.update(_footer(row), refresh=True)
         return row
 
     def pause(self) -> None:
         """Clear the lines that change, until the next update."""
-        self._live.stop()
+        if self._live:
+            self._live.stop()
+        self._live = None
 
     def _news(self, row: RunRow) -> list[tuple[str, str]]:
         family = self._store.objects.family(row.family)

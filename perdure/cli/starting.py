@@ -142,7 +142,7 @@ def _read(task: str) -> str:
         )
     from perdure.agent.loading import decode
 
-    return decode(data, "The task").replace("\r\n", "\n").strip()
+    return decode(data, "The task").strip()
 
 
 def _check_price(agent: "Agent") -> None:

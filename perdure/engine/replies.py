@@ -36,7 +36,8 @@ class ReplyReader:
             done.extra,
             round(time.time(), 2),
         )
-        reply.shape = self.place.family.put_recurring_text(shape.to_json().decode())
+        family, text, last = self.place.family, shape.to_json().decode(), self.context.last_reply(shape.origin)
+        reply.shape = last.shape if last and family.text(last.shape) == text else family.put_text(text)
         asked, entries = self._judge(done, reply)
         asked.head = self.place.family.append(self.place.head, entries)
         asked.context_tokens = reply.usage.input_tokens

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import structlog
@@ -58,6 +59,7 @@ class Runner:
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None
         self.max_result_tokens = results.max_result_tokens(DEFAULT_WINDOW_TOKENS)
+        self._workspace_of = lru_cache(1024)(agent.workspace_of)
         self._gates: dict[tuple[bool, bool], Gate] = {}
 
     @classmethod
@@ -136,7 +138,7 @@ class Runner:
         return self.models[min(index, len(self.models) - 1)]
 
     def workspace(self, place: Place) -> Path:
-        return self.agent.workspace_of(place.origin)
+        return self._workspace_of(place.origin)
 
     def skills_in(self, workspace: Path) -> list[Skill]:
         return find_skills([*map(self.agent.path, self.agent.skills), workspace / WORKSPACE_SKILLS])

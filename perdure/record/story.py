@@ -24,7 +24,7 @@ class Note:
     who: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [self.who, self.kind + ":" * bool(self.text), self.text]))
+        return ": ".join(filter(None, [f"{self.kind} by {self.who}" if self.who else self.kind, self.text]))
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Step:
 def notes_of(entry: Entry) -> list[Note]:
     match entry:
         case Said(source="person" | "task"):
-            return [Note("task" if entry.source == "task" else "said", entry.text, entry.who)]
+            return [Note("task" if entry.source == "task" else "message", entry.text, entry.who)]
         case Pin():
             return [Note("pinned", entry.text, entry.who)]
         case Plan():

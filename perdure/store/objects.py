@@ -20,11 +20,6 @@ T = TypeVar("T")
 _CACHE_BYTES = 24_000_000
 _PARSED_OVERHEAD_BYTES = 1500
 _GET = sql.select(objects.c.body).where(objects.c.family == sql.bindparam("f"), objects.c.ref == sql.bindparam("r"))
-_HAS = _GET.with_only_columns(objects.c.ref)
-
-
-def _name(data: bytes) -> Ref:
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 class Objects:
@@ -44,7 +39,7 @@ class Objects:
         return Family(self, name, bodies)
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
-        ref = _name(data)
+        ref = hashlib.sha256(data).hexdigest()[:32]
         db.execute(self._insert, {"family": family, "ref": ref, "body": zlib.compress(data, 3)})
         self._remember((family, ref), parsed, len(data))
         return ref
@@ -85,12 +80,6 @@ class Family:
 
     def put_text(self, text: str) -> Ref:
         return self._objects.database.write(lambda db: self._objects.put(db, self.name, text.encode(), text))
-
-    def put_recurring_text(self, text: str) -> Ref:
-        """For a text that most steps store again, where a look is cheaper than a write."""
-        ref = _name(text.encode())
-        is_stored = self._objects.database.read(lambda db: db.execute(_HAS, {"f": self.name, "r": ref}).first())
-        return ref if is_stored else self.put_text(text)
 
     def text(self, ref: Ref) -> str:
         return self._objects.get(self.name, ref, bytes.decode, self._bodies.get(ref))

@@ -245,7 +245,8 @@ class _Reading:
                 deletes |= bool({"rm", "shred"}.intersection(self._programs[before:]))
         if deletes:
             self._risk(rules.DELETES)
-            if any(map(self._is_vital, roots)) and not any(map(rules.FIND_FILTERS.fullmatch, args)):
+            tests = takewhile(lambda arg: not arg.startswith(("-exec", "-ok")), args)
+            if any(map(self._is_vital, roots)) and not any(map(rules.FIND_FILTERS.fullmatch, tests)):
                 self._catastrophe("wipes the system or a home folder")
 
     def _writes(self, target: str, contents: bool = True) -> None:

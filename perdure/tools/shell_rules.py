@@ -100,4 +100,5 @@ SYSTEM = re.compile(
     r"|.*/\.(ssh(/|$)|(bashrc|bash_profile|profile|zshrc|zprofile)$)"
 )
 VITAL = re.compile(r"/(etc|boot|bin|sbin|lib\w*|usr(/bin|/lib)?|var|System|root|(home|Users)(/[^/]+)?)?")
-FIND_FILTERS = re.compile(r"-(i?name|i?path|i?regex|i?wholename|[amc](time|min)|newer\w*|size|empty|user|inum|perm)")
+FIND_FILTERS = re.compile(r"-(?!(x?type|(min|max)?depth|xdev|mount|delete|print0?|follow)$)[a-z]{2,}")
+"""Any test that narrows what `find` finds to less than everything."""

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints, overload
 
@@ -192,6 +193,7 @@ def _parameters(function: Function, descriptions: dict[str, str | None]) -> type
     return create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
 
+@lru_cache(1024)
 def _context_names(function: Function) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     return [

@@ -9,9 +9,10 @@ from perdure.store import Store
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_loads_with_paths_relative_to_it(tmp_path, encoding):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_saved_on_windows_loads_with_paths_relative_to_it(tmp_path, encoding, newline):
     text = 'name = "账本"\r\nworkspace = "runs/{run_id}"\r\n[budget]\r\ntime = "1h30m"\r\n'
-    (path := tmp_path / "a.toml").write_bytes(text.encode(encoding))
+    (path := tmp_path / "a.toml").write_bytes(text.replace("\r\n", newline).encode(encoding))
     agent = load_agent(path)
     assert (agent.name, agent.budget.amounts()) == ("账本", {"steps": 90, "time": 5400})
     assert agent.workspace_of("x") == tmp_path / "runs/x" and agent.workspace_of("../..").parent == tmp_path / "runs"
@@ -34,6 +35,7 @@ def test_a_python_file_may_define_the_agent(tmp_path):
         ("[guard]\ntools = []", "belongs at the top"),
         ("sandbox = true", r"belongs under \[guard\]"),
         ("name = 'a'\nreview = ", "not valid TOML.*line 2|end of document"),
+        ("name = ''", "name: must be 1 to 100 printable characters"),
         ("review = 'hard'", "review: Input should be 'off', 'reflect'"),
         ("budget.steps = 0", "budget.steps: Input should be greater than 0"),
         ("budget.time = 'soon'", "not a duration"),

@@ -49,7 +49,7 @@ async def act_in_a_terminal(folder):
             ["tmux", "-S", folder / "tmux", *arguments], capture_output=True, text=True, check=True
         ).stdout
 
-    shell = f"PATH={sys.prefix}/bin:$PATH PS1='$ ' bash --norc"
+    shell = f"PATH={sys.prefix}/bin:$PATH LOGNAME=operator PS1='$ ' bash --norc"
     tmux("new-session", "-d", "-x", "110", "-y", "40", "-c", folder, shell)
     command = 'perdure run "Orders A-17 and B-02 arrived broken. Refund them." --id ticket-42'
     typing = [
@@ -86,7 +86,7 @@ async def main(folder, model):
         await tab.locator("#screen").screenshot(path=IMAGES / "terminal.png")
         await tab.set_content(render(await stack.client.run("ticket-42").story()))
         await tab.screenshot(path=IMAGES / "report.png", full_page=True)
-        await tab.set_viewport_size({"width": 1400, "height": 1150})
+        await tab.set_viewport_size({"width": 1400, "height": 1400})
         await tab.goto(f"{EmbeddedServer().known().ui}/namespaces/default/workflows/ticket-42")
         await tab.get_by_text("refund A-17").first.wait_for()
         await tab.screenshot(path=IMAGES / "temporal.png")

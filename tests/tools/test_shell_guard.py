@@ -42,6 +42,7 @@ echo x | xargs -I{} rm -rf /
 echo / | xargs rm -rf
 find . -exec rm -rf / \;
 find / -delete
+find / -exec rm -rf {} +
 find ~ -type f -exec rm {} +
 rm -rf / ; echo "unclosed
 dd if=/dev/zero of=/dev/sda
@@ -66,6 +67,7 @@ rm -rf /tmp/x
 rm -rf ~/project/build
 ls | xargs rm
 find . -name '*.pyc' -delete
+find / -nouser -exec rm {} +
 find / -name core -exec rm {} \;
 find . -exec sh -c 'rm -r "$1"' _ {} \;
 git reset --hard HEAD~1

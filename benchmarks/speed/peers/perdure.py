@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import perdure
 from benchmarks.speed.peers import MAX_TURNS, QUEUE, Run, Task, temporal_address
 from benchmarks.speed.workload import fetch_page
+from perdure.cli.logs import configure_logs
 
 
 @asynccontextmanager
@@ -15,6 +16,7 @@ async def serve() -> AsyncIterator[Run]:
         status = await (await client.submit(task.prompt, agent=agent, id=task.run)).wait()
         return status.answer or status.waiting_for or status.detail
 
+    configure_logs()
     os.environ |= {"TEMPORAL_ADDRESS": temporal_address(), "PERDURE_STORE": "sqlite:///state.sqlite"}
     agent = perdure.Agent(
         name=QUEUE,
