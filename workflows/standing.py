@@ -4,7 +4,6 @@ import json
 import re
 from datetime import UTC, datetime
 
-from perdure.protocol.budget import describe
 from perdure.protocol.labels import command, plan_lines
 from perdure.protocol.state import Call, Ending, RunState
 from perdure.protocol.status import Pending, Reason, RunStatus
@@ -110,7 +109,7 @@ def _sentence(text: str) -> str:
 
 def details_page(status: RunStatus) -> str:
     """Markdown for the Temporal UI."""
-    spent = [f"{describe(k, status.usage.of(k))} of {describe(k, amount)}" for k, amount in status.budget.items()]
+    spent = [status.usage.out_of(limit, amount) for limit, amount in status.budget.items()]
     lines = [
         f"**State:** {status.status}" + (f" for {status.waiting_for}" if status.waiting_for else ""),
         _quoted([status.detail, *(f"{p.call} {p.tool} {json.dumps(p.arguments)}" for p in status.pending)]),

@@ -6,6 +6,7 @@ from perdure.protocol.budget import Amounts
 from perdure.protocol.labels import call_label
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call
+from perdure.protocol.transcript import Event
 
 from . import ledger, replies, steps
 from .link import Link, start
@@ -86,7 +87,9 @@ async def vet(link: Link, call: Call) -> None:
     vetted = (await link.run("vet_call", job, Called, f"{call.id} · check {call.tool}")).call
     assert vetted
     link.state.calls[link.state.calls.index(call)] = vetted
-    if vetted.state != "approval":
+    if vetted.state == "approval":
+        link.state.record(Event(what="not approved", text=f"{call.id} {call.tool}: {vetted.text}"))
+    else:
         steps.admit(link.state, [vetted])
 
 

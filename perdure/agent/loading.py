@@ -102,6 +102,8 @@ def _explain(error: ValidationError) -> str:
         key = ".".join(place)
         if problem["type"] == "extra_forbidden":
             problems[key] = f'unknown key "{key}".{_suggestion(place)}'
+        elif key == "tool":
+            problems[key] = 'tool: this is for tables such as [tool.search]. Did you mean "tools"?'
         else:
             problems.setdefault(key, f"{key}: {problem['msg'].removeprefix('Value error, ')}.")
     return "\n".join(problems.values())

@@ -9,7 +9,7 @@ from functools import partial
 
 from perdure.client import Run
 from perdure.errors import PerdureError
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import Pending, RunStatus
 
 from .options import json_object
 from .output import console, styled, tell, to_json
@@ -29,7 +29,7 @@ async def ask(run: Run, status: RunStatus) -> Action:
     cause = status.detail.partition(" To go on:")[0]
     match status.waiting_for:
         case "takeover":
-            tell("You have taken over. The model is frozen.", "yellow")
+            tell("You have taken over. Nothing new starts, and a call that is running goes on.", "yellow")
             return await _go_on_or_not(run)
         case "stall":
             tell(cause, "yellow")
@@ -51,23 +51,40 @@ async def ask(run: Run, status: RunStatus) -> Action:
 async def _go_on_or_not(run: Run) -> Action:
     match await _choose("go on", "redirect", "stop"):
         case "redirect":
-            return partial(run.resume, await _line("Tell the agent: "))
+            return partial(_redirect, run, await _line("Tell the agent: "))
         case "stop":
             return run.stop
     return run.resume
 
 
+async def _redirect(run: Run, text: str) -> None:
+    is_taken_over = (await run.status()).waiting_for == "takeover"
+    if text and is_taken_over:
+        await run.steer(text, now=True)
+    await run.resume("" if is_taken_over else text)
+
+
+def _show(call: Pending) -> None:
+    long = {name: value for name, value in call.arguments.items() if isinstance(value, str) and "\n" in value}
+    tell(
+        f"  {call.tool} {to_json({name: value for name, value in call.arguments.items() if name not in long})}", "bold"
+    )
+    for name, text in long.items():
+        tell("\n".join([f"  {name}:", *(f"  │ {line}" for line in text.removesuffix("\n").split("\n"))]))
+
+
 async def _approval(run: Run, status: RunStatus) -> Action:
     call = next(pending for pending in status.pending if pending.waiting_for == "approval")
     tell(status.detail.partition(": perdure approve")[0] + ":", "yellow")
-    tell(f"  {call.tool} {to_json(call.arguments)}", "bold")
+    _show(call)
     while True:
         match await _choose("yes", "no", "always", "edit"):
             case "no":
                 return partial(run.deny, call.call, reason=await _line("Reason (optional): "))
             case "edit":
                 try:
-                    return partial(run.approve, call.call, arguments=json_object(await _line("Arguments as JSON: ")))
+                    changes = json_object(await _line("The arguments to change, as JSON: "))
+                    return partial(run.approve, call.call, arguments=call.arguments | changes)
                 except PerdureError as error:
                     tell(str(error), "red")
             case choice:
@@ -77,7 +94,7 @@ async def _approval(run: Run, status: RunStatus) -> Action:
 async def _unknown_effect(run: Run, status: RunStatus) -> Action:
     call = next(pending for pending in status.pending if pending.waiting_for == "unknown_effect")
     tell("It is not known whether this call took effect. A retry could repeat it.", "yellow")
-    tell(f"  {call.tool} {to_json(call.arguments)}", "bold")
+    _show(call)
     if (choice := await _choose("happened", "retry", "skip")) == "happened":
         return partial(run.resolve, call.call, happened=await _line("Its result: "))
     return partial(run.resolve, call.call, retry=choice == "retry", skip=choice == "skip")

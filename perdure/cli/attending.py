@@ -47,10 +47,14 @@ async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["Run
             yield runner
 
 
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 class Attendant:
     def __init__(self, client: Client, run: Run, *, from_start: bool) -> None:
         self._client, self._run = client, run
-        self._asks = sys.stdin.isatty() and sys.stderr.isatty()
+        self._asks = can_ask()
         # Off a terminal, the worker's log has a line for each step.
         self.progress = Progress(client, run.id, from_start=from_start, with_steps=sys.stderr.isatty())
         self._interrupted = self._leaving = self._took_over = False

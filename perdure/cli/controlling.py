@@ -1,12 +1,9 @@
 """The commands that move a run on."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-
-from perdure.errors import PerdureError
 
 from .options import AsJson, CallId, NewId, RunId, Steps, Time, Tokens, Usd, json_object, with_client
 from .output import emit, emit_json, print_outcome, tell, tell_status, to_json
@@ -22,10 +19,10 @@ def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True
 
     async def work(client: "Client") -> int:
         run = client.run(run_id)
-        if hosts and (queue := await _hostless_queue(client, run_id)):
+        if hosts and (queue := await run.unhosted_queue()):
             return await _host(client, run, queue, command, as_json, ends)
         await command(run)
-        if hosts and (queue := await _hostless_queue(client, run_id)) and not (await run.status()).finished:
+        if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
             return await _host(client, run, queue, None, as_json, ends)  # It left just now.
         status = await run.wait(timeout=3) if ends else await run.status()
         tell_status(status)
@@ -34,15 +31,6 @@ def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True
         return 0
 
     with_client(work)
-
-
-async def _hostless_queue(client: "Client", run_id: str) -> str | None:
-    from perdure.hosting import launches
-
-    with suppress(PerdureError):
-        row = await client.backend.row(run_id)
-        return row.queue if launches.lacks_host(row.queue) else None
-    return None
 
 
 async def _host(client: "Client", run: "Run", queue: str, command: Command | None, as_json: bool, ends: bool) -> int:
@@ -88,7 +76,17 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Go on, whatever halted the run. The budget flags add to its limits."""
-    _deliver(run_id, lambda run: run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time), as_json)
+
+    async def command(run: "Run") -> None:
+        from .attending import can_ask
+
+        is_bare = not (text or steps or tokens or usd or time)
+        comes_back = is_bare and can_ask() and (await run.status()).waiting_for in ("approval", "question")
+        # Whoever left a prompt for later gets it again.
+        if not (comes_back and await run.unhosted_queue()):
+            await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time)
+
+    _deliver(run_id, command, as_json)
 
 
 def steer(
@@ -145,7 +143,7 @@ def resolve(
 def call(
     run_id: RunId,
     tool: Annotated[str, typer.Argument(help="The tool's name.")],
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments, as one object.")] = "{}",
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="Its arguments, as one object.")] = "{}",
     as_json: AsJson = False,
 ) -> None:
     """Run a tool yourself in a waiting run. The model will see the call and its result."""
@@ -157,7 +155,7 @@ def call(
         run = client.run(run_id)
         if (await run.status()).waiting_for == "worker":
             await run.takeover()  # Else hosting it would set the model going.
-        async with hosted(await _hostless_queue(client, run_id) or ""):
+        async with hosted(await run.unhosted_queue() or ""):
             result = await run.call(tool, given)
         emit_json(vars(result)) if as_json else emit(result.text)
         return 0 if result.ok else 1
@@ -183,7 +181,7 @@ def fork(
             tell("These later calls are not undone:", "yellow")
         for effect in forked.later_effects:
             tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
-        if queue := await _hostless_queue(client, forked.run.id):
+        if queue := await forked.run.unhosted_queue():
             return await _host(client, forked.run, queue, None, as_json, ends=False)
         status = (await forked.run.status()).model_dump(mode="json")
         emit_json(status | {"later_effects": forked.later_effects}) if as_json else emit(forked.run.id)

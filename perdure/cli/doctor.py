@@ -109,4 +109,4 @@ async def _tools(agent: Agent, with_mcp: bool) -> str:
         async with AsyncExitStack() as stack:
             runner = Runner(agent, store, attended=True)
             await runner.load_tools(stack)
-            return ", ".join(runner.tools)
+            return ", ".join(runner.gate_for(agent.workspace_of(""), depth=0).tools)

@@ -80,8 +80,7 @@ def server(action: Literal["start", "stop", "status"], as_json: AsJson = False) 
     embedded = EmbeddedServer()
     if action == "start":
         embedded.start()
-    elif action == "stop":
-        embedded.stop()
+    resting = "Stopped." if action == "stop" and embedded.stop() else "Not running."
     known = embedded.known()
     running = known.process() is not None
     if as_json:
@@ -89,12 +88,12 @@ def server(action: Literal["start", "stop", "status"], as_json: AsJson = False) 
             {"running": running} | ({"address": known.address, "ui": known.ui, "pid": known.pid} if running else {})
         )
     else:
-        emit(f"Running at {known.address}, as process {known.pid}. Its UI: {known.ui}" if running else "Not running.")
+        emit(f"Running at {known.address}, as process {known.pid}. Its UI: {known.ui}" if running else resting)
 
 
 def memory(
     action: Literal["list", "forget"] = typer.Argument("list"),
-    memory_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The memory to forget.")] = None,
+    memory_id: Annotated[str | None, typer.Argument(metavar="MEMORY", help="The memory to forget.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's. Its file will do too.")] = None,
     as_json: AsJson = False,
 ) -> None:

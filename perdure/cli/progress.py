@@ -9,7 +9,6 @@ from rich.text import Text
 
 from perdure.client import Client
 from perdure.masking import masked_preview
-from perdure.protocol.budget import describe
 from perdure.protocol.labels import call_label, plan_lines
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Action, Entry, Plan, Reply, Request, Result
@@ -99,5 +98,5 @@ def _bars(status: RunStatus) -> Text:
         share = min(1, status.usage.of(limit) / amount)
         full = round(share * _BAR_CELLS)
         line.append("━" * full, "red" if share > 0.9 else "cyan").append("─" * (_BAR_CELLS - full), "dim")
-        line.append(f" {describe(limit, status.usage.of(limit)).split()[0]}/{describe(limit, amount)}  ")
+        line.append(f" {status.usage.out_of(limit, amount)}  ")
     return line.append(f"waiting for {status.waiting_for}" if status.waiting_for else "working…", "dim")

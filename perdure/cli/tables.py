@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -11,11 +10,10 @@ from perdure.masking import masked_preview
 from perdure.protocol.budget import describe
 from perdure.protocol.status import RunStatus
 from perdure.protocol.values import Json
+from perdure.record.health import findings
+from perdure.record.story import Note, Step, Story
 
 from .output import STYLES, console, emit, print_status, state, styled, to_json
-
-if TYPE_CHECKING:
-    from perdure.record.story import Step, Story
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60
@@ -50,9 +48,7 @@ def sparkline(values: Sequence[int]) -> str:
     return "".join(_LEVELS[peak * (len(_LEVELS) - 1) // max(1, *peaks)] for peak in peaks)
 
 
-def print_story(story: "Story", link: str | None) -> None:
-    from perdure.record.health import findings
-
+def print_story(story: Story, link: str | None) -> None:
     numbers = [Column(name, justify="right", no_wrap=True) for name in ("CONTEXT", "COST")]
     table = _table(Column("STEP", justify="right", no_wrap=True), Column("WHAT HAPPENED", overflow="fold"), *numbers)
     for step in story.steps:
@@ -68,13 +64,15 @@ def print_story(story: "Story", link: str | None) -> None:
     print_status(story.status, link)
 
 
-def _happenings(step: "Step", width: int) -> Text:
+def _happenings(step: Step, width: int) -> Text:
     lines = [(step.thinking, "italic dim" if step.calls else "")] if step.thinking else []
-    for call in step.calls:
-        lines.append((call.label + (f" (by {call.who})" if call.who else ""), "bold"))
-        outcome = f"{'✗' if call.failed else '✓'} {call.text}" if call.result else "… no result yet"
-        lines.append((outcome, "red" if call.failed else "dim"))
-    lines += [(str(note), "magenta" if note.who else "yellow") for note in step.notes]
+    for each in step.timeline:
+        if isinstance(each, Note):
+            lines.append((str(each), "magenta" if each.who else "yellow"))
+            continue
+        lines.append((each.label + (f" (by {each.who})" if each.who else ""), "bold"))
+        outcome = f"{'✗' if each.failed else '✓'} {each.text}" if each.result else "… no result yet"
+        lines.append((outcome, "red" if each.failed else "dim"))
     return styled("\n").join(styled(masked_preview(text, width), style) for text, style in lines)
 
 

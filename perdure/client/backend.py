@@ -139,6 +139,10 @@ class Backend:
             )
         elif status.status == "running":
             status.detail = _trouble(row, described) or status.detail
+        if row.halt and row.halt.kind != "takeover":
+            status.detail = (
+                f"Nothing more will start, and it ends as soon as a worker hears of that. {status.detail}".strip()
+            )
         return status
 
     async def _show_waiting_child(self, status: RunStatus) -> None:
@@ -199,9 +203,9 @@ def _trouble(row: RunRow, described: WorkflowExecutionDescription | None) -> str
         if raw.pending_workflow_task.attempt > 2:
             return "Its workflow task keeps failing. See the worker's log, and docs/upgrades.md."
         queued.append(raw.pending_workflow_task.scheduled_time)
-    if any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued) or (
-        queued and not row.execution and not activities
-    ):
+    is_unopened = bool(queued) and not row.execution and not activities
+    is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
+    if is_unserved and not launches.Launch.of(row.queue):
         return f'No worker has taken it from the queue "{row.queue}". If none is running: perdure worker'
     failures = [each.last_failure.message for each in activities if each.last_failure.message]
     return f"Retrying after: {failures[0]}" if failures else ""

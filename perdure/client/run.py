@@ -94,6 +94,11 @@ class Run:
             return (await self._backend.connection(start=False)).link(self.id)
         return None
 
+    async def unhosted_queue(self) -> str | None:
+        """The run's queue, if the run began with `perdure run` and no process hosts it now."""
+        row = await asyncio.to_thread(self._runs.find, self.id)
+        return row.queue if row and launches.lacks_host(row.queue) else None
+
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
         with suppress(TimeoutError):
@@ -239,9 +244,11 @@ class Run:
 
     async def _await_hearing(self, row: RunRow, signal: Signal) -> None:
         """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
-        await asyncio.to_thread(self._runs.note_sent, row.uid, signal.id)
+        is_note = signal.kind == "steer" and not signal.now
+        if not (is_note and row.status.waiting_for not in (None, "stall")):  # That leaves the run waiting as it was.
+            await asyncio.to_thread(self._runs.note_sent, row.uid, signal.id)
         # A message is heard between steps, which can be far apart.
-        is_prompt = signal.kind != "steer" or signal.now or row.status.status == "waiting"
+        is_prompt = not is_note or row.status.status == "waiting"
         deadline = time.monotonic() + _HEARING_SECONDS * (is_prompt and not launches.lacks_host(row.queue))
         while time.monotonic() < deadline and signal.id not in (await asyncio.to_thread(self._runs.get, row.uid)).heard:
             await asyncio.sleep(_POLL_SECONDS / 4)

@@ -144,9 +144,12 @@ class Runner:
         return find_skills([*map(self.agent.path, self.agent.skills), workspace / WORKSPACE_SKILLS])
 
     def gate(self, place: Place) -> Gate:
-        """The tools of this run. The deepest child cannot delegate, and a run with no skills cannot load one."""
-        delegates = place.depth < self.agent.delegate.max_depth
-        has_skills = bool(self.agent.skills) or (self.workspace(place) / WORKSPACE_SKILLS).is_dir()
+        return self.gate_for(self.workspace(place), place.depth)
+
+    def gate_for(self, workspace: Path, depth: int) -> Gate:
+        """The tools of a run. The deepest child cannot delegate, and a run with no skills cannot load one."""
+        delegates = depth < self.agent.delegate.max_depth
+        has_skills = bool(self.agent.skills) or (workspace / WORKSPACE_SKILLS).is_dir()
         if (delegates, has_skills) not in self._gates:
             unwanted = {DELEGATE_TOOL: not delegates, _SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}

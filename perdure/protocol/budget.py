@@ -52,6 +52,9 @@ class Usage(Value):
     def of(self, limit: Limit) -> float:
         return {"steps": self.steps, "tokens": self.tokens, "usd": self.usd or 0, "time": self.seconds}[limit]
 
+    def out_of(self, limit: Limit, amount: float) -> str:
+        return f"{describe(limit, self.of(limit)).split()[0]}/{describe(limit, amount)}"
+
     def __add__(self, other: Self) -> "Usage":
         priced = self.usd is not None or other.usd is not None
         return Usage(

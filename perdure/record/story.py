@@ -56,6 +56,13 @@ class Step:
     calls: list[CallRecord] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    happenings: list[CallRecord | Note] = field(default_factory=list)
+    """The notes, and the calls that have ended, in the order of time."""
+
+    @property
+    def timeline(self) -> list[CallRecord | Note]:
+        ended = set(map(id, self.happenings))
+        return self.happenings + [each for each in (*self.notes, *self.calls) if id(each) not in ended]
 
     @property
     def context_tokens(self) -> int:
@@ -144,7 +151,8 @@ def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
     calls: dict[str, CallRecord] = {}
     for entry in [*notices, *entries]:
         step = steps.setdefault(entry.step, Step(entry.step))
-        step.notes += notes_of(entry)
+        step.notes += (notes := notes_of(entry))
+        step.happenings += notes
         if isinstance(entry, Reply | Event | Compaction):
             step.usage += entry.usage
         if isinstance(entry, Reply) and entry.use == "step":
@@ -154,5 +162,6 @@ def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
             step.calls.append(calls.setdefault(entry.call.id, CallRecord(entry.call, entry.who or "script")))
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
             call.result, call.text = entry, family.readable(entry)
+            step.happenings.append(call)
     children = [child.status for child in store.runs.children(row.uid)]
     return Story(status, [steps[number] for number in sorted(steps)], entries, notices, children, family, row.head)

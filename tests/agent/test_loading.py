@@ -36,6 +36,7 @@ def test_a_python_file_may_define_the_agent(tmp_path):
         ("sandbox = true", r"belongs under \[guard\]"),
         ("name = 'a'\nreview = ", "not valid TOML.*line 2|end of document"),
         ("name = ''", "name: must be 1 to 100 printable characters"),
+        ("tool = ['files']", 'Did you mean "tools"'),
         ("review = 'hard'", "review: Input should be 'off', 'reflect'"),
         ("budget.steps = 0", "budget.steps: Input should be greater than 0"),
         ("budget.time = 'soon'", "not a duration"),

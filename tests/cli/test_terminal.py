@@ -17,9 +17,12 @@ async def test_run_streams_asks_in_place_and_takes_over_on_ctrl_c(stack):
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    argv = [sys.executable, "-m", "perdure", "run", "Go"]
-    process = subprocess.Popen(argv, cwd=stack.folder, env=os.environ | {"TERM": "xterm"}, **streams)
-    screen = bytearray()
+
+    def perdure(*arguments):
+        argv = [sys.executable, "-m", "perdure", *arguments]
+        return subprocess.Popen(argv, cwd=stack.folder, env=os.environ | {"TERM": "xterm"}, **streams)
+
+    process, screen = perdure("run", "Go", "--id", stack.name), bytearray()
 
     async def sees(text):
         def shown():
@@ -30,7 +33,13 @@ async def test_run_streams_asks_in_place_and_takes_over_on_ctrl_c(stack):
         await until(shown)
 
     try:
-        for prompt, typed in [("[y]es", b"y\n"), ("Your answer", b"Blue\n")]:
+        await sees("[y]es")
+        os.write(ours, b"l\n")
+        await sees("perdure approve")
+        await until(lambda: process.poll() == 3)
+        screen.clear()
+        process = perdure("resume", stack.name)
+        for prompt, typed in [("[y]es", b"e\n"), ("as JSON", b'{"path": "g"}\n'), ("Your answer", b"Blue\n")]:
             await sees(prompt)
             os.write(ours, typed)
         await sees("aloud")
@@ -44,7 +53,6 @@ async def test_run_streams_asks_in_place_and_takes_over_on_ctrl_c(stack):
         process.kill()
         os.close(ours)
         os.close(theirs)
+    assert (stack.folder / "g").read_text() == "x"
     assert process.returncode == 0 and b"/90 steps" in screen and b"\x1b]0;" not in screen
-    assert stack.model.requests[-1].results == ["Wrote f.", "Blue"] and stack.model.requests[-1].text.endswith(
-        "Wrap up"
-    )
+    assert stack.model.requests[-1].results[1] == "Blue" and stack.model.requests[-1].text.endswith("Wrap up")

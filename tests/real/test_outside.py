@@ -47,11 +47,12 @@ async def test_a_waiting_run_is_found_understood_and_resumed_in_the_temporal_ui(
     await tab.get_by_role("tab", name="User Metadata").click()
     await tab.frame_locator("iframe").last.get_by_text("Cash or credit?").first.wait_for()
     await tab.get_by_role("button", name="More Actions").click()
-    await tab.get_by_text("Send a Signal").click()
-    await tab.locator("#signal-select").click()
+    await tab.get_by_role("menuitem", name="Send a Signal").click()
+    dialog = tab.locator("dialog[open]")
+    await dialog.locator("button:has(#signal-select)").click()
     await tab.get_by_role("option", name="resume").click()
-    await tab.locator("#signal-confirmation-modal .cm-content").fill('"Credit"')
-    await tab.locator("#signal-confirmation-modal").get_by_role("button", name="Submit").click()
+    await dialog.locator(".cm-content").fill('"Credit"')
+    await dialog.get_by_role("button", name="Submit").click()
     assert (await finished(run)).answer == "Credit"
 
 

@@ -64,6 +64,7 @@ async def test_the_model_is_told_what_the_person_did_and_its_stale_calls_do_not_
     assert ledger(stack) == ["500"] and "Not run" in told.results[0]
     assert "paid 500" in told.text and told.text.endswith("I paid 500 myself.")
     assert any(note.startswith("takeover by ") for note in await notes(run))
+    assert str((await run.story()).steps[1].timeline[0]).startswith("takeover")
     assert [bool(each.who) for each in (await run.story()).steps[1].calls] == [False, True, True, True]
 
 

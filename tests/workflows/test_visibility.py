@@ -25,7 +25,7 @@ async def test_the_timeline_details_and_search_attributes_tell_the_story(stack):
     for part in (
         "waiting for question",
         "Mend the config",
-        "2 steps of 90 steps",
+        "2/90 steps",
         "`resume` with the answer",
         "````\n",
     ):
