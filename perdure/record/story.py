@@ -62,7 +62,7 @@ class Step:
     @property
     def timeline(self) -> list[CallRecord | Note]:
         ended = set(map(id, self.happenings))
-        return self.happenings + [each for each in (*self.notes, *self.calls) if id(each) not in ended]
+        return [*self.happenings, *(call for call in self.calls if id(call) not in ended)]
 
     @property
     def context_tokens(self) -> int:
