@@ -53,15 +53,16 @@ async def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--repeat", type=int, default=3, help="how often to take the timings that are noisy")
+    parser.add_argument("--repeat", type=int, default=3, help="how often to time Perdure and the floor")
     options = parser.parse_args()
     (out := ROOT / "benchmarks/out").mkdir(exist_ok=True)
     results: Results = defaultdict(lambda: defaultdict(list))
     failures = []
     for scenario in map(known.__getitem__, options.only):
         peers = [peer for peer in options.peers if scenario in scenarios.FOR_ALL or peer == "perdure"]
-        # Interleaved, so that noise falls on all alike.
-        for peer in peers * (options.repeat if scenario in scenarios.REPEATED else 1):
+        # The two whose ratio matters take turns several times, so that noise falls on both alike.
+        again = [peer for peer in peers if peer in ("perdure", "floor") and scenario in scenarios.REPEATED]
+        for peer in peers + again * (options.repeat - 1):
             if (scenario, peer) == (scenarios.kill, "plain"):
                 continue  # It has nothing to go on from.
             try:
