@@ -7,7 +7,7 @@ export TASK
 unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash test lint test-real chaos bench docs screenshots constraints
+.PHONY: install demo demo-crash test pytest lint test-real chaos bench docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
@@ -18,7 +18,11 @@ demo: $(READY)
 demo-crash: $(READY)
 	@$(BIN)/python -m examples.demo_crash
 
-test: lint
+# Checking types keeps one core busy, and the tests often wait, so they run side by side.
+test: $(READY)
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: $(READY)

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import pytest
+
 from perdure.testing import call
 from tests.helpers import ROOT, finished, waiting_for
 
@@ -60,6 +62,7 @@ async def test_refunds(stack):
     assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
 
 
+@pytest.mark.real  # It downloads the server.
 async def test_mcp_git(stack):
     folder = copy(stack, "mcp_git")
     for arguments in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Light the lamp"]):

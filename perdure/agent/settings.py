@@ -15,8 +15,6 @@ from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, parse_seconds
 from perdure.protocol.values import Json
 
-TOOL_SETS = ("files", "terminal", "plan", "ask", "sleep", "memory", "delegate", "code")
-
 
 def seconds_between_calls(rate: str) -> float:
     found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\d*)\s*(s|min|m|h|d)\s*", rate)

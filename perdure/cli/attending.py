@@ -89,13 +89,8 @@ class Attendant:
             if self._interrupted:
                 await self._take_over()
             row = await self.progress.update()
-            if (
-                not row
-                or row.status.status != "running"
-                or row.halt
-                or self._took_over
-                or not turn % _ASK_TEMPORAL_EVERY
-            ):
+            is_moving = row and row.status.status == "running" and not row.halt and not self._took_over
+            if not is_moving or not turn % _ASK_TEMPORAL_EVERY:
                 status = await self._run.status()
                 sits_through = status.waiting_for == "takeover" and not self._took_over
                 if status.finished or (status.needs_person and not sits_through and not self._asks):

@@ -111,9 +111,8 @@ class Backend:
             return row.status if row.status.finished else await self._open_status(row, None)
         if _is_open(described):
             return await self._open_status(row, described)
-        if row.status.finished or (
-            not described and not row.execution and time.time() - row.created_at < _STARTING_SECONDS
-        ):
+        is_starting = not described and not row.execution and time.time() - row.created_at < _STARTING_SECONDS
+        if row.status.finished or is_starting:
             return row.status
         return await self._ended_outside(row.status, described)
 
@@ -133,10 +132,8 @@ class Backend:
             status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
             status.detail = f"The process that ran it is gone. To go on: {resume}"
         elif row.unheard and status.status == "waiting":
-            status.needs_person, status.detail = (
-                False,
-                f"A command is on its way to the run. {_trouble(row, described)}".strip(),
-            )
+            status.needs_person = False
+            status.detail = f"A command is on its way to the run. {_trouble(row, described)}".strip()
         elif status.status == "running":
             status.detail = _trouble(row, described) or status.detail
         if row.halt and row.halt.kind != "takeover":
@@ -156,7 +153,11 @@ class Backend:
 
     async def _unopened(self, run_id: str, described: WorkflowExecutionDescription | None) -> RunStatus:
         """A run that was started from Temporal's own tools has no row until a worker opens it."""
-        if not described or described.workflow_type != WORKFLOW or described.status in (_COMPLETED, None):
+        if (
+            not described
+            or described.workflow_type != WORKFLOW
+            or described.status == WorkflowExecutionStatus.COMPLETED
+        ):
             raise self.unknown(run_id)
         status = RunStatus(id=run_id, agent=described.task_queue)
         if not _is_open(described):
@@ -178,9 +179,6 @@ class Backend:
             except WorkflowFailureError as error:
                 status.detail = getattr(error.cause, "message", status.detail)
         return status
-
-
-_COMPLETED = WorkflowExecutionStatus.COMPLETED
 
 
 def _is_open(described: WorkflowExecutionDescription | None) -> bool:

@@ -128,7 +128,7 @@ class Endpoint:
         api = responses if shape.api == "responses" else chat
         reader = api.Reader()
         done: Completion = reader.completion
-        async with self._faults(done), asyncio.timeout(self.settings.first_token_timeout) as deadline:
+        async with self._faults(), asyncio.timeout(self.settings.first_token_timeout) as deadline:
             # Bytes in and dicts out: the package validates nothing, and is slow to convert a long transcript.
             stream = await self._client.post(
                 api.PATH,
@@ -161,14 +161,11 @@ class Endpoint:
         return {"headers": headers | {"Authorization": f"Bearer {self._key}" if self._key else openai.omit}}
 
     @asynccontextmanager
-    async def _faults(self, partial: Completion | None = None) -> AsyncIterator[None]:
+    async def _faults(self) -> AsyncIterator[None]:
         try:
             yield
         except (openai.APIError, httpx2.HTTPError, ServerError, TimeoutError, ValueError, LookupError) as error:
-            fault = self._fault(error)
-            if partial and partial.usage:
-                fault.usage = self.listing.priced(partial.usage)
-            raise fault from None
+            raise self._fault(error) from None
 
     def _fault(self, error: Exception) -> Fault:
         at, key_name = f"The model server at {self.server}", self.settings.api_key_env

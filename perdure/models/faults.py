@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from perdure.protocol.budget import Usage
 from perdure.protocol.text import preview
 
 from . import vendors
@@ -26,8 +25,6 @@ class Fault(Exception):
     delay_seconds: float = 0
     window_tokens: int | None = None
     body: str = ""
-    usage: Usage | None = None
-    """Set when part of a reply arrived, which is paid for."""
 
     def __str__(self) -> str:
         return self.message

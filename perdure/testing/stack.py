@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import signal
 import subprocess
 import sys
@@ -14,8 +15,10 @@ from typing import Any, Literal, Self, TypeVar
 
 from perdure.agent import Agent, load_agent
 from perdure.client import Client, Run
+from perdure.home import home
 from perdure.protocol.status import RunStatus
 
+from .forking import Forked
 from .model import ScriptedModel
 
 T = TypeVar("T")
@@ -37,12 +40,8 @@ async def until(condition: Callable[[], T | Awaitable[T]], seconds: float = _PAT
 class Worker:
     """A process that the test started."""
 
-    def __init__(self, arguments: list[str], folder: Path) -> None:
-        self.log = folder / f"process-{uuid.uuid4().hex[:8]}.log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *arguments], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+    def __init__(self, process: "subprocess.Popen[bytes] | Forked", log: Path) -> None:
+        self.process, self.log = process, log
 
     async def ready(self) -> Self:
         await until(lambda: "worker ready" in self.log.read_text() or self.process.poll() is not None)
@@ -56,7 +55,7 @@ class Worker:
 
     async def exited(self) -> int:
         await until(lambda: self.process.poll() is not None)
-        return self.process.returncode
+        return self.process.poll() or 0
 
 
 class Stack:
@@ -106,12 +105,24 @@ class Stack:
         agent = (agent or self.folder / "agent.toml").absolute()
         self._agent_name = load_agent(agent).name
         program = ["perdure.testing.worker", kill_during, moment] if kill_during else ["perdure", "worker"]
-        return await self.spawn("-m", *program, "--agent", str(agent)).ready()
+        module, *arguments = program
+        log = self._new_file("log")
+        process = Forked(module, [*arguments, "--agent", str(agent)], self.folder, (Path(os.devnull), log, log))
+        return await self._adopt(process, log).ready()
 
     def spawn(self, *arguments: str) -> Worker:
-        """Start Python with these arguments. The process is killed when the test ends."""
-        worker = Worker(list(arguments), self.folder)
-        self._cleanup.callback(worker.kill)
+        """Start a fresh Python with these arguments. Like a worker, it is killed when the test ends."""
+        with (log := self._new_file("log")).open("w") as file:
+            process = subprocess.Popen(
+                [sys.executable, *arguments], cwd=self.folder, stdin=subprocess.DEVNULL, stdout=file, stderr=file
+            )
+        return self._adopt(process, log)
+
+    def _new_file(self, suffix: str) -> Path:
+        return home("processes") / f"{uuid.uuid4().hex[:8]}.{suffix}"
+
+    def _adopt(self, process: "subprocess.Popen[bytes] | Forked", log: Path) -> Worker:
+        self._cleanup.callback((worker := Worker(process, log)).kill)
         return worker
 
     async def submit(self, task: str = "Do the task.", **options: Any) -> Run:
@@ -124,8 +135,7 @@ class Stack:
 
     async def command(self, *arguments: str, stdin: bytes = b"") -> "subprocess.CompletedProcess[str]":
         """Run `perdure` in the stack's folder."""
-        argv = [sys.executable, "-m", "perdure", *arguments]
-        done = await asyncio.to_thread(
-            subprocess.run, argv, cwd=self.folder, input=stdin, capture_output=True, timeout=2 * _PATIENCE_SECONDS
-        )
-        return subprocess.CompletedProcess(argv, done.returncode, done.stdout.decode(), done.stderr.decode())
+        given, out, errors = map(self._new_file, ("in", "out", "log"))
+        given.write_bytes(stdin)
+        code = await self._adopt(Forked("perdure", list(arguments), self.folder, (given, out, errors)), errors).exited()
+        return subprocess.CompletedProcess(arguments, code, out.read_text("utf-8"), errors.read_text("utf-8"))

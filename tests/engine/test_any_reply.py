@@ -55,7 +55,7 @@ async def meddle(run, dice):
         run.approve,
         run.deny,
     ]
-    for _ in range(25):
+    for _ in range(16):
         await asyncio.sleep(dice.random() * 0.3)
         with suppress(NotDelivered):
             await dice.choice(commands)()

@@ -7,6 +7,7 @@ import asyncio
 import gzip
 import json
 import os
+import re
 import socket
 import sqlite3
 import sys
@@ -120,6 +121,7 @@ async def record(folder, model, target):
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]
     target.mkdir()
     text = json.dumps(recorded).replace(f"@{socket.gethostname()}", "@host")
+    text = re.sub(r', "stackTrace": "(?:\\.|[^"\\])*"', "", text)
     (target / "histories.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     database = sqlite3.connect(Path(os.environ["PERDURE_HOME"], "store.db"))
     database.execute("UPDATE claims SET process = 'ended' WHERE process IS NOT NULL")
