@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
+from functools import cache
 
 import structlog
 from temporalio.runtime import (
@@ -96,6 +97,7 @@ def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool
     return worker
 
 
+@cache  # A runtime has threads of its own, which never end.
 def _runtime(metrics_address: str | None) -> Runtime:
     metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
     # Temporal's core warns at length about what Perdure expects and handles, such as a late attempt.

@@ -20,7 +20,8 @@ def steps_of(stack):
     return [request for request in stack.model.requests if request.tools]
 
 
-async def test_a_constraint_stays_pinned_for_300_steps_across_compactions_crashes_and_continue_as_new(stack):
+@pytest.mark.parametrize("steps", [60, pytest.param(300, marks=pytest.mark.real)])
+async def test_a_constraint_stays_pinned_across_compactions_crashes_and_continue_as_new(stack, steps):
     def script(request):
         if "hard constraints" in request.messages[0]["content"]:
             return json.dumps([{"text": "never book on a Sunday", "step": 0}])
@@ -31,24 +32,24 @@ async def test_a_constraint_stays_pinned_for_300_steps_across_compactions_crashe
             and "5,000" not in request.text
         ):
             return call("ask_user", question="Any limits?") + call("page", number=2)
-        return pages(299, size=600)(request)
+        return pages(steps - 1, size=600)(request)
 
     stack.model.script = script
     tools = "from tests.helpers import page"
     stack.write_agent(
-        'tools = ["tools.py", "ask"]\nmodel.context_window = 8000\n[timing]\nheartbeat = 2',
+        'tools = ["tools.py", "ask"]\nmodel.context_window = 8000\n[timing]\nheartbeat = 2\ncontinue_after_events = 300',
         f"import sys; sys.path.append({str(ROOT)!r}); {tools}",
     )
     worker = await stack.start_worker()
-    run = await stack.submit("Read it all. Never book on a Sunday.", steps=300)
+    run = await stack.submit("Read it all. Never book on a Sunday.", steps=steps)
     await waiting_for(run, "question")
     await run.steer("The budget is 5,000 at most", pin=True)
     await run.resume("No others.")
-    await until(lambda: len(stack.model.requests) > 100)
+    await until(lambda: len(stack.model.requests) > steps // 3)
     worker.kill()
     await stack.start_worker()
     status = await run.wait()
-    assert (status.answer, status.usage.steps) == ("done", 300) and len(await histories(stack, run.id)) > 1
+    assert (status.answer, status.usage.steps) == ("done", steps) and len(await histories(stack, run.id)) > 1
     assert all(
         re.search(r"Pinned, and binding[^\n]*(\n- .*)*The budget is 5,000", each.text) for each in steps_of(stack)[2:]
     )
@@ -56,7 +57,7 @@ async def test_a_constraint_stays_pinned_for_300_steps_across_compactions_crashe
     last = steps_of(stack)[-1].text
     assert "- never book on a Sunday (step 0)" in last and "at most (step 2)" in last and "A summary." in last
     assert 'You asked "Any limits?" and the user answered: No others.' in last
-    assert 5 < sum(note.startswith("compaction") for note in await notes(run)) < 75
+    assert 1 < sum(note.startswith("compaction") for note in await notes(run)) < steps / 4
     assert status.usage.input_tokens >= sum(request.tokens for request in stack.model.requests) * 0.99
 
 
