@@ -10,20 +10,20 @@ from perdure.errors import PerdureError
 
 from . import local_model
 
-AGENT = Path(__file__).with_name("question") / "agent.toml"
+FOLDER = Path(__file__).with_name("question")
 QUESTION = "What is the total of the travel claims?"
 
 
 def main() -> int:
     task, environment = os.environ.get("TASK") or QUESTION, dict(os.environ)
     has_model = environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_KEY")
+    agent = FOLDER / ("agent.toml" if has_model else "small_model.toml")
     with ExitStack() as stack:
         if not has_model:
             environment["OPENAI_BASE_URL"] = stack.enter_context(local_model.serving())
-            environment["PERDURE_MODEL"] = local_model.NAME
         print(f"\nTask: {task}", file=sys.stderr)
         code = subprocess.run(
-            [sys.executable, "-m", "perdure", "run", task, "--agent", AGENT], env=environment
+            [sys.executable, "-m", "perdure", "run", task, "--agent", agent], env=environment
         ).returncode
     print("\nThe link above opens this run in the Temporal UI. For a task of your own:", file=sys.stderr)
     if not has_model:

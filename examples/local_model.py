@@ -19,7 +19,6 @@ from perdure.hosting.programs import program
 from perdure.hosting.server import free_port
 
 NAME = "smollm2"
-WINDOW_TOKENS = 8192
 _REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 _CHUNK_BYTES = 1 << 22

@@ -109,7 +109,9 @@ class Compactor:
         instructions = prompts.SUMMARISE.format(words=min(room // 2, 1000))
         task = preview(self._context.task, 400)
         for steps in self._utility.chunks([line for step in old for line in self._lines(step)]):
-            text = prompts.SUMMARISE_INPUT.format(task=task, summary=summary or "(none)", steps=steps)
+            text = prompts.SUMMARISE_INPUT.format(
+                task=task, summary=summary and prompts.SUMMARY.format(summary=summary), steps=steps
+            )
             summary = await self._utility.ask(instructions, text)
             summary = summary[: fitting_chars(summary, room)]
         return summary

@@ -85,7 +85,7 @@ SUMMARISE = (
     "You keep an agent's running summary. Merge the new steps into it. Keep findings with their exact figures and "
     "call labels, decisions, calls already made, and open points. Reply with the summary alone, in under {words} words."
 )
-SUMMARISE_INPUT = "Task: {task}\n\nSummary so far:\n{summary}\n\nNew steps:\n{steps}"
+SUMMARISE_INPUT = "Task: {task}\n\n{summary}\n{steps}\n\nWhat has been done and found so far? Give each figure exactly."
 EXTRACT_PINS = (
     "List the hard constraints in these messages: numbers that must hold, prohibitions and must-haves. "
     'Reply with a JSON array such as [{{"text": "the budget is 5,000 at most", "step": 2}}], '

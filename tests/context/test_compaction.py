@@ -37,7 +37,8 @@ async def test_a_constraint_stays_pinned_across_compactions_crashes_and_continue
     stack.model.script = script
     tools = "from tests.helpers import page"
     stack.write_agent(
-        'tools = ["tools.py", "ask"]\nmodel.context_window = 8000\n[timing]\nheartbeat = 2\ncontinue_after_events = 300',
+        'tools = ["tools.py", "ask"]\nmodel.context_window = 8000\n'
+        "timing = { heartbeat = 2, continue_after_events = 300 }",
         f"import sys; sys.path.append({str(ROOT)!r}); {tools}",
     )
     worker = await stack.start_worker()

@@ -3,6 +3,7 @@
 import pytest
 
 from examples import local_model
+from perdure.agent import load_agent
 from perdure.home import cache
 from perdure.models.counting import Counter, estimate
 from perdure.testing import call, error
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.real
 @pytest.fixture(scope="module")
 def smollm():
     with local_model.serving() as url:
-        yield {"name": local_model.NAME, "base_url": url, "context_window": local_model.WINDOW_TOKENS}
+        yield load_agent(ROOT / "examples/question/small_model.toml").model.model_dump() | {"base_url": url}
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
@@ -27,7 +28,7 @@ async def test_a_tool_using_task_completes(stack, smollm, api):
 async def test_the_real_model_summarises_a_transcript_and_goes_on_from_it(stack, smollm):
     """The first three steps are scripted, since this model makes only one call. Then its server takes over."""
     steps = [call("total_claims", category=category) for category in ("travel", "meals", "software")]
-    stack.model.replies(*steps, error(401))
+    stack.model.in_order(*steps, error(401))
     settings = {"utility_model": smollm, "fallback_model": [smollm], "context": {"keep_steps": 1}}
     await stack.serve(ROOT / "examples/question", **settings)
     run = await stack.submit("Total the travel, meals and software claims, and tell me the total of the travel claims.")
@@ -48,11 +49,13 @@ async def test_a_memory_is_found_from_a_paraphrase_with_no_word_in_common(stack)
     vocabulary, weights = (
         local_model.download("Xenova/all-MiniLM-L6-v2", n, folder) for n in ("tokenizer.json", "onnx/model.onnx")
     )
-    tokenizer, session = tokenizers.Tokenizer.from_file(str(vocabulary)), onnxruntime.InferenceSession(weights)
-    tokenizer.no_padding()
+    tokenizer, session = (
+        tokenizers.Tokenizer.from_file(str(vocabulary)).compile(),
+        onnxruntime.InferenceSession(weights),
+    )
 
     def embed(text):
-        ids = tokenizer.encode(text).ids
+        ids = [token for token in tokenizer.encode(text).ids if token]  # Zero is padding.
         inputs = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
         return session.run(None, inputs)[0][0].mean(axis=0).tolist()
 
