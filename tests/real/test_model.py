@@ -67,8 +67,9 @@ async def test_a_memory_is_found_from_a_paraphrase_with_no_word_in_common(stack)
     await stack.serve(tools=["memory"], embedding_model={"name": "all-MiniLM-L6-v2"})
     await stack.run("Learn")
     stack.model.replies("done")
-    await stack.run(task := "Should the car get fresh wheels?")
+    task = "Should the car get fresh wheels?"
     assert not stack.client.backend.store.memories.by_words(stack.name, task, 5)
+    await stack.run(task)
     assert [fact in stack.model.requests[-1].text for fact in facts] == [True, False, False]
 
 
