@@ -17,12 +17,12 @@ from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 from perdure.store.database import SchemaTooNew
 
-from .edge import attend
+from .edge import Edge
 
 
 class AgentActivities:
     def __init__(self, runner: Runner, searchable: bool) -> None:
-        self._runner, self._searchable = runner, searchable
+        self._runner, self._searchable, self._attend = runner, searchable, Edge(runner).attend
 
     def all(self) -> list[Callable[..., Any]]:
         return [getattr(self, name) for name in vars(type(self)) if not name.startswith("_") and name != "all"]
@@ -42,64 +42,64 @@ class AgentActivities:
             except PerdureError as error:
                 raise ApplicationError(str(error), type=jobs.BAD_INPUT, non_retryable=True) from None
 
-        return await attend(self._runner, work)
+        return await self._attend(work)
 
     @activity.defn
     async def ask_model(self, job: jobs.Ask) -> jobs.Asked:
         """Asks again and pays again. The reply that the workflow does not get is a dead end in the chain."""
-        return await attend(self._runner, partial(asking.ask_model, self._runner, job), jobs.Asked(verdict="nothing"))
+        return await self._attend(partial(asking.ask_model, self._runner, job), jobs.Asked(verdict="nothing"))
 
     @activity.defn
     async def compact(self, job: jobs.Compact) -> jobs.Done:
         """Summarises again, from the same head."""
-        return await attend(self._runner, partial(asking.compact, self._runner, job), jobs.Done())
+        return await self._attend(partial(asking.compact, self._runner, job), jobs.Done())
 
     @activity.defn
     async def review(self, job: jobs.Review) -> jobs.Reviewed:
         """Reviews again, and runs the agent's checks again."""
-        return await attend(self._runner, partial(reviewing.review, self._runner, job), jobs.Reviewed())
+        return await self._attend(partial(reviewing.review, self._runner, job), jobs.Reviewed())
 
     @activity.defn
     async def summarise(self, job: jobs.Summarise) -> jobs.Summarised:
         """Writes the summary from the record, since only one request was set aside."""
-        return await attend(self._runner, partial(closing.summarise, self._runner, job), jobs.Summarised())
+        return await self._attend(partial(closing.summarise, self._runner, job), jobs.Summarised())
 
     @activity.defn
     async def vet_call(self, job: jobs.RunCall) -> jobs.Called:
         """Gives the same verdict."""
-        return await attend(self._runner, lambda _: calling.vet_call(self._runner, job))
+        return await self._attend(lambda _: calling.vet_call(self._runner, job))
 
     @activity.defn
     async def run_call(self, job: jobs.RunCall) -> jobs.Called:
         """Runs a read again. For a claimed call, returns its result, waits for it, or finds out what became of it."""
-        return await attend(self._runner, partial(calling.run_call, self._runner, job))
+        return await self._attend(partial(calling.run_call, self._runner, job))
 
     @activity.defn
     async def quick_read(self, job: jobs.RunCall) -> jobs.Called:
         """A local activity. It declines, and leaves the call to `run_call`."""
-        return await attend(self._runner, partial(calling.run_call, self._runner, job, mode="quick"))
+        return await self._attend(partial(calling.run_call, self._runner, job, mode="quick"))
 
     @activity.defn
     async def end_call(self, job: jobs.RunCall) -> jobs.Called:
         """Finds the call ended."""
-        return await attend(self._runner, partial(calling.run_call, self._runner, job, mode="end"))
+        return await self._attend(partial(calling.run_call, self._runner, job, mode="end"))
 
     @activity.defn
     async def collect_child(self, job: jobs.RunCall) -> jobs.Called:
         """Reads the same answer."""
-        return await attend(self._runner, lambda _: calling.collect_child(self._runner, job))
+        return await self._attend(lambda _: calling.collect_child(self._runner, job))
 
     @activity.defn
     async def save(self, job: jobs.Save) -> jobs.Done:
         """Writes the same again, unless something later is there."""
-        return await attend(self._runner, lambda _: closing.save(self._runner, job))
+        return await self._attend(lambda _: closing.save(self._runner, job))
 
     @activity.defn
     async def mark_halt(self, job: jobs.Mark) -> None:
         """Sets or lifts the same mark. One that is left behind is cleared when an activity runs into it."""
         runs = self._runner.store.runs
         mark = partial(runs.lift, job.uid, job.signal.id) if job.lift else partial(runs.halt, [job.uid], job.signal)
-        await attend(self._runner, lambda _: asyncio.to_thread(mark))
+        await self._attend(lambda _: asyncio.to_thread(mark))
 
     @activity.defn
     async def notify(self, status: RunStatus) -> None:

@@ -17,45 +17,57 @@ from perdure.store.database import SchemaTooNew
 from perdure.store.runs import UnknownRun
 
 T = TypeVar("T")
-HEARTBEAT_SECONDS = 0.4
+PULSE_SECONDS = 0.3
+_SLOWEST_PULSE_SECONDS = 1.3
+_BEATS_A_SECOND = 20
 _STUCK_PAUSE_SECONDS = 2
 _NOT_HERE = (UnknownRun, SchemaTooNew)
 
 
-async def attend(runner: Runner, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
-    """Do the work as this attempt of the activity. A `Done` is given its cost and its duration."""
-    info, started = activity.info(), time.monotonic()
-    handover = Handover.model_validate(info.heartbeat_details[0]) if info.heartbeat_details else Handover()
-    attempt = Attempt(info.attempt - handover.skipped, handover, runner.agent.timing.retry)
+class Edge:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._attending = 0
 
-    def seconds() -> float:
-        return round(handover.seconds + time.monotonic() - started, 2)
+    async def attend(self, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
+        """Do the work as this attempt of the activity. A `Done` is given its cost and its duration."""
+        runner, info, started = self._runner, activity.info(), time.monotonic()
+        handover = Handover.model_validate(info.heartbeat_details[0]) if info.heartbeat_details else Handover()
+        attempt = Attempt(info.attempt - handover.skipped, handover, runner.agent.timing.retry)
 
-    def beat(extra_seconds: float = 0) -> None:
-        activity.heartbeat(handover.model_copy(update={"seconds": seconds() + extra_seconds}))
+        def seconds() -> float:
+            return round(handover.seconds + time.monotonic() - started, 2)
 
-    async def keep_beating() -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            beat()
-            # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
-            if runner.attended and runner.effects.draining and when_cancelled is not None and working:
-                working.cancel()
+        def beat(extra_seconds: float = 0) -> None:
+            activity.heartbeat(handover.model_copy(update={"seconds": seconds() + extra_seconds}))
 
-    working = asyncio.current_task()
-    beating = asyncio.create_task(keep_beating())
-    try:
-        result = await _or_retry(runner, work, attempt, when_cancelled)
-    except Retry as retry:
-        beat(retry.delay_seconds)
-        raise ApplicationError(
-            str(retry), type="Retry", next_retry_delay=timedelta(seconds=retry.delay_seconds)
-        ) from None
-    finally:
-        beating.cancel()
-    if isinstance(result, Done):
-        result.usage, result.seconds = result.usage + handover.paid, seconds()
-    return result
+        async def keep_beating() -> None:
+            while True:
+                await asyncio.sleep(self._pulse_seconds(info.heartbeat_timeout))
+                beat()
+                # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
+                if runner.attended and runner.effects.draining and when_cancelled is not None and working:
+                    working.cancel()
+
+        working, beating = asyncio.current_task(), asyncio.create_task(keep_beating())
+        self._attending += 1
+        try:
+            result = await _or_retry(runner, work, attempt, when_cancelled)
+        except Retry as retry:
+            beat(retry.delay_seconds)
+            delay = timedelta(seconds=retry.delay_seconds)
+            raise ApplicationError(str(retry), type="Retry", next_retry_delay=delay) from None
+        finally:
+            self._attending -= 1
+            beating.cancel()
+        if isinstance(result, Done):
+            result.usage, result.seconds = result.usage + handover.paid, seconds()
+        return result
+
+    def _pulse_seconds(self, timeout: timedelta | None) -> float:
+        """A stop travels by heartbeat, but each one is a write in Temporal, so a busy worker spaces them out."""
+        slowest = min(_SLOWEST_PULSE_SECONDS, timeout.total_seconds() / 3) if timeout else _SLOWEST_PULSE_SECONDS
+        return min(slowest, max(PULSE_SECONDS, self._attending / _BEATS_A_SECOND))
 
 
 async def _or_retry(

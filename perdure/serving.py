@@ -21,7 +21,7 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from .activities import AgentActivities
-from .activities.edge import HEARTBEAT_SECONDS
+from .activities.edge import PULSE_SECONDS
 from .agent import Agent
 from .engine.runner import Runner
 from .errors import PerdureError
@@ -91,7 +91,7 @@ def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool
         # How long a run's next task waits for the worker that had it, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         # A stop travels by heartbeat.
-        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+        max_heartbeat_throttle_interval=timedelta(seconds=PULSE_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runner.agent.timing.drain),
     )
     return worker

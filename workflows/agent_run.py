@@ -12,7 +12,7 @@ from perdure.protocol.state import WORKFLOW, RunInput, RunState, Timing
 from perdure.protocol.status import RunStatus
 from perdure.protocol.values import Value, explain
 
-from .link import start
+from .link import order_at, start, start_locally
 from .loop import Loop
 from .people import Letter, awaited_calls
 from .publishing import log
@@ -52,16 +52,7 @@ class AgentRun:
         return status
 
     async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
-        if not self._state:
-            # The firings of a cron workflow share a first execution, and must not share their calls' keys.
-            info = workflow.info()
-            job = Open(
-                input=_parse_input(given), execution=info.run_id if info.cron_schedule else info.first_execution_run_id
-            )
-            try:
-                self._state = await start("open_run", job, RunState, "open the run", Timing())
-            except ActivityError as error:
-                raise error.cause or error from None
+        self._state = self._state or await _open(_parse_input(given))
         return await Loop(self._state, self._inbox).run()
 
     def _receive(self, kind: Kind, payloads: tuple[Any, ...]) -> None:
@@ -122,6 +113,18 @@ class AgentRun:
     @workflow.signal(description="Sent by a worker when the result of a call arrives late.")
     def recheck(self, *payloads: Any) -> None:
         self._receive("recheck", payloads)
+
+
+async def _open(given: RunInput) -> RunState:
+    info = workflow.info()
+    # The firings of a cron workflow share a first execution, and must not share their calls' keys.
+    execution = info.run_id if info.cron_schedule else info.first_execution_run_id
+    job = Open(input=given, execution=execution, order=order_at(workflow.time()))
+    try:
+        state = await start_locally("open_run", job, RunState, "open the run")
+        return state or await start("open_run", job, RunState, "open the run", Timing())
+    except ActivityError as error:
+        raise error.cause or error from None
 
 
 def _parse_input(given: tuple[Any, ...]) -> RunInput:

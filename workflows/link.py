@@ -22,7 +22,7 @@ T = TypeVar("T")
 D = TypeVar("D", bound=Done)
 
 _NO_TIMEOUT = timedelta(days=365)
-_LOCAL_TIMEOUT = timedelta(seconds=2)
+_LOCAL_TIMEOUT = timedelta(seconds=3)
 _OVERHEAD_SECONDS = 2
 
 # This policy only governs a lost worker, where haste is right. For a passing fault an activity names its own
@@ -43,6 +43,23 @@ def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing)
     )
 
 
+async def start_locally(name: str, job: Value, returns: type[T], summary: str) -> T | None:
+    """Try an activity once inside the workflow's own task. Gives `None` if it fails or is slow."""
+    once = RetryPolicy(maximum_attempts=1)
+    try:
+        done: T = await workflow.execute_local_activity(
+            name, job, result_type=returns, summary=summary, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=once
+        )
+    except FailureError:
+        return None
+    return done
+
+
+def order_at(now: float) -> int:
+    """The order of writes is led by the clock, so that it also rises across a Temporal reset."""
+    return int(now * 1000)
+
+
 class Link:
     def __init__(self, state: RunState, inbox: list[Letter]) -> None:
         self.state, self.inbox = state, inbox
@@ -56,8 +73,7 @@ class Link:
 
     def cursor(self) -> Cursor:
         state = self.state
-        # Led by the clock, so that it also rises across a Temporal reset.
-        state.order = max(state.order + 1, int(state.now * 1000))
+        state.order = max(state.order + 1, order_at(state.now))
         return Cursor(
             uid=state.uid, order=state.order, head=state.head, new=state.unsaved, step=state.step, spent=state.spent
         )
@@ -69,19 +85,8 @@ class Link:
         return done
 
     async def try_locally(self, name: str, job: Value, returns: type[D], summary: str) -> D | None:
-        """Run a local activity once. Gives `None` if it fails or is slow."""
-        try:
-            done: D = await workflow.execute_local_activity(
-                name,
-                job,
-                result_type=returns,
-                summary=summary,
-                start_to_close_timeout=_LOCAL_TIMEOUT,
-                retry_policy=RetryPolicy(maximum_attempts=1),
-            )
-        except FailureError:
-            return None
-        self.book([done])
+        if done := await start_locally(name, job, returns, summary):
+            self.book([done])
         return done
 
     async def race(

@@ -34,9 +34,10 @@ class Publisher:
         state, at, status = self._state, self._link.cursor(), status_of(self._state)
         self._saved, self._link.stale_mark = _headline(state, status), False
         job = Save(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
-        await self._link.run(
-            "save", job, Done, f"waiting for {status.waiting_for}" if status.waiting_for else status.status
-        )
+        summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
+        # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
+        if not (status.finished and await self._link.try_locally("save", job, Done, summary)):
+            await self._link.run("save", job, Done, summary)
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
         if _occasion(status) != self._announced and not (state.route.outages > 1 and status.waiting_for == "provider"):

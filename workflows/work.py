@@ -98,7 +98,7 @@ async def run_calls(link: Link, batch: list[Call]) -> None:
     if not (batch := [call for call in batch if not steps.reuse(state, call)]):
         return
     left: Amounts = {"time": ledger.left(state)["time"]} if "time" in state.budget else {}
-    if len(batch) == 1 and batch[0].tool in state.quick_tools and not batch[0].by_person:
+    if len(batch) == 1 and batch[0].quick:
         job = RunCall(at=link.cursor(), left=left, call=batch[0])
         if (quick := await link.try_locally("quick_read", job, Called, _label(job.call))) and quick.result:
             steps.take_outcome(state, job.call, quick)
@@ -110,9 +110,7 @@ async def run_calls(link: Link, batch: list[Call]) -> None:
     for call, called in zip(batch, outcomes, strict=True):
         if not called and call.effect in ("once", "idempotent"):
             called = await link.run("end_call", RunCall(at=link.cursor(), call=call), Called, f"{call.id} · end it")
-        state.quick_tools = [tool for tool in state.quick_tools if tool != call.tool]
         if called:
-            state.quick_tools += [call.tool] * called.was_quick
             steps.take_outcome(state, call, called)
         else:
             steps.answer(state, call, prompts.INTERRUPTED, ok=False)

@@ -6,9 +6,10 @@ import re
 import secrets
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import NotDelivered, PerdureError
@@ -30,8 +31,9 @@ if TYPE_CHECKING:
     from perdure.record.story import Story
 
 _POLL_SECONDS = 0.1
-_MAX_POLL_SECONDS = 1
-_POLLS_BETWEEN_LOOKS = 8
+_FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
+_MAX_PAUSE_SECONDS = 1
+_POLLS_BETWEEN_LOOKS = 12
 _HEARING_SECONDS = 1.5
 
 
@@ -101,24 +103,24 @@ class Run:
 
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
+        pauses = chain(_FIRST_PAUSES_SECONDS, repeat(_MAX_PAUSE_SECONDS))
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not ((status := await self.status()).finished or status.needs_person):
-                    await self._await_news()
+                    await self._await_news(pauses)
                 return status
         return await self.status()
 
-    async def _await_news(self) -> None:
+    async def _await_news(self, pauses: Iterator[float]) -> None:
         """Temporal tells us of an ending at once. For a wait, the store is polled, less and less often."""
-        closing, pause = asyncio.create_task(self._backend.closed(self.id)), _POLL_SECONDS
+        closing = asyncio.create_task(self._backend.closed(self.id))
         try:
-            for _ in range(_POLLS_BETWEEN_LOOKS):
+            for pause in islice(pauses, _POLLS_BETWEEN_LOOKS):
                 if (await asyncio.wait([closing], timeout=pause))[0]:
                     return
                 row = await asyncio.to_thread(self._runs.find, self.id)
                 if not row or row.status.status != "running" or row.halt or row.status.children:
                     return
-                pause = min(2 * pause, _MAX_POLL_SECONDS)
         finally:
             closing.cancel()
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import shutil
-import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -27,7 +27,7 @@ from perdure.tools.results import Output, as_output, store_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
 
 from .attempt import Attempt
-from .quick import QUICK_SECONDS
+from .quick import NotQuick
 from .runner import Runner
 
 _PASSING = (TryAgain, NotHappened, OutcomeUnknown, TimeoutError, ConnectionError, httpx2.TransportError)
@@ -93,9 +93,11 @@ class _Calling:
 
     async def try_quickly(self) -> Called:
         # Having been here before, this try may be what killed the worker.
-        if self.place.halt or not self.place.is_new or self.effect != "read" or self.tool.rate:
-            return Called(verdict="nothing")
-        return await self.runner.quick_reads.attempt(self.context.call_key, self._perform)
+        if self.place.is_new and not self.place.halt and self.effect == "read" and not self.tool.rate:
+            with suppress(NotQuick):
+                value = await self.runner.quick_reads.attempt(self.tool.name, self.context.call_key, self._invoke)
+                return await self._keep(value)
+        return Called(verdict="nothing")
 
     async def run(self, stop: bool) -> Called:
         call, attempt, halt = self.job.call, self.attempt, self.place.halt
@@ -112,12 +114,8 @@ class _Calling:
         try:
             if is_claimed:
                 return await self._claimed(stop)
-            started = time.monotonic()
-            called = await self.runner.quick_reads.adopt_or_do(self.context.call_key, self._perform)
-            called.was_quick = (
-                self.effect == "read" and not self.tool.rate and time.monotonic() - started < QUICK_SECONDS
-            )
-            return called
+            value = await self.runner.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
+            return await self._keep(value)
         except Detached:
             raise attempt.pass_on("The worker is draining. The next one attaches to the command.", 0.1) from None
         except NotHappened as error:
@@ -141,17 +139,20 @@ class _Calling:
         return await self.runner.effects.settle(work, lease + _STOP_PATIENCE_SECONDS if stop else patience)
 
     async def _perform(self) -> Called:
-        """Raises `NotHappened` to be tried again."""
+        return await self._keep(await self._invoke())
+
+    async def _invoke(self) -> Any:
+        """The tool's value, or its failure as an `Output`. Raises `NotHappened` to be tried again."""
         tool, may_repeat = self.tool, self.effect != "once"
         limits = [tool.timeout_seconds, self.context.internals.seconds_left] if may_repeat else []
         try:
             async with asyncio.timeout(min(filter(None, limits), default=None)) as deadline:
-                value = await tool.invoke(tool.function, self.context, self.arguments)
+                return await tool.invoke(tool.function, self.context, self.arguments)
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 self.context.stopped.set()
                 raise
-            value = Output(_message(error), ok=False)  # The tool's own doing.
+            return Output(_message(error), ok=False)  # The tool's own doing.
         except (Exception, SystemExit) as error:
             if isinstance(error, OutcomeUnknown) and not may_repeat:
                 raise
@@ -163,8 +164,7 @@ class _Calling:
             if again and not self.attempt.is_last:
                 raise NotHappened(_message(error)) from None
             doubt = prompts.MAY_HAVE_HAPPENED if _passes(error) and not again and self.effect != "read" else ""
-            value = Output(_message(error), ok=False, note=doubt)
-        return await self._keep(value)
+            return Output(_message(error), ok=False, note=doubt)
 
     async def _reconcile(self) -> Called | None:
         tool = self.tool
@@ -221,7 +221,7 @@ async def vet_call(runner: Runner, job: RunCall) -> Called:
         return Called(verdict="vetted", head=place.head, call=call.model_copy(update=refused))
     vetted.asks, vetted.twins = [], call.twins
     ready = await asyncio.to_thread(vetted.as_call, place.family)
-    ready.who = call.who
+    ready.who, ready.quick = call.who, False
     return Called(verdict="vetted", head=place.head, call=ready)
 
 

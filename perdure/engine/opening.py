@@ -32,7 +32,7 @@ async def open_run(runner: Runner, job: Open, run_id: str, queue: str, searchabl
     if "usd" in budget:
         runner.require_prices()
     task = masked_preview(runner.secrets.scrub(given.task), 300) or row.status.task
-    state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=row.position + 1)
+    state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=job.order)
     family = runner.store.objects.family(row.family)
     if given.fork:
         state.head, state.step = given.fork.head, given.fork.step
@@ -48,8 +48,11 @@ async def open_run(runner: Runner, job: Open, run_id: str, queue: str, searchabl
 
 def _find_or_create(runner: Runner, given: RunInput, run_id: str, queue: str) -> RunRow:
     runs = runner.store.runs
-    if given.store:
+    try:
         return runs.get(given.uid)
+    except UnknownRun:
+        if given.store:
+            raise
     if given.fork:
         raise PerdureError("A fork starts with `perdure fork`.")
     status = RunStatus(id=run_id, agent=runner.agent.name, task=masked_preview(given.task, 300))

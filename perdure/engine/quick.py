@@ -5,31 +5,45 @@ is not a result by then, a fault included, is left for the ordinary activity to 
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from perdure.protocol.activities import Called
-
-Work = Callable[[], Coroutine[Any, Any, Called]]
-QUICK_SECONDS = 0.5
+Read = Callable[[], Coroutine[Any, Any, Any]]
+_QUICK_SECONDS = 0.5
 _ADOPTION_SECONDS = 5
+
+
+class NotQuick(Exception):
+    pass
 
 
 class QuickReads:
     def __init__(self) -> None:
-        self._begun: dict[str, asyncio.Task[Called]] = {}
+        self.tools: set[str] = set()
+        """The reads whose last call on this worker was over in a moment."""
+        self._begun: dict[str, asyncio.Task[Any]] = {}
 
-    async def attempt(self, key: str, work: Work) -> Called:
-        task = self._begun[key] = asyncio.create_task(work())
+    async def attempt(self, tool: str, key: str, read: Read) -> Any:
+        """The read's value. Raises `NotQuick`."""
+        task = self._begun[key] = asyncio.create_task(self._timed(tool, read))
         # The ordinary activity may go to another worker, or a stop may come first.
         expiry = asyncio.get_running_loop().call_later(_ADOPTION_SECONDS, self._abandon, key)
-        if (await asyncio.wait([task], timeout=QUICK_SECONDS))[0] and not task.exception():
-            expiry.cancel()
-            return self._begun.pop(key).result()
-        return Called(verdict="nothing")
+        if not (await asyncio.wait([task], timeout=_QUICK_SECONDS))[0] or task.exception():
+            raise NotQuick
+        expiry.cancel()
+        self._begun.pop(key, None)
+        return task.result()
 
-    async def adopt_or_do(self, key: str, work: Work) -> Called:
-        return await (self._begun.pop(key) if key in self._begun else work())
+    async def adopt_or_do(self, tool: str, key: str, read: Read) -> Any:
+        return await (self._begun.pop(key) if key in self._begun else self._timed(tool, read))
+
+    async def _timed(self, tool: str, read: Read) -> Any:
+        started = time.monotonic()
+        try:
+            return await read()
+        finally:
+            (self.tools.add if time.monotonic() - started < _QUICK_SECONDS else self.tools.discard)(tool)
 
     def _abandon(self, key: str) -> None:
         if task := self._begun.pop(key, None):

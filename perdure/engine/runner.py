@@ -153,7 +153,7 @@ class Runner:
         if (delegates, has_skills) not in self._gates:
             unwanted = {DELEGATE_TOOL: not delegates, _SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            self._gates[delegates, has_skills] = Gate(tools, self.agent.guard)
+            self._gates[delegates, has_skills] = Gate(tools, self.agent.guard, self.quick_reads.tools)
         return self._gates[delegates, has_skills]
 
     async def arrive(self, at: Cursor) -> Place:

@@ -40,6 +40,7 @@ class Done(Value):
 class Open(Value):
     input: RunInput
     execution: str
+    order: int
 
 
 class Ask(Job):
@@ -111,7 +112,6 @@ class Called(Done):
     """Names what the call brought. It is progress if the run has not seen that name."""
     paused: bool = False
     child_seconds: float = 0
-    was_quick: bool = False
     delay_seconds: float = 0
     call: Call | None = None
     script: Script | None = None

@@ -114,6 +114,8 @@ class Call(Value):
     """The person who made the call or edited its arguments."""
     twins: list[str] = []
     reuse_key: str = ""
+    quick: bool = False
+    """Whether it is a read that will probably be over in a moment."""
     interruptible: bool = True
     doubted: bool = False
     """Whether its effect may have happened already."""
@@ -224,8 +226,6 @@ class RunState(Value):
     streaks: Streaks = Streaks()
     seen: list[str] = []
     reads: dict[str, Read] = {}
-    quick_tools: list[str] = []
-    """Reads whose last call in this run was over in a moment."""
     plan: list[Stage] = []
     allowed: list[str] = []
     taken_over: bool = False

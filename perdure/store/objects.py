@@ -19,7 +19,9 @@ from .tables import objects
 T = TypeVar("T")
 _CACHE_BYTES = 24_000_000
 _PARSED_OVERHEAD_BYTES = 1500
-_GET = sql.select(objects.c.body).where(objects.c.family == sql.bindparam("f"), objects.c.ref == sql.bindparam("r"))
+_OF_FAMILY = objects.c.family == sql.bindparam("f")
+_GET = sql.select(objects.c.body).where(_OF_FAMILY, objects.c.ref == sql.bindparam("r"))
+_SMALL = sql.select(objects.c.ref, objects.c.body).where(_OF_FAMILY, sql.func.length(objects.c.body) < 16_000)
 
 
 class Objects:
@@ -32,11 +34,8 @@ class Objects:
 
     def family(self, name: str, *, preload: bool = False) -> "Family":
         """The objects of one run, its children and its forks. `preload` suits a reader of the whole record."""
-        query = sql.select(objects.c.ref, objects.c.body).where(
-            objects.c.family == name, sql.func.length(objects.c.body) < 16_000
-        )
-        bodies = self.database.read(lambda db: {ref: body for ref, body in db.execute(query)}) if preload else {}  # noqa: C416
-        return Family(self, name, bodies)
+        rows = self.database.read(lambda db: db.execute(_SMALL, {"f": name}).all()) if preload else []
+        return Family(self, name, {row.ref: row.body for row in rows})
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
         ref = hashlib.sha256(data).hexdigest()[:32]
@@ -140,8 +139,11 @@ class Family:
     def release(self, head: Ref) -> None:
         """Drop a context from the cache, once a compaction has replaced it."""
         refs = [head]
+        for entry in self.context(head):
+            entries = entry.kept if isinstance(entry, Compaction) else [entry]
+            refs += [each.ref for each in entries if isinstance(each, Result)]
         for node in self.nodes_back(head):
-            refs += [node.parent, *(entry.ref for entry in node.entries if isinstance(entry, Result))]
+            refs.append(node.parent)
             if any(isinstance(entry, Compaction) for entry in node.entries):
                 break
         self._objects.forget(self.name, refs)

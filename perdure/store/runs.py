@@ -17,14 +17,18 @@ from .database import Database
 from .objects import Family, Objects
 from .tables import claims, notices, objects, places, runs
 
+# The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
-_JOINED = runs.join(places, runs.c.uid == places.c.uid)
-_WHO = sql.select(runs.c.id, runs.c.family, runs.c.origin, runs.c.depth, places.c.halt, places.c.head).select_from(
-    _JOINED
+_JOINED = sql.select().select_from(runs.join(places, runs.c.uid == places.c.uid))
+_WHO = _JOINED.add_columns(*runs.c["id", "family", "origin", "depth"], *places.c["halt", "head"]).where(
+    runs.c.uid == _UID
 )
-_WHO = _WHO.where(runs.c.uid == _UID)
 _ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
-_ROWS = sql.select(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:]).select_from(_JOINED)
+_SAVE = (
+    runs.update().where(runs.c.uid == _UID).values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
+)
+_ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:])
+_BY_ID, _BY_UID = _ROWS.where(runs.c.id == sql.bindparam("i")), _ROWS.where(runs.c.uid == _UID)
 
 
 class UnknownRun(LookupError):
@@ -46,6 +50,8 @@ class Place:
     halt: Signal | None
     is_new: bool = False
     """Whether no attempt has been here before."""
+    is_latest: bool = True
+    """False for an attempt that comes after the run has moved on."""
 
 
 @dataclass
@@ -91,19 +97,19 @@ class Runs:
             if replace:
                 renamed = runs.c.id + "~" + sql.func.substr(runs.c.uid, sql.func.length(runs.c.uid) - 7)
                 db.execute(runs.update().where(runs.c.id == status.id, runs.c.uid != uid).values(id=renamed))
-            added = self._database.insert_new(runs).values(**row, depth=depth, created_at=now, finished=False)
-            if db.execute(added.returning(runs.c.uid)).first():
+            added = self._database.insert_new(runs).returning(runs.c.uid)
+            if db.execute(added, {"depth": depth, "created_at": now, "finished": False, **row}).first():
                 place = {"position": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
-                db.execute(places.insert().values(uid=uid, updated_at=now, **place))
+                db.execute(places.insert(), {"uid": uid, "updated_at": now, **place})
 
         self._database.write(insert)
-        return self._select(runs.c.id == status.id)[0]
+        return self._fetch(_BY_ID, i=status.id)[0]
 
     def find(self, run_id: str) -> RunRow | None:
-        return next(iter(self._select(runs.c.id == run_id)), None)
+        return next(iter(self._fetch(_BY_ID, i=run_id)), None)
 
     def get(self, uid: str) -> RunRow:
-        if not (rows := self._select(runs.c.uid == uid)):
+        if not (rows := self._fetch(_BY_UID, u=uid)):
             raise UnknownRun(uid)
         return rows[0]
 
@@ -132,12 +138,10 @@ class Runs:
 
         def write(db: sql.Connection) -> Place:
             place = self._advance(db, at)
-            if db.execute(sql.select(places.c.position).where(places.c.uid == at.uid)).scalar() == at.order:
+            if place.is_latest:
                 saved = state.model_copy(update={"head": place.head, "unsaved": []}).to_json().decode()
                 values = {"state": saved, "status": status.model_dump_json(), "heard": " ".join(state.heard)}
-                first = sql.func.coalesce(runs.c.execution, execution)
-                update = runs.update().values(**values, finished=status.finished, execution=first)
-                db.execute(update.where(runs.c.uid == at.uid))
+                db.execute(_SAVE, {"u": at.uid, "e": execution, "finished": status.finished, **values})
                 if place.halt and (place.halt.id in state.heard or status.finished):
                     self._lift(db, at.uid, place.halt.id)
             return place
@@ -192,8 +196,10 @@ class Runs:
         family = self._objects.family(who.family)
         head = family.append(at.head, at.new, db)
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
-        db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
-        return Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt), head != who.head)
+        moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
+        place = Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt))
+        place.is_new, place.is_latest = head != who.head, moved.rowcount > 0
+        return place
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
         same = places.c.halt.contains(f'"id":"{signal_id}"', autoescape=True)
@@ -204,8 +210,10 @@ class Runs:
         return self._database.read(lambda db: db.execute(query).scalar()) or ""
 
     def _select(self, where: sql.ColumnElement[bool], limit: int | None = None) -> list[RunRow]:
-        query = _ROWS.where(where).order_by(runs.c.created_at.desc()).limit(limit)
-        return [_row(found) for found in self._database.read(lambda db: db.execute(query).mappings().all())]
+        return self._fetch(_ROWS.where(where).order_by(runs.c.created_at.desc()).limit(limit))
+
+    def _fetch(self, query: sql.Executable, **given: str) -> list[RunRow]:
+        return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]
 
 
 def _signal(text: str | None) -> Signal | None:

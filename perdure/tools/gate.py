@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -34,6 +34,7 @@ class Vetted:
     asks: list[str] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
     twins: list[str] = field(default_factory=list)
+    quick: bool = False
 
     @property
     def signature(self) -> str:
@@ -51,6 +52,7 @@ class Vetted:
             call.whole, call.arguments = family.put_text(text), _preview(request.arguments)
         if tool:
             call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
+            call.quick = self.quick and tool.effect == "read" and not tool.rate
             call.interruptible = tool.effect in ("read", "control") or tool.runs_detached
         return call
 
@@ -67,8 +69,8 @@ def _preview(arguments: Json) -> Json:
 
 
 class Gate:
-    def __init__(self, tools: Mapping[str, Tool], guard: GuardSettings) -> None:
-        self.tools, self._guard = tools, guard
+    def __init__(self, tools: Mapping[str, Tool], guard: GuardSettings, quick: Container[str] = ()) -> None:
+        self.tools, self._guard, self._quick = tools, guard, quick
         self._checkers = {name: Checker(tool.schema) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
@@ -85,7 +87,7 @@ class Gate:
         repairs = [f'the name "{masked_preview(name, 80)}" became {tool.name}'] if name != tool.name else []
         arguments, problems = self._validate(tool, arguments, repairs)
         vetted = Vetted(Request(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
-        vetted.repairs = repairs
+        vetted.repairs, vetted.quick = repairs, tool.name in self._quick
         if problems:
             vetted.refusal, vetted.message = "arguments", f"The arguments are wrong: {'; '.join(problems)}"
         else:
