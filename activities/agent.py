@@ -29,7 +29,7 @@ class AgentActivities:
 
     @activity.defn
     async def open_run(self, job: jobs.Open) -> RunState:
-        """Finds the row that the first made, and writes the run's first node afresh."""
+        """Finds the row that the first made, and writes the run's first node afresh, unless it has moved on."""
         info = activity.info()
 
         async def work(_: Attempt) -> RunState:

@@ -159,7 +159,7 @@ def _approve(state: RunState, letter: Letter) -> None:
 def _deny(state: RunState, letter: Letter) -> None:
     signal, call = letter.signal, _target(state, letter, "approval")
     _note(state, signal, f"{call.id} {call.tool} {signal.text}".strip())
-    steps.answer(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip(), ok=False)
+    steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
     _fresh_start(state)
 
 

@@ -38,7 +38,7 @@ def admit(state: RunState, calls: list[Call]) -> None:
     """Act on the gate's verdicts."""
     for call in calls:
         if call.refusal:
-            answer(state, call, call.text, ok=False)
+            refuse(state, call, call.text)
         elif call.state == "approval" and is_allowed(state, call):
             call.state = "ready"
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
@@ -98,6 +98,11 @@ def answer(state: RunState, call: Call, text: str, *, ok: bool = True, progress:
     settle(state, call, Result(text=text, ok=ok, note=note), progress=progress)
 
 
+def refuse(state: RunState, call: Call, text: str) -> None:
+    """Settle a call that never started."""
+    settle(state, call, Result(text=text, ok=False, ran=False))
+
+
 def settle(state: RunState, call: Call, result: Result, shown: str = "", progress: bool = False) -> None:
     state.calls.remove(call)
     if call.effect != "read":
@@ -137,8 +142,10 @@ def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> Non
         kept = call.doubted or call.state == "delegated" or (call.state == "question" and not also_questions)
         if kept or (call.by_person and not state.ending):
             continue
-        begun = call.script or call.state == "sleeping"
-        answer(state, call, prompts.INTERRUPTED if begun else prompts.NOT_RUN.format(why=why), ok=False)
+        if call.script or call.state == "sleeping":
+            answer(state, call, prompts.INTERRUPTED, ok=False)
+        else:
+            refuse(state, call, prompts.NOT_RUN.format(why=why))
         state.streaks.tool_failures.pop(call.tool, None)
 
 

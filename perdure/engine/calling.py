@@ -11,6 +11,7 @@ import httpx2
 
 from perdure.errors import NotHappened, OutcomeUnknown, ToolError, TryAgain
 from perdure.masking import masked_preview
+from perdure.processes import this_process
 from perdure.protocol import prompts
 from perdure.protocol.activities import Called, RunCall
 from perdure.protocol.limits import MAX_ATTEMPTS
@@ -21,7 +22,7 @@ from perdure.protocol.values import Json, digest
 from perdure.store.claims import Ticket
 from perdure.store.runs import Place, UnknownRun
 from perdure.telemetry import Attributes
-from perdure.tools.effects import Detached, Work, this_process
+from perdure.tools.effects import Detached, Work
 from perdure.tools.gate import arguments_of
 from perdure.tools.results import Output, as_output, store_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
@@ -59,6 +60,8 @@ async def run_call(runner: Runner, job: RunCall, attempt: Attempt, mode: Mode = 
         return place, arguments_of(call, place.family)
 
     place, arguments = await asyncio.to_thread(prepare)
+    if place.is_late:
+        return Called(verdict="nothing")
     if tool := runner.gate(place).tools.get(call.tool):
         about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
         with runner.telemetry.span(place.uid, "execute_tool", call.tool, about):
@@ -66,7 +69,7 @@ async def run_call(runner: Runner, job: RunCall, attempt: Attempt, mode: Mode = 
             called = await (calling.try_quickly() if mode == "quick" else calling.run(stop=mode == "end"))
             about |= {"error.type": "tool_error"} if called.result and not called.result.ok else {}
     else:
-        called = Called(result=Result(ok=False, text=f"This worker has no tool {call.tool}."))
+        called = Called(result=Result(ok=False, ran=False, text=f"This worker has no tool {call.tool}."))
         if call.effect == "once" and (call.doubted or attempt.number > 1):
             called = Called(verdict="unknown")
     called.head = called.head or place.head
@@ -128,7 +131,8 @@ class _Calling:
         lease = self.runner.agent.timing.heartbeat
         if self.attempt.number > 4 * MAX_ATTEMPTS and not tool.runs_detached:
             return Called(verdict="unknown")  # Its reconcile hook kills the worker too.
-        ticket = Ticket(self.context.call_key, place.uid, place.family.name, call.generation, "", this_process(), lease)
+        key, order = self.context.call_key, self.job.at.order
+        ticket = Ticket(key, place.uid, order, place.family.name, call.generation, "", this_process(), lease)
         work = Work(
             ticket, replace(tool, effect=self.effect), self.context, self._perform, self._reconcile, self._after_record
         )

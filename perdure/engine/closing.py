@@ -35,7 +35,7 @@ _RECENT_RESULTS = 5
 async def summarise(runner: Runner, job: Summarise, attempt: Attempt) -> Summarised:
     """The model's account of the run, if it is wanted and can be had. Else the record's."""
     place = await runner.arrive(job.at)
-    if job.ask_model and not place.halt and attempt.number == 1:
+    if job.ask_model and not place.halt and not place.is_late and attempt.number == 1:
         with suppress(Fault, OutOfTime):
             if reply := await _closing_reply(runner, place, job, attempt):
                 head = await asyncio.to_thread(place.family.append, place.head, [reply])
@@ -92,6 +92,8 @@ async def save(runner: Runner, job: Save) -> Done:
         return runs.save(job.at, job.state, status)
 
     place = await asyncio.to_thread(write)
+    if place.is_late:
+        return Done(head=place.head)
     if status.status == "completed" and status.verified is not False and runner.memory and not place.depth:
         await runner.memory.keep_run(place.id, status.task, status.answer or "")
     if status.finished and runner.telemetry.is_on:

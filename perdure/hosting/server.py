@@ -19,6 +19,7 @@ from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
 from perdure.home import home, locked
+from perdure.processes import living
 from perdure.protocol.status import SEARCH_ATTRIBUTES
 
 from .programs import TEMPORAL, program
@@ -56,10 +57,7 @@ class Server(BaseModel):
         return f"http://127.0.0.1:{self.ui_port}"
 
     def process(self) -> psutil.Process | None:
-        with suppress(psutil.Error):
-            if self.pid and abs((found := psutil.Process(self.pid)).create_time() - self.started_at) < 2:
-                return None if found.status() == psutil.STATUS_ZOMBIE else found
-        return None
+        return living(self.pid, self.started_at) if self.pid else None
 
 
 class EmbeddedServer:

@@ -86,6 +86,8 @@ class Action(_Entry):
 class Result(_Entry):
     call: str = ""
     ok: bool = True
+    ran: bool = True
+    """False if the call certainly never started."""
     text: str = ""
     ref: Ref = ""
     """Holds the text, unless that is short."""

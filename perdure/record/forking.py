@@ -19,7 +19,7 @@ def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[Request
     node = next(node for node in family.nodes_back(row.head) if node.start < length)
     head = family.append(node.parent, node.entries[: length - node.start])
     person_calls = sum(isinstance(entry, Action) and bool(entry.who) for entry in entries)
-    unrun = {e.call for e in entries if isinstance(e, Result) and not e.ok and e.text.startswith("Not run")}
+    unrun = {e.call for e in entries if isinstance(e, Result) and not e.ran}
     later = [call for entry in entries[length:] for call in _calls(entry) if call.id not in unrun]
     effects = [call for call in later if call.effect in ("once", "idempotent") or call.tool == DELEGATE_TOOL]
     return Fork(of=row.id, head=head, step=step, person_calls=person_calls), effects

@@ -1,7 +1,8 @@
 """Claims on calls that have an effect.
 
 A claim's `process` is set before its tool starts, and cleared only when the effect certainly did not happen. So a
-claim with a process, no outcome and no live lease means: unknown. The first outcome recorded stands.
+claim with a process, no outcome and no live lease means: unknown. The first outcome recorded stands. A bid that
+comes after its run has moved on starts nothing.
 """
 
 import time
@@ -25,6 +26,8 @@ class Ticket:
 
     key: str
     uid: str
+    order: int
+    """The run's place when it asked for the call."""
     family: str
     generation: int
     holder: str
@@ -34,7 +37,7 @@ class Ticket:
 
 @dataclass
 class Claim:
-    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted"]
+    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late"]
     """`granted` and `abandoned` both give the bidder the lease: to run the call, or to find out what became of it."""
     outcome: Called | None = None
     halt: Signal | None = None
@@ -70,7 +73,10 @@ class Claims:
                     return Claim("busy")
                 db.execute(update.values(**lease))
                 return Claim("abandoned", process=row.process, note=row.note)
-            halt = db.scalar(sql.select(places.c.halt).where(places.c.uid == ticket.uid)) if heed_halt else None
+            place = db.execute(sql.select(places.c.halt, places.c.position).where(places.c.uid == ticket.uid)).first()
+            if not place or place.position > ticket.order:
+                return Claim("late")
+            halt = place.halt if heed_halt else None
             if halt or stop or not may_start or (row.stopped and not reopened) or ticket.generation < row.generation:
                 return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
             fresh = {"generation": ticket.generation, "process": ticket.process, "note": None, "stopped": False}

@@ -50,8 +50,8 @@ class Place:
     halt: Signal | None
     is_new: bool = False
     """Whether no attempt has been here before."""
-    is_latest: bool = True
-    """False for an attempt that comes after the run has moved on."""
+    is_late: bool = False
+    """Whether the run has moved on. A worker that thaws may find such an attempt waiting, and must start nothing."""
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Runs:
 
         def write(db: sql.Connection) -> Place:
             place = self._advance(db, at)
-            if place.is_latest:
+            if not place.is_late:
                 saved = state.model_copy(update={"head": place.head, "unsaved": []}).to_json().decode()
                 values = {"state": saved, "status": status.model_dump_json(), "heard": " ".join(state.heard)}
                 db.execute(_SAVE, {"u": at.uid, "e": execution, "finished": status.finished, **values})
@@ -198,7 +198,7 @@ class Runs:
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         place = Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt))
-        place.is_new, place.is_latest = head != who.head, moved.rowcount > 0
+        place.is_new, place.is_late = head != who.head, not moved.rowcount
         return place
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:

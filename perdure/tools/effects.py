@@ -7,8 +7,6 @@ Only a stop, which arrives through the claim, ends it.
 import asyncio
 import inspect
 import math
-import os
-import socket
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -16,9 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import psutil
-
 from perdure.errors import NotHappened, OutcomeUnknown
+from perdure.processes import may_be_at_work
 from perdure.protocol import prompts
 from perdure.protocol.activities import Called
 from perdure.protocol.transcript import Result
@@ -48,21 +45,6 @@ class Work:
     may_start: bool = True
     heed_halt: bool = True
     stop: bool = False
-
-
-def this_process() -> str:
-    return f"{socket.gethostname()} {os.getpid()} {psutil.Process().create_time():.0f}"
-
-
-def _may_be_at_work(process: str) -> bool:
-    """Whether a process that lost its lease is still there, frozen. That can only be seen on its own host."""
-    host, _, rest = process.partition(" ")
-    with suppress(psutil.Error, ValueError):
-        pid, started = map(int, rest.split())
-        found = psutil.Process(pid)
-        is_same = host == socket.gethostname() and abs(found.create_time() - started) <= 2
-        return is_same and found.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class Effects:
@@ -114,11 +96,14 @@ class Effects:
                 return await self._perform(work, ticket)
             case "abandoned":
                 return await self._reconcile(work, ticket, claim)
+            case "late":
+                return Called(verdict="nothing")
             case "unstarted" if claim.halt and not work.stop:
                 return Called(verdict="nothing", halt=claim.halt)
             case "unstarted":
                 stopped = prompts.NOT_RUN.format(why="it was stopped before it took effect")
-                return Called(result=Result(ok=False, text=stopped if work.may_start else prompts.KILLS_WORKER))
+                text = stopped if work.may_start else prompts.KILLS_WORKER
+                return Called(result=Result(ok=False, ran=not work.may_start, text=text))
         return None
 
     async def _perform(self, work: Work, ticket: Ticket) -> Called | None:
@@ -152,7 +137,7 @@ class Effects:
                 return await self._record(work, outcome)
         except NotHappened:
             # A frozen worker has not done it yet, but will when it thaws.
-            if not _may_be_at_work(claim.process):
+            if not may_be_at_work(claim.process):
                 process = None
                 return None
         except OutcomeUnknown:

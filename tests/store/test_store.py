@@ -19,11 +19,17 @@ from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables
 from perdure.store.claims import Ticket
 
-TICKET = Ticket("key", "u", "family", 0, "first", "process 1", 60)
+TICKET = Ticket("key", "u", 5, "family", 0, "first", "process 1", 60)
 
 
 def add_run(store, name="u", kin=None):
     return store.runs.create(RunStatus(id=name, agent="a"), "a", RunInput(task="t", uid=name), kin)
+
+
+@pytest.fixture
+def claims(store):
+    add_run(store)
+    return store.claims
 
 
 def save(store, order, status, heard=()):
@@ -84,14 +90,14 @@ def test_a_halt_mark_stays_until_its_own_signal_is_heard_and_is_checked_with_the
     assert store.claims.bid(TICKET, may_start=True).state == "granted"
 
 
-def test_of_many_bids_one_is_granted(store):
+def test_of_many_bids_one_is_granted(claims):
     with ThreadPoolExecutor(8) as pool:
-        states = pool.map(lambda n: store.claims.bid(replace(TICKET, holder=str(n)), may_start=True).state, range(16))
+        states = pool.map(lambda n: claims.bid(replace(TICKET, holder=str(n)), may_start=True).state, range(16))
     assert sorted(states) == ["busy"] * 15 + ["granted"]
 
 
-def test_an_expired_lease_means_unknown_and_a_late_result_still_counts(store):
-    claims, second = store.claims, replace(TICKET, holder="second", process="process 2")
+def test_an_expired_lease_means_unknown_and_a_late_result_still_counts(claims):
+    second = replace(TICKET, holder="second", process="process 2")
     claims.bid(replace(TICKET, lease_seconds=-1), may_start=True)
     assert claims.bid(second, may_start=True).state == "abandoned"
     assert not claims.keep_note(TICKET, "about to write") and claims.doubt("key") is None
@@ -99,17 +105,21 @@ def test_an_expired_lease_means_unknown_and_a_late_result_still_counts(store):
     assert claims.bid(replace(second, generation=1), may_start=True).outcome.text == "late"
 
 
-def test_only_a_new_generation_or_a_certain_failure_lets_a_call_start_again(store):
-    claims = store.claims
+def test_only_a_new_generation_or_a_certain_failure_lets_a_call_start_again(claims):
     claims.bid(TICKET, may_start=True)
     claims.release(TICKET, None)
     assert claims.bid(replace(TICKET, holder="second"), may_start=True).state == "granted"
     assert claims.bid(replace(TICKET, holder="third", generation=1), may_start=True).state == "granted"
 
 
-def test_a_stop_keeps_a_queued_attempt_from_starting(store):
-    store.claims.bid(TICKET, may_start=True, stop=True)
-    assert store.claims.bid(replace(TICKET, holder="late"), may_start=True).state == "unstarted"
+def test_a_stop_keeps_a_queued_attempt_from_starting(claims):
+    claims.bid(TICKET, may_start=True, stop=True)
+    assert claims.bid(replace(TICKET, holder="late"), may_start=True).state == "unstarted"
+
+
+def test_a_bid_that_comes_after_its_run_has_moved_on_starts_nothing(store, claims):
+    save(store, TICKET.order + 1, "running")
+    assert claims.bid(TICKET, may_start=True).state == "late"
 
 
 def test_a_rate_gives_each_caller_its_own_turn(store):
