@@ -8,7 +8,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from perdure.engine import asking, calling, closing, opening, reviewing
+from perdure.engine import asking, calling, closing, compacting, opening, publishing, reviewing
 from perdure.engine.attempt import Attempt
 from perdure.engine.runner import Runner
 from perdure.errors import PerdureError
@@ -52,7 +52,7 @@ class AgentActivities:
     @activity.defn
     async def compact(self, job: jobs.Compact) -> jobs.Done:
         """Summarises again, from the same head."""
-        return await self._attend(partial(asking.compact, self._runner, job), jobs.Done())
+        return await self._attend(partial(compacting.compact, self._runner, job), jobs.Done())
 
     @activity.defn
     async def review(self, job: jobs.Review) -> jobs.Reviewed:
@@ -92,7 +92,7 @@ class AgentActivities:
     @activity.defn
     async def save(self, job: jobs.Save) -> jobs.Done:
         """Writes the same again, unless something later is there."""
-        return await self._attend(lambda _: closing.save(self._runner, job))
+        return await self._attend(lambda _: publishing.save(self._runner, job))
 
     @activity.defn
     async def mark_halt(self, job: jobs.Mark) -> None:
@@ -104,4 +104,4 @@ class AgentActivities:
     @activity.defn
     async def notify(self, status: RunStatus) -> None:
         """Posts again, so a receiver may hear of one wait twice."""
-        await closing.notify(self._runner, status)
+        await publishing.notify(self._runner, status)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cache
@@ -40,15 +40,21 @@ def workflow_runner() -> SandboxedWorkflowRunner:
 
 
 @asynccontextmanager
-async def serve(
-    *agents: Agent, metrics_address: str | None = None, queue: str | None = None
-) -> AsyncIterator[list[Runner]]:
+async def serve(*agents: Agent, metrics_address: str | None = None) -> AsyncIterator[None]:
     """Serve the agents while the block runs, and then let their calls finish.
 
     Args:
         metrics_address: Where to offer Prometheus metrics, such as "127.0.0.1:9464".
-        queue: A queue to serve in place of the agent's own.
     """
+    async with open_workers(agents, metrics_address):
+        yield
+
+
+@asynccontextmanager
+async def open_workers(
+    agents: Sequence[Agent], metrics_address: str | None = None, queue: str | None = None
+) -> AsyncIterator[list[Runner]]:
+    """`queue` is that of a `perdure run`, to serve in place of the agent's own."""
     if len({agent.name for agent in agents}) < len(agents):
         raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
     async with AsyncExitStack() as stack:
@@ -62,9 +68,8 @@ async def serve(
         for worker in workers:
             await stack.enter_async_context(worker)
         if connection.embedded:
-            stack.callback(
-                asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, runtime)).cancel
-            )
+            watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, runtime))
+            stack.callback(watching.cancel)
         try:
             yield runners
         finally:

@@ -1,5 +1,8 @@
 import json
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from perdure import ToolContext, tool
 from perdure.testing import Raw, call, say, until
@@ -24,6 +27,12 @@ def pay(context: ToolContext, cents: int) -> str:
 def ledger(stack):
     path = stack.folder / "ledger"
     return path.read_text().split() if path.exists() else []
+
+
+def is_gone(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def last_page(request):

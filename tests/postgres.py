@@ -16,6 +16,7 @@ import psycopg
 
 from perdure.hosting.programs import install, program
 from perdure.hosting.server import free_port
+from tests.helpers import is_gone
 
 PACKAGES = ("postgresql 16.*", "pgvector")
 
@@ -34,19 +35,7 @@ class Postgres:
         self._bin, self._process = prefix / "bin", None
 
     def __enter__(self):
-        argv = [
-            self._bin / "initdb",
-            "-D",
-            "data",
-            "-U",
-            "perdure",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "--no-sync",
-        ]
+        argv = [self._bin / "initdb", *"-D data -U perdure -A trust -E UTF8 --no-locale --no-sync".split()]
         done = subprocess.run(argv, capture_output=True, text=True, **self._options)
         assert not done.returncode, done.stderr
         self.start()
@@ -76,7 +65,7 @@ class Postgres:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self._process.wait()
-        while any(_is_alive(process) for process in family):
+        while not all(is_gone(process.pid) for process in family):
             time.sleep(0.02)
 
     def url(self, database):
@@ -87,9 +76,3 @@ class Postgres:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
-
-
-def _is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False

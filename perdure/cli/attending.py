@@ -38,10 +38,10 @@ async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["Run
         if not is_ours:
             yield None
             return
-        from perdure.serving import serve
+        from perdure.serving import open_workers
 
         configure_logs(quiet=True)
-        async with serve(launch.agent(), queue=queue) as [runner]:
+        async with open_workers([launch.agent()], queue=queue) as [runner]:
             if needs_price:
                 runner.require_prices()
             yield runner

@@ -18,7 +18,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 AgentFile = Annotated[
     Path | None, typer.Option("--agent", metavar="FILE", help="An agent's .toml or .py file. Default: agent.toml.")
 ]
-NewId = Annotated[str | None, typer.Option("--id", help="An id of your own. Given again, it starts nothing new.")]
+NewId = Annotated[
+    str | None, typer.Option("--id", metavar="NAME", help="An id of your own. Given again, it starts nothing new.")
+]
 Steps = Annotated[int | None, typer.Option(help="Budget in steps.")]
 Tokens = Annotated[int | None, typer.Option(help="Budget in tokens.")]
 Usd = Annotated[float | None, typer.Option(help="Budget in dollars.")]

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from perdure.client import Client, Run
 
 Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it from standard input.")]
-Pins = Annotated[list[str] | None, typer.Option("--pin", help="A constraint that stays in every request. Repeats.")]
+Pins = Annotated[
+    list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
+]
 
 
 def run(
@@ -35,13 +37,12 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client.run import checked_input
+    from perdure.client.run import checked_input, start_run
     from perdure.hosting import launches
 
     from .attending import Attendant, hosted
 
-    given: dict[str, Any] = {"task": _read(task), "pins": pin or [], "steps": steps, "tokens": tokens}
-    checked_input(**(given := given | {"usd": usd, "time": time}))
+    given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
 
     async def work(client: "Client") -> int:
         earlier = await asyncio.to_thread(client.backend.store.runs.find, run_id) if run_id else None
@@ -53,7 +54,7 @@ def run(
         try:
             async with hosted(queue, needs_price=bool(usd)) as runner:
                 name = runner.agent.name if runner else "default"
-                started = await client.submit(**given, agent=name, id=run_id, queue=queue)
+                started = await start_run(client.backend, given, run_id, name, queue)
                 await _announce(started)
                 await Attendant(client, started, from_start=True).attend()
         finally:

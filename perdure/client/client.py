@@ -60,12 +60,11 @@ class Client:
         tokens: int | None = None,
         usd: float | None = None,
         time: float | str | None = None,
-        queue: str | None = None,
     ) -> Run:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run."""
         given = checked_input(task=task, pins=list(pins), steps=steps, tokens=tokens, usd=usd, time=time)
         name = agent if isinstance(agent, str) else agent.name
-        return await start_run(self.backend, given, id, name, queue or name)
+        return await start_run(self.backend, given, id, name, queue=name)
 
     def run(self, run_id: str) -> Run:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""
@@ -95,9 +94,8 @@ class Client:
         for row in await asyncio.to_thread(runs.latest):
             families[row.family].append(row)
         for family, rows in families.items():
-            if any(row.updated_at > before for row in rows) or not all(
-                [(await self.run(r.id).status()).finished for r in rows]
-            ):
+            is_old = all(row.updated_at <= before for row in rows)
+            if not is_old or not all([(await self.run(row.id).status()).finished for row in rows]):
                 continue
             if dry_run or await asyncio.to_thread(runs.delete_family, family, before):
                 deleted += [row.id for row in rows]
@@ -119,7 +117,7 @@ class Client:
 
         async def status(row: RunRow) -> RunStatus:
             async with turns:
-                return row.status if row.status.finished and not row.unheard else await self.backend.status(row.id)
+                return row.status if row.status.finished and not row.unheard else await self.run(row.id).status()
 
         statuses = await asyncio.gather(*map(status, rows))
         return [each for each in statuses if each.status == "waiting" or not waiting][:limit]

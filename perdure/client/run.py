@@ -26,6 +26,7 @@ from perdure.protocol.values import Json, explain
 from perdure.store.runs import RunRow
 
 from .backend import Backend
+from .standing import status_of
 
 if TYPE_CHECKING:
     from perdure.record.story import Story
@@ -88,7 +89,7 @@ class Run:
         """False if the id had been submitted before."""
 
     async def status(self) -> RunStatus:
-        return await self._backend.status(self.id)
+        return await status_of(self._backend, self.id)
 
     async def link(self) -> str | None:
         """The run's page in the Temporal UI, if its address is known."""
@@ -197,7 +198,7 @@ class Run:
                 raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def fork(self, at: int, text: str = "", *, id: str | None = None, queue: str | None = None) -> Forked:  # noqa: A002
+    async def fork(self, at: int, text: str = "", *, id: str | None = None) -> Forked:  # noqa: A002
         """A new run from the end of step `at`, with a fresh budget and the same workspace."""
         from perdure.record.forking import fork_point
 
@@ -206,9 +207,8 @@ class Run:
         original = await asyncio.to_thread(self._runs.input_of, row.uid)
         limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
         given = checked_input(task=text, fork=fork, **limits)
-        if not queue and (launch := launches.Launch.of(row.queue)):
-            queue = launch.save()
-        return Forked(await start_run(self._backend, given, id, row.status.agent, queue or row.queue, row), effects)
+        queue = launch.save() if (launch := launches.Launch.of(row.queue)) else row.queue
+        return Forked(await start_run(self._backend, given, id, row.status.agent, queue, row), effects)
 
     async def _open(self) -> RunStatus:
         if (status := await self.status()).finished:

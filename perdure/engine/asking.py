@@ -1,25 +1,23 @@
 """Asking the model for the next step: the checks before the request, and what a failure leads to."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from perdure.context.compaction import Compactor, Window
 from perdure.context.view import Context
 from perdure.errors import PerdureError
 from perdure.models import counting
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Completion, Message, ToolSpec
-from perdure.protocol.activities import Ask, Asked, Compact, Cursor, Done
+from perdure.protocol.activities import Ask, Asked, Cursor
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.transcript import Reply
 from perdure.store.runs import Place
 
 from .attempt import Attempt
-from .consulting import REPLY_TOKENS, Consultation, OutOfTime, utility_model
+from .consulting import REPLY_TOKENS, Consultation, OutOfTime
 from .replies import ReplyReader
 from .runner import Runner
 
@@ -46,10 +44,6 @@ def draft(runner: Runner, endpoint: Endpoint, context: Context, tools: list[Tool
     return Draft(context, messages, tools, counted, counting.corrected(counted, last))
 
 
-def _window(runner: Runner, job: Ask | Compact) -> Window:
-    return Window(job.window_tokens or runner.model(job.model).window_tokens, runner.agent.context)
-
-
 async def ask_model(runner: Runner, job: Ask, attempt: Attempt) -> Asked:
     endpoint = runner.model(job.model)
 
@@ -67,7 +61,7 @@ async def ask_model(runner: Runner, job: Ask, attempt: Attempt) -> Asked:
 
 async def _reason_not_to_ask(consultation: Consultation, job: Ask, request: Draft) -> Asked | None:
     runner, place, endpoint = consultation.runner, consultation.place, consultation.endpoint
-    window = _window(runner, job)
+    window = runner.window(job)
     if place.halt or place.is_late:
         return Asked(verdict="nothing", halt=place.halt)
     if consultation.attempt.is_spare:
@@ -159,24 +153,3 @@ async def _shown_live(runner: Runner, at: Cursor) -> AsyncIterator[Callable[[str
         yield lambda text: latest.__setitem__(0, text)
     finally:
         publishing.cancel()
-
-
-async def compact(runner: Runner, job: Compact, attempt: Attempt) -> Done:
-    place, endpoint = await runner.arrive(job.at), runner.model(job.model)
-    context = await asyncio.to_thread(Context.load, place.family, place.head)
-    tools, last = runner.gate(place).specs, context.last_reply(endpoint.shape([]).origin)
-
-    def measure(candidate: Context) -> int:
-        return counting.corrected(runner.counter.request(candidate.messages(), tools), last)
-
-    window = _window(runner, job)
-    utility = utility_model(runner, place, job, attempt, job.model, min(measure(context), window.threshold_tokens))
-    if not runner.utility:
-        utility.window_tokens = window.tokens
-    compaction = await Compactor(context, window, measure, utility).compact(job.overflowed)
-    if place.halt:
-        return Done(head=place.head, halt=place.halt)
-    compaction.step, compaction.at, compaction.usage = place.step, time.time(), attempt.handover.paid
-    head = await asyncio.to_thread(place.family.append, place.head, [compaction])
-    await asyncio.to_thread(place.family.release, place.head)
-    return Done(head=head)

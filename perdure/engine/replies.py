@@ -30,12 +30,8 @@ class ReplyReader:
 
     def read(self, shape: Shape, done: Completion, reply: Reply) -> Asked:
         """Judge the reply, and add it to the chain."""
-        reply.text, reply.reasoning, reply.extra, reply.at = (
-            done.text,
-            done.reasoning,
-            done.extra,
-            round(time.time(), 2),
-        )
+        reply.text, reply.reasoning, reply.extra = done.text, done.reasoning, done.extra
+        reply.at = round(time.time(), 2)
         family, text, last = self.place.family, shape.to_json().decode(), self.context.last_reply(shape.origin)
         reply.shape = last.shape if last and family.text(last.shape) == text else family.put_text(text)
         asked, entries = self._judge(done, reply)
@@ -46,18 +42,16 @@ class ReplyReader:
     def _judge(self, done: Completion, reply: Reply) -> tuple[Asked, list[Entry]]:
         if done.finish == "refused":
             reply.use, reply.repairs = "discarded", ["the model refused"]
-            return Asked(verdict="failed", text=f"the model refused: {masked_preview(done.text, 300) or 'filtered'}"), [
-                reply
-            ]
+            said = masked_preview(done.text, 300) or "filtered"
+            return Asked(verdict="failed", text=f"the model refused: {said}"), [reply]
         if done.problem:
             return self._discard(reply, done.problem)
         if done.calls:
             return self._calls(done, reply)
         if not done.text:
             why = "it ran out of output tokens before it said anything" if done.finish == "length" else "it was empty"
-            return self._again(why), [
-                Event(step=reply.step, at=reply.at, what="discarded", text=why, usage=reply.usage)
-            ]
+            event = Event(step=reply.step, at=reply.at, what="discarded", text=why, usage=reply.usage)
+            return self._again(why), [event]
         if done.finish == "length":
             reply.use = "partial"
             return self._again("it was cut off at its length limit"), [reply, _nudge(reply, prompts.CONTINUE)]

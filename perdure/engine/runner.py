@@ -11,6 +11,7 @@ import structlog
 
 from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
+from perdure.context.compaction import Window
 from perdure.context.memory import LongTermMemory
 from perdure.context.skills import WORKSPACE_SKILLS, Skill, find_skills, skill_loader
 from perdure.errors import PerdureError
@@ -20,7 +21,7 @@ from perdure.models.catalog import no_price
 from perdure.models.counting import Counter
 from perdure.models.endpoint import Endpoint
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
-from perdure.protocol.activities import Cursor
+from perdure.protocol.activities import Ask, Compact, Cursor
 from perdure.protocol.state import DELEGATE_TOOL
 from perdure.protocol.transcript import Event
 from perdure.store import Store
@@ -136,6 +137,9 @@ class Runner:
 
     def model(self, index: int) -> Endpoint:
         return self.models[min(index, len(self.models) - 1)]
+
+    def window(self, job: Ask | Compact) -> Window:
+        return Window(job.window_tokens or self.model(job.model).window_tokens, self.agent.context)
 
     def workspace(self, place: Place) -> Path:
         return self._workspace_of(place.origin)

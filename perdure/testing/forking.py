@@ -14,7 +14,7 @@ from pathlib import Path
 _PRELOADED = ["perdure.serving", "perdure.cli.app", "perdure.client", "genai_prices", "alembic.command"]
 
 
-class Forked:
+class ForkedProcess:
     """Runs `python -m MODULE ARGUMENTS`, and has as much of `Popen` as a test needs."""
 
     def __init__(self, module: str, arguments: list[str], folder: Path, streams: tuple[Path, Path, Path]) -> None:

@@ -18,7 +18,7 @@ from perdure.client import Client, Run
 from perdure.home import home
 from perdure.protocol.status import RunStatus
 
-from .forking import Forked
+from .forking import ForkedProcess
 from .model import ScriptedModel
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ async def until(condition: Callable[[], T | Awaitable[T]], seconds: float = _PAT
 class Worker:
     """A process that the test started."""
 
-    def __init__(self, process: "subprocess.Popen[bytes] | Forked", log: Path) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes] | ForkedProcess", log: Path) -> None:
         self.process, self.log = process, log
 
     async def ready(self) -> Self:
@@ -83,7 +83,8 @@ class Stack:
 
         agent = load_agent(agent) if isinstance(agent, Path) else agent or Agent(folder=self.folder)
         given = {key: getattr(agent, key) for key in agent.model_fields_set} | settings
-        timing = {"retry": 0.02, "outage": 0.2, "drain": 0.01, **settings.get("timing", {})}
+        # This worker cannot die, and a busy machine must not make it look dead.
+        timing = {"heartbeat": 20, "retry": 0.02, "outage": 0.2, "drain": 0.01, **settings.get("timing", {})}
         await self._cleanup.enter_async_context(serve(Agent(**given | {"name": self.name, "timing": timing})))
         self._agent_name = self.name
 
@@ -107,7 +108,7 @@ class Stack:
         program = ["perdure.testing.worker", kill_during, moment] if kill_during else ["perdure", "worker"]
         module, *arguments = program
         log = self._new_file("log")
-        process = Forked(module, [*arguments, "--agent", str(agent)], self.folder, (Path(os.devnull), log, log))
+        process = ForkedProcess(module, [*arguments, "--agent", str(agent)], self.folder, (Path(os.devnull), log, log))
         return await self._adopt(process, log).ready()
 
     def spawn(self, *arguments: str) -> Worker:
@@ -121,7 +122,7 @@ class Stack:
     def _new_file(self, suffix: str) -> Path:
         return home("processes") / f"{uuid.uuid4().hex[:8]}.{suffix}"
 
-    def _adopt(self, process: "subprocess.Popen[bytes] | Forked", log: Path) -> Worker:
+    def _adopt(self, process: "subprocess.Popen[bytes] | ForkedProcess", log: Path) -> Worker:
         self._cleanup.callback((worker := Worker(process, log)).kill)
         return worker
 
@@ -137,5 +138,7 @@ class Stack:
         """Run `perdure` in the stack's folder."""
         given, out, errors = map(self._new_file, ("in", "out", "log"))
         given.write_bytes(stdin)
-        code = await self._adopt(Forked("perdure", list(arguments), self.folder, (given, out, errors)), errors).exited()
+        code = await self._adopt(
+            ForkedProcess("perdure", list(arguments), self.folder, (given, out, errors)), errors
+        ).exited()
         return subprocess.CompletedProcess(arguments, code, out.read_text("utf-8"), errors.read_text("utf-8"))

@@ -79,7 +79,8 @@ class _Reading:
 
     def script(self, text: str) -> None:
         if self._depth >= _MAX_NESTING:
-            return self._risk(rules.UNREADABLE)
+            self._risk(rules.UNREADABLE)
+            return
         self._depth, self._whole = self._depth + 1, self._whole or text
         root = tree_sitter.Parser(_language()).parse(text.replace(_UNKNOWN, "$UNKNOWN").encode()).root_node
         if root.has_error:
@@ -87,7 +88,6 @@ class _Reading:
         for node in _walk(root):
             self._node(node)
         self._depth -= 1
-        return None
 
     def _node(self, node: Node) -> None:
         match node.type:
@@ -235,14 +235,20 @@ class _Reading:
         self.verdict.only_reads &= reads
 
     def _find(self, args: list[str], node: Node) -> None:
+        if self._depth >= _MAX_NESTING:
+            self._risk(rules.UNREADABLE)
+            return
         roots = _operands(list(takewhile(lambda arg: arg[:1] not in "-(!" or arg in ("-L", "-H", "-P"), args))) or ["."]
         deletes = "-delete" in args
-        for index, arg in enumerate(args):
+        rest = iter(args)
+        self._depth += 1
+        for arg in rest:
             if arg in ("-exec", "-execdir", "-ok", "-okdir"):
-                inner = list(takewhile(lambda word: word not in (";", "+"), args[index + 1 :]))
+                inner = list(takewhile(lambda word: word not in (";", "+"), rest))
                 before = len(self._programs)
                 self._command([posixpath.join(roots[0], "found") if w == "{}" else w for w in inner], node, True)
                 deletes |= bool({"rm", "shred"}.intersection(self._programs[before:]))
+        self._depth -= 1
         if deletes:
             self._risk(rules.DELETES)
             tests = takewhile(lambda arg: not arg.startswith(("-exec", "-ok")), args)

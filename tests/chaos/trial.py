@@ -57,6 +57,9 @@ async def attend(stack, case):
         if await insistently(lambda: run.steer(text)) is not False:  # noqa: B023
             case.delivered.append(text)
     while not (status := await insistently(run.wait)).finished:
+        if status.waiting_for == "provider":  # Its very first request met five faults.
+            await insistently(run.resume)
+            continue
         [pending] = status.pending
         if status.waiting_for == "approval":
             await insistently(lambda: run.approve(pending.call))  # noqa: B023

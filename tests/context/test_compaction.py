@@ -7,7 +7,7 @@ import pytest
 from perdure.context.pins import settle_pins
 from perdure.protocol.transcript import Pin
 from perdure.testing import Reply, call, error, say, until
-from tests.helpers import ROOT, delta, histories, notes, page, pages, part, stream, waiting_for
+from tests.helpers import ROOT, delta, histories, last_page, notes, page, pages, part, stream, waiting_for
 
 SMALL = {"context_window": 4000}
 
@@ -22,16 +22,16 @@ def steps_of(stack):
 
 @pytest.mark.parametrize("steps", [60, pytest.param(300, marks=pytest.mark.real)])
 async def test_a_constraint_stays_pinned_across_compactions_crashes_and_continue_as_new(stack, steps):
+    hanging = []
+
     def script(request):
         if "hard constraints" in request.messages[0]["content"]:
             return json.dumps([{"text": "never book on a Sunday", "step": 0}])
-        if (
-            request.tools
-            and request.results[-1:]
-            and request.results[-1].startswith("page 1 ")
-            and "5,000" not in request.text
-        ):
+        if request.tools and last_page(request) == 1:
             return call("ask_user", question="Any limits?") + call("page", number=2)
+        if request.tools and last_page(request) == steps // 3 and not hanging:
+            hanging.append(request)
+            return say("").held()
         return pages(steps - 1, size=600)(request)
 
     stack.model.script = script
@@ -46,7 +46,7 @@ async def test_a_constraint_stays_pinned_across_compactions_crashes_and_continue
     await waiting_for(run, "question")
     await run.steer("The budget is 5,000 at most", pin=True)
     await run.resume("No others.")
-    await until(lambda: len(stack.model.requests) > steps // 3)
+    await until(lambda: hanging)
     worker.kill()
     await stack.start_worker()
     status = await run.wait()

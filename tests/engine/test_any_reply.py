@@ -5,6 +5,7 @@ import json
 import random
 import time
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -43,7 +44,7 @@ def any_reply(dice):
     return dice.choice([Reply(dice.choice(TEXTS), plain, finish)] * 6 + [stream(*chunks, finish=finish)] * 3 + faults)
 
 
-async def meddle(run, dice):
+async def meddle(run, dice, requests):
     commands = [
         lambda: run.steer("A note\x00", now=dice.random() < 0.4, pin=dice.random() < 0.2),
         lambda: run.resume(dice.choice(["", "Go on"]), steps=3),
@@ -55,7 +56,9 @@ async def meddle(run, dice):
         run.approve,
         run.deny,
     ]
-    for _ in range(16):
+    for turn in count():
+        if turn >= 12 and len(requests) > 15:
+            break
         await asyncio.sleep(dice.random() * 0.3)
         with suppress(NotDelivered):
             await dice.choice(commands)()
@@ -69,6 +72,8 @@ async def test_every_request_is_well_formed(stack, seed, api):
     stack.model.script = lambda _: any_reply(dice)
     await stack.serve(tools=[page, act, careful, "ask", "sleep", "pin"], model={"api": api, "context_window": 4000})
     runs = [await stack.submit(steps=6) for _ in range(3)]
-    await asyncio.gather(*(meddle(run, random.Random(f"{seed} {n}")) for n, run in enumerate(runs)))
+    await asyncio.gather(
+        *(meddle(run, random.Random(f"{seed} {n}"), stack.model.requests) for n, run in enumerate(runs))
+    )
     assert all([(await run.wait(60)).finished for run in runs])
-    assert stack.model.violations == [] and len(stack.model.requests) > 5
+    assert stack.model.violations == []

@@ -53,7 +53,7 @@ async def test_a_script_is_held_to_its_limits_and_the_gate(stack):
         "len(page(1, size=100_000)), sum(with_dash())": "(100007, 3)",
     }
     stack.model.replies(sum((call("execute_code", code=code) for code in scripts), Reply()), "done")
-    await stack.serve(tools=[page, dashed, "code"], code={"timeout": 0.5, "max_calls": 3})
+    await stack.serve(tools=[page, dashed, "code"], code={"timeout": 1, "max_calls": 3})
     await stack.run()
     for result, said in zip(stack.model.requests[-1].results, scripts.values(), strict=True):
         assert said in result

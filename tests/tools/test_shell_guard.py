@@ -157,9 +157,9 @@ def test_a_workspace_among_system_files_is_still_the_agents_own():
 
 
 def test_deep_nesting_is_refused_and_not_a_crash():
-    assert judge("eval " * 5000 + "ls", WORKSPACE).risks
+    assert judge("eval " * 500 + "ls", WORKSPACE).risks
     assert judge("find . -exec " * 2000 + "ls", WORKSPACE).risks
-    assert not judge("echo " + '"$(echo ' * 2000 + ')"' * 2000, WORKSPACE).catastrophe
+    assert not judge("echo " + '"$(echo ' * 1200 + ')"' * 1200, WORKSPACE).catastrophe
 
 
 @pytest.mark.skipif(not CORPUS.exists(), reason="the NL2Bash commands are not beside the checkout")

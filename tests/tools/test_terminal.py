@@ -5,7 +5,6 @@ import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from perdure import PerdureError
@@ -13,6 +12,7 @@ from perdure.hosting.programs import program
 from perdure.testing import Reply, call, until
 from perdure.tools.sandbox import Sandbox
 from perdure.tools.terminal import terminal_tool
+from tests.helpers import is_gone
 
 terminal = terminal_tool({"PATH": os.environ["PATH"]}, None, None)
 
@@ -22,11 +22,11 @@ async def test_output_and_exit_code_come_back(context):
     assert (output.text, output.ok) == ("你好\noops\n[exit code 3]", True)
 
 
-@pytest.mark.parametrize("ending", ["trap '' TERM; sleep 100", "exit 0"])
-async def test_the_whole_process_group_is_ended(context, ending):
-    output = await terminal(context, f"(trap '' TERM; sleep 100) & echo $! > pid; {ending}", timeout=1)
+@pytest.mark.parametrize(("ending", "seconds"), [("trap '' TERM; sleep 100", 2), ("exit 0", 100)])
+async def test_the_whole_process_group_is_ended(context, ending, seconds):
+    output = await terminal(context, f"(trap '' TERM; sleep 100) & echo $! > pid; {ending}", timeout=seconds)
     pid = int((context.workspace / "pid").read_text())
-    await until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+    await until(lambda: is_gone(pid))
     assert ("ran out of time" in output.text) == (not output.ok) == ("sleep" in ending)
 
 

@@ -82,7 +82,8 @@ async def endings(stack):
     await finished(await asked(stack, call("page", number=1), "A summary.", id="exhausted", steps=1))
     await finished(await asked(stack, "", id="failed"))
     await finished(await asked(stack, call("terminal", command="false && /no/such/reboot"), id="blocked"))
-    for name in ("stopped", "cancelled", "finished", "exhausted", "failed", "blocked"):
+    await stack.submit(id="refused", usd=1)
+    for name in ("stopped", "cancelled", "finished", "exhausted", "failed", "blocked", "refused"):
         await finished(stack.client.run(name))
         yield await histories(stack, name)
 

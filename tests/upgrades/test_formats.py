@@ -56,8 +56,11 @@ async def test_a_change_to_the_loop_is_caught(monkeypatch):
 def test_the_recordings_cover_every_activity_and_kind_of_command():
     events = [event for folder in FORMATS for history in recorded(folder) for event in history.events]
     activities = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
+    markers = [event.marker_recorded_event_attributes.details.get("data") for event in events]
+    local = {json.loads(marker.payloads[0].data)["activity_type"] for marker in markers if marker}
     assert {each.__name__ for each in AgentActivities(None, False).all()} - activities == {"quick_read"}
-    kinds = "marker_recorded timer_fired child_workflow_execution_completed workflow_execution_continued_as_new"
+    assert local == {"open_run", "quick_read", "save"}
+    kinds = "timer_fired child_workflow_execution_completed workflow_execution_continued_as_new"
     assert {f"{kind}_event_attributes" for kind in kinds.split()} <= {
         event.WhichOneof("attributes") for event in events
     }

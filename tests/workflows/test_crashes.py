@@ -6,7 +6,6 @@ import signal
 import socket
 import threading
 
-import psutil
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
@@ -15,7 +14,7 @@ from perdure import NotHappened, OutcomeUnknown, tool
 from perdure.home import home, locked
 from perdure.hosting.server import EmbeddedServer, Server, free_port
 from perdure.testing import Stack, call, error, say, until
-from tests.helpers import finished, histories, ledger, pay, waiting_for
+from tests.helpers import finished, histories, is_gone, ledger, pay, waiting_for
 
 AGENT = """
 tools = ["tools.py", "files", "terminal", "ask", "sleep"]
@@ -94,7 +93,7 @@ async def test_a_new_worker_goes_on_and_repeats_no_finished_step(stack):
 
 async def test_a_kill_during_a_backoff_keeps_the_count_of_attempts(stack):
     stack.write_agent(AGENT + "retry = 0.05\noutage = 600", TOOLS)
-    stack.model.in_order(error(500), error(429, headers={"retry-after": "2"}), error(500))
+    stack.model.in_order(error(500), error(429, headers={"retry-after": "5"}), error(500))
     worker = await stack.start_worker()
     run = await stack.submit()
 
@@ -197,7 +196,7 @@ async def test_a_command_outlives_its_worker(stack):
     assert (await runs["real"].wait()).answer == "ok" and ledger(stack) == ["x"]
     assert "ran out of time" in (await runs["late"].wait()).answer
     assert (await finished(runs["stopped"])).status == "stopped"
-    assert not psutil.pid_exists(int((stack.folder / "pid").read_text()))
+    assert is_gone(int((stack.folder / "pid").read_text()))
 
 
 async def test_an_edit_reconciles_itself(stack):
@@ -311,7 +310,7 @@ async def test_a_result_that_was_recorded_is_used_after_a_reset(stack):
     request = ResetWorkflowExecutionRequest(
         namespace="default",
         workflow_execution=WorkflowExecution(workflow_id=run.id),
-        workflow_task_finish_event_id=tasks[1],
+        workflow_task_finish_event_id=tasks[0],
         request_id="reset",
     )
     await temporal.workflow_service.reset_workflow_execution(request)

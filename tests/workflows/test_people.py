@@ -3,7 +3,6 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import psutil
 import pytest
 
 from perdure import NotDelivered, OutcomeUnknown, PerdureError, tool
@@ -11,7 +10,7 @@ from perdure.hosting.programs import TEMPORAL, program
 from perdure.hosting.server import free_port
 from perdure.protocol.signals import Signal
 from perdure.testing import call, say, until
-from tests.helpers import finished, handle, histories, ledger, notes, page, pages, pay, waiting_for
+from tests.helpers import finished, handle, histories, is_gone, ledger, notes, page, pages, pay, waiting_for
 
 
 async def test_a_takeover_lets_a_running_call_finish_and_starts_nothing_else(stack):
@@ -103,7 +102,8 @@ async def test_no_message_is_lost_at_continue_as_new(stack):
     run = await stack.submit(steps=1000)
     for number in range(40):
         await run.steer(f"message {number}.")
-        await asyncio.sleep(0.03)
+        if number % 5 == 4:  # Five messages and a step make more history than one execution may have.
+            await until(lambda: any(f"message {number}." in each.text for each in stack.model.requests[-1:]))  # noqa: B023
     await finished(run)
     said = [line for line in stack.model.requests[-1].text.splitlines() if line.startswith("message")]
     assert said == [f"message {number}." for number in range(40)]
@@ -138,7 +138,7 @@ async def test_stop_ends_a_commands_whole_process_group(stack):
     pid = int(await until(lambda: (stack.folder / "pid").exists() and (stack.folder / "pid").read_text()))
     await run.stop()
     assert (await finished(run)).status == "stopped"
-    await until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+    await until(lambda: is_gone(pid))
     await run.resume()
     await finished(run)
     assert "begun" in stack.model.requests[-1].results[0] and "A person ended" in stack.model.requests[-1].results[0]

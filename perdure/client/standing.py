@@ -1,0 +1,130 @@
+"""How the store's word and Temporal's add up to a run's status."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.service import RPCError
+
+from perdure.hosting import launches
+from perdure.protocol.labels import command
+from perdure.protocol.state import WORKFLOW
+from perdure.protocol.status import RunStatus
+from perdure.store.runs import RunRow
+
+from .backend import Backend, Unreachable
+
+_STARTING_SECONDS = 15
+_UNSERVED_SECONDS = 5
+
+
+async def status_of(backend: Backend, run_id: str) -> RunStatus:
+    try:
+        # Temporal first: once it says that a run has closed, the store's last word is there to be read.
+        described = await backend.describe(run_id)
+        if not (row := await asyncio.to_thread(backend.store.runs.find, run_id)):
+            return await _unopened(backend, run_id, described)
+        if not row.status.finished and not _is_open(described):
+            described = await backend.describe(run_id)  # It may have just been started again.
+            row = await backend.row(run_id)
+    except Unreachable:
+        row = await backend.row(run_id)
+        return row.status if row.status.finished else await _open_status(backend, row, None)
+    if _is_open(described):
+        return await _open_status(backend, row, described)
+    is_starting = not described and not row.execution and time.time() - row.created_at < _STARTING_SECONDS
+    if row.status.finished or is_starting:
+        return row.status
+    return await _ended_outside(backend, row.status, described)
+
+
+async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> RunStatus:
+    status, resume = row.status, command("resume", row.id)
+    if status.finished:
+        status.status, status.detail, status.answer = "running", "", None
+    if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
+        status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
+        status.detail = f"A person has taken over. Work that was under way may still finish. To hand it back: {resume}"
+        return status
+    if status.status == "running" and status.children:
+        await _show_waiting_child(backend, status)
+    if launches.lacks_host(row.queue) and (row.unheard or not status.needs_person):
+        status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
+        status.detail = f"The process that ran it is gone. To go on: {resume}"
+    elif row.unheard and status.status == "waiting":
+        status.needs_person = False
+        status.detail = f"A command is on its way to the run. {_trouble(row, described)}".strip()
+    elif status.status == "running":
+        status.detail = _trouble(row, described) or status.detail
+    if row.halt and row.halt.kind != "takeover":
+        status.detail = (
+            f"Nothing more will start, and it ends as soon as a worker hears of that. {status.detail}".strip()
+        )
+    return status
+
+
+async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
+    for child_id in status.children:
+        if row := await asyncio.to_thread(backend.store.runs.find, child_id):
+            child = row.status if row.status.finished else await status_of(backend, child_id)
+            if child.waiting_for not in (None, "worker") and not status.needs_person:
+                status.status, status.waiting_for, status.pending = "waiting", child.waiting_for, child.pending
+                status.needs_person, status.waiting_child = child.needs_person, child.waiting_child or child_id
+                status.detail = f"Its child {child_id} waits. {child.detail}"
+
+
+async def _unopened(backend: Backend, run_id: str, described: WorkflowExecutionDescription | None) -> RunStatus:
+    """A run that was started from Temporal's own tools has no row until a worker opens it."""
+    if not described or described.workflow_type != WORKFLOW or described.status == WorkflowExecutionStatus.COMPLETED:
+        raise backend.unknown(run_id)
+    status = RunStatus(id=run_id, agent=described.task_queue)
+    if not _is_open(described):
+        return await _ended_outside(backend, status, described)
+    status.detail = f"It is not in {backend.store.database.name}. No worker has opened it yet, or it has another store."
+    return status
+
+
+async def _ended_outside(
+    backend: Backend, status: RunStatus, described: WorkflowExecutionDescription | None
+) -> RunStatus:
+    how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
+    status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
+    status.status = "stopped" if how in ("terminated", "canceled") else "failed"
+    status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', status.id)}"
+    if how == "failed":
+        try:
+            with suppress(RPCError):
+                await (await backend.connection()).client.get_workflow_handle(status.id).result()
+        except WorkflowFailureError as error:
+            status.detail = getattr(error.cause, "message", status.detail)
+    return status
+
+
+def _is_open(described: WorkflowExecutionDescription | None) -> bool:
+    going = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+    return described is not None and described.status in going
+
+
+def _trouble(row: RunRow, described: WorkflowExecutionDescription | None) -> str:
+    """Why a run that should be moving is not."""
+    if not described:
+        return "Temporal cannot be reached, so this is the store's last word. See: perdure doctor"
+    raw = described.raw_description
+    activities = [each for each in raw.pending_activities if each.activity_type.name != "notify"]
+    queued = [
+        each.scheduled_time
+        for each in activities
+        if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    ]
+    if raw.HasField("pending_workflow_task"):
+        if raw.pending_workflow_task.attempt > 2:
+            return "Its workflow task keeps failing. See the worker's log, and docs/upgrades.md."
+        queued.append(raw.pending_workflow_task.scheduled_time)
+    is_unopened = bool(queued) and not row.execution and not activities
+    is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
+    if is_unserved and not launches.Launch.of(row.queue):
+        return f'No worker has taken it from the queue "{row.queue}". If none is running: perdure worker'
+    failures = [each.last_failure.message for each in activities if each.last_failure.message]
+    return f"Retrying after: {failures[0]}" if failures else ""
