@@ -1,9 +1,11 @@
+import gc
 import os
 from unittest.mock import patch
 
 import pytest
 
 pytest_plugins = ["perdure.testing.fixtures"]
+gc.set_threshold(50_000)  # As the commands do.
 
 
 @pytest.fixture(autouse=True)

@@ -28,6 +28,16 @@ async def open_run(runner: Runner, job: Open, run_id: str, queue: str, searchabl
     rules = _rules(runner, row, searchable)
     if row.execution not in (None, job.execution):
         return await asyncio.to_thread(_restore, runner, row, rules)
+    try:
+        return await _begin(runner, job, row, rules)
+    except PerdureError as error:
+        refused = row.status.model_copy(update={"status": "failed", "detail": str(error)})
+        await asyncio.to_thread(runs.refuse, row.uid, refused)
+        raise
+
+
+async def _begin(runner: Runner, job: Open, row: RunRow, rules: Rules) -> RunState:
+    runs, given, run_id = runner.store.runs, job.input, row.id
     budget = runner.agent.budget.amounts() | given.amounts()
     if "usd" in budget:
         runner.require_prices()

@@ -148,6 +148,11 @@ class Runs:
 
         return self._database.write(write)
 
+    def refuse(self, uid: str, status: RunStatus) -> None:
+        """Keep why a run could not be opened, since Temporal will forget."""
+        update = runs.update().where(runs.c.uid == uid, runs.c.execution.is_(None))
+        self._database.write(lambda db: db.execute(update.values(status=status.model_dump_json(), finished=True)))
+
     def halt(self, uids: list[str], signal: Signal) -> None:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
         update = places.update().where(places.c.uid.in_(uids)).values(halt=signal.to_json().decode())

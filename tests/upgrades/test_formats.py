@@ -74,9 +74,10 @@ async def test_a_recorded_store_opens_whole_and_its_runs_go_on(stack, folder, mo
     async with await Client.connect() as client:
         stories = {status.id: await client.run(status.id).story() for status in await client.list()}
         for story in stories.values():
-            assert render(story) and list(story.export())
+            assert render(story) and len(list(story.export())) >= len(story.entries)
             assert all(story.exchanges(step.number) for step in story.steps if step.reply)
         assert (stories["people"].status.answer, stories["people"].steps[1].calls[0].text[:6]) == ("again", "paid 3")
+        assert "needs a price" in stories["refused"].status.detail
         assert client.backend.store.memories.by_words("people", "invoice", 1)[0].text == "Invoices go to finance"
         stack.name = "people"
         stack.model.replies("done")

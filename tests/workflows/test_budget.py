@@ -4,7 +4,7 @@ import time
 import pytest
 
 from perdure import NotDelivered, PerdureError
-from perdure.testing import call, error, say
+from perdure.testing import Stack, call, error, say
 from tests.helpers import finished, page, pages, waiting_for
 
 PRICED = {"price": {"input": 1000, "output": 1000}, "context_window": 100_000}
@@ -69,6 +69,18 @@ async def test_waiting_for_a_person_is_not_active_time(stack):
 async def test_a_dollar_limit_needs_a_price(stack):
     with pytest.raises(PerdureError, match="none is known for scripted"):
         await stack.serve(budget={"usd": 1})
+
+
+async def test_a_run_that_was_refused_says_why_in_the_store_and_can_be_tried_again(stack):
+    stack.model.replies("done")
+    async with Stack(stack.folder, stack.model) as unpriced:
+        unpriced.name = stack.name
+        await unpriced.serve()
+        await finished(run := await stack.submit(usd=1000))
+    assert "needs a price" in stack.client.backend.store.runs.find(run.id).status.detail
+    await stack.serve(model=PRICED)
+    await run.resume()
+    assert (await finished(run)).answer == "done"
 
 
 async def test_an_exhausted_run_goes_on_with_more_budget(stack):
