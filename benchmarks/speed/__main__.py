@@ -26,10 +26,7 @@ Results = dict[str, dict[str, list[float]]]
 
 async def trial(scenario: scenarios.Scenario, peer: str, out: Path) -> scenarios.Figures:
     async with open_rig(peer, out) as rig:
-        if scenario is scenarios.kill:
-            rig.env["BENCH_HOLD_FILE"] = str(rig.folder / "holding")
-        if scenario is scenarios.long:
-            rig.env["BENCH_WINDOW"] = str(scenarios.COMPACTING_WINDOW)
+        rig.env |= scenarios.SETTINGS.get(scenario, {})
         await rig.start_worker()
         await scenarios.complete(rig, "warmup", HOLD_PAGE - 1)
         return await scenario(rig)
@@ -39,9 +36,13 @@ def table(results: Results, peers: list[str]) -> str:
     def cell(measure: str, peer: str) -> str:
         if not (values := results[measure].get(peer)):
             return ""
-        median, floor = statistics.median(values), results[measure].get("floor")
-        ratio = f" ({median / statistics.median(floor):.2f} ×)" if floor and measure in BESIDE_THE_FLOOR else ""
-        return f"{median:.3g}{ratio}"
+        median, floor = f"{statistics.median(values):.3g}", results[measure].get("floor")
+        if not floor or peer == "floor" or measure not in BESIDE_THE_FLOOR:
+            return median
+        if len(values) == 1:
+            return f"{median} ({values[0] / statistics.median(floor):.2f} ×)"
+        ratios = [value / base for value, base in zip(values, floor, strict=False)]
+        return f"{median} ({statistics.median(ratios):.2f} ×, from {min(ratios):.2f} to {max(ratios):.2f})"
 
     rows = [["Measure", *peers], ["---"] * (len(peers) + 1)]
     rows += [[measure, *(cell(measure, peer) for peer in peers)] for measure in results]
@@ -53,7 +54,7 @@ async def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--repeat", type=int, default=3, help="how often to time Perdure and the floor")
+    parser.add_argument("--repeat", type=int, default=5, help="how often to time Perdure and the floor")
     options = parser.parse_args()
     (out := ROOT / "benchmarks/out").mkdir(exist_ok=True)
     results: Results = defaultdict(lambda: defaultdict(list))

@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable
 from itertools import pairwise
-from pathlib import Path
 
 from .peers import Task
 from .rig import Rig
@@ -13,7 +12,6 @@ from .workload import HOLD_PAGE
 
 Figures = dict[str, float]
 PAGE_BYTES = 2000
-COMPACTING_WINDOW = 32_000
 
 
 async def complete(rig: Rig, name: str, steps: int, runs: int = 1, seconds: float = 180) -> list[float]:
@@ -44,7 +42,7 @@ async def stored(rig: Rig) -> Figures:
 async def kill(rig: Rig) -> Figures:
     rig.submit([task := Task("kill", HOLD_PAGE + 2, PAGE_BYTES)])
     async with asyncio.timeout(180):
-        while not Path(rig.env["BENCH_HOLD_FILE"]).exists():
+        while not (rig.folder / rig.env["BENCH_HOLD_FILE"]).exists():
             await asyncio.sleep(0.02)
         await asyncio.sleep(0.5)  # Well inside the call.
         killed = time.monotonic()
@@ -56,16 +54,25 @@ async def kill(rig: Rig) -> Figures:
     return {"s from kill to request": later[0] - killed}
 
 
+async def effects(rig: Rig) -> Figures:
+    """The tool is declared `once`, so each call is an ordinary activity with a claim."""
+    return {"ms a step, with a once tool": statistics.median(await complete(rig, "effects", 100))}
+
+
 async def long(rig: Rig) -> Figures:
     """10,000 steps, with compaction. It has begun by step 100."""
     work, memory = asyncio.create_task(complete(rig, "long", 10_000, seconds=2400)), list[float]()
     while not (await asyncio.wait([work], timeout=2))[0]:
         memory.append(rig.rss_mb("worker"))
     gaps, tenth = work.result(), len(memory) // 10
+    thousands = [statistics.mean(gaps[start : start + 1000]) for start in range(0, 10_000, 1000)]
     return {
         "ms a step, steps 101 to 200": statistics.mean(gaps[100:200]),
         "ms a step, last hundred": statistics.mean(gaps[-100:]),
         "last to first": statistics.mean(gaps[-100:]) / statistics.mean(gaps[100:200]),
+        "ms a step, fastest thousand": min(thousands),
+        "ms a step, slowest thousand": max(thousands),
+        "last thousand to first": thousands[-1] / thousands[0],
         "worker MB, second tenth": statistics.median(memory[tenth : 2 * tenth]),
         "worker MB, last tenth": statistics.median(memory[-tenth:]),
         "KB of history a step": await rig.history_bytes("long-0") / 1e7,
@@ -87,5 +94,10 @@ async def waiting(rig: Rig) -> Figures:
 
 Scenario = Callable[[Rig], Awaitable[Figures]]
 FOR_ALL: list[Scenario] = [speed, concurrent, stored, kill]
-FOR_PERDURE: list[Scenario] = [waiting, long]
+FOR_PERDURE: list[Scenario] = [effects, waiting, long]
 REPEATED: list[Scenario] = [speed, concurrent]
+SETTINGS: dict[Scenario, dict[str, str]] = {
+    kill: {"BENCH_HOLD_FILE": "holding"},
+    effects: {"BENCH_EFFECT": "once"},
+    long: {"BENCH_WINDOW": "32000"},
+}

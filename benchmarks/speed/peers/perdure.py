@@ -20,7 +20,7 @@ async def serve() -> AsyncIterator[Run]:
     os.environ |= {"TEMPORAL_ADDRESS": temporal_address(), "PERDURE_STORE": "sqlite:///state.sqlite"}
     agent = perdure.Agent(
         name=QUEUE,
-        tools=[perdure.tool(effect="read")(fetch_page), "ask"],
+        tools=[perdure.tool(effect="once" if os.environ.get("BENCH_EFFECT") == "once" else "read")(fetch_page), "ask"],
         model={"name": "bench", "context_window": int(os.environ.get("BENCH_WINDOW", 10**8))},
         budget={"steps": MAX_TURNS},
     )
