@@ -39,7 +39,7 @@ class Children:
         limits = {
             str(limit): int(amount) if limit in ("steps", "tokens") else amount for limit, amount in share.items()
         }
-        given = {"task": call.text, "uid": child_uid(state.uid, call.id), "parent": state.uid, **limits}
+        given = {"task": call.text, "uid": child_uid(state.uid, call), "parent": state.uid, **limits}
         try:
             self._handles[call.id] = await workflow.start_child_workflow(
                 WORKFLOW,

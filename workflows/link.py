@@ -63,8 +63,8 @@ def order_at(now: float) -> int:
 class Link:
     def __init__(self, state: RunState, inbox: list[Letter]) -> None:
         self.state, self.inbox = state, inbox
-        self.stale_mark = False
-        """Whether the store holds a halt mark that a save must clear."""
+        self.must_save = False
+        """Whether the store may hold what the state does not: a halt mark, or an ending that Temporal refused."""
 
     def tick(self) -> float:
         """Read the clock into the state. Returns the seconds since it was last read."""
@@ -145,7 +145,7 @@ class Link:
             if done.halt:
                 # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
                 self.inbox.append(Letter(done.halt))
-                self.stale_mark = True
+                self.must_save = True
 
 
 async def _unless_cancelled(handle: "workflow.ActivityHandle[Any]") -> Any:

@@ -37,7 +37,7 @@ class Loop:
         state, link = self._state, self._link
         while True:
             await self._catch_up()
-            if self._history_is_long() and not self._children:
+            if self._history_is_long() and not self._children and not self._publisher.is_announcing():
                 return None
             match next_move(state):
                 case AskModel():
@@ -84,6 +84,7 @@ class Loop:
             self._heard_bytes += len(letter.signal.to_json()) + _ENTRY_BYTES
             try:
                 people.hear(self._state, letter)
+                self._link.must_save = True
             except people.Untimely as why:
                 log("signal ignored", signal=letter.signal.kind, why=str(why))
 

@@ -12,7 +12,7 @@ from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
 from .link import Link
-from .standing import details_page, status_of
+from .standing import details_page, status_of, waiting_for
 
 
 class Publisher:
@@ -22,17 +22,22 @@ class Publisher:
         status = status_of(self._state)
         self._saved = _headline(self._state, status)
         self._announced = _occasion(status)
+        self._notifying: workflow.ActivityHandle[None] | None = None
 
     def is_behind(self, resting: bool) -> bool:
         """Whether a reader of the store would be misled. While the run moves, its activities keep the rest current."""
         state, status = self._state, status_of(self._state)
         workflow.set_current_details(details_page(status))
         changed = self._saved != _headline(state, status)
-        return changed or self._link.stale_mark or (resting and bool(state.unsaved))
+        return changed or self._link.must_save or (resting and bool(state.unsaved))
+
+    def is_announcing(self) -> bool:
+        """Whether the webhook has yet to hear of a wait that still stands. Continue-as-new would drop that."""
+        return bool(self._notifying and not self._notifying.done() and waiting_for(self._state))
 
     async def save(self) -> None:
         state, at, status = self._state, self._link.cursor(), status_of(self._state)
-        self._saved, self._link.stale_mark = _headline(state, status), False
+        self._saved, self._link.must_save = _headline(state, status), False
         job = Save(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
         summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
         # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
@@ -59,13 +64,14 @@ class Publisher:
     def _announce(self, status: RunStatus) -> None:
         if status.waiting_for and self._state.rules.notifies:
             # Never awaited: a dead webhook must not hold up the run.
-            workflow.start_activity(
+            self._notifying = workflow.start_activity(
                 "notify",
                 status,
                 summary="notify",
                 start_to_close_timeout=timedelta(seconds=15),
                 retry_policy=RetryPolicy(maximum_attempts=MAX_ATTEMPTS),
-            ).add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+            )
+            self._notifying.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
 
 
 def _occasion(status: RunStatus) -> object:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError
+from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -15,6 +15,7 @@ from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
 from perdure.protocol.labels import plain_markdown
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
+from perdure.protocol.status import RunStatus
 from perdure.protocol.text import preview
 from perdure.store import Store
 from perdure.store.runs import RunRow
@@ -82,6 +83,15 @@ class Backend:
             if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
                 return None
             raise Unreachable(str(error)) from None
+
+    async def query(self, run_id: str) -> RunStatus | None:
+        """The workflow's own word, if a worker is there to give it."""
+        with suppress(PerdureError, RPCError, TimeoutError, WorkflowQueryFailedError):
+            handle = (await self.connection(start=False)).client.get_workflow_handle(run_id)
+            async with asyncio.timeout(_LOOK_TIMEOUT.total_seconds()):
+                status: RunStatus = await handle.query("status", result_type=RunStatus)
+                return status
+        return None
 
     async def closed(self, run_id: str) -> None:
         """Return when the run's workflow has closed. If Temporal cannot say, this never returns."""

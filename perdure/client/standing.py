@@ -32,7 +32,11 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     except Unreachable:
         row = await backend.row(run_id)
         return row.status if row.status.finished else await _open_status(backend, row, None)
-    if _is_open(described):
+    if described and _is_open(described):
+        # A reset may have gone back to a wait, whose save is then only replayed.
+        reset_at = described.raw_description.workflow_extended_info.last_reset_time.ToMilliseconds() / 1000
+        if reset_at > row.updated_at and (status := await backend.query(run_id)):
+            return status
         return await _open_status(backend, row, described)
     is_starting = not described and not row.execution and time.time() - row.created_at < _STARTING_SECONDS
     if row.status.finished or is_starting:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from perdure.agent.settings import ContextSettings
 from perdure.protocol import prompts
 from perdure.protocol.text import map_text, preview
-from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said
+from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, requests_of
 from perdure.tools.results import clip, fitting_chars
 
 from .pins import extract_pins, settle_pins
@@ -121,7 +121,7 @@ class Compactor:
         for entry in step:
             if isinstance(entry, Reply | Said):
                 lines.append(f"{'Agent' if isinstance(entry, Reply) else 'User'}: {entry.text}" if entry.text else "")
-            for call in entry.calls if isinstance(entry, Reply) else [entry.call] if isinstance(entry, Action) else []:
+            for call in requests_of(entry):
                 lines.append(f"[{call.id}] {call.tool} {preview(json.dumps(call.arguments, ensure_ascii=False), 400)}")
             if isinstance(entry, Result):
                 text = self._context.family.shown(entry)

@@ -19,7 +19,7 @@ from perdure.protocol.state import child_uid
 from perdure.protocol.text import map_text
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import Json, digest
-from perdure.store.claims import Ticket
+from perdure.store.claims import Ticket, call_key
 from perdure.store.runs import Place, UnknownRun
 from perdure.telemetry import Attributes
 from perdure.tools.effects import Detached, Work
@@ -87,7 +87,7 @@ class _Calling:
 
     def __post_init__(self) -> None:
         place, call, left = self.place, self.job.call, self.job.left
-        key = digest(place.uid, call.id, call.tool, self.arguments)
+        key = call_key(place.uid, call.id, call.tool, self.arguments)
         seconds_left = max(1, left["time"]) if "time" in left and not call.by_person else None
         internals = Internals(place, call, self.runner.scratch / f"{key}-{call.generation}", seconds_left)
         self.context = ToolContext(key, call.id, place.id, self.runner.workspace(place), self.attempt.number, internals)
@@ -95,8 +95,9 @@ class _Calling:
         self.effect = "once" if call.effect == "once" else self.tool.effect
 
     async def try_quickly(self) -> Called:
-        # Having been here before, this try may be what killed the worker.
-        if self.place.is_new and not self.place.halt and self.effect == "read" and not self.tool.rate:
+        # If a try has been here before, it may be what killed the worker. The head tells, unless it holds a time.
+        is_first = self.place.is_new and not any(entry.at for entry in self.job.at.new)
+        if is_first and not self.place.halt and self.effect == "read" and not self.tool.rate:
             with suppress(NotQuick):
                 value = await self.runner.quick_reads.attempt(self.tool.name, self.context.call_key, self._invoke)
                 return await self._keep(value)
@@ -232,7 +233,7 @@ async def vet_call(runner: Runner, job: RunCall) -> Called:
 async def collect_child(runner: Runner, job: RunCall) -> Called:
     place = await runner.arrive(job.at)
     try:
-        child = (await asyncio.to_thread(runner.store.runs.get, child_uid(place.uid, job.call.id))).status
+        child = (await asyncio.to_thread(runner.store.runs.get, child_uid(place.uid, job.call))).status
     except UnknownRun:
         return Called(head=place.head, result=Result(ok=False, text="The child run did not start."))
     text = child.answer or ""

@@ -7,12 +7,14 @@ from perdure.context import prompt
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
 from perdure.protocol.activities import Cursor, Open
-from perdure.protocol.state import Ending, Rules, RunInput, RunState
+from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Said
+from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Reply, Result, Said, requests_of
+from perdure.store.claims import call_key
 from perdure.store.runs import Place, RunRow, UnknownRun
 from perdure.tools.control import plan_at
+from perdure.tools.gate import Vetted
 
 from .runner import Runner
 
@@ -95,10 +97,26 @@ def _restore(runner: Runner, row: RunRow, rules: Rules) -> RunState:
     if row.position > state.order:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
-        state.calls, state.tally, state.answer = [], None, None
+        state.calls, state.tally, state.answer = _calls_under_way(runner, row), None, None
     state.ending = state.ending or Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order = row.id, rules, row.position
     return state
+
+
+def _calls_under_way(runner: Runner, row: RunRow) -> list[Call]:
+    """The last step's calls that have a claim and no result. Each is settled from its claim, as after a crash."""
+    family, answered, calls = runner.store.objects.family(row.family), set[str](), list[Call]()
+    for entry in family.entries_back(row.head):
+        if isinstance(entry, Result):
+            answered.add(entry.call)
+        for request in reversed(requests_of(entry)):
+            key = call_key(row.uid, request.id, request.tool, request.arguments)
+            if request.id not in answered and (generation := runner.store.claims.started_generation(key)) is not None:
+                calls.insert(0, call := Vetted(request).as_call(family))
+                call.generation, call.doubted, call.interruptible = generation, True, False
+        if isinstance(entry, Reply) and entry.use == "step":
+            break
+    return calls
 
 
 async def _first(runner: Runner, given: RunInput, place: Place) -> list[Entry]:

@@ -10,7 +10,7 @@ from perdure.models.text import json_values
 from perdure.protocol import prompts
 from perdure.protocol.activities import Review, Reviewed
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Entry, Event, Pin, Reply, Result, Said
+from perdure.protocol.transcript import Entry, Event, Pin, Result, Said, requests_of
 from perdure.store.runs import Place
 from perdure.tools.results import clip, fitting_chars
 
@@ -91,8 +91,7 @@ def _check_citations(place: Place, entries: list[Entry], answer: str) -> list[st
 
 async def _compare(runner: Runner, place: Place, job: Review, attempt: Attempt, entries: list[Entry]) -> list[str]:
     utility = utility_model(runner, place, job, attempt, 0, 0)
-    calls = {c.id: c for e in entries if isinstance(e, Reply) for c in e.calls}
-    calls |= {e.call.id: e.call for e in entries if isinstance(e, Action)}
+    calls = {call.id: call for entry in entries for call in requests_of(entry)}
     cited = citations.cited_calls(job.answer)
     results = [e for e in entries if isinstance(e, Result) and e.call in calls]
     chosen = sorted(results, key=lambda result: result.call in cited)[-_MAX_OBSERVATIONS:]

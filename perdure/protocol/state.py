@@ -19,10 +19,6 @@ WORKFLOW_TASK_SECONDS = 5
 """Half of Temporal's default. A worker that dies in the middle of a workflow task is replaced after this long."""
 
 
-def child_uid(parent_uid: str, call_id: str) -> str:
-    return digest(parent_uid, call_id)
-
-
 class Fork(Value):
     of: str
     head: Ref
@@ -138,6 +134,11 @@ class Call(Value):
 
     def is_control(self, tool: str) -> bool:
         return self.effect == "control" and self.tool == tool
+
+
+def child_uid(parent_uid: str, call: Call) -> str:
+    """After a Temporal reset, the same call id may carry another task."""
+    return digest(parent_uid, call.id, call.whole or call.arguments)
 
 
 class Tally(Value):

@@ -158,3 +158,10 @@ class Node(Value):
     start: int = 0
     """How many entries come before this node's."""
     entries: list[Entry]
+
+
+def requests_of(entry: Entry) -> list[Request]:
+    if isinstance(entry, Action):
+        # A person's call is recorded before the gate has named its effect, so it counts as one that has one.
+        return [entry.call.model_copy(update={"effect": "once"}) if entry.who else entry.call]
+    return entry.calls if isinstance(entry, Reply) else []

@@ -3,7 +3,7 @@
 from perdure.errors import PerdureError
 from perdure.protocol.state import DELEGATE_TOOL, Fork
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Action, Entry, Pin, Prompt, Reply, Request, Result, Said
+from perdure.protocol.transcript import Action, Entry, Pin, Prompt, Reply, Request, Result, Said, requests_of
 from perdure.store import Store
 from perdure.store.runs import RunRow
 
@@ -20,7 +20,7 @@ def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[Request
     head = family.append(node.parent, node.entries[: length - node.start])
     person_calls = sum(isinstance(entry, Action) and bool(entry.who) for entry in entries)
     unrun = {e.call for e in entries if isinstance(e, Result) and not e.ran}
-    later = [call for entry in entries[length:] for call in _calls(entry) if call.id not in unrun]
+    later = [call for entry in entries[length:] for call in requests_of(entry) if call.id not in unrun]
     effects = [call for call in later if call.effect in ("once", "idempotent") or call.tool == DELEGATE_TOOL]
     return Fork(of=row.id, head=head, step=step, person_calls=person_calls), effects
 
@@ -37,10 +37,3 @@ def _is_work(entry: Entry) -> bool:
         case Result():
             return not entry.call.startswith("p")
     return isinstance(entry, Prompt)
-
-
-def _calls(entry: Entry) -> list[Request]:
-    if isinstance(entry, Action):
-        # A person's call is recorded before the gate has named its effect, so it counts as one that has one.
-        return [entry.call.model_copy(update={"effect": "once"}) if entry.who else entry.call]
-    return entry.calls if isinstance(entry, Reply) else []

@@ -13,11 +13,16 @@ import sqlalchemy as sql
 
 from perdure.protocol.activities import Called
 from perdure.protocol.signals import Signal
+from perdure.protocol.values import Json, digest
 
 from .database import Database
 from .tables import claims, places
 
 ENDED = "ended"
+
+
+def call_key(uid: str, call_id: str, tool: str, arguments: Json) -> str:
+    return digest(uid, call_id, tool, arguments)
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,13 @@ class Claims:
             return Claim("granted")
 
         return self._database.write(decide)
+
+    def started_generation(self, key: str) -> int | None:
+        """The claim's generation, if its call has started."""
+        started = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
+        query = sql.select(claims.c.generation).where(claims.c.key == key, started)
+        generation: int | None = self._database.read(lambda db: db.scalar(query))
+        return generation
 
     def renew(self, ticket: Ticket) -> bool:
         """Extend the lease. Returns whether a stop has been asked for."""

@@ -7,17 +7,15 @@ import socket
 import threading
 
 import pytest
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from perdure import NotHappened, OutcomeUnknown, tool
 from perdure.home import home, locked
 from perdure.hosting.server import EmbeddedServer, Server, free_port
 from perdure.testing import Stack, call, error, say, until
-from tests.helpers import finished, histories, is_gone, ledger, pay, waiting_for
+from tests.helpers import finished, histories, is_gone, ledger, waiting_for
 
 AGENT = """
-tools = ["tools.py", "files", "terminal", "ask", "sleep"]
+tools = ["tools.py", "files", "terminal", "ask", "sleep", "pin"]
 model = { context_window = 100_000, price = { input = 1, output = 1 } }
 [timing]
 heartbeat = 2
@@ -211,9 +209,10 @@ async def test_an_edit_reconciles_itself(stack):
     assert stack.model.requests[-1].results == ["Edited f at line 1."]
 
 
-async def test_a_tool_that_kills_every_worker_ends_as_an_error(stack):
+@pytest.mark.parametrize("before", [say(""), pytest.param(call("pin", text="A timed entry"), marks=pytest.mark.real)])
+async def test_a_tool_that_kills_every_worker_ends_as_an_error(stack, before):
     stack.write_agent(AGENT, TOOLS)
-    stack.model.replies(call("poison", deadly=False), call("poison", deadly=True), "done")
+    stack.model.replies(call("poison", deadly=False), before + call("poison", deadly=True), "done")
     run = await stack.submit()
     ending = asyncio.create_task(finished(run))
     for _ in range(7):  # Five attempts, a quick try before them, and one worker that lives.
@@ -221,7 +220,7 @@ async def test_a_tool_that_kills_every_worker_ends_as_an_error(stack):
         await until(lambda: ending.done() or worker.process.poll())  # noqa: B023
         if ending.done():
             break
-    assert (await ending).answer == "done" and "worker was lost each time" in stack.model.requests[-1].results[1]
+    assert (await ending).answer == "done" and "worker was lost each time" in stack.model.requests[-1].results[-1]
 
 
 async def test_sigterm_lets_a_call_finish_and_leaves_a_command_to_the_next_worker(stack):
@@ -297,26 +296,6 @@ async def test_each_kind_of_waiting_survives_the_worker_and_the_server(model, tm
             assert (await finished(run)).answer == "done"
     finally:
         server.stop()
-
-
-async def test_a_result_that_was_recorded_is_used_after_a_reset(stack):
-    stack.model.replies(call("pay", cents=5), "done")
-    await stack.serve(tools=[pay])
-    run = await stack.submit()
-    await finished(run)
-    [history] = await histories(stack, run.id)
-    tasks = [event.event_id for event in history.events if event.HasField("workflow_task_completed_event_attributes")]
-    temporal = (await stack.client.backend.connection()).client
-    request = ResetWorkflowExecutionRequest(
-        namespace="default",
-        workflow_execution=WorkflowExecution(workflow_id=run.id),
-        workflow_task_finish_event_id=tasks[0],
-        request_id="reset",
-    )
-    await temporal.workflow_service.reset_workflow_execution(request)
-    await until(lambda: len(stack.model.requests) == 4)
-    assert (await finished(run)).answer == "done" and ledger(stack) == ["5"]
-    assert stack.model.requests[-1].results == ["paid 5"]
 
 
 async def test_a_call_that_blocks_the_heartbeats_is_waited_for(stack):

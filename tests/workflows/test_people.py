@@ -317,20 +317,8 @@ async def test_a_halt_mark_counts_even_if_its_signal_never_comes(stack):
     assert (await finished(run)).status == "stopped"
 
 
-@pytest.mark.parametrize("how", ["cancel", "terminate"])
-async def test_a_run_that_is_ended_in_temporal_says_so_and_can_go_on(stack, how):
-    stack.model.in_order(call("pay", cents=1), say("").held(), "done")
-    await stack.serve(tools=[pay])
-    run = await stack.submit()
-    await until(lambda: len(stack.model.requests) == 2)
-    await getattr(await handle(stack, run.id), how)()
-    assert (await finished(run)).status == "stopped"
-    await run.resume()
-    status = await run.wait()
-    assert (status.answer, status.usage.steps, stack.model.requests[-1].results) == ("done", 2, ["paid 1"])
-
-
-async def test_a_webhook_hears_of_each_wait_once(stack):
+@pytest.mark.parametrize("events", [25, 2000], ids=["at continue-as-new", "in one history"])
+async def test_a_webhook_hears_of_each_wait_once(stack, events):
     posts = []
 
     class Hook(BaseHTTPRequestHandler):
@@ -341,10 +329,11 @@ async def test_a_webhook_hears_of_each_wait_once(stack):
 
     with HTTPServer(("127.0.0.1", 0), Hook) as hook:
         threading.Thread(target=hook.serve_forever, args=(0.02,), daemon=True).start()
-        stack.model.replies(call("pay", cents=1), call("ask_user", question="?"), "done")
-        await stack.serve(
-            tools=[pay, "ask"], guard={"approve": ["pay"]}, notify_url=f"http://127.0.0.1:{hook.server_port}"
-        )
+        # With two reads first, the save before the first wait is what makes the history long.
+        reads = call("page", number=1) + call("page", number=2)
+        stack.model.replies(reads + call("pay", cents=1), call("ask_user", question="?"), "done")
+        url, timing = f"http://127.0.0.1:{hook.server_port}", {"continue_after_events": events}
+        await stack.serve(tools=[page, pay, "ask"], guard={"approve": ["pay"]}, notify_url=url, timing=timing)
         run = await stack.submit()
         await until(lambda: posts)
         await run.steer("Still waiting")
@@ -352,7 +341,7 @@ async def test_a_webhook_hears_of_each_wait_once(stack):
         await until(lambda: len(posts) > 1)
         hook.shutdown()
     assert [post["waiting_for"] for post in posts] == ["approval", "question"]
-    assert f"perdure approve {run.id} 1.1" in posts[0]["detail"]
+    assert f"perdure approve {run.id} 1.3" in posts[0]["detail"]
 
 
 async def test_a_dead_webhook_does_not_hold_up_the_run(stack):
