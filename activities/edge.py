@@ -31,12 +31,12 @@ class Edge:
 
     async def attend(self, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
         """Do the work as this attempt of the activity. A `Done` is given its cost and its duration."""
-        runner, info, started = self._runner, activity.info(), time.monotonic()
+        runner, info, started = self._runner, activity.info(), self._active_clock()
         handover = Handover.model_validate(info.heartbeat_details[0]) if info.heartbeat_details else Handover()
         attempt = Attempt(info.attempt - handover.skipped, handover, runner.agent.timing.retry)
 
         def seconds() -> float:
-            return round(handover.seconds + time.monotonic() - started, 2)
+            return round(handover.seconds + max(0, self._active_clock() - started), 2)
 
         def beat(extra_seconds: float = 0) -> None:
             activity.heartbeat(handover.model_copy(update={"seconds": seconds() + extra_seconds}))
@@ -63,6 +63,10 @@ class Edge:
         if isinstance(result, Done):
             result.usage, result.seconds = result.usage + handover.paid, seconds()
         return result
+
+    def _active_clock(self) -> float:
+        """Stands still while the store is down, which is not the run's time."""
+        return time.monotonic() - self._runner.store.database.outage_seconds
 
     def _pulse_seconds(self, timeout: timedelta | None) -> float:
         """A stop travels by heartbeat, but each one is a write in Temporal, so a busy worker spaces them out."""

@@ -4,16 +4,15 @@ import asyncio
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ApplicationError
 
-from perdure.protocol.activities import BAD_INPUT, Open
 from perdure.protocol.signals import Kind, Signal, parse_signal
-from perdure.protocol.state import WORKFLOW, RunInput, RunState, Timing
+from perdure.protocol.state import WORKFLOW, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.values import Value, explain
 
-from .link import order_at, start, start_locally
 from .loop import Loop
+from .opening import open_run
 from .people import Letter, awaited_calls
 from .publishing import log
 from .standing import status_of
@@ -44,15 +43,17 @@ class AgentRun:
                 await asyncio.shield(living)
             except asyncio.CancelledError:
                 self._inbox.append(Letter(Signal(kind="stop", who="A cancel request")))
-        assert self._state
         if (status := living.result()) is None:
+            assert self._state
             workflow.continue_as_new(Carried(state=self._state))
         if status.status == "failed":
             raise ApplicationError(status.detail, status, type="RunFailed", non_retryable=True)
         return status
 
     async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
-        self._state = self._state or await _open(_parse_input(given))
+        self._state = self._state or await open_run(given, self._inbox)
+        if not self._state:
+            return self.status().model_copy(update={"status": "stopped", "detail": "No worker could open the run."})
         return await Loop(self._state, self._inbox).run()
 
     def _receive(self, kind: Kind, payloads: tuple[Any, ...]) -> None:
@@ -113,25 +114,3 @@ class AgentRun:
     @workflow.signal(description="Sent by a worker when the result of a call arrives late.")
     def recheck(self, *payloads: Any) -> None:
         self._receive("recheck", payloads)
-
-
-async def _open(given: RunInput) -> RunState:
-    info = workflow.info()
-    # The firings of a cron workflow share a first execution, and must not share their calls' keys.
-    execution = info.run_id if info.cron_schedule else info.first_execution_run_id
-    job = Open(input=given, execution=execution, order=order_at(workflow.time()))
-    try:
-        state = await start_locally("open_run", job, RunState, "open the run")
-        return state or await start("open_run", job, RunState, "open the run", Timing())
-    except ActivityError as error:
-        raise error.cause or error from None
-
-
-def _parse_input(given: tuple[Any, ...]) -> RunInput:
-    try:
-        if len(given) != 1 or not isinstance(given[0], dict | str):
-            raise ValueError('it must be one JSON object, such as {"task": "…"}')
-        return RunInput.model_validate({"task": given[0]} if isinstance(given[0], str) else given[0])
-    except ValueError as error:
-        message = f"The run's input is wrong: {explain(error)}."
-        raise ApplicationError(message, type=BAD_INPUT, non_retryable=True) from None

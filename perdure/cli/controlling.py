@@ -176,12 +176,13 @@ def fork(
         from perdure.protocol.text import preview
 
         forked = await client.run(run_id).fork(at, text, id=new_id)
-        tell(f"Run {forked.run.id} goes on from step {at} of {run_id}. {await forked.run.link() or ''}".strip())
+        how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
+        tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
         if forked.later_effects:
             tell("These later calls are not undone:", "yellow")
         for effect in forked.later_effects:
             tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
-        if queue := await forked.run.unhosted_queue():
+        if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
             return await _host(client, forked.run, queue, None, as_json, ends=False)
         status = (await forked.run.status()).model_dump(mode="json")
         emit_json(status | {"later_effects": forked.later_effects}) if as_json else emit(forked.run.id)

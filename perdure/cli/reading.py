@@ -43,6 +43,7 @@ def watch(run_id: RunId, as_json: AsJson = False) -> None:
 
     async def work(client: "Client") -> int:
         run, progress, told = client.run(run_id), Progress(client, run_id, from_start=True), ""
+        client.backend.store.database.on_outage = tell
         try:
             while not (status := await run.status()).finished:
                 await progress.update()
@@ -83,8 +84,10 @@ def list_(
             emit_json(statuses)
         elif statuses:
             print_runs(statuses)
+        elif waiting:
+            tell("No run is waiting.")
         else:
-            tell("No run is waiting." if waiting else 'There are no runs yet. Start one: perdure run "your task"')
+            tell(f'There are no runs in {client.backend.store.database.name}. Start one: perdure run "your task"')
 
     with_client(work)
 

@@ -21,6 +21,7 @@ from perdure.store import Store
 from perdure.store.runs import RunRow
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
+_STORE_MEMO = "perdure_store"
 _HOSTED_DETAILS = (
     "This run began with `perdure run`. While that process is gone, signals sent from here are only queued. "
     "`perdure resume` with this run's id hosts it again."
@@ -51,8 +52,22 @@ class Backend:
     def unknown(self, run_id: str) -> PerdureError:
         return PerdureError(f"There is no run {preview(run_id)} in {self.store.database.name}. See: perdure list")
 
+    async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
+        """Whether the workflow was submitted with another store."""
+        return await described.memo_value(_STORE_MEMO, None) not in (None, self.store.database.id)
+
+    def foreign(self, run_id: str) -> PerdureError:
+        return PerdureError(
+            f"In Temporal, run {run_id} belongs to another store than {self.store.database.name}. "
+            "Set PERDURE_STORE or PERDURE_HOME to the one that it was submitted with."
+        )
+
     async def start(self, row: RunRow, signal: Signal | None = None) -> None:
         """Start the run's workflow unless it is open. A run that has been opened before goes on from the store."""
+        with suppress(Unreachable):
+            described = await self.describe(row.id) if signal else None
+            if described and not described.close_time and await self.is_foreign(described):
+                raise self.foreign(row.id)
         given = await asyncio.to_thread(self.store.runs.input_of, row.uid)
         with _delivering(row.id):
             await (await self.connection()).client.start_workflow(
@@ -62,6 +77,7 @@ class Backend:
                 task_queue=row.queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+                memo={_STORE_MEMO: self.store.database.id},
                 static_summary=plain_markdown(preview(row.status.task, 100)),
                 static_details=_HOSTED_DETAILS if launches.Launch.of(row.queue) else None,
                 start_signal=signal.kind if signal else None,

@@ -16,7 +16,7 @@ from perdure.errors import PerdureError
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import parse_seconds
+from perdure.protocol.text import clean, parse_seconds
 from perdure.store import Store
 from perdure.store.memories import Memory
 from perdure.store.runs import RunRow
@@ -62,7 +62,8 @@ class Client:
         time: float | str | None = None,
     ) -> Run:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run."""
-        given = checked_input(task=task, pins=list(pins), steps=steps, tokens=tokens, usd=usd, time=time)
+        pins = [pins] if isinstance(pins, str) else list(pins)
+        given = checked_input(task=task, pins=pins, steps=steps, tokens=tokens, usd=usd, time=time)
         name = agent if isinstance(agent, str) else agent.name
         return await start_run(self.backend, given, id, name, queue=name)
 
@@ -104,14 +105,16 @@ class Client:
         return deleted
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
-        return await asyncio.to_thread(self.backend.store.memories.latest, agent)
+        return await asyncio.to_thread(self.backend.store.memories.latest, agent and clean(agent))
 
     async def forget(self, memory_id: str) -> None:
-        if not await asyncio.to_thread(self.backend.store.memories.forget, memory_id):
+        if not await asyncio.to_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
 
     async def list(self, *, waiting: bool = False, limit: int | None = 50) -> Sequence[RunStatus]:
         """The newest runs first."""
+        if limit is not None and limit < 1:
+            raise PerdureError("The limit must be at least 1, or None for all runs.")
         rows = await asyncio.to_thread(self.backend.store.runs.latest, None if waiting else limit, only_open=waiting)
         turns = asyncio.Semaphore(16)
 

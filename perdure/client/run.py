@@ -21,8 +21,10 @@ from perdure.protocol.limits import MAX_ID_CHARS
 from perdure.protocol.signals import Kind, Signal, parse_signal
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Request, Result
 from perdure.protocol.values import Json, explain
+from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 
 from .backend import Backend
@@ -84,7 +86,7 @@ class Run:
 
     def __init__(self, backend: Backend, run_id: str, *, is_new: bool = False) -> None:
         self._backend, self._runs = backend, backend.store.runs
-        self.id = run_id
+        self.id = clean(run_id)
         self.is_new = is_new
         """False if the id had been submitted before."""
 
@@ -107,8 +109,11 @@ class Run:
         pauses = chain(_FIRST_PAUSES_SECONDS, repeat(_MAX_PAUSE_SECONDS))
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while not ((status := await self.status()).finished or status.needs_person):
-                    await self._await_news(pauses)
+                status = await self.status()
+                while not (status.finished or status.needs_person):
+                    with suppress(StoreUnavailable):  # The run sits out an outage, and so does whoever waits for it.
+                        await self._await_news(pauses)
+                        status = await self.status()
                 return status
         return await self.status()
 
@@ -175,6 +180,8 @@ class Run:
         _check_resumable(status, signal)
         if not (row := await asyncio.to_thread(self._runs.find, status.waiting_child or self.id)):
             return await self._backend.signal(self.id, signal)
+        if status.finished and row.halt:  # Its workflow ended without a last save, which lifts the mark.
+            await asyncio.to_thread(self._runs.lift, row.uid, row.halt.id)
         await self._backend.start(row, signal)
         for each in [row, *await asyncio.to_thread(self._runs.open_descendants, row.uid)]:
             if each.halt and each.halt.kind == "takeover":
@@ -208,7 +215,8 @@ class Run:
         limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
         given = checked_input(task=text, fork=fork, **limits)
         queue = launch.save() if (launch := launches.Launch.of(row.queue)) else row.queue
-        return Forked(await start_run(self._backend, given, id, row.status.agent, queue, row), effects)
+        run = await start_run(self._backend, given, id, row.status.agent, queue, row)
+        return Forked(run, effects if run.is_new else [])
 
     async def _open(self) -> RunStatus:
         if (status := await self.status()).finished:

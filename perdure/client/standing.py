@@ -32,6 +32,8 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     except Unreachable:
         row = await backend.row(run_id)
         return row.status if row.status.finished else await _open_status(backend, row, None)
+    if described and await backend.is_foreign(described):
+        described = None
     if described and _is_open(described):
         # A reset may have gone back to a wait, whose save is then only replayed.
         reset_at = described.raw_description.workflow_extended_info.last_reset_time.ToMilliseconds() / 1000
@@ -41,6 +43,9 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     is_starting = not described and not row.execution and time.time() - row.created_at < _STARTING_SECONDS
     if row.status.finished or is_starting:
         return row.status
+    if described and described.status == WorkflowExecutionStatus.COMPLETED and not row.execution:
+        detail = f"It was stopped before a worker could open it. To go on: {command('resume', run_id)}"
+        return row.status.model_copy(update={"status": "stopped", "detail": detail})
     return await _ended_outside(backend, row.status, described)
 
 
@@ -81,6 +86,8 @@ async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
 
 async def _unopened(backend: Backend, run_id: str, described: WorkflowExecutionDescription | None) -> RunStatus:
     """A run that was started from Temporal's own tools has no row until a worker opens it."""
+    if described and await backend.is_foreign(described):
+        raise backend.foreign(run_id)
     if not described or described.workflow_type != WORKFLOW or described.status == WorkflowExecutionStatus.COMPLETED:
         raise backend.unknown(run_id)
     status = RunStatus(id=run_id, agent=described.task_queue)

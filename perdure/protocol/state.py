@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from .budget import Amounts, Budget, Limit, Usage
-from .limits import MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
+from .limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .signals import Signal
 from .status import Finished
 from .text import Seconds, clean
@@ -40,7 +40,8 @@ class RunInput(Budget):
     def _check(self) -> Self:
         if not self.task.strip() and not self.fork:
             raise ValueError("The task is empty. Say what the agent should do")
-        self.task = check_size("The task", clean(self.task), MAX_TASK_BYTES)
+        what, max_bytes = ("The message", MAX_MESSAGE_BYTES) if self.fork else ("The task", MAX_TASK_BYTES)
+        self.task = check_size(what, clean(self.task), max_bytes)
         self.pins = [check_size("A pin", clean(pin), MAX_PIN_BYTES) for pin in self.pins if pin.strip()]
         return self
 

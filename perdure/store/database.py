@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -36,6 +37,9 @@ class Database:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.on_outage: Callable[[str], None] | None = None
         """Set this to wait out an outage instead of raising. It is called once with each outage's cause."""
+        self.outage_seconds = 0.0
+        """How long this process has waited out outages, in all."""
+        self._outage_counted_until = 0.0
         self._closed = threading.Event()
         # SQLite makes a second writer poll. Queueing this process's writers is faster.
         self._write_lock = threading.Lock() if self.is_sqlite else nullcontext()
@@ -82,6 +86,7 @@ class Database:
     def _patiently(self, attempt: Callable[[], T]) -> T:
         warned = False
         while True:
+            began = time.monotonic()
             try:
                 return attempt()
             except exc.SQLAlchemyError as error:
@@ -93,6 +98,9 @@ class Database:
                 if not warned:
                     self.on_outage(message)
                 warned = True
+                # Several threads wait side by side, and each moment counts once.
+                since, self._outage_counted_until = max(began, self._outage_counted_until), (now := time.monotonic())
+                self.outage_seconds += now - since
 
     def _create_engine(self) -> sql.Engine:
         options: dict[str, Any] = {"timeout": 30, "isolation_level": None}

@@ -10,6 +10,7 @@ import httpx2
 import pytest
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
+from perdure import PerdureError
 from perdure.hosting.server import EmbeddedServer, free_port
 from perdure.testing import call, say, until
 from tests.helpers import ROOT, finished, handle, json_lines, page, pages, pay, waiting_for
@@ -78,6 +79,8 @@ async def test_the_entry_scripts_submit_take_over_resume_and_stop(stack):
     ("arguments", "variables", "code", "said"),
     [
         (["status", "nonesuch"], {}, 2, "There is no run nonesuch"),
+        (["status", "a\udcff"], {}, 2, "There is no run a"),
+        (["memory", "forget", "a\udcff"], {}, 2, "There is no memory a"),
         (["run", " "], {}, 2, "The task is empty"),
         (["submit", "-"], {}, 2, "over the limit of 256,000"),
         (["submit", "x", "--time", "soon"], {}, 2, "not a duration"),
@@ -159,6 +162,8 @@ async def test_prune_keeps_what_a_live_fork_uses(stack):
     alone, original = await stack.run(), await stack.run()
     fork = (await stack.client.run(original.id).fork(1, "Pay")).run
     await waiting_for(fork, "approval")
+    with pytest.raises(PerdureError, match="at least 1"):
+        await stack.client.list(limit=-1)
     assert await stack.client.prune() == [] and await stack.client.prune(0, dry_run=True) == [alone.id]
     assert (await stack.command("prune", "--older-than", "0s")).stdout.split() == [alone.id]
     assert [status.id for status in await stack.client.list(waiting=True)] == [fork.id]

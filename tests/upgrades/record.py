@@ -83,6 +83,12 @@ async def endings(stack):
     await finished(await asked(stack, "", id="failed"))
     await finished(await asked(stack, call("terminal", command="false && /no/such/reboot"), id="blocked"))
     await stack.submit(id="refused", usd=1)
+    temporal = (await stack.client.backend.connection()).client
+    stray = await temporal.start_workflow(
+        "AgentRun", {"task": "Go", "store": "another"}, id="stray", task_queue=stack.name, start_signal="stop"
+    )
+    await stray.result()
+    yield await histories(stack, "stray")
     for name in ("stopped", "cancelled", "finished", "exhausted", "failed", "blocked", "refused"):
         await finished(stack.client.run(name))
         yield await histories(stack, name)
@@ -121,7 +127,7 @@ async def record(folder, model, target):
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]
     target.mkdir()
-    text = json.dumps(recorded).replace(f"@{socket.gethostname()}", "@host")
+    text = json.dumps(recorded).replace(f"@{socket.gethostname()}", "@host").replace(str(folder), "/scratch")
     text = re.sub(r', "stackTrace": "(?:\\.|[^"\\])*"', "", text)
     (target / "histories.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     database = sqlite3.connect(Path(os.environ["PERDURE_HOME"], "store.db"))

@@ -263,6 +263,10 @@ async def test_a_fork_does_not_list_calls_that_never_ran(stack):
     await run.approve("1.3")
     await finished(run)
     assert [effect.id for effect in (await run.fork(0)).later_effects] == ["1.3"]
+    taken = await run.fork(0, id=run.id)
+    assert (taken.run.is_new, taken.later_effects) == (False, [])
+    with pytest.raises(PerdureError, match="over the limit of 64,000"):
+        await run.fork(0, "x" * 64_001)
 
 
 async def test_every_signal_works_from_temporals_own_cli_and_bad_ones_do_no_harm(stack, temporal_server):
