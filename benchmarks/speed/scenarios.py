@@ -4,10 +4,10 @@ import asyncio
 import statistics
 import time
 from collections.abc import Awaitable, Callable
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from .peers import Task
-from .rig import Rig
+from .rig import Rig, open_rig
 from .workload import HOLD_PAGE
 
 Figures = dict[str, float]
@@ -80,14 +80,18 @@ async def long(rig: Rig) -> Figures:
 
 
 async def waiting(rig: Rig) -> Figures:
-    """One active run, before and after 1,000 others have begun to wait for a person."""
-    alone = statistics.median(await complete(rig, "alone", 100))
+    """One active run beside 1,000 that wait for a person, in turns with one on a rig where none waits."""
     for batch in range(20):
         rig.submit([Task(f"waiting-{batch}-{number}", 1, 1) for number in range(50)])
         if wrong := set(await asyncio.wait_for(rig.answers(), 180)) - {"question"}:
             raise RuntimeError(wrong.pop())
     await asyncio.sleep(10)  # The server is still indexing them.
-    beside = statistics.median(await complete(rig, "beside", 100))
+    turns: list[tuple[list[float], list[float]]] = []
+    async with open_rig(rig.peer, rig.folder.parent) as empty:
+        await empty.start_worker()
+        for turn in range(10):
+            turns.append((await complete(empty, f"alone-{turn}", 30), await complete(rig, f"beside-{turn}", 30)))
+    alone, beside = (statistics.median(chain(*gaps)) for gaps in zip(*turns, strict=True))
     figures = {"ms a step, alone": alone, "ms a step, beside 1,000 waiting": beside, "beside to alone": beside / alone}
     return figures | {"worker MB, 1,000 waiting": rig.rss_mb("worker")}
 
