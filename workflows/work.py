@@ -28,7 +28,9 @@ def _outdates_request(signal: Signal) -> bool:
 async def ask_model(link: Link) -> None:
     state = link.state
     job = replies.next_ask(state, link.cursor())
-    if asked := await link.race("ask_model", job, Asked, f"{state.step + 1} · ask the model", _outdates_request):
+    summary = f"{state.step + 1} · ask the model" + "".join(f", after {label}" for label in link.unlabelled[-2:])
+    link.unlabelled.clear()
+    if asked := await link.race("ask_model", job, Asked, summary, _outdates_request):
         replies.take_reply(state, asked)
 
 
@@ -102,6 +104,7 @@ async def run_calls(link: Link, batch: list[Call]) -> None:
         job = RunCall(at=link.cursor(), left=left, call=batch[0])
         if (quick := await link.try_locally("quick_read", job, Called, _label(job.call))) and quick.result:
             steps.take_outcome(state, job.call, quick)
+            link.unlabelled.append(call_label(job.call.tool, job.call.arguments))
             return
     at = link.cursor()
     jobs = [RunCall(at=at, left=left, call=call) for call in batch]

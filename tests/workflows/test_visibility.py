@@ -40,6 +40,14 @@ async def test_the_timeline_details_and_search_attributes_tell_the_story(stack):
     await until(found)
 
 
+async def test_the_timeline_names_each_read_although_it_hides_the_summary_of_a_quick_one(stack):
+    stack.model.script = pages(3)
+    await stack.serve(tools=[page])
+    [history] = await histories(stack, (await stack.run()).id)
+    shown = [each for each in history.events if each.HasField("activity_task_scheduled_event_attributes")]
+    assert all(f"page {n}" in str([each.user_metadata.summary.data for each in shown]) for n in (1, 2, 3))
+
+
 async def test_runs_work_where_the_search_attributes_are_not_registered(stack, monkeypatch):
     request = RegisterNamespaceRequest(namespace=stack.name, workflow_execution_retention_period={"seconds": 86400})
     await (await stack.client.backend.connection()).client.workflow_service.register_namespace(request)
