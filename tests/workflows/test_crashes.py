@@ -5,7 +5,9 @@ import os
 import signal
 import socket
 import threading
+import time
 
+import psutil
 import pytest
 
 from perdure import NotHappened, OutcomeUnknown, tool
@@ -160,11 +162,16 @@ async def test_a_frozen_worker_is_not_taken_for_dead_and_its_late_result_settles
     frozen = await stack.start_worker()
     run = await stack.submit()
     await exists(stack, "paying")
-    database = stack.client.backend.store.database
-    database.write(lambda _: frozen.process.send_signal(signal.SIGSTOP))  # Not while it holds SQLite's lock.
-    (stack.folder / "hold").unlink()
+
+    def freeze(_):
+        frozen.process.send_signal(signal.SIGSTOP)
+        while psutil.Process(frozen.process.pid).status() != psutil.STATUS_STOPPED:  # A signal takes a moment.
+            time.sleep(0.01)
+
+    stack.client.backend.store.database.write(freeze)  # Not while it holds SQLite's lock.
     await stack.start_worker()
     await waiting_for(run, "unknown_effect")
+    (stack.folder / "hold").unlink()
     frozen.process.send_signal(signal.SIGCONT)
     assert (await finished(run)).answer == "done" and ledger(stack) == ["5"]
 
