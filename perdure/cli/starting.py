@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import PerdureError
+from perdure.protocol.text import clean
 
 from .options import AgentFile, AsJson, NewId, Steps, Time, Tokens, Usd, with_client
 from .output import emit, emit_json, print_outcome, tell
@@ -45,7 +46,7 @@ def run(
     given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
 
     async def work(client: "Client") -> int:
-        earlier = await asyncio.to_thread(client.backend.store.runs.find, client.run(run_id).id) if run_id else None
+        earlier = await asyncio.to_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
         if earlier and (status := await client.run(earlier.id).status()).finished:
             tell(f"Run {earlier.id} exists, so nothing new was started.")
             return print_outcome(status, as_json)

@@ -62,7 +62,7 @@ async def ask_model(runner: Runner, job: Ask, attempt: Attempt) -> Asked:
 async def _reason_not_to_ask(consultation: Consultation, job: Ask, request: Draft) -> Asked | None:
     runner, place, endpoint = consultation.runner, consultation.place, consultation.endpoint
     window = runner.window(job)
-    if place.halt or place.is_late:
+    if not place.may_ask:
         return Asked(verdict="nothing", halt=place.halt)
     if consultation.attempt.is_spare:
         return Asked(verdict="unavailable", text=f"the worker was lost during {MAX_ATTEMPTS} requests in a row")

@@ -30,7 +30,7 @@ _RECENT_RESULTS = 5
 async def summarise(runner: Runner, job: Summarise, attempt: Attempt) -> Summarised:
     """The model's account of the run, if it is wanted and can be had. Else the record's."""
     place = await runner.arrive(job.at)
-    if job.ask_model and not place.halt and not place.is_late and attempt.number == 1:
+    if job.ask_model and place.may_ask and attempt.number == 1:
         with suppress(Fault, OutOfTime):
             if reply := await _closing_reply(runner, place, job, attempt):
                 head = await asyncio.to_thread(place.family.append, place.head, [reply])

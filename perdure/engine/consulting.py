@@ -109,7 +109,7 @@ def utility_model(runner: Runner, place: Place, job: Job, attempt: Attempt, mode
         attempt.pay_for_lost(consultation.estimate(tokens))
         await consultation.queue(has_slot=True)
         place.halt = await asyncio.to_thread(runner.store.runs.halt_of, place.uid)
-        if place.halt or place.is_late:
+        if not place.may_ask:
             raise Unavailable("the run was halted, or has moved on")
         try:
             _, done, _ = await consultation.complete([], messages, tokens)

@@ -23,7 +23,7 @@ _MAX_OBSERVATIONS = 24
 
 async def review(runner: Runner, job: Review, attempt: Attempt) -> Reviewed:
     place = await runner.arrive(job.at)
-    reviewed = Reviewed() if place.halt or place.is_late else await _judge(runner, place, job, attempt)
+    reviewed = await _judge(runner, place, job, attempt) if place.may_ask else Reviewed()
     if place.halt:
         return Reviewed(head=place.head, halt=place.halt)
     reviewed.text = runner.secrets.scrub(reviewed.text)[:4000]

@@ -139,11 +139,10 @@ class Family:
     def release(self, head: Ref) -> None:
         """Drop a context from the cache, once a compaction has replaced it."""
         refs = [head]
-        for entry in self.context(head):
-            entries = entry.kept if isinstance(entry, Compaction) else [entry]
-            refs += [each.ref for each in entries if isinstance(each, Result)]
         for node in self.nodes_back(head):
-            refs.append(node.parent)
-            if any(isinstance(entry, Compaction) for entry in node.entries):
+            compaction = next((entry for entry in node.entries if isinstance(entry, Compaction)), None)
+            entries = compaction.kept if compaction else node.entries
+            refs += [node.parent, *(entry.ref for entry in entries if isinstance(entry, Result))]
+            if compaction:
                 break
         self._objects.forget(self.name, refs)

@@ -53,6 +53,11 @@ class Place:
     is_late: bool = False
     """Whether the run has moved on. A worker that thaws may find such an attempt waiting, and must start nothing."""
 
+    @property
+    def may_ask(self) -> bool:
+        """Whether a request may be sent to a model from here."""
+        return not self.halt and not self.is_late
+
 
 @dataclass
 class RunRow:
