@@ -21,9 +21,9 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from .activities import AgentActivities
-from .activities.edge import PULSE_SECONDS
+from .activities.heartbeat import PULSE_SECONDS
 from .agent import Agent
-from .engine.runner import Runner
+from .engine.runtime import Runner
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
 from .hosting.server import EmbeddedServer

@@ -12,10 +12,10 @@ from perdure.protocol.status import RunStatus
 from perdure.protocol.values import Value, explain
 
 from .loop import Loop
-from .opening import open_run
-from .people import Letter, awaited_calls
-from .publishing import log
-from .standing import status_of
+from .publisher import log
+from .rules.signals import Letter, awaited_calls
+from .rules.status import status_of
+from .start import open_run
 
 
 class Carried(Value):

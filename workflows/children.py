@@ -13,9 +13,9 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
 from perdure.protocol.transcript import Event
 
-from . import ledger, steps
-from .link import Link
-from .standing import child_id
+from .dispatcher import Link
+from .rules import budget, steps
+from .rules.status import child_id
 
 
 class Children:
@@ -33,7 +33,7 @@ class Children:
 
     async def start(self, call: Call) -> None:
         state = self._state
-        if (share := ledger.child_share(state)) is None:
+        if (share := budget.child_share(state)) is None:
             steps.refuse(state, call, prompts.NO_BUDGET_TO_SHARE)
             return
         limits = {
@@ -64,7 +64,7 @@ class Children:
         called = await self._link.run("collect_child", job, Called, f"{call.id} · the child's answer")
         # Children work side by side, and their waits for a person are not active time.
         caught_up = call.began_seconds + called.child_seconds - self._state.spent.seconds
-        ledger.charge(self._state, Usage(seconds=max(0, caught_up)))
+        budget.charge(self._state, Usage(seconds=max(0, caught_up)))
         steps.take_outcome(self._state, call, called)
 
     async def pass_on(self) -> None:

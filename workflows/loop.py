@@ -9,13 +9,14 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 
-from . import ledger, people, steps, work
+from . import jobs
 from .children import Children
-from .link import Link
-from .moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
-from .people import Letter
-from .publishing import Publisher, log, log_step
-from .standing import status_of
+from .dispatcher import Link
+from .publisher import Publisher, log, log_step
+from .rules import budget, signals, steps
+from .rules.moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
+from .rules.signals import Letter
+from .rules.status import status_of
 
 _MAX_UNSAVED_BYTES = 30_000
 _ENTRY_BYTES = 100
@@ -41,21 +42,21 @@ class Loop:
                 return None
             match next_move(state):
                 case AskModel():
-                    await work.ask_model(link)
+                    await jobs.ask_model(link)
                 case RunCalls(batch):
-                    await work.run_calls(link, batch)
+                    await jobs.run_calls(link, batch)
                 case Delegate(call):
                     await self._children.start(call)
                 case Compact():
-                    await work.compact(link)
+                    await jobs.compact(link)
                 case Review():
-                    await work.review(link)
+                    await jobs.review(link)
                 case Wait() as wait:
                     await self._wait(wait)
                 case Exhaust(limit):
-                    steps.end(state, "budget_exhausted", ledger.describe_spent(state, limit))
+                    steps.end(state, "budget_exhausted", budget.describe_spent(state, limit))
                 case Summarise():
-                    await work.summarise(link)
+                    await jobs.summarise(link)
                 case Finish():
                     return status_of(state)
 
@@ -72,7 +73,7 @@ class Loop:
             if call := self._children.finished():
                 await self._children.collect(call)
             elif unvetted := state.calls_in("unvetted"):
-                await work.vet(self._link, unvetted[0])
+                await jobs.vet(self._link, unvetted[0])
             elif self._publisher.is_behind(resting) or self._is_full():
                 await self._publisher.save()
             elif not self._inbox:
@@ -83,9 +84,9 @@ class Loop:
             letter = self._inbox.pop(0)
             self._heard_bytes += len(letter.signal.to_json()) + _ENTRY_BYTES
             try:
-                people.hear(self._state, letter)
+                signals.hear(self._state, letter)
                 self._link.must_save = True
-            except people.Untimely as why:
+            except signals.Untimely as why:
                 log("signal ignored", signal=letter.signal.kind, why=str(why))
 
     def _is_full(self) -> bool:
@@ -98,7 +99,7 @@ class Loop:
         state = self._state
         seconds = None if wait.until is None else wait.until - state.now
         if seconds is not None and not wait.reason:
-            seconds = min(seconds, ledger.left(state).get("time", seconds))
+            seconds = min(seconds, budget.left(state).get("time", seconds))
         timed_out = True
         with suppress(TimeoutError):
             await workflow.wait_condition(
@@ -109,7 +110,7 @@ class Loop:
             timed_out = False
         waited = self._link.tick()
         if seconds is not None and not wait.reason:
-            ledger.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
+            budget.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
         if timed_out and wait.reason == "provider":
             state.hold, state.route.not_before = None, 0
         for call in state.calls_in("sleeping"):

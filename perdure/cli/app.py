@@ -2,32 +2,32 @@
 
 import typer
 
-from . import controlling, keeping, reading, starting
+from .commands import admin, control, follow, start
 
 _GROUPS = {
-    "Start": [starting.run, starting.submit, starting.worker],
+    "Start": [start.run, start.submit, start.worker],
     "Follow": [
-        reading.wait,
-        reading.watch,
-        reading.status,
-        reading.list_,
-        reading.show,
-        reading.report,
-        reading.export,
+        follow.wait,
+        follow.watch,
+        follow.status,
+        follow.list_,
+        follow.show,
+        follow.report,
+        follow.export,
     ],
     "Control": [
-        controlling.stop,
-        controlling.takeover,
-        controlling.call,
-        controlling.finish,
-        controlling.resume,
-        controlling.steer,
-        controlling.approve,
-        controlling.deny,
-        controlling.resolve,
-        controlling.fork,
+        control.stop,
+        control.takeover,
+        control.call,
+        control.finish,
+        control.resume,
+        control.steer,
+        control.approve,
+        control.deny,
+        control.resolve,
+        control.fork,
     ],
-    "Set up and tidy": [keeping.init, keeping.doctor, keeping.server, keeping.memory, keeping.prune],
+    "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune],
 }
 
 app = typer.Typer(

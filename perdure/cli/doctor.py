@@ -9,7 +9,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.agent.settings import ModelSettings
-from perdure.engine.runner import Runner
+from perdure.engine.runtime import Runner
 from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
 from perdure.masking import Secrets
@@ -91,7 +91,7 @@ async def _model(settings: ModelSettings, embeds: bool) -> str:
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:
-    from perdure.tools.mcp_servers import McpServer
+    from perdure.toolsets.mcp_servers import McpServer
 
     server = McpServer(name, agent.mcp[name], agent.folder, Secrets(agent.key_names()).environment())
     try:

@@ -28,7 +28,7 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 
 from .backend import Backend
-from .standing import status_of
+from .status import status_of
 
 if TYPE_CHECKING:
     from perdure.record.story import Story
@@ -207,7 +207,7 @@ class Run:
 
     async def fork(self, at: int, text: str = "", *, id: str | None = None) -> Forked:  # noqa: A002
         """A new run from the end of step `at`, with a fresh budget and the same workspace."""
-        from perdure.record.forking import fork_point
+        from perdure.record.fork import fork_point
 
         row = await self._backend.row(self.id)
         fork, effects = await asyncio.to_thread(fork_point, self._backend.store, row, at)

@@ -1,1 +1,1 @@
-"""What the model is shown: the system prompt, the view of the transcript, compaction, pins and memory."""
+"""What the model is shown: the system prompt, the view of the transcript, compaction and pins."""

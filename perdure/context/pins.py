@@ -3,7 +3,7 @@
 import re
 
 from perdure.models.messages import as_dict
-from perdure.models.text import json_values
+from perdure.models.text_api import json_values
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_AUTOMATIC_PINS
 from perdure.protocol.text import preview

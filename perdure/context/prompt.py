@@ -12,9 +12,8 @@ from perdure.protocol import prompts
 from perdure.protocol.values import Json
 from perdure.store.memories import Memory
 from perdure.tools.results import fitting_chars
-from perdure.tools.text_file import NEWLINE, TextFile
-
-from .skills import Skill
+from perdure.toolsets.skills import Skill
+from perdure.toolsets.text_file import NEWLINE, TextFile
 
 
 def stable_tier(agent: Agent, tools: set[str], skills: list[Skill], schema: Json | None, is_child: bool) -> list[str]:

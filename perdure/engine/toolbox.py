@@ -41,7 +41,7 @@ async def mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str]
     """A name that is used twice gets its server's name in front."""
     if not agent.mcp:
         return []
-    from perdure.tools.mcp_servers import McpServer, sendable_name
+    from perdure.toolsets.mcp_servers import McpServer, sendable_name
 
     servers = [McpServer(name, settings, agent.folder, environment) for name, settings in agent.mcp.items()]
     for server in servers:

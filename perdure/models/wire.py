@@ -4,10 +4,10 @@ import re
 
 from perdure.protocol.values import Json
 
-from . import chat, responses, text, vendors
+from . import chat, responses, text_api, vendors
 from .messages import Completion, Message, Shape
 
-_BODIES = {"chat": chat.body, "responses": responses.body, "text": text.body}
+_BODIES = {"chat": chat.body, "responses": responses.body, "text": text_api.body}
 _TOOL_PARAMS = ("tool_choice", "parallel_tool_calls")
 
 
@@ -37,6 +37,6 @@ def tidy(done: Completion, shape: Shape) -> None:
     if not done.text.strip():
         done.text = ""
     if shape.api == "text" and shape.tools:
-        text.interpret(done)
+        text_api.interpret(done)
     elif not done.calls and vendors.LEAKED_CALL.search(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", done.text)):
         done.problem = "it held a tool call as text. Use function calling"

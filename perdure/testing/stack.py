@@ -18,7 +18,7 @@ from perdure.client import Client, Run
 from perdure.home import home
 from perdure.protocol.status import RunStatus
 
-from .forking import ForkedProcess
+from .forkserver import ForkedProcess
 from .model import ScriptedModel
 
 T = TypeVar("T")

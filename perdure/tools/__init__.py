@@ -1,1 +1,1 @@
-"""Tools: how they are declared, checked and run, and the built-in ones."""
+"""What any tool is, and what each call passes: the gate, repairs, and the storing of its result."""

@@ -18,7 +18,6 @@ from perdure.protocol.values import Json, digest, explain
 from perdure.store.objects import Family
 
 from .repairs import find_tool, nearest_names
-from .shell_guard import judge
 from .tool import NAME, Tool
 
 _INLINE_BYTES = 300
@@ -107,15 +106,12 @@ class Gate:
 
     def _apply_guards(self, vetted: Vetted, tool: Tool, workspace: Path) -> None:
         arguments = vetted.request.arguments
-        if tool.runs_detached:
-            verdict = judge(arguments["command"], workspace)
-            if verdict.catastrophe:
-                command = masked_preview(arguments["command"])
-                vetted.refusal = "blocked"
-                vetted.message = f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {command}"
+        if tool.guard:
+            verdict = tool.guard(arguments, workspace)
+            if verdict.blocked:
+                vetted.refusal, vetted.message = "blocked", verdict.blocked
                 return
-            if self._guard.shell != "allow":
-                vetted.asks = verdict.risks or ([""] if self._guard.shell == "ask_always" else [])
+            vetted.asks = verdict.risks
         try:
             wanted = tool.approval(**tool.keywords(arguments)) if callable(tool.approval) else tool.approval
         except Exception as error:

@@ -61,7 +61,19 @@ class ToolContext:
 
 
 @dataclass
+class GuardVerdict:
+    """What a tool's guard finds in one call's arguments."""
+
+    blocked: str = ""
+    """Why the call must never run."""
+    risks: list[str] = field(default_factory=list)
+    """Why it needs approval."""
+
+
+@dataclass
 class Tool:
+    """What `@tool` makes of a function. Calling it calls the function."""
+
     name: str
     description: str
     schema: Json
@@ -76,6 +88,8 @@ class Tool:
     """Turns JSON arguments into the function's types. Without it, the function gets the JSON."""
     runs_detached: bool = False
     """Whether the work goes on without the worker, and the reconciler can attach to it again."""
+    guard: Callable[[Json, Path], GuardVerdict] | None = None
+    """Judges a call from its arguments and the workspace, before it runs."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -4,7 +4,7 @@ import pytest
 
 from perdure import PerdureError
 from perdure.agent import load_agent
-from perdure.engine.runner import Runner
+from perdure.engine.runtime import Runner
 from perdure.store import Store
 
 

@@ -7,7 +7,7 @@ from temporalio.testing import ActivityEnvironment
 
 from perdure import Agent
 from perdure.activities import AgentActivities
-from perdure.engine.runner import Runner
+from perdure.engine.runtime import Runner
 from perdure.protocol.activities import Open
 from perdure.protocol.signals import Signal
 from perdure.testing import call, until

@@ -17,7 +17,7 @@ from perdure.activities import AgentActivities
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
 from perdure.serving import workflow_runner
-from perdure.workflows import work
+from perdure.workflows import jobs
 from perdure.workflows.agent_run import AgentRun
 from tests.helpers import ledger, pay
 
@@ -48,7 +48,7 @@ async def test_recorded_histories_replay(folder):
 
 
 async def test_a_change_to_the_loop_is_caught(monkeypatch):
-    monkeypatch.setattr(work, "compact", work.ask_model)
+    monkeypatch.setattr(jobs, "compact", jobs.ask_model)
     with pytest.raises(NondeterminismError):
         await replay(FORMATS[0])
 

@@ -10,9 +10,9 @@ from perdure.protocol.activities import Asked, Called
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call, Rules, RunState
 from perdure.protocol.transcript import Result
-from perdure.workflows import people, steps
-from perdure.workflows.moves import Exhaust, RunCalls, Wait, next_move
-from perdure.workflows.standing import details_page, status_of
+from perdure.workflows.rules import signals, steps
+from perdure.workflows.rules.moves import Exhaust, RunCalls, Wait, next_move
+from perdure.workflows.rules.status import details_page, status_of
 
 
 def pending(*calls, **rules):
@@ -26,7 +26,7 @@ def payment(call_id="1.1", **fields):
 
 
 def hear(state, kind, **fields):
-    people.hear(state, people.Letter(Signal(kind=kind, **fields)))
+    signals.hear(state, signals.Letter(Signal(kind=kind, **fields)))
 
 
 @pytest.mark.parametrize(("kind", "fields"), [("steer", {"text": "Do not pay"}), ("call", {"tool": "pay"})])
@@ -74,8 +74,8 @@ def test_in_any_order_of_events_a_status_can_be_told_and_each_call_is_answered_o
     for event in events:
         move = next_move(state)
         if isinstance(event, Signal):
-            with suppress(people.Untimely):
-                people.hear(state, people.Letter(event))
+            with suppress(signals.Untimely):
+                signals.hear(state, signals.Letter(event))
         elif isinstance(move, RunCalls):
             assert not state.taken_over or move.batch[0].by_person
             steps.take_outcome(state, move.batch[0], event)

@@ -1,0 +1,136 @@
+"""The commands that set things up and tidy them."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from perdure.errors import PerdureError
+
+from ..options import AgentFile, AsJson, with_client
+from ..output import emit, emit_json, tell
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+_STARTER = {
+    "agent.toml": """\
+name = "{name}"
+instructions = "Work carefully, and answer briefly."
+tools = ["files", "terminal", "plan", "ask", "tools.py"]
+
+# The model comes from OPENAI_API_KEY, OPENAI_BASE_URL and PERDURE_MODEL, unless it is named here.
+# [model]
+# name = "qwen3"
+# base_url = "http://127.0.0.1:11434/v1"
+
+[budget]
+steps = 30
+""",
+    "tools.py": '''\
+"""Each @tool here is offered to the model. Its signature and docstring are what the model reads."""
+
+from perdure import tool
+
+
+@tool(effect="read")  # Leave `effect` out for anything that must not happen twice.
+def count_words(text: str) -> int:
+    """Count the words in a text. Use it instead of counting yourself."""
+    return len(text.split())
+''',
+}
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(), as_json: AsJson = False) -> None:
+    """Write a starter agent: agent.toml and tools.py."""
+    paths = [folder / name for name in _STARTER]
+    if taken := next((path for path in paths if path.exists()), None):
+        raise PerdureError(f"{taken} exists, so nothing was written. Name another folder: perdure init my-agent")
+    name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).lstrip(".-")[:100] or "default"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            path.write_text(_STARTER[path.name].format(name=name), encoding="utf-8")
+    except OSError as error:
+        raise PerdureError(f"Cannot write in {folder}: {error.strerror}.") from None
+    emit_json({"files": list(map(str, paths))}) if as_json else emit("\n".join(map(str, paths)))
+    tell('Next, in that folder: perdure doctor, then perdure run "your task"')
+
+
+def doctor(agent: AgentFile = None, as_json: AsJson = False) -> None:
+    """Check Temporal, the store, the model, tools and MCP servers, and say how to mend each."""
+    from ..doctor import examine
+    from ..logs import configure_logs
+
+    configure_logs(quiet=True)
+    checks = asyncio.run(examine(agent))
+    if as_json:
+        emit_json([vars(check) for check in checks])
+    for check in checks if not as_json else ():
+        emit(f"{'✓' if check.ok else '✗'} {check.name}: {check.detail}")
+    raise typer.Exit(0 if all(check.ok for check in checks) else 2)
+
+
+def server(action: Literal["start", "stop", "status"], as_json: AsJson = False) -> None:
+    """Start, stop or look at the embedded Temporal server. Commands that need it start it by themselves."""
+    from perdure.hosting.server import EmbeddedServer
+
+    embedded = EmbeddedServer()
+    if action == "start":
+        embedded.start()
+    resting = "Stopped." if action == "stop" and embedded.stop() else "Not running."
+    known = embedded.known()
+    running = known.process() is not None
+    if as_json:
+        emit_json(
+            {"running": running} | ({"address": known.address, "ui": known.ui, "pid": known.pid} if running else {})
+        )
+    else:
+        emit(f"Running at {known.address}, as process {known.pid}. Its UI: {known.ui}" if running else resting)
+
+
+def memory(
+    action: Literal["list", "forget"] = typer.Argument("list"),
+    memory_id: Annotated[str | None, typer.Argument(metavar="MEMORY", help="The memory to forget.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's. Its file will do too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what agents remember, or forget one memory."""
+    from perdure.agent import load_agent
+
+    name = load_agent(Path(agent)).name if agent and agent.endswith((".toml", ".py")) else agent
+
+    async def work(client: "Client") -> None:
+        if action == "forget":
+            if not memory_id:
+                raise PerdureError("Name the memory: perdure memory forget ID")
+            await client.forget(memory_id)
+            return emit_json({"forgotten": memory_id}) if as_json else tell("Forgotten.")
+        memories = await client.memories(name)
+        if as_json:
+            return emit_json(memories)
+        lines = [f"{each.id}  {each.agent}  {each.kind}  {' '.join(each.text.split())}" for each in memories]
+        return emit("\n".join(lines)) if lines else tell("There are no memories.")
+
+    with_client(work)
+
+
+def prune(
+    older_than: Annotated[str, typer.Option(help="How long ago a run must have ended.")] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old runs from the store. Whatever a fork or a live run still uses is kept."""
+    from perdure.protocol.text import count
+
+    async def work(client: "Client") -> None:
+        deleted = await client.prune(older_than, dry_run=dry_run)
+        if as_json:
+            emit_json({"deleted": deleted, "dry_run": dry_run})
+        elif deleted:
+            emit("\n".join(deleted))
+        tell(f"{'Would delete' if dry_run else 'Deleted'} {count(len(deleted), 'run')}.")
+
+    with_client(work)

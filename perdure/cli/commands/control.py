@@ -1,0 +1,191 @@
+"""The commands that move a run on."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..options import AsJson, CallId, NewId, RunId, Steps, Time, Tokens, Usd, json_object, with_client
+from ..output import emit, emit_json, print_outcome, tell, tell_status, to_json
+
+if TYPE_CHECKING:
+    from perdure.client import Client, Run
+
+Command = Callable[["Run"], Awaitable[None]]
+
+
+def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True, ends: bool = False) -> None:
+    """Send a command. If the run's `perdure run` is gone, take its place."""
+
+    async def work(client: "Client") -> int:
+        run = client.run(run_id)
+        if hosts and (queue := await run.unhosted_queue()):
+            return await _host(client, run, queue, command, as_json, ends)
+        await command(run)
+        if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
+            return await _host(client, run, queue, None, as_json, ends)  # It left just now.
+        status = await run.wait(timeout=3) if ends else await run.status()
+        tell_status(status)
+        if as_json:
+            emit_json(status)
+        return 0
+
+    with_client(work)
+
+
+async def _host(client: "Client", run: "Run", queue: str, command: Command | None, as_json: bool, ends: bool) -> int:
+    from ..foreground import Attendant, hosted
+
+    # The worker serves the whole tree, so it stays until the run at its top comes to rest.
+    row = await client.backend.row(run.id)
+    while row.parent and not (parent := client.backend.store.runs.get(row.parent)).status.finished:
+        row = parent
+    attendant = Attendant(client, top := client.run(row.id), from_start=False)
+    await attendant.progress.update()
+    attendant.progress.pause()
+    if command:
+        await command(run)  # Before there is a worker, so that it cannot start what this command would stop.
+    async with hosted(queue):
+        await attendant.attend()
+    code = print_outcome(status := await top.status(), as_json)
+    return 0 if ends and status.finished else code
+
+
+def stop(run_id: RunId, as_json: AsJson = False) -> None:
+    """End a run now and keep its work."""
+    _deliver(run_id, lambda run: run.stop(), as_json, ends=True)
+
+
+def takeover(run_id: RunId, as_json: AsJson = False) -> None:
+    """Freeze the model and hand the run to you. Then: show, call, and resume, finish or stop."""
+    _deliver(run_id, lambda run: run.takeover(), as_json, hosts=False)
+
+
+def finish(run_id: RunId, text: Annotated[str, typer.Argument(help="The answer.")], as_json: AsJson = False) -> None:
+    """End a run with your own answer."""
+    _deliver(run_id, lambda run: run.finish(text), as_json, ends=True)
+
+
+def resume(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(help="A note, the answer to a question, or a follow-up.")] = "",
+    steps: Steps = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    time: Time = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go on, whatever halted the run. The budget flags add to its limits."""
+
+    async def command(run: "Run") -> None:
+        from ..foreground import can_ask
+
+        is_bare = not (text or steps or tokens or usd or time)
+        comes_back = is_bare and can_ask() and (await run.status()).waiting_for in ("approval", "question")
+        # Whoever left a prompt for later gets it again.
+        if not (comes_back and await run.unhosted_queue()):
+            await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time)
+
+    _deliver(run_id, command, as_json)
+
+
+def steer(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(help="The message.")],
+    now: Annotated[bool, typer.Option("--now", help="Interrupt the current step.")] = False,
+    pin: Annotated[bool, typer.Option("--pin", help="Keep it in every request.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send the model a message for its next step."""
+    _deliver(run_id, lambda run: run.steer(text, now=now, pin=pin), as_json, hosts=False)
+
+
+def approve(
+    run_id: RunId,
+    call: CallId = None,
+    args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
+    always: Annotated[bool, typer.Option("--always", help="Allow calls like it for the rest of the run.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let a pending call run."""
+    arguments = None if args is None else json_object(args)
+    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always), as_json)
+
+
+def deny(
+    run_id: RunId,
+    call: CallId = None,
+    reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a pending call."""
+    _deliver(run_id, lambda run: run.deny(call, reason=reason), as_json)
+
+
+def resolve(
+    run_id: RunId,
+    call: CallId = None,
+    happened: Annotated[str | None, typer.Option(metavar="RESULT", help="It took effect, with this result.")] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="It did not. Run it again.")] = False,
+    skip: Annotated[bool, typer.Option("--skip", help="Go on without it.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Settle a call whose outcome is unknown."""
+
+    async def command(run: "Run") -> None:
+        await run.resolve(call, happened=happened, retry=retry, skip=skip)
+        if retry:
+            tell("Warning: if the first attempt took effect, or its worker is only frozen, this repeats it.", "yellow")
+
+    _deliver(run_id, command, as_json)
+
+
+def call(
+    run_id: RunId,
+    tool: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="Its arguments, as one object.")] = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Run a tool yourself in a waiting run. The model will see the call and its result."""
+    given = json_object(arguments)
+
+    async def work(client: "Client") -> int:
+        from ..foreground import hosted
+
+        run = client.run(run_id)
+        if (await run.status()).waiting_for == "worker":
+            await run.takeover()  # Else hosting it would set the model going.
+        async with hosted(await run.unhosted_queue() or ""):
+            result = await run.call(tool, given)
+        emit_json(vars(result)) if as_json else emit(result.text)
+        return 0 if result.ok else 1
+
+    with_client(work)
+
+
+def fork(
+    run_id: RunId,
+    at: Annotated[int, typer.Option(metavar="STEP", help="The last step to keep.")],
+    text: Annotated[str, typer.Argument(help="A message for the new run.")] = "",
+    new_id: NewId = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run from an earlier step. Later effects are listed, and not undone."""
+
+    async def work(client: "Client") -> int:
+        from perdure.protocol.text import preview
+
+        forked = await client.run(run_id).fork(at, text, id=new_id)
+        how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
+        tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
+        if forked.later_effects:
+            tell("These later calls are not undone:", "yellow")
+        for effect in forked.later_effects:
+            tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
+        if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
+            return await _host(client, forked.run, queue, None, as_json, ends=False)
+        status = (await forked.run.status()).model_dump(mode="json")
+        emit_json(status | {"later_effects": forked.later_effects}) if as_json else emit(forked.run.id)
+        return 0
+
+    with_client(work)

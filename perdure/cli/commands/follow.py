@@ -1,0 +1,154 @@
+"""The commands that only read. None needs a worker."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.errors import PerdureError
+
+from ..options import AsJson, RunId, with_client
+from ..output import emit, emit_json, print_outcome, print_status, tell, tell_status, to_json
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+
+
+def wait(
+    run_id: RunId,
+    timeout: Annotated[str | None, typer.Option(help="Give up after this long, such as 30 or 5m. Exits 3.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait until a run has finished or needs a person."""
+    from perdure.protocol.text import parse_seconds
+
+    try:
+        seconds = parse_seconds(timeout)
+    except ValueError as error:
+        raise PerdureError(f"--timeout: {error}.") from None
+
+    async def work(client: "Client") -> int:
+        return print_outcome(await client.run(run_id).wait(seconds), as_json)
+
+    with_client(work)
+
+
+def watch(run_id: RunId, as_json: AsJson = False) -> None:
+    """Follow a run live until it has finished. Ctrl-C leaves it running."""
+    from ..progress import Progress
+
+    async def work(client: "Client") -> int:
+        run, progress, told = client.run(run_id), Progress(client, run_id, from_start=True), ""
+        client.backend.store.database.on_outage = tell
+        try:
+            while not (status := await run.status()).finished:
+                await progress.update()
+                if status.detail != told and (told := status.detail):
+                    tell_status(status)
+                for _ in range(4):
+                    await asyncio.sleep(0.1)
+                    await progress.update()
+            await progress.update()
+        finally:
+            progress.pause()
+        return print_outcome(status, as_json)
+
+    with_client(work)
+
+
+def status(run_id: RunId, as_json: AsJson = False) -> None:
+    """Say where a run stands, and what moves it on."""
+
+    async def work(client: "Client") -> None:
+        run = client.run(run_id)
+        emit_json(await run.status()) if as_json else print_status(await run.status(), await run.link())
+
+    with_client(work)
+
+
+def list_(
+    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that wait.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the newest first."""
+    from ..tables import print_runs
+
+    async def work(client: "Client") -> None:
+        statuses = await client.list(waiting=waiting, limit=limit)
+        if as_json:
+            emit_json(statuses)
+        elif statuses:
+            print_runs(statuses)
+        elif waiting:
+            tell("No run is waiting.")
+        else:
+            tell(f'There are no runs in {client.backend.store.database.name}. Start one: perdure run "your task"')
+
+    with_client(work)
+
+
+def show(
+    run_id: RunId,
+    step: Annotated[
+        int | None, typer.Option(help="Exactly what the model was sent in this step, and its reply.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's steps and its health."""
+    from perdure.record.health import findings
+
+    from ..tables import print_exchange, print_story
+
+    async def work(client: "Client") -> None:
+        story = await client.run(run_id).story()
+        if step is not None:
+            exchanges = story.exchanges(step)
+            if as_json:
+                main = next((each for each in exchanges if each["reply"]["use"] == "step"), exchanges[-1])
+                emit_json({"step": step, **main, "other_exchanges": [each for each in exchanges if each is not main]})
+            for exchange in exchanges if not as_json else ():
+                print_exchange(exchange)
+        elif as_json:
+            steps, health = [each.as_json() for each in story.steps], list(map(vars, findings(story.steps)))
+            emit_json(story.status.model_dump(mode="json") | {"steps": steps, "findings": health})
+        else:
+            print_story(story, await client.run(run_id).link())
+
+    with_client(work)
+
+
+def report(run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
+    """Write a run as one HTML file, ID.html by default."""
+    from perdure.record.report import render
+
+    async def work(client: "Client") -> None:
+        path = output or Path(re.sub(r"[^\w.-]", "_", run_id) + ".html")
+        _write(path, render(await client.run(run_id).story()), as_json)
+
+    with_client(work)
+
+
+def export(run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
+    """Print a run's full transcript as JSON Lines."""
+
+    async def work(client: "Client") -> None:
+        lines = map(to_json, (await client.run(run_id).story()).export())
+        if output:
+            _write(output, "".join(f"{line}\n" for line in lines), as_json)
+        for line in lines:
+            emit(line)
+
+    with_client(work)
+
+
+def _write(path: Path, text: str, as_json: bool) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise PerdureError(f"Cannot write {path}: {error.strerror}.") from None
+    emit_json({"path": str(path)}) if as_json else emit(str(path))

@@ -1,0 +1,161 @@
+"""The commands that start runs and workers."""
+
+import asyncio
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.errors import PerdureError
+from perdure.protocol.text import clean
+
+from ..options import AgentFile, AsJson, NewId, Steps, Time, Tokens, Usd, with_client
+from ..output import emit, emit_json, print_outcome, tell
+
+if TYPE_CHECKING:
+    from perdure.agent import Agent
+    from perdure.client import Client, Run
+
+Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it from standard input.")]
+Pins = Annotated[
+    list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
+]
+
+
+def run(
+    task: Task,
+    agent: AgentFile = None,
+    run_id: NewId = None,
+    pin: Pins = None,
+    steps: Steps = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    time: Time = None,
+    model: Annotated[str | None, typer.Option(help="The model's name, in place of the agent's.")] = None,
+    workspace: Annotated[Path | None, typer.Option(help="The folder to work in, in place of the agent's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Do a task here and now: host a worker, show progress and print the answer."""
+    from perdure.client.run import checked_input, start_run
+    from perdure.hosting import launches
+
+    from ..foreground import Attendant, hosted
+
+    given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
+
+    async def work(client: "Client") -> int:
+        earlier = await asyncio.to_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
+        if earlier and (status := await client.run(earlier.id).status()).finished:
+            tell(f"Run {earlier.id} exists, so nothing new was started.")
+            return print_outcome(status, as_json)
+        queue = earlier.queue if earlier else launches.Launch.here(agent, model, workspace).save()
+        started = None
+        try:
+            async with hosted(queue, needs_price=bool(usd)) as runner:
+                name = runner.agent.name if runner else "default"
+                started = await start_run(client.backend, given, run_id, name, queue)
+                await _announce(started)
+                await Attendant(client, started, from_start=True).attend()
+        finally:
+            if not started and not earlier:
+                launches.forget(queue)
+        return print_outcome(await started.status(), as_json)
+
+    with_client(work)
+
+
+def submit(
+    task: Task,
+    agent: AgentFile = None,
+    run_id: NewId = None,
+    pin: Pins = None,
+    steps: Steps = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    time: Time = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run on the agent's queue and print its id."""
+    from perdure.agent import load_agent
+
+    text, settings = _read(task), load_agent(agent)
+    if usd or settings.budget.usd:
+        _check_price(settings)
+
+    async def work(client: "Client") -> None:
+        started = await client.submit(
+            text, agent=settings, id=run_id, pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time
+        )
+        await _announce(started)
+        if started.is_new and not await client.has_worker(settings.name):
+            command = f"perdure worker --agent {agent}" if agent else "perdure worker"
+            tell(f'No worker is polling the queue "{settings.name}". The run waits for one: {command}', "yellow")
+        emit_json(await started.status()) if as_json else emit(started.id)
+
+    with_client(work)
+
+
+def worker(
+    agent: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="An agent to serve. Repeats. Default: agent.toml.")
+    ] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Offer Prometheus metrics there, on 127.0.0.1 by default.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve agents until SIGTERM or Ctrl-C, and then let running calls finish."""
+    import structlog
+
+    from perdure.agent import load_agent
+    from perdure.serving import serve
+
+    from ..logs import configure_logs
+
+    configure_logs(as_json=as_json)
+    agents = [load_agent(path) for path in agent] if agent else [load_agent()]
+    address = f"127.0.0.1:{metrics}" if metrics and metrics.isdigit() else metrics
+
+    async def work() -> None:
+        loop, ending = asyncio.get_running_loop(), asyncio.Event()
+        async with serve(*agents, metrics_address=address):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, ending.set)
+            structlog.get_logger().info("worker ready", agents=[each.name for each in agents])
+            await ending.wait()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+            structlog.get_logger().info("worker draining", hint="a second signal ends it at once")
+
+    asyncio.run(work())
+
+
+def _read(task: str) -> str:
+    from perdure.protocol.limits import MAX_TASK_BYTES
+
+    if task != "-":
+        return task
+    if len(data := sys.stdin.buffer.read(4 * MAX_TASK_BYTES)) == 4 * MAX_TASK_BYTES:
+        raise PerdureError(
+            f"The task is over the limit of {MAX_TASK_BYTES:,} bytes. Put the bulk in a file for the agent."
+        )
+    from perdure.agent.loading import decode
+
+    return decode(data, "The task").strip()
+
+
+def _check_price(agent: "Agent") -> None:
+    """The worker checks too. A model that only its environment names cannot be checked from here."""
+    from perdure.models.catalog import Listing, no_price
+    from perdure.protocol.budget import Usage
+
+    if (name := agent.model.name) and Listing(agent.model, name, agent.model.base_url or "").usd(Usage()) is None:
+        raise PerdureError(no_price(name))
+
+
+async def _announce(started: "Run") -> None:
+    name = f"Run {started.id}" + ("" if started.is_new else " exists, so nothing new was started")
+    tell(": ".join(filter(None, [name, await started.link()])), "dim")

@@ -1,0 +1,149 @@
+"""Staying with a run as `perdure run` does: hosting its worker, showing its progress, asking when it waits."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from typing import TYPE_CHECKING
+
+from perdure.client import Client, Run
+from perdure.client.backend import Unreachable
+from perdure.errors import NotDelivered, PerdureError
+from perdure.hosting import launches
+from perdure.protocol.status import RunStatus
+
+from .logs import configure_logs
+from .menus import Later, ask
+from .output import tell, tell_status
+from .progress import Progress
+
+if TYPE_CHECKING:
+    from perdure.engine.runtime import Runner
+
+_POLL_SECONDS = 0.1
+_ASK_TEMPORAL_EVERY = 10
+_SETTLE_SECONDS = 4
+
+
+@asynccontextmanager
+async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["Runner | None"]:
+    """Host the queue's worker, if it is that of a `perdure run` whose process is gone."""
+    if not (launch := launches.Launch.of(queue)):
+        yield None
+        return
+    with launches.hosting(queue) as is_ours:
+        if not is_ours:
+            yield None
+            return
+        from perdure.serving import open_workers
+
+        configure_logs(quiet=True)
+        async with open_workers([launch.agent()], queue=queue) as [runner]:
+            if needs_price:
+                runner.require_prices()
+            yield runner
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+class Attendant:
+    def __init__(self, client: Client, run: Run, *, from_start: bool) -> None:
+        self._client, self._run = client, run
+        self._asks = can_ask()
+        # Off a terminal, the worker's log has a line for each step.
+        self.progress = Progress(client, run.id, from_start=from_start, with_steps=sys.stderr.isatty())
+        self._interrupted = self._leaving = self._took_over = False
+
+    async def attend(self) -> None:
+        """Return when the run has finished, or waits for someone who is not here."""
+        loop = asyncio.get_running_loop()
+        handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._leave, signal.SIGHUP: self._leave}
+        for number, handler in handlers.items():
+            loop.add_signal_handler(number, handler)
+        try:
+            with suppress(Later):
+                await self._follow()
+            await self._let_notifications_go()
+        finally:
+            self.progress.pause()
+            for number in handlers:
+                loop.remove_signal_handler(number)
+
+    def _interrupt(self) -> None:
+        self._leaving |= self._interrupted or not self._asks
+        self._interrupted = True
+
+    def _leave(self) -> None:
+        self._leaving = True
+
+    async def _follow(self) -> None:
+        told = ""
+        for turn in count():
+            if self._leaving:
+                return
+            if self._interrupted:
+                await self._take_over()
+            row = await self.progress.update()
+            is_moving = row and row.status.status == "running" and not row.halt and not self._took_over
+            if not is_moving or not turn % _ASK_TEMPORAL_EVERY:
+                status = await self._run.status()
+                sits_through = status.waiting_for == "takeover" and not self._took_over
+                if status.finished or (status.needs_person and not sits_through and not self._asks):
+                    await self.progress.update()
+                    return
+                if status.needs_person and not sits_through:
+                    await self._ask(status)
+                elif status.waiting_for in ("takeover", "provider") and told != status.waiting_for:
+                    tell_status(status)
+                told = status.waiting_for or (told if told == "provider" else "")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _take_over(self) -> None:
+        self.progress.pause()
+        tell("\nTaking over…", "dim")
+        with suppress(NotDelivered):
+            if (await self._run.status()).waiting_for != "takeover":
+                await self._run.takeover()
+            self._took_over = True
+        self._interrupted = False
+
+    async def _ask(self, status: RunStatus) -> None:
+        await self.progress.update()
+        self.progress.pause()
+        asking = asyncio.create_task(ask(self._run, status))
+        try:
+            while not (await asyncio.wait([asking], timeout=5 * _POLL_SECONDS))[0]:
+                if self._interrupted or self._leaving:
+                    raise Later
+                now = await self._run.status()
+                if now.waiting_for != status.waiting_for or (status.pending and now.pending != status.pending):
+                    return  # Someone has answered from elsewhere.
+            try:
+                await asking.result()()
+            except PerdureError as error:
+                tell(str(error), "red")
+        finally:
+            asking.cancel()
+            await asyncio.wait([asking])
+            self._took_over = False
+
+    async def _let_notifications_go(self) -> None:
+        """The webhook is called just after a run starts to wait, and this worker is about to end."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        with suppress(Unreachable):
+            while not self._leaving and time.monotonic() < deadline:
+                described = await self._client.backend.describe(
+                    (await self._run.status()).waiting_child or self._run.id
+                )
+                raw = described.raw_description if described else None
+                unsent = raw and any(
+                    a.activity_type.name in ("save", "notify") and a.attempt < 2 for a in raw.pending_activities
+                )
+                if not raw or not (unsent or raw.HasField("pending_workflow_task")):
+                    return
+                await asyncio.sleep(_POLL_SECONDS)

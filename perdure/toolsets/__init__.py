@@ -1,0 +1,1 @@
+"""The built-in sets of tools, and tools from MCP servers."""

@@ -1,0 +1,1 @@
+"""The `terminal` set: shell commands, and the guard and sandbox around them."""

@@ -1,0 +1,158 @@
+"""The run's link to its activities: it sends each the run's place, and books what comes back."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, FailureError
+
+from perdure.protocol.activities import Cursor, Done, Mark
+from perdure.protocol.budget import Usage
+from perdure.protocol.signals import Signal
+from perdure.protocol.state import RunState, Timing
+from perdure.protocol.values import Value
+
+from .rules import budget
+from .rules.signals import Letter
+
+T = TypeVar("T")
+D = TypeVar("D", bound=Done)
+
+_NO_TIMEOUT = timedelta(days=365)
+_LOCAL_TIMEOUT = timedelta(seconds=3)
+_OVERHEAD_SECONDS = 2
+
+# This policy only governs a lost worker, where haste is right. For a passing fault an activity names its own
+# pause, and it ends its attempts itself, with a result that says why.
+_AFTER_A_CRASH = RetryPolicy(initial_interval=timedelta(seconds=0.2), backoff_coefficient=1)
+
+
+def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing) -> "workflow.ActivityHandle[T]":
+    return workflow.start_activity(
+        name,
+        job,
+        result_type=returns,
+        summary=summary,
+        start_to_close_timeout=_NO_TIMEOUT,
+        heartbeat_timeout=timedelta(seconds=timing.heartbeat),
+        retry_policy=_AFTER_A_CRASH,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+    )
+
+
+async def start_locally(name: str, job: Value, returns: type[T], summary: str) -> T | None:
+    """Try an activity once inside the workflow's own task. Gives `None` if it fails or is slow."""
+    once = RetryPolicy(maximum_attempts=1)
+    try:
+        done: T = await workflow.execute_local_activity(
+            name, job, result_type=returns, summary=summary, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=once
+        )
+    except FailureError:
+        return None
+    return done
+
+
+def order_at(now: float) -> int:
+    """The order of writes is led by the clock, so that it also rises across a Temporal reset."""
+    return int(now * 1000)
+
+
+class Link:
+    def __init__(self, state: RunState, inbox: list[Letter]) -> None:
+        self.state, self.inbox = state, inbox
+        self.must_save = False
+        """Whether the store may hold what the state does not: a halt mark, or an ending that Temporal refused."""
+        self.unlabelled: list[str] = []
+        """The quick reads since the last request. The UI's timeline leaves out a local activity's summary."""
+
+    def tick(self) -> float:
+        """Read the clock into the state. Returns the seconds since it was last read."""
+        before, self.state.now = self.state.now, workflow.time()
+        return self.state.now - before
+
+    def cursor(self) -> Cursor:
+        state = self.state
+        state.order = max(state.order + 1, order_at(state.now))
+        return Cursor(
+            uid=state.uid, order=state.order, head=state.head, new=state.unsaved, step=state.step, spent=state.spent
+        )
+
+    async def run(self, name: str, job: Value, returns: type[D], summary: str) -> D:
+        """Run an activity that nothing interrupts."""
+        done = await start(name, job, returns, summary, self.state.rules.timing)
+        self.book([done])
+        return done
+
+    async def try_locally(self, name: str, job: Value, returns: type[D], summary: str) -> D | None:
+        if done := await start_locally(name, job, returns, summary):
+            self.book([done])
+        return done
+
+    async def race(
+        self, name: str, job: Value, returns: type[D], summary: str, cancel_on: Callable[[Signal], bool]
+    ) -> D | None:
+        """Run an activity that a signal may interrupt. Gives `None` if that left no result."""
+        [done] = await self.supervise([start(name, job, returns, summary, self.state.rules.timing)], cancel_on)
+        return done
+
+    async def supervise(
+        self, handles: Sequence["workflow.ActivityHandle[D]"], cancel_on: Callable[[Signal], bool]
+    ) -> list[D | None]:
+        """Wait for activities, and meanwhile peek at the inbox. Only the loop takes letters out of it."""
+        marked: Signal | None = None
+
+        def finished() -> bool:
+            return all(handle.done() for handle in handles)
+
+        def interrupted() -> bool:
+            return any(cancel_on(letter.signal) for letter in self.inbox)
+
+        while True:
+            await workflow.wait_condition(lambda: finished() or interrupted() or self._takeover() is not marked)  # noqa: B023
+            if finished() or interrupted():
+                break
+            marked = await self._mirror_takeover(marked)
+        for handle in handles:
+            handle.cancel()
+        results = [await _unless_cancelled(handle) for handle in handles]
+        self.book([done for done in results if done])
+        return results
+
+    def _takeover(self) -> Signal | None:
+        """The takeover in the inbox, unless a later letter lifts it."""
+        said = [letter.signal for letter in self.inbox if letter.signal.kind in ("takeover", "resume", "release")]
+        return said[-1] if said and said[-1].kind == "takeover" else None
+
+    async def _mirror_takeover(self, marked: Signal | None) -> Signal | None:
+        """Put a takeover in the store while an activity runs on, so that it shows and no retry starts."""
+        takeover = self._takeover()
+        if signal := takeover or marked:
+            signal.id = signal.id or workflow.uuid4().hex
+            mark = Mark(uid=self.state.uid, signal=signal, lift=not takeover)
+            await start("mark_halt", mark, type(None), "note the takeover", self.state.rules.timing)
+        return takeover
+
+    def book(self, results: Sequence[Done]) -> None:
+        state = self.state
+        # Time with no worker is not the run's: charge the clock only as far as the activities vouch for it.
+        worked = max((done.seconds for done in results), default=0) + _OVERHEAD_SECONDS
+        budget.charge(state, Usage(seconds=min(self.tick(), worked)))
+        for done in results:
+            budget.charge(state, done.usage)
+            if done.head:
+                state.head, state.unsaved = done.head, []
+            if done.halt:
+                # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
+                self.inbox.append(Letter(done.halt))
+                self.must_save = True
+
+
+async def _unless_cancelled(handle: "workflow.ActivityHandle[Any]") -> Any:
+    try:
+        return await handle
+    except (ActivityError, asyncio.CancelledError):
+        # Retries have no limit, so only a cancel request gets here: honoured, or timed out with its worker.
+        return None

@@ -1,0 +1,100 @@
+"""Telling the world where the run stands: the store, the Temporal UI, the webhook and the log."""
+
+from datetime import timedelta
+
+import structlog
+from temporalio import workflow
+from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
+
+from perdure.protocol.activities import Done, Save
+from perdure.protocol.limits import MAX_ATTEMPTS
+from perdure.protocol.state import RunState, Tally
+from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
+
+from .dispatcher import Link
+from .rules.status import details_page, status_of, waiting_for
+
+
+class Publisher:
+    def __init__(self, link: Link) -> None:
+        self._link, self._state = link, link.state
+        # Opening wrote this much, and continue-as-new happens only with nothing left to write.
+        status = status_of(self._state)
+        self._saved = _headline(self._state, status)
+        self._announced = _occasion(status)
+        self._notifying: workflow.ActivityHandle[None] | None = None
+
+    def is_behind(self, resting: bool) -> bool:
+        """Whether a reader of the store would be misled. While the run moves, its activities keep the rest current."""
+        state, status = self._state, status_of(self._state)
+        workflow.set_current_details(details_page(status))
+        changed = self._saved != _headline(state, status)
+        return changed or self._link.must_save or (resting and bool(state.unsaved))
+
+    def is_announcing(self) -> bool:
+        """Whether the webhook has yet to hear of a wait that still stands. Continue-as-new would drop that."""
+        return bool(self._notifying and not self._notifying.done() and waiting_for(self._state))
+
+    async def save(self) -> None:
+        state, at, status = self._state, self._link.cursor(), status_of(self._state)
+        self._saved, self._link.must_save = _headline(state, status), False
+        job = Save(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
+        summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
+        # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
+        if not (status.finished and await self._link.try_locally("save", job, Done, summary)):
+            await self._link.run("save", job, Done, summary)
+        self.index(status)
+        # An outage is announced once, not again after each try that it makes.
+        if _occasion(status) != self._announced and not (state.route.outages > 1 and status.waiting_for == "provider"):
+            self._announce(status)
+        self._announced = _occasion(status)
+
+    def index(self, status: RunStatus) -> None:
+        if not self._state.rules.searchable:
+            return
+        current = workflow.info().typed_search_attributes
+        updates: list[SearchAttributeUpdate[str]] = []
+        for name, value in zip(SEARCH_ATTRIBUTES, (status.agent, status.status, status.waiting_for), strict=True):
+            key = SearchAttributeKey.for_keyword(name)
+            if current.get(key) != value:
+                updates.append(key.value_set(value) if value else key.value_unset())
+        if updates:
+            workflow.upsert_search_attributes(updates)
+
+    def _announce(self, status: RunStatus) -> None:
+        if status.waiting_for and self._state.rules.notifies:
+            # Never awaited: a dead webhook must not hold up the run.
+            self._notifying = workflow.start_activity(
+                "notify",
+                status,
+                summary="notify",
+                start_to_close_timeout=timedelta(seconds=15),
+                retry_policy=RetryPolicy(maximum_attempts=MAX_ATTEMPTS),
+            )
+            self._notifying.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+
+
+def _occasion(status: RunStatus) -> object:
+    return status.waiting_for, [pending.call for pending in status.pending][-1:]
+
+
+def _headline(state: RunState, status: RunStatus) -> object:
+    return status.model_dump(exclude={"usage"}), state.heard[-1:]
+
+
+def log(event: str, **fields: object) -> None:
+    if not workflow.unsafe.is_replaying():
+        with workflow.unsafe.sandbox_unrestricted():
+            structlog.get_logger().info(event, run=workflow.info().workflow_id, **fields)
+
+
+def log_step(state: RunState, tally: Tally) -> None:
+    log(
+        "step",
+        round=state.step,
+        thinking=tally.thinking,
+        action="; ".join(tally.actions) or "answer",
+        observation="; ".join(tally.observations),
+        context_size=tally.context_tokens,
+        cost=tally.usd,
+    )

@@ -1,0 +1,207 @@
+"""What each signal does to the state. One that does not fit the moment raises `Untimely` and changes nothing."""
+
+from dataclasses import dataclass
+
+from perdure.protocol import prompts
+from perdure.protocol.signals import Signal
+from perdure.protocol.state import Call, RunState, Streaks
+from perdure.protocol.text import preview
+from perdure.protocol.transcript import Action, Event, Pin, Request, Said
+
+from . import budget, steps
+from .moves import CALL_REASONS
+from .status import waiting_for
+
+_REMEMBERED_SIGNALS = 100
+
+
+class Untimely(Exception):
+    pass
+
+
+@dataclass
+class Letter:
+    """A signal in the inbox."""
+
+    signal: Signal
+    awaited: list[str] | None = None
+    """The calls that waited for a person when it arrived. It can answer no others: its sender never saw them."""
+
+
+def awaited_calls(state: RunState) -> list[str]:
+    return [call.id for call in state.calls_in(*CALL_REASONS)]
+
+
+def hear(state: RunState, letter: Letter) -> None:
+    signal = letter.signal
+    if signal.id:
+        if signal.id in state.heard:
+            return
+        state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
+    if state.ending and signal.kind not in ("resume", "steer", "finish"):
+        raise Untimely("the run has ended")
+    _HANDLERS[signal.kind](state, letter)
+
+
+def _who(signal: Signal) -> str:
+    return signal.who or "A person"
+
+
+def _note(state: RunState, signal: Signal, text: str = "") -> None:
+    state.record(Event(what=signal.kind, who=_who(signal), text=text))
+
+
+def _fresh_start(state: RunState) -> None:
+    """The world may have changed, and what went wrong before is no longer the model's doing."""
+    state.streaks, state.reads = Streaks(), {}
+    if state.tally:
+        state.tally.succeeded = state.tally.progressed = True
+
+
+def _say(state: RunState, signal: Signal) -> None:
+    state.record((Pin if signal.pin else Said)(text=signal.text, who=_who(signal)))
+    state.answer = None
+    for call in state.calls_in("sleeping"):
+        steps.answer(state, call, prompts.WOKEN)
+
+
+def _awaiting(state: RunState, letter: Letter, call_state: str) -> list[Call]:
+    return [call for call in state.calls_in(call_state) if letter.awaited is None or call.id in letter.awaited]
+
+
+def _target(state: RunState, letter: Letter, call_state: str) -> Call:
+    calls = [call for call in _awaiting(state, letter, call_state) if letter.signal.call in ("", call.id)]
+    if len(calls) != 1:
+        raise Untimely("it must name one of the pending calls" if calls else "no such call is pending")
+    return calls[0]
+
+
+def _end(state: RunState, letter: Letter) -> None:
+    signal = letter.signal
+    _note(state, signal, signal.text)
+    if signal.kind == "finish":
+        steps.end(state, "completed", f"{_who(signal)} gave the answer", signal.text)
+    else:
+        steps.end(state, "stopped", f"{_who(signal)} stopped the run" + (f": {signal.text}" if signal.text else ""))
+    state.for_children.append(Signal(kind="stop", id=signal.id, who=signal.who))
+
+
+def _takeover(state: RunState, letter: Letter) -> None:
+    if state.taken_over:
+        raise Untimely("the run is taken over already")
+    state.taken_over = True
+    _note(state, letter.signal, letter.signal.text)
+    state.for_children.append(letter.signal)
+
+
+def _release(state: RunState, letter: Letter) -> None:
+    if state.taken_over:
+        state.taken_over = state.person_acted = False
+        state.for_children.append(Signal(kind="release", who=letter.signal.who))
+
+
+def _resume(state: RunState, letter: Letter) -> None:
+    signal, ending = letter.signal, state.ending
+    text = signal.text.strip()
+    if ending and ending.status == "completed" and not text:
+        raise Untimely("a completed run needs a follow-up")
+    questions = _awaiting(state, letter, "question")
+    halted = ending or questions or waiting_for(state) not in (None, "approval", "question")
+    # The client sends `resume` to a run that is merely left without a worker, and that one must not be lost.
+    if not halted and not signal.id:
+        raise Untimely("the run is not waiting for that")
+    _note(state, signal, ", ".join(f"{limit} +{amount:g}" for limit, amount in signal.amounts().items()))
+    if state.taken_over and (text or state.person_acted or any(call.by_person for call in state.calls)):
+        # What the model asked for before the person stepped in may now be wrong, or done already.
+        steps.drop_calls(state, "a person took over first. Ask again if it is still needed", also_questions=False)
+        state.answer = None
+    if questions and (text or not state.taken_over):
+        steps.answer(state, questions[0], text or prompts.NO_ANSWER)
+        if text:
+            state.record(Said(text=text, who=_who(signal), question=preview(questions[0].text, 300)))
+    elif text:
+        _say(state, signal)
+    for call in state.calls_in("unknown"):
+        call.state = "ready"
+    _release(state, letter)
+    budget.top_up(state, signal.amounts())
+    state.ending = state.hold = None
+    state.route.not_before = state.route.outages = 0
+    _fresh_start(state)
+
+
+def _steer(state: RunState, letter: Letter) -> None:
+    signal = letter.signal
+    _say(state, signal)
+    state.person_acted |= state.taken_over
+    if signal.now:
+        steps.drop_calls(state, "a person interrupted")
+    if state.ending and state.ending.status == "completed":
+        state.ending = None
+    if state.hold and state.hold.reason == "stall":
+        state.hold = None
+    _fresh_start(state)
+
+
+def _approve(state: RunState, letter: Letter) -> None:
+    signal, call = letter.signal, _target(state, letter, "approval")
+    _note(state, signal, f"{call.id} {call.tool}" + (", for the rest of the run" if signal.always else ""))
+    if signal.arguments is None:
+        call.state = "ready"
+    else:
+        call.state, call.edit, call.who = "unvetted", signal.arguments, _who(signal)
+    if signal.always:
+        state.allowed += [f"{call.tool}: {ask}" for ask in call.asks]
+        steps.admit(state, state.calls_in("approval"))
+    state.reads = {}
+
+
+def _deny(state: RunState, letter: Letter) -> None:
+    signal, call = letter.signal, _target(state, letter, "approval")
+    _note(state, signal, f"{call.id} {call.tool} {signal.text}".strip())
+    steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
+    _fresh_start(state)
+
+
+def _resolve(state: RunState, letter: Letter) -> None:
+    signal, call = letter.signal, _target(state, letter, "unknown")
+    _note(state, signal, f"{call.id} {call.tool}: {'retry' if signal.retry else 'skip' if signal.skip else 'happened'}")
+    if signal.retry:
+        call.state, call.generation = "ready", call.generation + 1
+    elif signal.skip:
+        steps.answer(state, call, prompts.SKIPPED.format(who=_who(signal)), ok=False)
+    else:
+        steps.answer(state, call, signal.happened or prompts.DONE, note=prompts.RESOLVED.format(who=_who(signal)))
+    _fresh_start(state)
+
+
+def _recheck(state: RunState, letter: Letter) -> None:
+    for call in state.calls_in("unknown"):
+        if call.id == letter.signal.call:
+            call.state = "ready"
+
+
+def _call(state: RunState, letter: Letter) -> None:
+    signal = letter.signal
+    if not waiting_for(state):
+        raise Untimely("the run is not waiting")
+    state.person_calls += 1
+    request = Request(id=f"p{state.person_calls}", tool=signal.tool, arguments=signal.arguments or {})
+    state.record(Action(call=request, who=_who(signal), signal=signal.id))
+    call = Call(id=request.id, tool=request.tool, state="unvetted", edit=request.arguments, who=_who(signal))
+    state.calls.insert(sum(other.by_person for other in state.calls), call)
+
+
+_HANDLERS = {
+    "stop": _end,
+    "finish": _end,
+    "takeover": _takeover,
+    "release": _release,
+    "resume": _resume,
+    "steer": _steer,
+    "approve": _approve,
+    "deny": _deny,
+    "resolve": _resolve,
+    "recheck": _recheck,
+    "call": _call,
+}

@@ -1,0 +1,197 @@
+"""The life of a step: it opens with a reply, gathers results, and is judged when its last call is settled."""
+
+from perdure.protocol import prompts
+from perdure.protocol.activities import Asked, Called
+from perdure.protocol.budget import Usage
+from perdure.protocol.labels import call_label
+from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
+from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
+from perdure.protocol.status import Finished
+from perdure.protocol.text import count, preview
+from perdure.protocol.transcript import Event, Plan, Result
+
+from . import budget
+
+_REMEMBERED_NEWS = 500
+_REMEMBERED_READS = 32
+
+
+def open_step(state: RunState, asked: Asked) -> None:
+    state.step += 1
+    budget.charge(state, Usage(steps=1))
+    calls = asked.calls
+    state.tally = Tally(
+        thinking=preview(asked.text),
+        context_tokens=asked.context_tokens,
+        usd=asked.usage.usd,
+        actions=[call_label(call.tool, call.arguments) for call in calls],
+        only_unknown_names=bool(calls) and all(call.refusal == "name" for call in calls),
+        only_code=bool(calls) and all(call.is_control(CODE_TOOL) for call in calls),
+    )
+    if asked.verdict == "answer":
+        state.answer = asked.text
+    state.calls += calls
+    admit(state, calls)
+
+
+def admit(state: RunState, calls: list[Call]) -> None:
+    """Act on the gate's verdicts."""
+    for call in calls:
+        if call.refusal:
+            refuse(state, call, call.text)
+        elif call.state == "approval" and is_allowed(state, call):
+            call.state = "ready"
+    if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
+        end(state, "blocked", blocked.text)
+
+
+def is_allowed(state: RunState, call: Call) -> bool:
+    return all(f"{call.tool}: {ask}" in state.allowed for ask in call.asks)
+
+
+def take_outcome(state: RunState, call: Call, called: Called) -> None:
+    call.not_before = state.now + called.delay_seconds if called.verdict in ("later", "sleep") else 0
+    match called.verdict:
+        case "result" if called.result:
+            _take_result(state, call, called, called.result)
+        case "unknown" if state.rules.on_unknown_effect == "tell_model":
+            answer(state, call, prompts.UNKNOWN_EFFECT, ok=False)
+        case "unknown":
+            call.state, call.doubted = "unknown", True
+        case "question":
+            call.state, call.text = "question", called.text
+        case "sleep":
+            call.state = "sleeping"
+        case "delegate":
+            call.state, call.text = "queued", called.text
+        case "script" if called.call:
+            call.state, call.script = "scripting", called.script
+            state.calls.insert(state.calls.index(call), called.call)
+            admit(state, [called.call])
+
+
+def _take_result(state: RunState, call: Call, called: Called, result: Result) -> None:
+    if called.entry:
+        state.record(called.entry)
+    if isinstance(called.entry, Plan):
+        state.plan = called.entry.stages
+    is_new = bool(called.news) and called.news not in state.seen
+    if is_new:
+        state.seen = [*state.seen[-_REMEMBERED_NEWS:], called.news]
+    if call.reuse_key and result.ok:
+        state.reads = dict(list(state.reads.items())[-_REMEMBERED_READS:])
+        state.reads[call.reuse_key] = Read(at=state.now, result=result)
+    settle(state, call, result, called.text, progress=is_new or called.paused)
+
+
+def reuse(state: RunState, call: Call) -> bool:
+    """Settle a read with the result that it had a moment ago, if there is one."""
+    read = state.reads.get(call.reuse_key)
+    if not read or state.now - read.at > state.rules.timing.reuse or call.by_person or call.script_id:
+        return False
+    settle(state, call, _with_note(read.result, prompts.REUSED), prompts.REUSED)
+    return True
+
+
+def answer(state: RunState, call: Call, text: str, *, ok: bool = True, progress: bool = False, note: str = "") -> None:
+    """Settle a call with text that did not come from its tool."""
+    settle(state, call, Result(text=text, ok=ok, note=note), progress=progress)
+
+
+def refuse(state: RunState, call: Call, text: str) -> None:
+    """Settle a call that never started."""
+    settle(state, call, Result(text=text, ok=False, ran=False))
+
+
+def settle(state: RunState, call: Call, result: Result, shown: str = "", progress: bool = False) -> None:
+    state.calls.remove(call)
+    if call.effect != "read":
+        state.reads = {}
+    if call.by_person:
+        state.person_acted |= call.effect != "read" and state.taken_over
+    elif state.tally:
+        state.tally.progressed |= progress
+        if not call.script_id:
+            state.tally.succeeded |= result.ok
+            state.tally.observations.append(preview(shown or result.text))
+            result = _count_failure(state, call, result)
+    state.record(result.model_copy(update={"call": call.id}))
+    for twin in call.twins:
+        state.record(_with_note(result, prompts.TWIN).model_copy(update={"call": twin}))
+    for script in state.calls_in("scripting"):
+        if script.id == call.script_id and script.script:
+            script.state, script.script.feed = "ready", result
+
+
+def _count_failure(state: RunState, call: Call, result: Result) -> Result:
+    failures = state.streaks.tool_failures
+    times = failures.pop(call.tool, 0) + 1
+    if result.ok or call.refusal == "name":
+        return result
+    failures[call.tool] = times
+    return _with_note(result, prompts.TRY_ANOTHER_WAY.format(tool=call.tool, times=times)) if times > 1 else result
+
+
+def _with_note(result: Result, note: str) -> Result:
+    return result.model_copy(update={"note": f"{result.note} {note}".strip()})
+
+
+def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> None:
+    """Answer the calls that have not started. One that may have had its effect stays until that is known."""
+    for call in list(state.calls):
+        kept = call.doubted or call.state == "delegated" or (call.state == "question" and not also_questions)
+        if kept or (call.by_person and not state.ending):
+            continue
+        if call.script or call.state == "sleeping":
+            answer(state, call, prompts.INTERRUPTED, ok=False)
+        else:
+            refuse(state, call, prompts.NOT_RUN.format(why=why))
+        state.streaks.tool_failures.pop(call.tool, None)
+
+
+def end(state: RunState, status: Finished, cause: str, answer: str | None = None) -> None:
+    """End the run. Unless a person ended it or there is an answer, a summary takes the answer's place."""
+    state.ending = Ending(status=status, cause=cause, answer=answer)
+    state.ending.needs_summary = answer is None and status != "stopped"
+    state.taken_over, state.hold, state.answer = False, None, None
+    drop_calls(state, "the run ended first")
+
+
+def close_step(state: RunState) -> Tally | None:
+    """If the open step has no calls left, judge it and return its tally."""
+    tally = state.tally
+    if not tally or any(not call.by_person for call in state.calls):
+        return None
+    state.tally = None
+    if tally.only_code:
+        budget.refund_step(state)
+    if tally.actions and not state.ending:
+        _judge(state, tally)
+    return tally
+
+
+def _judge(state: RunState, tally: Tally) -> None:
+    streaks, rules = state.streaks, state.rules
+    streaks.unknown_name_steps = streaks.unknown_name_steps + 1 if tally.only_unknown_names else 0
+    streaks.failed_steps = 0 if tally.succeeded else streaks.failed_steps + 1
+    streaks.idle_steps = 0 if tally.progressed else streaks.idle_steps + 1
+    if streaks.unknown_name_steps >= MAX_UNKNOWN_NAME_STEPS:
+        end(state, "failed", f"the model called only tools that do not exist, {MAX_UNKNOWN_NAME_STEPS} steps in a row")
+    elif streaks.failed_steps >= rules.max_failed_steps:
+        end(state, "failed", f"every call failed for {count(streaks.failed_steps, 'step')} in a row")
+    elif streaks.idle_steps >= rules.stall_steps:
+        cause = f"the run stalled: {count(streaks.idle_steps, 'step')} brought nothing new"
+        state.record(Event(what="stall", text=cause))
+        if rules.on_stall == "wait":
+            state.hold = Hold(reason="stall", cause=cause)
+        else:
+            end(state, "blocked", cause)
+    elif streaks.idle_steps >= max(1, rules.stall_steps - 2):
+        _note_last_result(state, prompts.STALL_WARNING.format(steps=streaks.idle_steps))
+
+
+def _note_last_result(state: RunState, note: str) -> None:
+    for index, entry in reversed(list(enumerate(state.unsaved))):
+        if isinstance(entry, Result):
+            state.unsaved[index] = _with_note(entry, note)
+            return

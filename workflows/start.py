@@ -1,0 +1,45 @@
+"""From a workflow's input to a run's state."""
+
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from perdure.protocol.activities import BAD_INPUT, Open
+from perdure.protocol.state import RunInput, RunState, Timing
+from perdure.protocol.values import explain
+
+from .dispatcher import order_at, start, start_locally
+from .rules.signals import Letter
+
+_PATIENCE_SECONDS = 3
+
+
+async def open_run(given: tuple[Any, ...], inbox: list[Letter]) -> RunState | None:
+    """Gives `None` if the run is stopped while no worker can open it, as when they all have another store."""
+    info = workflow.info()
+    # The firings of a cron workflow share a first execution, and must not share their calls' keys.
+    execution = info.run_id if info.cron_schedule else info.first_execution_run_id
+    job = Open(input=_parse_input(given), execution=execution, order=order_at(workflow.time()))
+    if state := await start_locally("open_run", job, RunState, "open the run"):
+        return state
+    opening = start("open_run", job, RunState, "open the run", Timing())
+    await workflow.wait_condition(lambda: opening.done() or any(letter.signal.kind == "stop" for letter in inbox))
+    if not opening.done():
+        with suppress(TimeoutError):
+            await workflow.wait_condition(opening.done, timeout=_PATIENCE_SECONDS, timeout_summary="before the stop")
+    try:
+        return opening.result() if opening.done() else None
+    except ActivityError as error:
+        raise error.cause or error from None
+
+
+def _parse_input(given: tuple[Any, ...]) -> RunInput:
+    try:
+        if len(given) != 1 or not isinstance(given[0], dict | str):
+            raise ValueError('it must be one JSON object, such as {"task": "…"}')
+        return RunInput.model_validate({"task": given[0]} if isinstance(given[0], str) else given[0])
+    except ValueError as error:
+        message = f"The run's input is wrong: {explain(error)}."
+        raise ApplicationError(message, type=BAD_INPUT, non_retryable=True) from None
