@@ -1,4 +1,4 @@
-"""Temporal's edge: thin functions that call `perdure.engine`."""
+"""The activities as Temporal sees them: thin functions that call `perdure.engine`."""
 
 from .agent import AgentActivities
 

@@ -1,4 +1,7 @@
-"""The activities of one agent. Each docstring says what a second execution does."""
+"""The activities of one agent. The work of each is in `perdure/engine/`, under its name.
+
+Each docstring says what a second execution does.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -8,100 +11,104 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from perdure.engine import ask_model, compact, open_run, review, run_call, save, summarise
+from perdure.engine.ask_model import ask_model
 from perdure.engine.attempt import Attempt
-from perdure.engine.runtime import Runner
+from perdure.engine.compact import compact
+from perdure.engine.open_run import open_run
+from perdure.engine.review import review
+from perdure.engine.run_call import collect_child, run_call, vet_call
+from perdure.engine.runtime import AgentRuntime
+from perdure.engine.save import notify, save
+from perdure.engine.summarise import summarise
 from perdure.errors import PerdureError
 from perdure.protocol import activities as jobs
 from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 from perdure.store.database import SchemaTooNew
 
-from .heartbeat import Edge
+from .heartbeat import Heartbeats
 
 
 class AgentActivities:
-    def __init__(self, runner: Runner, searchable: bool) -> None:
-        self._runner, self._searchable, self._attend = runner, searchable, Edge(runner).attend
+    def __init__(self, runtime: AgentRuntime, searchable: bool) -> None:
+        self._runtime, self._searchable, self._run_attempt = runtime, searchable, Heartbeats(runtime).run_attempt
 
     def all(self) -> list[Callable[..., Any]]:
         return [getattr(self, name) for name in vars(type(self)) if not name.startswith("_") and name != "all"]
 
     @activity.defn
-    async def open_run(self, job: jobs.Open) -> RunState:
+    async def open_run(self, job: jobs.OpenInput) -> RunState:
         """Finds the row that the first made, and writes the run's first node afresh, unless it has moved on."""
         info = activity.info()
 
         async def work(_: Attempt) -> RunState:
             try:
-                return await open_run.open_run(
-                    self._runner, job, str(info.workflow_id), info.task_queue, self._searchable
-                )
+                return await open_run(self._runtime, job, str(info.workflow_id), info.task_queue, self._searchable)
             except SchemaTooNew:
                 raise
             except PerdureError as error:
                 raise ApplicationError(str(error), type=jobs.BAD_INPUT, non_retryable=True) from None
 
-        return await self._attend(work)
+        return await self._run_attempt(work)
 
     @activity.defn
-    async def ask_model(self, job: jobs.Ask) -> jobs.Asked:
+    async def ask_model(self, job: jobs.AskInput) -> jobs.AskResult:
         """Asks again and pays again. The reply that the workflow does not get is a dead end in the chain."""
-        return await self._attend(partial(ask_model.ask_model, self._runner, job), jobs.Asked(verdict="nothing"))
+        return await self._run_attempt(partial(ask_model, self._runtime, job), jobs.AskResult(verdict="nothing"))
 
     @activity.defn
-    async def compact(self, job: jobs.Compact) -> jobs.Done:
+    async def compact(self, job: jobs.CompactInput) -> jobs.ActivityResult:
         """Summarises again, from the same head."""
-        return await self._attend(partial(compact.compact, self._runner, job), jobs.Done())
+        return await self._run_attempt(partial(compact, self._runtime, job), jobs.ActivityResult())
 
     @activity.defn
-    async def review(self, job: jobs.Review) -> jobs.Reviewed:
+    async def review(self, job: jobs.ReviewInput) -> jobs.ReviewResult:
         """Reviews again, and runs the agent's checks again."""
-        return await self._attend(partial(review.review, self._runner, job), jobs.Reviewed())
+        return await self._run_attempt(partial(review, self._runtime, job), jobs.ReviewResult())
 
     @activity.defn
-    async def summarise(self, job: jobs.Summarise) -> jobs.Summarised:
+    async def summarise(self, job: jobs.SummariseInput) -> jobs.SummaryResult:
         """Writes the summary from the record, since only one request was set aside."""
-        return await self._attend(partial(summarise.summarise, self._runner, job), jobs.Summarised())
+        return await self._run_attempt(partial(summarise, self._runtime, job), jobs.SummaryResult())
 
     @activity.defn
-    async def vet_call(self, job: jobs.RunCall) -> jobs.Called:
+    async def vet_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Gives the same verdict."""
-        return await self._attend(lambda _: run_call.vet_call(self._runner, job))
+        return await self._run_attempt(lambda _: vet_call(self._runtime, job))
 
     @activity.defn
-    async def run_call(self, job: jobs.RunCall) -> jobs.Called:
+    async def run_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Runs a read again. For a claimed call, returns its result, waits for it, or finds out what became of it."""
-        return await self._attend(partial(run_call.run_call, self._runner, job))
+        return await self._run_attempt(partial(run_call, self._runtime, job))
 
     @activity.defn
-    async def quick_read(self, job: jobs.RunCall) -> jobs.Called:
+    async def quick_read(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """A local activity. It declines, and leaves the call to `run_call`."""
-        return await self._attend(partial(run_call.run_call, self._runner, job, mode="quick"))
+        return await self._run_attempt(partial(run_call, self._runtime, job, mode="quick"))
 
     @activity.defn
-    async def end_call(self, job: jobs.RunCall) -> jobs.Called:
+    async def end_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Finds the call ended."""
-        return await self._attend(partial(run_call.run_call, self._runner, job, mode="end"))
+        return await self._run_attempt(partial(run_call, self._runtime, job, mode="end"))
 
     @activity.defn
-    async def collect_child(self, job: jobs.RunCall) -> jobs.Called:
+    async def collect_child(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Reads the same answer."""
-        return await self._attend(lambda _: run_call.collect_child(self._runner, job))
+        return await self._run_attempt(lambda _: collect_child(self._runtime, job))
 
     @activity.defn
-    async def save(self, job: jobs.Save) -> jobs.Done:
+    async def save(self, job: jobs.SaveInput) -> jobs.ActivityResult:
         """Writes the same again, unless something later is there."""
-        return await self._attend(lambda _: save.save(self._runner, job))
+        return await self._run_attempt(lambda _: save(self._runtime, job))
 
     @activity.defn
-    async def mark_halt(self, job: jobs.Mark) -> None:
+    async def mark_halt(self, job: jobs.MarkInput) -> None:
         """Sets or lifts the same mark. One that is left behind is cleared when an activity runs into it."""
-        runs = self._runner.store.runs
+        runs = self._runtime.store.runs
         mark = partial(runs.lift, job.uid, job.signal.id) if job.lift else partial(runs.halt, [job.uid], job.signal)
-        await self._attend(lambda _: asyncio.to_thread(mark))
+        await self._run_attempt(lambda _: asyncio.to_thread(mark))
 
     @activity.defn
     async def notify(self, status: RunStatus) -> None:
         """Posts again, so a receiver may hear of one wait twice."""
-        await save.notify(self._runner, status)
+        await notify(self._runtime, status)

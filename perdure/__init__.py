@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
+    from .client import CallResult as CallResult
     from .client import Client as Client
+    from .client import Forked as Forked
     from .client import Run as Run
     from .errors import NotDelivered as NotDelivered
     from .errors import NotHappened as NotHappened
@@ -13,24 +15,46 @@ if TYPE_CHECKING:
     from .errors import PerdureError as PerdureError
     from .errors import ToolError as ToolError
     from .errors import TryAgain as TryAgain
+    from .protocol.budget import Usage as Usage
+    from .protocol.status import Pending as Pending
     from .protocol.status import RunStatus as RunStatus
+    from .protocol.transcript import Stage as Stage
+    from .protocol.transcript import ToolCall as ToolCall
+    from .record.story import CallRecord as CallRecord
+    from .record.story import Note as Note
+    from .record.story import Step as Step
+    from .record.story import Story as Story
     from .serving import serve as serve
+    from .store.memories import Memory as Memory
+    from .tools.tool import Tool as Tool
     from .tools.tool import ToolContext as ToolContext
     from .tools.tool import tool as tool
 
 # Loaded on first use: Temporal's workflow sandbox imports this file, and so does every command.
 _HOMES = {
     "Agent": "agent",
+    "CallRecord": "record.story",
+    "CallResult": "client",
     "Client": "client",
+    "Forked": "client",
+    "Memory": "store.memories",
     "NotDelivered": "errors",
     "NotHappened": "errors",
+    "Note": "record.story",
     "OutcomeUnknown": "errors",
+    "Pending": "protocol.status",
     "PerdureError": "errors",
     "Run": "client",
     "RunStatus": "protocol.status",
+    "Stage": "protocol.transcript",
+    "Step": "record.story",
+    "Story": "record.story",
+    "Tool": "tools.tool",
+    "ToolCall": "protocol.transcript",
     "ToolContext": "tools.tool",
     "ToolError": "errors",
     "TryAgain": "errors",
+    "Usage": "protocol.budget",
     "serve": "serving",
     "tool": "tools.tool",
 }

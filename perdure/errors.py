@@ -14,7 +14,7 @@ class ToolError(Exception):
 
 
 class TryAgain(ToolError):
-    """Raise this in a `read` or `idempotent` tool for a passing fault. The call is retried."""
+    """Raise this in a `read` or `idempotent` tool for a transient fault. The call is retried."""
 
 
 class NotHappened(ToolError):

@@ -21,9 +21,9 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from .activities import AgentActivities
-from .activities.heartbeat import PULSE_SECONDS
+from .activities.heartbeat import BEAT_SECONDS
 from .agent import Agent
-from .engine.runtime import Runner
+from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
 from .hosting.server import EmbeddedServer
@@ -53,57 +53,59 @@ async def serve(*agents: Agent, metrics_address: str | None = None) -> AsyncIter
 @asynccontextmanager
 async def open_workers(
     agents: Sequence[Agent], metrics_address: str | None = None, queue: str | None = None
-) -> AsyncIterator[list[Runner]]:
+) -> AsyncIterator[list[AgentRuntime]]:
     """`queue` is that of a `perdure run`, to serve in place of the agent's own."""
     if len({agent.name for agent in agents}) < len(agents):
         raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
     async with AsyncExitStack() as stack:
         store = await asyncio.to_thread(Store)
         stack.callback(store.close)
-        runners = [await stack.enter_async_context(Runner.open(a, store, attended=bool(queue))) for a in agents]
-        connection = await connect(runtime=(runtime := _runtime(metrics_address)))
+        runtimes = [
+            await stack.enter_async_context(AgentRuntime.open(a, store, in_foreground=bool(queue))) for a in agents
+        ]
+        connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = structlog.get_logger().error
         searchable = await connection.is_searchable()
-        workers = [_worker(connection, runner, queue or runner.agent.name, searchable) for runner in runners]
+        workers = [_worker(connection, runtime, queue or runtime.agent.name, searchable) for runtime in runtimes]
         for worker in workers:
             await stack.enter_async_context(worker)
         if connection.embedded:
-            watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, runtime))
+            watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)
         try:
-            yield runners
+            yield runtimes
         finally:
-            for runner in runners:
-                runner.effects.draining = True
+            for runtime in runtimes:
+                runtime.claimed_calls.draining = True
 
 
-def _worker(connection: Connection, runner: Runner, queue: str, searchable: bool) -> Worker:
+def _worker(connection: Connection, runtime: AgentRuntime, queue: str, searchable: bool) -> Worker:
     async def wake(run_id: str, call_id: str) -> None:
         with suppress(RPCError):  # The run has ended. It finds the result if it is resumed.
             await worker.client.get_workflow_handle(run_id).signal(
                 "recheck", {"call": call_id}, rpc_timeout=RPC_TIMEOUT
             )
 
-    runner.on_late_result = wake
+    runtime.on_late_result = wake
     worker = Worker(
         connection.client,
         task_queue=queue,
         workflows=[AgentRun],
-        activities=AgentActivities(runner, searchable).all(),
+        activities=AgentActivities(runtime, searchable).all(),
         workflow_runner=workflow_runner(),
         max_concurrent_activities=_MAX_ACTIVITIES,
         max_concurrent_local_activities=_MAX_ACTIVITIES,
         # How long a run's next task waits for the worker that had it, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         # A stop travels by heartbeat.
-        max_heartbeat_throttle_interval=timedelta(seconds=PULSE_SECONDS),
-        graceful_shutdown_timeout=timedelta(seconds=runner.agent.timing.drain),
+        max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
     )
     return worker
 
 
 @cache  # A runtime has threads of its own, which never end.
-def _runtime(metrics_address: str | None) -> Runtime:
+def _temporal_core(metrics_address: str | None) -> Runtime:
     metrics = PrometheusConfig(bind_address=metrics_address) if metrics_address else None
     # Temporal's core warns at length about what Perdure expects and handles, such as a late attempt.
     only_errors = TelemetryFilter(core_level="ERROR", other_level="ERROR")
@@ -114,7 +116,7 @@ def _runtime(metrics_address: str | None) -> Runtime:
         raise PerdureError(f"Cannot offer metrics at {metrics_address}: {error}") from None
 
 
-async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker], runtime: Runtime) -> None:
+async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker], core: Runtime) -> None:
     """Nobody may be there to run a command that would start a crashed server again."""
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
@@ -122,7 +124,7 @@ async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker
             if (known := server.known()).pid and not known.process():
                 known = await asyncio.to_thread(server.start, only_if_crashed=True)
             if known.pid and known.address != address:  # Another program took its port.
-                moved = await connect(runtime=runtime)
+                moved = await connect(runtime=core)
                 address = moved.address
                 for worker in workers:
                     worker.client = moved.client

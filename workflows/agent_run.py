@@ -1,4 +1,4 @@
-"""The workflow's face: its input, signals and query. Handlers only record; the loop acts."""
+"""The workflow's input, signals and query. Handlers only record; the loop acts."""
 
 import asyncio
 from typing import Any
@@ -13,7 +13,7 @@ from perdure.protocol.values import Value, explain
 
 from .loop import Loop
 from .publisher import log
-from .rules.signals import Letter, awaited_calls
+from .rules.signals import ReceivedSignal, awaited_calls
 from .rules.status import status_of
 from .start import open_run
 
@@ -30,7 +30,7 @@ class AgentRun:
     # workflow task, and then not even `stop` could get through.
     @workflow.init
     def __init__(self, *given: Any) -> None:
-        self._inbox: list[Letter] = []
+        self._inbox: list[ReceivedSignal] = []
         self._state: RunState | None = None
         if workflow.info().continued_run_id and given and isinstance(given[0], dict) and "state" in given[0]:
             self._state = Carried.model_validate(given[0]).state
@@ -42,7 +42,7 @@ class AgentRun:
             try:
                 await asyncio.shield(living)
             except asyncio.CancelledError:
-                self._inbox.append(Letter(Signal(kind="stop", who="A cancel request")))
+                self._inbox.append(ReceivedSignal(Signal(kind="stop", who="A cancel request")))
         if (status := living.result()) is None:
             assert self._state
             workflow.continue_as_new(Carried(state=self._state))
@@ -64,7 +64,7 @@ class AgentRun:
         else:
             # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
             awaited = awaited_calls(self._state) if self._state else None if kind == "resume" else []
-            self._inbox.append(Letter(signal, awaited))
+            self._inbox.append(ReceivedSignal(signal, awaited))
 
     @workflow.query(description="Where the run stands, and the command that moves it on.")
     def status(self) -> RunStatus:

@@ -1,4 +1,4 @@
-"""Child runs. They work beside the loop, which stays free to hear signals and pass them on."""
+"""Child runs. They work beside the loop, which stays free to take signals and pass them on."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -8,19 +8,19 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from perdure.protocol import prompts
-from perdure.protocol.activities import Called, RunCall
+from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
 from perdure.protocol.transcript import Event
 
-from .dispatcher import Link
+from .dispatcher import Dispatcher
 from .rules import budget, steps
 from .rules.status import child_id
 
 
 class Children:
-    def __init__(self, link: Link) -> None:
-        self._link, self._state = link, link.state
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._state = dispatcher, dispatcher.state
         self._handles: dict[str, workflow.ChildWorkflowHandle[Any, Any]] = {}
 
     def __bool__(self) -> bool:
@@ -60,12 +60,12 @@ class Children:
         # However the child ended, even terminated, the store knows its answer and what it spent.
         with suppress(FailureError, KeyError):
             await self._handles.pop(call.id)
-        job = RunCall(at=self._link.cursor(), call=call)
-        called = await self._link.run("collect_child", job, Called, f"{call.id} · the child's answer")
+        job = CallInput(at=self._dispatcher.cursor(), call=call)
+        outcome = await self._dispatcher.run("collect_child", job, CallOutcome, f"{call.id} · the child's answer")
         # Children work side by side, and their waits for a person are not active time.
-        caught_up = call.began_seconds + called.child_seconds - self._state.spent.seconds
+        caught_up = call.began_seconds + outcome.child_seconds - self._state.spent.seconds
         budget.charge(self._state, Usage(seconds=max(0, caught_up)))
-        steps.take_outcome(self._state, call, called)
+        steps.take_outcome(self._state, call, outcome)
 
     async def pass_on(self) -> None:
         signals, self._state.for_children = self._state.for_children, []

@@ -1,4 +1,4 @@
-"""The run's link to its activities: it sends each the run's place, and books what comes back."""
+"""Starts a run's activities, interrupts them for signals, and applies their results to the state."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,23 +9,23 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from perdure.protocol.activities import Cursor, Done, Mark
+from perdure.protocol.activities import ActivityResult, Cursor, MarkInput
 from perdure.protocol.budget import Usage
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
 
 from .rules import budget
-from .rules.signals import Letter
+from .rules.signals import ReceivedSignal
 
 T = TypeVar("T")
-D = TypeVar("D", bound=Done)
+D = TypeVar("D", bound=ActivityResult)
 
 _NO_TIMEOUT = timedelta(days=365)
 _LOCAL_TIMEOUT = timedelta(seconds=3)
 _OVERHEAD_SECONDS = 2
 
-# This policy only governs a lost worker, where haste is right. For a passing fault an activity names its own
+# This policy only governs a lost worker, where haste is right. For a transient fault an activity names its own
 # pause, and it ends its attempts itself, with a result that says why.
 _AFTER_A_CRASH = RetryPolicy(initial_interval=timedelta(seconds=0.2), backoff_coefficient=1)
 
@@ -60,8 +60,8 @@ def order_at(now: float) -> int:
     return int(now * 1000)
 
 
-class Link:
-    def __init__(self, state: RunState, inbox: list[Letter]) -> None:
+class Dispatcher:
+    def __init__(self, state: RunState, inbox: list[ReceivedSignal]) -> None:
         self.state, self.inbox = state, inbox
         self.must_save = False
         """Whether the store may hold what the state does not: a halt mark, or an ending that Temporal refused."""
@@ -83,12 +83,12 @@ class Link:
     async def run(self, name: str, job: Value, returns: type[D], summary: str) -> D:
         """Run an activity that nothing interrupts."""
         done = await start(name, job, returns, summary, self.state.rules.timing)
-        self.book([done])
+        self.apply_results([done])
         return done
 
     async def try_locally(self, name: str, job: Value, returns: type[D], summary: str) -> D | None:
         if done := await start_locally(name, job, returns, summary):
-            self.book([done])
+            self.apply_results([done])
         return done
 
     async def race(
@@ -101,14 +101,14 @@ class Link:
     async def supervise(
         self, handles: Sequence["workflow.ActivityHandle[D]"], cancel_on: Callable[[Signal], bool]
     ) -> list[D | None]:
-        """Wait for activities, and meanwhile peek at the inbox. Only the loop takes letters out of it."""
+        """Wait for activities, and meanwhile peek at the inbox. Only the loop takes signals out of it."""
         marked: Signal | None = None
 
         def finished() -> bool:
             return all(handle.done() for handle in handles)
 
         def interrupted() -> bool:
-            return any(cancel_on(letter.signal) for letter in self.inbox)
+            return any(cancel_on(received.signal) for received in self.inbox)
 
         while True:
             await workflow.wait_condition(lambda: finished() or interrupted() or self._takeover() is not marked)  # noqa: B023
@@ -118,12 +118,12 @@ class Link:
         for handle in handles:
             handle.cancel()
         results = [await _unless_cancelled(handle) for handle in handles]
-        self.book([done for done in results if done])
+        self.apply_results([done for done in results if done])
         return results
 
     def _takeover(self) -> Signal | None:
-        """The takeover in the inbox, unless a later letter lifts it."""
-        said = [letter.signal for letter in self.inbox if letter.signal.kind in ("takeover", "resume", "release")]
+        """The takeover in the inbox, unless a later signal lifts it."""
+        said = [received.signal for received in self.inbox if received.signal.kind in ("takeover", "resume", "release")]
         return said[-1] if said and said[-1].kind == "takeover" else None
 
     async def _mirror_takeover(self, marked: Signal | None) -> Signal | None:
@@ -131,11 +131,11 @@ class Link:
         takeover = self._takeover()
         if signal := takeover or marked:
             signal.id = signal.id or workflow.uuid4().hex
-            mark = Mark(uid=self.state.uid, signal=signal, lift=not takeover)
+            mark = MarkInput(uid=self.state.uid, signal=signal, lift=not takeover)
             await start("mark_halt", mark, type(None), "note the takeover", self.state.rules.timing)
         return takeover
 
-    def book(self, results: Sequence[Done]) -> None:
+    def apply_results(self, results: Sequence[ActivityResult]) -> None:
         state = self.state
         # Time with no worker is not the run's: charge the clock only as far as the activities vouch for it.
         worked = max((done.seconds for done in results), default=0) + _OVERHEAD_SECONDS
@@ -146,7 +146,7 @@ class Link:
                 state.head, state.unsaved = done.head, []
             if done.halt:
                 # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
-                self.inbox.append(Letter(done.halt))
+                self.inbox.append(ReceivedSignal(done.halt))
                 self.must_save = True
 
 

@@ -1,14 +1,24 @@
 """The moves that need an activity. Each sends the job, and hands the verdict to a pure rule."""
 
 from perdure.protocol import prompts
-from perdure.protocol.activities import Asked, Called, Compact, Done, Review, Reviewed, RunCall, Summarise, Summarised
+from perdure.protocol.activities import (
+    ActivityResult,
+    AskResult,
+    CallInput,
+    CallOutcome,
+    CompactInput,
+    ReviewInput,
+    ReviewResult,
+    SummariseInput,
+    SummaryResult,
+)
 from perdure.protocol.budget import Amounts
 from perdure.protocol.labels import call_label
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call
 from perdure.protocol.transcript import Event
 
-from .dispatcher import Link, start
+from .dispatcher import Dispatcher, start
 from .rules import budget, replies, steps
 
 
@@ -25,96 +35,102 @@ def _outdates_request(signal: Signal) -> bool:
     return _interrupts(signal) or signal.kind == "call" or (signal.kind == "resume" and bool(signal.text))
 
 
-async def ask_model(link: Link) -> None:
-    state = link.state
-    job = replies.next_ask(state, link.cursor())
-    summary = f"{state.step + 1} · ask the model" + "".join(f", after {label}" for label in link.unlabelled[-2:])
-    link.unlabelled.clear()
-    if asked := await link.race("ask_model", job, Asked, summary, _outdates_request):
+async def ask_model(dispatcher: Dispatcher) -> None:
+    state = dispatcher.state
+    job = replies.next_ask(state, dispatcher.cursor())
+    summary = f"{state.step + 1} · ask the model" + "".join(f", after {label}" for label in dispatcher.unlabelled[-2:])
+    dispatcher.unlabelled.clear()
+    if asked := await dispatcher.race("ask_model", job, AskResult, summary, _outdates_request):
         replies.take_reply(state, asked)
 
 
-async def compact(link: Link) -> None:
-    state, route = link.state, link.state.route
-    job = Compact(
-        at=link.cursor(),
+async def compact(dispatcher: Dispatcher) -> None:
+    state, route = dispatcher.state, dispatcher.state.route
+    job = CompactInput(
+        at=dispatcher.cursor(),
         left=budget.left(state),
         model=route.model,
         window_tokens=route.windows.get(route.model),
         overflowed=state.streaks.overflows > 0,
     )
-    done = await link.race("compact", job, Done, f"{state.step + 1} · compact the context", _outdates_request)
+    done = await dispatcher.race(
+        "compact", job, ActivityResult, f"{state.step + 1} · compact the context", _outdates_request
+    )
     if done and done.head and not done.halt:
         state.compaction = "done"
 
 
-async def review(link: Link) -> None:
-    state, streaks = link.state, link.state.streaks
+async def review(dispatcher: Dispatcher) -> None:
+    state, streaks = dispatcher.state, dispatcher.state.streaks
     if not state.rules.reviews:
-        replies.take_review(state, Reviewed(verdict="accept"))
+        replies.take_review(state, ReviewResult(verdict="accept"))
         return
-    job = Review(
-        at=link.cursor(),
+    job = ReviewInput(
+        at=dispatcher.cursor(),
         left=budget.left(state),
         answer=state.answer or "",
         objections=streaks.objections,
         reflected=streaks.reflected,
     )
-    reviewed = await link.race("review", job, Reviewed, f"{state.step} · review the answer", _outdates_request)
-    # A letter that came meanwhile must find the run still open, so the answer is reviewed again after it.
-    if reviewed and not (link.inbox and reviewed.verdict == "accept"):
+    reviewed = await dispatcher.race(
+        "review", job, ReviewResult, f"{state.step} · review the answer", _outdates_request
+    )
+    # A signal that came meanwhile must find the run still open, so the answer is reviewed again after it.
+    if reviewed and not (dispatcher.inbox and reviewed.verdict == "accept"):
         replies.take_review(state, reviewed)
 
 
-async def summarise(link: Link) -> None:
-    state, route = link.state, link.state.route
+async def summarise(dispatcher: Dispatcher) -> None:
+    state, route = dispatcher.state, dispatcher.state.route
     assert state.ending
-    job = Summarise(
-        at=link.cursor(),
+    job = SummariseInput(
+        at=dispatcher.cursor(),
         left=budget.left(state),
         model=route.model,
         cause=state.ending.cause,
         ask_model=state.ending.status == "budget_exhausted",
     )
-    done = await link.race("summarise", job, Summarised, "sum up", _ends)
+    done = await dispatcher.race("summarise", job, SummaryResult, "sum up", _ends)
     if not done or not done.text:
-        job = Summarise(at=link.cursor(), cause=job.cause)
-        done = await link.run("summarise", job, Summarised, "sum up from the record")
+        job = SummariseInput(at=dispatcher.cursor(), cause=job.cause)
+        done = await dispatcher.run("summarise", job, SummaryResult, "sum up from the record")
     state.ending.answer, state.ending.needs_summary = done.text, False
 
 
-async def vet(link: Link, call: Call) -> None:
+async def vet(dispatcher: Dispatcher, call: Call) -> None:
     """Pass arguments that a person wrote through the gate."""
-    job = RunCall(at=link.cursor(), call=call)
-    vetted = (await link.run("vet_call", job, Called, f"{call.id} · check {call.tool}")).call
+    job = CallInput(at=dispatcher.cursor(), call=call)
+    vetted = (await dispatcher.run("vet_call", job, CallOutcome, f"{call.id} · check {call.tool}")).call
     assert vetted
-    link.state.calls[link.state.calls.index(call)] = vetted
+    dispatcher.state.calls[dispatcher.state.calls.index(call)] = vetted
     if vetted.state == "approval":
-        link.state.record(Event(what="not approved", text=f"{call.id} {call.tool}: {vetted.text}"))
+        dispatcher.state.record(Event(what="not approved", text=f"{call.id} {call.tool}: {vetted.text}"))
     else:
-        steps.admit(link.state, [vetted])
+        steps.admit(dispatcher.state, [vetted])
 
 
-async def run_calls(link: Link, batch: list[Call]) -> None:
-    state = link.state
+async def run_calls(dispatcher: Dispatcher, batch: list[Call]) -> None:
+    state = dispatcher.state
     if not (batch := [call for call in batch if not steps.reuse(state, call)]):
         return
     left: Amounts = {"time": budget.left(state)["time"]} if "time" in state.budget else {}
     if len(batch) == 1 and batch[0].quick:
-        job = RunCall(at=link.cursor(), left=left, call=batch[0])
-        if (quick := await link.try_locally("quick_read", job, Called, _label(job.call))) and quick.result:
+        job = CallInput(at=dispatcher.cursor(), left=left, call=batch[0])
+        if (quick := await dispatcher.try_locally("quick_read", job, CallOutcome, _label(job.call))) and quick.result:
             steps.take_outcome(state, job.call, quick)
-            link.unlabelled.append(call_label(job.call.tool, job.call.arguments))
+            dispatcher.unlabelled.append(call_label(job.call.tool, job.call.arguments))
             return
-    at = link.cursor()
-    jobs = [RunCall(at=at, left=left, call=call) for call in batch]
-    handles = [start("run_call", job, Called, _label(job.call), state.rules.timing) for job in jobs]
-    outcomes = await link.supervise(handles, _interrupts if batch[0].interruptible else _ends)
-    for call, called in zip(batch, outcomes, strict=True):
-        if not called and call.effect in ("once", "idempotent"):
-            called = await link.run("end_call", RunCall(at=link.cursor(), call=call), Called, f"{call.id} · end it")
-        if called:
-            steps.take_outcome(state, call, called)
+    at = dispatcher.cursor()
+    jobs = [CallInput(at=at, left=left, call=call) for call in batch]
+    handles = [start("run_call", job, CallOutcome, _label(job.call), state.rules.timing) for job in jobs]
+    outcomes = await dispatcher.supervise(handles, _interrupts if batch[0].interruptible else _ends)
+    for call, outcome in zip(batch, outcomes, strict=True):
+        if not outcome and call.effect in ("once", "idempotent"):
+            outcome = await dispatcher.run(
+                "end_call", CallInput(at=dispatcher.cursor(), call=call), CallOutcome, f"{call.id} · end it"
+            )
+        if outcome:
+            steps.take_outcome(state, call, outcome)
         else:
             steps.answer(state, call, prompts.INTERRUPTED, ok=False)
 

@@ -11,11 +11,11 @@ from perdure.protocol.status import RunStatus
 
 from . import jobs
 from .children import Children
-from .dispatcher import Link
+from .dispatcher import Dispatcher
 from .publisher import Publisher, log, log_step
 from .rules import budget, signals, steps
 from .rules.moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
-from .rules.signals import Letter
+from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
 _MAX_UNSAVED_BYTES = 30_000
@@ -24,39 +24,39 @@ _MAX_HISTORY_BYTES = 8_000_000
 
 
 class Loop:
-    def __init__(self, state: RunState, inbox: list[Letter]) -> None:
+    def __init__(self, state: RunState, inbox: list[ReceivedSignal]) -> None:
         self._state, self._inbox = state, inbox
-        self._heard_bytes = 0
-        self._link = Link(state, inbox)
-        self._link.tick()
-        self._children = Children(self._link)
-        self._publisher = Publisher(self._link)
+        self._unsaved_bytes = 0
+        self._dispatcher = Dispatcher(state, inbox)
+        self._dispatcher.tick()
+        self._children = Children(self._dispatcher)
+        self._publisher = Publisher(self._dispatcher)
         self._publisher.index(status_of(state))
 
     async def run(self) -> RunStatus | None:
         """Run to the end. Returns `None` when it is time to continue as new. The inbox is empty either way."""
-        state, link = self._state, self._link
+        state, dispatcher = self._state, self._dispatcher
         while True:
             await self._catch_up()
             if self._history_is_long() and not self._children and not self._publisher.is_announcing():
                 return None
             match next_move(state):
                 case AskModel():
-                    await jobs.ask_model(link)
+                    await jobs.ask_model(dispatcher)
                 case RunCalls(batch):
-                    await jobs.run_calls(link, batch)
+                    await jobs.run_calls(dispatcher, batch)
                 case Delegate(call):
                     await self._children.start(call)
                 case Compact():
-                    await jobs.compact(link)
+                    await jobs.compact(dispatcher)
                 case Review():
-                    await jobs.review(link)
+                    await jobs.review(dispatcher)
                 case Wait() as wait:
                     await self._wait(wait)
                 case Exhaust(limit):
                     steps.end(state, "budget_exhausted", budget.describe_spent(state, limit))
                 case Summarise():
-                    await jobs.summarise(link)
+                    await jobs.summarise(dispatcher)
                 case Finish():
                     return status_of(state)
 
@@ -64,7 +64,7 @@ class Loop:
         """Take in what came from outside, and publish, until nothing is left. Nothing is awaited after that."""
         state = self._state
         while True:
-            self._hear()
+            self._apply_signals()
             if tally := steps.close_step(state):
                 log_step(state, tally)
             await self._children.pass_on()
@@ -73,27 +73,27 @@ class Loop:
             if call := self._children.finished():
                 await self._children.collect(call)
             elif unvetted := state.calls_in("unvetted"):
-                await jobs.vet(self._link, unvetted[0])
+                await jobs.vet(self._dispatcher, unvetted[0])
             elif self._publisher.is_behind(resting) or self._is_full():
                 await self._publisher.save()
             elif not self._inbox:
                 return
 
-    def _hear(self) -> None:
+    def _apply_signals(self) -> None:
         while self._inbox and not self._is_full():
-            letter = self._inbox.pop(0)
-            self._heard_bytes += len(letter.signal.to_json()) + _ENTRY_BYTES
+            received = self._inbox.pop(0)
+            self._unsaved_bytes += len(received.signal.to_json()) + _ENTRY_BYTES
             try:
-                signals.hear(self._state, letter)
-                self._link.must_save = True
-            except signals.Untimely as why:
-                log("signal ignored", signal=letter.signal.kind, why=str(why))
+                signals.apply_signal(self._state, received)
+                self._dispatcher.must_save = True
+            except signals.SignalRejected as why:
+                log("signal ignored", signal=received.signal.kind, why=str(why))
 
     def _is_full(self) -> bool:
         """A flood of messages is saved in parts, since each call of a batch carries what is unsaved."""
         if not self._state.unsaved:
-            self._heard_bytes = 0
-        return self._heard_bytes > _MAX_UNSAVED_BYTES
+            self._unsaved_bytes = 0
+        return self._unsaved_bytes > _MAX_UNSAVED_BYTES
 
     async def _wait(self, wait: Wait) -> None:
         state = self._state
@@ -108,7 +108,7 @@ class Loop:
                 timeout_summary=f"until the next try ({wait.reason})" if wait.reason else "sleep or rate limit",
             )
             timed_out = False
-        waited = self._link.tick()
+        waited = self._dispatcher.tick()
         if seconds is not None and not wait.reason:
             budget.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
         if timed_out and wait.reason == "provider":

@@ -6,18 +6,18 @@ import structlog
 from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
 
-from perdure.protocol.activities import Done, Save
+from perdure.protocol.activities import ActivityResult, SaveInput
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
-from .dispatcher import Link
+from .dispatcher import Dispatcher
 from .rules.status import details_page, status_of, waiting_for
 
 
 class Publisher:
-    def __init__(self, link: Link) -> None:
-        self._link, self._state = link, link.state
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._state = dispatcher, dispatcher.state
         # Opening wrote this much, and continue-as-new happens only with nothing left to write.
         status = status_of(self._state)
         self._saved = _headline(self._state, status)
@@ -29,20 +29,20 @@ class Publisher:
         state, status = self._state, status_of(self._state)
         workflow.set_current_details(details_page(status))
         changed = self._saved != _headline(state, status)
-        return changed or self._link.must_save or (resting and bool(state.unsaved))
+        return changed or self._dispatcher.must_save or (resting and bool(state.unsaved))
 
     def is_announcing(self) -> bool:
         """Whether the webhook has yet to hear of a wait that still stands. Continue-as-new would drop that."""
         return bool(self._notifying and not self._notifying.done() and waiting_for(self._state))
 
     async def save(self) -> None:
-        state, at, status = self._state, self._link.cursor(), status_of(self._state)
-        self._saved, self._link.must_save = _headline(state, status), False
-        job = Save(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
+        state, at, status = self._state, self._dispatcher.cursor(), status_of(self._state)
+        self._saved, self._dispatcher.must_save = _headline(state, status), False
+        job = SaveInput(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
         summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
         # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
-        if not (status.finished and await self._link.try_locally("save", job, Done, summary)):
-            await self._link.run("save", job, Done, summary)
+        if not (status.finished and await self._dispatcher.try_locally("save", job, ActivityResult, summary)):
+            await self._dispatcher.run("save", job, ActivityResult, summary)
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
         if _occasion(status) != self._announced and not (state.route.outages > 1 and status.waiting_for == "provider"):

@@ -6,26 +6,26 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from perdure.protocol.activities import BAD_INPUT, Open
+from perdure.protocol.activities import BAD_INPUT, OpenInput
 from perdure.protocol.state import RunInput, RunState, Timing
 from perdure.protocol.values import explain
 
 from .dispatcher import order_at, start, start_locally
-from .rules.signals import Letter
+from .rules.signals import ReceivedSignal
 
 _PATIENCE_SECONDS = 3
 
 
-async def open_run(given: tuple[Any, ...], inbox: list[Letter]) -> RunState | None:
+async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState | None:
     """Gives `None` if the run is stopped while no worker can open it, as when they all have another store."""
     info = workflow.info()
     # The firings of a cron workflow share a first execution, and must not share their calls' keys.
     execution = info.run_id if info.cron_schedule else info.first_execution_run_id
-    job = Open(input=_parse_input(given), execution=execution, order=order_at(workflow.time()))
+    job = OpenInput(input=_parse_input(given), execution=execution, order=order_at(workflow.time()))
     if state := await start_locally("open_run", job, RunState, "open the run"):
         return state
     opening = start("open_run", job, RunState, "open the run", Timing())
-    await workflow.wait_condition(lambda: opening.done() or any(letter.signal.kind == "stop" for letter in inbox))
+    await workflow.wait_condition(lambda: opening.done() or any(received.signal.kind == "stop" for received in inbox))
     if not opening.done():
         with suppress(TimeoutError):
             await workflow.wait_condition(opening.done, timeout=_PATIENCE_SECONDS, timeout_summary="before the stop")

@@ -215,9 +215,11 @@ class Agent(_Table):
     """What relative paths start from. For a file, its folder."""
 
     def path(self, relative: Path | str) -> Path:
+        """A path of the agent file's, made absolute."""
         return (self.folder / Path(relative).expanduser()).resolve()
 
     def workspace_of(self, run_id: str) -> Path:
+        """The folder that this run works in."""
         # Temporal allows any id, so one from there could try to climb out.
         safe_id = re.sub(r"[/\\]|^\.", "_", run_id)
         return self.path(str(self.workspace).replace("{run_id}", safe_id))
@@ -235,4 +237,5 @@ class Agent(_Table):
         return model.model_copy(update={key: getattr(self.model, key) for key in shared})
 
     def all_models(self) -> list[ModelSettings]:
+        """Every model that the agent names, the main one first."""
         return [m for m in (self.model, *self.fallback_model, self.utility_model, self.embedding_model) if m]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.agent.settings import ModelSettings
-from perdure.engine.runtime import Runner
+from perdure.engine.toolbox import Toolbox
 from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
 from perdure.masking import Secrets
@@ -84,7 +84,7 @@ async def _model(settings: ModelSettings, embeds: bool) -> str:
     finally:
         await endpoint.close()
     window = f"{endpoint.window_tokens:,} tokens" + (
-        "" if endpoint.listing.window_tokens else " (assumed: set context_window)"
+        "" if endpoint.info.window_tokens else " (assumed: set context_window)"
     )
     price = "a known price" if endpoint.has_price else "no known price"
     return f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
@@ -107,6 +107,6 @@ async def _tools(agent: Agent, with_mcp: bool) -> str:
         )
     with tempfile.TemporaryDirectory() as folder, closing(Store(f"sqlite:///{folder}/store.db")) as store:
         async with AsyncExitStack() as stack:
-            runner = Runner(agent, store, attended=True)
-            await runner.load_tools(stack)
-            return ", ".join(runner.gate_for(agent.workspace_of(""), depth=0).tools)
+            toolbox = Toolbox(agent, store, Secrets(agent.key_names(), agent.guard.pass_env))
+            await toolbox.load(stack)
+            return ", ".join(toolbox.gate_for(agent.workspace_of(""), depth=0).tools)

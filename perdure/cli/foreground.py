@@ -21,7 +21,7 @@ from .output import tell, tell_status
 from .progress import Progress
 
 if TYPE_CHECKING:
-    from perdure.engine.runtime import Runner
+    from perdure.engine.runtime import AgentRuntime
 
 _POLL_SECONDS = 0.1
 _ASK_TEMPORAL_EVERY = 10
@@ -29,7 +29,7 @@ _SETTLE_SECONDS = 4
 
 
 @asynccontextmanager
-async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["Runner | None"]:
+async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["AgentRuntime | None"]:
     """Host the queue's worker, if it is that of a `perdure run` whose process is gone."""
     if not (launch := launches.Launch.of(queue)):
         yield None
@@ -41,17 +41,17 @@ async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["Run
         from perdure.serving import open_workers
 
         configure_logs(quiet=True)
-        async with open_workers([launch.agent()], queue=queue) as [runner]:
+        async with open_workers([launch.agent()], queue=queue) as [runtime]:
             if needs_price:
-                runner.require_prices()
-            yield runner
+                runtime.require_prices()
+            yield runtime
 
 
 def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-class Attendant:
+class Foreground:
     def __init__(self, client: Client, run: Run, *, from_start: bool) -> None:
         self._client, self._run = client, run
         self._asks = can_ask()
@@ -59,7 +59,7 @@ class Attendant:
         self.progress = Progress(client, run.id, from_start=from_start, with_steps=sys.stderr.isatty())
         self._interrupted = self._leaving = self._took_over = False
 
-    async def attend(self) -> None:
+    async def stay(self) -> None:
         """Return when the run has finished, or waits for someone who is not here."""
         loop = asyncio.get_running_loop()
         handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._leave, signal.SIGHUP: self._leave}

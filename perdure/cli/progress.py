@@ -11,9 +11,9 @@ from perdure.client import Client
 from perdure.masking import masked_preview
 from perdure.protocol.labels import call_label, plan_lines
 from perdure.protocol.status import RunStatus
-from perdure.protocol.transcript import Action, Entry, Plan, Reply, Request, Result
+from perdure.protocol.transcript import Action, Entry, Plan, Reply, Result, ToolCall
 from perdure.record.story import notes_of
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 from .output import console, styled, tell
@@ -33,7 +33,7 @@ class Progress:
     async def update(self) -> RunRow | None:
         if not (row := await asyncio.to_thread(self._store.runs.find, self._run_id)):
             return None
-        for text, style in await asyncio.to_thread(self._news, row):
+        for text, style in await asyncio.to_thread(self._new_lines, row):
             if self._with_steps:
                 tell(text, style)
         if sys.stderr.isatty():
@@ -51,23 +51,23 @@ class Progress:
             self._live.stop()
         self._live = None
 
-    def _news(self, row: RunRow) -> list[tuple[str, str]]:
-        family = self._store.objects.family(row.family)
+    def _new_lines(self, row: RunRow) -> list[tuple[str, str]]:
+        transcripts = self._store.objects.transcripts(row.family)
         if not self._seen:
-            head = family.node(row.head) if row.head and not self._from_start else None
+            head = transcripts.node(row.head) if row.head and not self._from_start else None
             self._seen = (head.start + len(head.entries), len(self._store.runs.notices(row.uid))) if head else (0, 0)
-        entries = family.entries(row.head, self._seen[0])
+        entries = transcripts.entries(row.head, self._seen[0])
         notices = self._store.runs.notices(row.uid, self._seen[1])
         self._seen = self._seen[0] + len(entries), self._seen[1] + len(notices)
         merged: list[Entry] = list(entries)
         for notice in notices:  # Each belongs before the first thing that happened after it.
             merged.insert(next((i for i, entry in enumerate(merged) if entry.at > notice.at), len(merged)), notice)
         width = max(40, console().width - 12)
-        return [line for entry in merged for line in _lines(entry, family, width)]
+        return [line for entry in merged for line in _lines(entry, transcripts, width)]
 
 
-def _lines(entry: Entry, family: Family, width: int) -> list[tuple[str, str]]:
-    def call_line(call: Request, by: str = "") -> tuple[str, str]:
+def _lines(entry: Entry, transcripts: Transcripts, width: int) -> list[tuple[str, str]]:
+    def call_line(call: ToolCall, by: str = "") -> tuple[str, str]:
         return f"{call.id:>6} {masked_preview(call_label(call.tool, call.arguments, width), width)}{by}", "bold"
 
     match entry:
@@ -77,7 +77,7 @@ def _lines(entry: Entry, family: Family, width: int) -> list[tuple[str, str]]:
         case Action():
             lines = [call_line(entry.call, f" (by {entry.who})" if entry.who else "")]
         case Result():
-            text = masked_preview(family.readable(entry), width)
+            text = masked_preview(transcripts.readable(entry), width)
             lines = [(f"{entry.call:>6} {'✓' if entry.ok else '✗'} {text}", "dim" if entry.ok else "red")]
         case Plan():
             return [(f"{'':6} {line}", "cyan") for line in plan_lines(entry.stages)]

@@ -1,6 +1,6 @@
 """What the commands do, for Python."""
 
 from .client import Client
-from .run import Forked, Run
+from .run import CallResult, Forked, Run
 
-__all__ = ["Client", "Forked", "Run"]
+__all__ = ["CallResult", "Client", "Forked", "Run"]

@@ -32,6 +32,14 @@ _POLL_INTERVAL_SECONDS = 70
 
 
 class Client:
+    """Submits runs and finds them.
+
+    Example:
+        async with await Client.connect() as client:
+            run = await client.submit("Count the lamps", agent="shop")
+            print((await run.wait()).answer)
+    """
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
@@ -47,6 +55,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the store's connections. Runs go on."""
         self.backend.store.close()
 
     async def submit(
@@ -105,9 +114,11 @@ class Client:
         return deleted
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
+        """What one agent remembers, or all agents, the newest first."""
         return await asyncio.to_thread(self.backend.store.memories.latest, agent and clean(agent))
 
     async def forget(self, memory_id: str) -> None:
+        """Delete one memory."""
         if not await asyncio.to_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
 

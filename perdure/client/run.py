@@ -22,7 +22,7 @@ from perdure.protocol.signals import Kind, Signal, parse_signal
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean
-from perdure.protocol.transcript import Action, Request, Result
+from perdure.protocol.transcript import Action, Result, ToolCall
 from perdure.protocol.values import Json, explain
 from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
@@ -37,18 +37,22 @@ _POLL_SECONDS = 0.1
 _FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
 _MAX_PAUSE_SECONDS = 1
 _POLLS_BETWEEN_LOOKS = 12
-_HEARING_SECONDS = 1.5
+_APPLY_SECONDS = 1.5
 
 
 @dataclass
 class Forked:
+    """What `Run.fork` gives: the new run, and what the original did after the fork's step."""
+
     run: "Run"
-    later_effects: list[Request]
+    later_effects: list[ToolCall]
     """The calls with an effect that the original made after that step. They are not undone."""
 
 
 @dataclass
 class CallResult:
+    """What `Run.call` gives: the call's id, whether it succeeded, and its whole result."""
+
     call: str
     ok: bool
     text: str
@@ -62,7 +66,7 @@ def checked_input(**fields: Any) -> RunInput:
 
 
 async def start_run(
-    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, kin: RunRow | None = None
+    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, relative: RunRow | None = None
 ) -> "Run":
     if run_id is not None and not re.fullmatch(rf"\w[\w.@:+=-]{{0,{MAX_ID_CHARS - 1}}}", run_id):
         raise PerdureError(
@@ -70,17 +74,18 @@ async def start_run(
         )
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
-    task = masked_preview(given.task, 300) or (kin.status.task if kin else "")
+    task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
     status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
-    row = await asyncio.to_thread(backend.store.runs.create, status, queue, given, kin)
+    row = await asyncio.to_thread(backend.store.runs.create, status, queue, given, relative)
     if not row.execution:  # It is new, or its first submitter died before Temporal heard of it.
         await backend.start(row)
     return Run(backend, row.id, is_new=row.uid == given.uid)
 
 
 class Run:
-    """Commands return once a live worker has heard them, or else after a moment. They stay queued until one does.
+    """A handle on one run, from `Client.submit` or `Client.run`.
 
+    Commands return once a live worker has applied them, or else after a moment. They stay queued until one does.
     A command that does not fit the run's state raises `NotDelivered`.
     """
 
@@ -91,6 +96,7 @@ class Run:
         """False if the id had been submitted before."""
 
     async def status(self) -> RunStatus:
+        """Where the run stands now. This needs no worker."""
         return await status_of(self._backend, self.id)
 
     async def link(self) -> str | None:
@@ -112,12 +118,12 @@ class Run:
                 status = await self.status()
                 while not (status.finished or status.needs_person):
                     with suppress(StoreUnavailable):  # The run sits out an outage, and so does whoever waits for it.
-                        await self._await_news(pauses)
+                        await self._await_change(pauses)
                         status = await self.status()
                 return status
         return await self.status()
 
-    async def _await_news(self, pauses: Iterator[float]) -> None:
+    async def _await_change(self, pauses: Iterator[float]) -> None:
         """Temporal tells us of an ending at once. For a wait, the store is polled, less and less often."""
         closing = asyncio.create_task(self._backend.closed(self.id))
         try:
@@ -138,9 +144,11 @@ class Run:
         return await asyncio.to_thread(read_story, self._backend.store, await self._backend.row(self.id), status)
 
     async def stop(self, reason: str = "") -> None:
+        """End the run now and keep its work. `resume` goes on from there."""
         await self._send(await self._open(), _signal("stop", text=reason), halt=True)
 
     async def finish(self, answer: str) -> None:
+        """End the run as `completed`, with your own answer."""
         await self._send(await self._open(), _signal("finish", text=answer), halt=True)
 
     async def takeover(self) -> None:
@@ -148,19 +156,35 @@ class Run:
         await self._send(await self._open(), _signal("takeover"), halt=True)
 
     async def steer(self, text: str, *, now: bool = False, pin: bool = False) -> None:
+        """Add a message before the next request. `now` interrupts the step, and `pin` keeps it in every request."""
         await self._send(await self._open(), _signal("steer", text=text, now=now, pin=pin))
 
     async def approve(self, call: str | None = None, *, arguments: Json | None = None, always: bool = False) -> None:
+        """Let a pending call run.
+
+        Args:
+            call: Its id, such as "3.1". Not needed if only one is pending.
+            arguments: Run it with these instead. They pass the gate again.
+            always: Also allow calls like it for the rest of the run.
+        """
         status, call = await self._pending(call, "approval")
         await self._send(status, _signal("approve", call=call, arguments=arguments, always=always), to_child=True)
 
     async def deny(self, call: str | None = None, *, reason: str = "") -> None:
+        """Refuse a pending call. The model is told the reason."""
         status, call = await self._pending(call, "approval")
         await self._send(status, _signal("deny", call=call, text=reason), to_child=True)
 
     async def resolve(
         self, call: str | None = None, *, happened: str | None = None, retry: bool = False, skip: bool = False
     ) -> None:
+        """Settle a call whose outcome is unknown, in one of three ways.
+
+        Args:
+            happened: It took effect, and this is its result.
+            retry: It did not, so run it again.
+            skip: Go on without it.
+        """
         signal = _signal("resolve", happened=happened, retry=retry, skip=skip)
         status, signal.call = await self._pending(call, "unknown_effect")
         await self._send(status, signal, to_child=True)
@@ -186,7 +210,7 @@ class Run:
         for each in [row, *await asyncio.to_thread(self._runs.open_descendants, row.uid)]:
             if each.halt and each.halt.kind == "takeover":
                 await asyncio.to_thread(self._runs.lift, each.uid, each.halt.id)
-        return await self._await_hearing(row, signal)
+        return await self._await_applied(row, signal)
 
     async def call(self, tool: str, arguments: Json | None = None) -> CallResult:
         """Run a tool as a person, in a waiting run. This needs a worker, and waits for the result."""
@@ -250,27 +274,27 @@ class Run:
                 await asyncio.to_thread(self._runs.lift, row.uid, signal.id)
             raise
         if row:
-            await self._await_hearing(row, signal)
+            await self._await_applied(row, signal)
 
-    async def _await_hearing(self, row: RunRow, signal: Signal) -> None:
+    async def _await_applied(self, row: RunRow, signal: Signal) -> None:
         """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
         is_note = signal.kind == "steer" and not signal.now
         if not (is_note and row.status.waiting_for not in (None, "stall")):  # That leaves the run waiting as it was.
             await asyncio.to_thread(self._runs.note_sent, row.uid, signal.id)
-        # A message is heard between steps, which can be far apart.
+        # A message is applied between steps, which can be far apart.
         is_prompt = not is_note or row.status.status == "waiting"
-        deadline = time.monotonic() + _HEARING_SECONDS * (is_prompt and not launches.lacks_host(row.queue))
+        deadline = time.monotonic() + _APPLY_SECONDS * (is_prompt and not launches.lacks_host(row.queue))
         while time.monotonic() < deadline and signal.id not in (await asyncio.to_thread(self._runs.get, row.uid)).heard:
             await asyncio.sleep(_POLL_SECONDS / 4)
 
     def _find_call(self, row: RunRow, signal_id: str) -> tuple[str, CallResult | None]:
-        family, results = self._backend.store.objects.family(row.family), dict[str, Result]()
-        for entry in islice(family.entries_back(row.head), 1000):
+        transcripts, results = self._backend.store.objects.transcripts(row.family), dict[str, Result]()
+        for entry in islice(transcripts.entries_back(row.head), 1000):
             if isinstance(entry, Result):
                 results[entry.call] = entry
             if isinstance(entry, Action) and entry.signal == signal_id:
                 result = results.get(call := entry.call.id)
-                return call, CallResult(call, result.ok, family.readable(result, whole=True)) if result else None
+                return call, CallResult(call, result.ok, transcripts.readable(result, whole=True)) if result else None
         return "", None
 
 

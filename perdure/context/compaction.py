@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from perdure.agent.settings import ContextSettings
 from perdure.protocol import prompts
 from perdure.protocol.text import map_text, preview
-from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, requests_of
+from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, calls_of
 from perdure.tools.results import clip, fitting_chars
 
 from .pins import extract_pins, settle_pins
@@ -73,13 +73,13 @@ class Compactor:
         keep = 1 if overflowed else self._steps_to_keep()
         old, latest = self._steps[:-keep], self._steps[-keep:]
         stubs = [_compressed(step) for step in old]
-        floor = self._tokens(_voices(old) + latest)
+        floor = self._tokens(_peoples_messages(old) + latest)
         halfway = floor + max(0, min(full, window.threshold_tokens) - floor) // 2
         steps = stubs + latest
         if old and (window.is_sliding_due(self._context) or self._tokens(steps) > halfway):
             try:
                 self._base.summary = await self._fold(old)
-                steps = _voices(old) + latest
+                steps = _peoples_messages(old) + latest
             except Unavailable as error:
                 self._base.problem = str(error)
                 steps = self._set_aside(stubs, latest, max(floor, min(full, window.threshold_tokens)))
@@ -88,7 +88,7 @@ class Compactor:
 
     async def _gather_pins(self) -> None:
         base, entries = self._base, self._context.entries
-        said = [entry for entry in entries if _is_voice(entry) and isinstance(entry, Said)]
+        said = [entry for entry in entries if _is_from_person(entry) and isinstance(entry, Said)]
         found = await extract_pins(said[base.mined :], self._utility)
         base.pins = settle_pins([*base.pins, *(entry for entry in entries if isinstance(entry, Pin)), *found])
         base.mined = len(said)
@@ -121,10 +121,10 @@ class Compactor:
         for entry in step:
             if isinstance(entry, Reply | Said):
                 lines.append(f"{'Agent' if isinstance(entry, Reply) else 'User'}: {entry.text}" if entry.text else "")
-            for call in requests_of(entry):
+            for call in calls_of(entry):
                 lines.append(f"[{call.id}] {call.tool} {preview(json.dumps(call.arguments, ensure_ascii=False), 400)}")
             if isinstance(entry, Result):
-                text = self._context.family.shown(entry)
+                text = self._context.transcripts.shown(entry)
                 text = text if entry.keep_chars is None else clip(text, _REREAD_CHARS, entry.call)
                 lines.append(f"[{entry.call}] {'returned' if entry.ok else 'failed'}: {text}")
         return list(filter(None, lines))
@@ -132,12 +132,14 @@ class Compactor:
     def _set_aside(self, stubs: list[Step], latest: list[Step], room: int) -> list[Step]:
         """With no summary to be had, leave out the oldest stubs if even they do not fit."""
         dropped = 0
-        while dropped < len(stubs) and self._tokens(_voices(stubs[:dropped]) + stubs[dropped:] + latest) > room:
+        while (
+            dropped < len(stubs) and self._tokens(_peoples_messages(stubs[:dropped]) + stubs[dropped:] + latest) > room
+        ):
             dropped += max(1, (len(stubs) - dropped) // 3)
         if dropped:
             note = prompts.SET_ASIDE.format(last=self._steps[dropped - 1][0].step)
             self._base.summary = f"{self._base.summary.partition(prompts.SET_ASIDE[:20])[0].strip()}\n{note}".strip()
-        return _voices(stubs[:dropped]) + stubs[dropped:] + latest
+        return _peoples_messages(stubs[:dropped]) + stubs[dropped:] + latest
 
     def _squeeze(self, steps: list[Step], full: int) -> list[Step]:
         """The last resort, for when the latest step alone is too large."""
@@ -170,13 +172,13 @@ def _split(entries: list[Entry]) -> tuple[list[Entry], list[Step]]:
     return groups[0], groups[1:]
 
 
-def _is_voice(entry: Entry) -> bool:
+def _is_from_person(entry: Entry) -> bool:
     return isinstance(entry, Said) and entry.source != "perdure"
 
 
-def _voices(steps: list[Step]) -> list[Step]:
+def _peoples_messages(steps: list[Step]) -> list[Step]:
     """What people said in these steps, which is kept word for word."""
-    said = [entry for step in steps for entry in step if isinstance(entry, Said) and _is_voice(entry)]
+    said = [entry for step in steps for entry in step if isinstance(entry, Said) and _is_from_person(entry)]
     return [[_standing_alone(each) for each in said]]
 
 
@@ -199,7 +201,7 @@ def _compressed(step: Step) -> Step:
             entry = entry.model_copy(update={"calls": calls, "reasoning": "", "extra": extra, "repairs": []})
         if not isinstance(entry, Said):
             kept.append(_shortened(entry, _OLD_TEXT_CHARS if isinstance(entry, Result) and not entry.ok else 0))
-    return kept + _voices([step])[0]
+    return kept + _peoples_messages([step])[0]
 
 
 def _shortened(entry: Entry, keep_chars: int) -> Entry:

@@ -9,23 +9,23 @@ from perdure.protocol import prompts
 from perdure.protocol.labels import plan_lines
 from perdure.protocol.transcript import Action, Compaction, Entry, Pin, Prompt, Reply, Result, Said
 from perdure.protocol.values import Ref
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 from perdure.tools.results import clip
 
 
 @dataclass
 class Context:
-    family: Family
+    transcripts: Transcripts
     base: Compaction
     """The last compaction, or an empty one."""
     since: list[Entry]
 
     @classmethod
-    def load(cls, family: Family, head: Ref) -> Self:
-        entries = family.context(head)
+    def load(cls, transcripts: Transcripts, head: Ref) -> Self:
+        entries = transcripts.context(head)
         if entries and isinstance(entries[0], Compaction):
-            return cls(family, entries[0], entries[1:])
-        return cls(family, Compaction(kept=[]), entries)
+            return cls(transcripts, entries[0], entries[1:])
+        return cls(transcripts, Compaction(kept=[]), entries)
 
     @property
     def entries(self) -> list[Entry]:
@@ -59,7 +59,7 @@ class Context:
     def result_text(self, result: Result | None, cite: bool = False) -> str:
         if not result:
             return prompts.UNANSWERED
-        text = self.family.shown(result)
+        text = self.transcripts.shown(result)
         if result.keep_chars is not None:
             text = clip(text, result.keep_chars, result.call)
         if result.is_json and text == "null":

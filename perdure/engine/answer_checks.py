@@ -18,7 +18,7 @@ from perdure.tools.repairs import BrokenArguments, check_value
 from perdure.tools.tool import call_any
 
 
-class Expectations:
+class AnswerChecks:
     def __init__(self, agent: Agent) -> None:
         given = agent.output_schema
         self._model: type[BaseModel] | None = given if isinstance(given, type) else None

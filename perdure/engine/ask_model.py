@@ -11,15 +11,15 @@ from perdure.models import counting
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Completion, Message, ToolSpec
-from perdure.protocol.activities import Ask, Asked, Cursor
+from perdure.protocol.activities import AskInput, AskResult, Cursor
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.transcript import Reply
-from perdure.store.runs import Place
+from perdure.store.runs import RunContext
 
 from .attempt import Attempt
-from .model_request import REPLY_TOKENS, Consultation, OutOfTime
+from .model_request import REPLY_TOKENS, ModelRequest, OutOfTime
 from .reply_reader import ReplyReader
-from .runtime import Runner
+from .runtime import AgentRuntime
 
 _LIVE_SECONDS = 0.15
 _LIVE_CHARS = 4000
@@ -37,80 +37,84 @@ class Draft:
     tokens: int
 
 
-def draft(runner: Runner, endpoint: Endpoint, context: Context, tools: list[ToolSpec], closing: str = "") -> Draft:
+def draft(
+    runtime: AgentRuntime, endpoint: Endpoint, context: Context, tools: list[ToolSpec], closing: str = ""
+) -> Draft:
     messages = context.messages(closing)
-    counted = runner.counter.request(messages, tools)
-    last = context.last_reply(endpoint.shape([]).origin)
+    counted = runtime.counter.request(messages, tools)
+    last = context.last_reply(endpoint.request_settings([]).origin)
     return Draft(context, messages, tools, counted, counting.corrected(counted, last))
 
 
-async def ask_model(runner: Runner, job: Ask, attempt: Attempt) -> Asked:
-    endpoint = runner.model(job.model)
+async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> AskResult:
+    endpoint = runtime.model(job.model)
 
-    def prepare() -> tuple[Place, Draft]:
-        place = runner.store.runs.advance(job.at)
-        return place, draft(runner, endpoint, Context.load(place.family, place.head), runner.gate(place).specs)
+    def prepare() -> tuple[RunContext, Draft]:
+        run = runtime.store.runs.advance(job.at)
+        return run, draft(runtime, endpoint, Context.load(run.transcripts, run.head), runtime.toolbox.gate(run).specs)
 
-    place, request = await asyncio.to_thread(prepare)
-    consultation = Consultation(runner, place, attempt, endpoint, job.left)
-    attempt.pay_for_lost(consultation.estimate(request.tokens))
-    asked = await _reason_not_to_ask(consultation, job, request) or await _ask(consultation, job, request)
-    asked.head, asked.context_tokens = asked.head or place.head, asked.context_tokens or request.tokens
+    run, request = await asyncio.to_thread(prepare)
+    model_request = ModelRequest(runtime, run, attempt, endpoint, job.left)
+    attempt.pay_for_lost(model_request.estimate(request.tokens))
+    asked = await _reason_not_to_ask(model_request, job, request) or await _ask(model_request, job, request)
+    asked.head, asked.context_tokens = asked.head or run.head, asked.context_tokens or request.tokens
     return asked
 
 
-async def _reason_not_to_ask(consultation: Consultation, job: Ask, request: Draft) -> Asked | None:
-    runner, place, endpoint = consultation.runner, consultation.place, consultation.endpoint
-    window = runner.window(job)
-    if not place.may_ask:
-        return Asked(verdict="nothing", halt=place.halt)
-    if consultation.attempt.is_spare:
-        return Asked(verdict="unavailable", text=f"the worker was lost during {MAX_ATTEMPTS} requests in a row")
+async def _reason_not_to_ask(model_request: ModelRequest, job: AskInput, request: Draft) -> AskResult | None:
+    runtime, run, endpoint = model_request.runtime, model_request.run, model_request.endpoint
+    window = runtime.window(job)
+    if not run.may_ask:
+        return AskResult(verdict="nothing", halt=run.halt)
+    if model_request.attempt.is_past_limit:
+        return AskResult(verdict="unavailable", text=f"the worker was lost during {MAX_ATTEMPTS} requests in a row")
     if not job.compacted and window.is_due(request.context, request.tokens):
-        return Asked(verdict="compact")
+        return AskResult(verdict="compact")
     # A window that is only assumed is no reason to hold a request back.
-    if endpoint.listing.window_tokens and request.tokens > window.tokens:
-        return Asked(
+    if endpoint.info.window_tokens and request.tokens > window.tokens:
+        return AskResult(
             verdict="overflow", text=f"It has about {request.tokens:,} tokens, for a window of {window.tokens:,}."
         )
-    closing_tokens = request.tokens - runner.counter.request([], request.tools) + REPLY_TOKENS
-    if limit := consultation.short_of(request.tokens + max(closing_tokens, REPLY_TOKENS)):
-        return Asked(verdict="unaffordable", limit=limit)
+    closing_tokens = request.tokens - runtime.counter.request([], request.tools) + REPLY_TOKENS
+    if limit := model_request.short_of(request.tokens + max(closing_tokens, REPLY_TOKENS)):
+        return AskResult(verdict="unaffordable", limit=limit)
     if endpoint.settings.rate:
-        if delay := await consultation.queue(has_slot=job.has_slot or consultation.attempt.number > 1):
-            return Asked(verdict="later", delay_seconds=delay)
-        if halt := await asyncio.to_thread(runner.store.runs.halt_of, place.uid):
-            return Asked(verdict="nothing", halt=halt)
+        if delay := await model_request.queue(has_slot=job.has_slot or model_request.attempt.number > 1):
+            return AskResult(verdict="later", delay_seconds=delay)
+        if halt := await asyncio.to_thread(runtime.store.runs.halt_of, run.uid):
+            return AskResult(verdict="nothing", halt=halt)
     return None
 
 
-async def _ask(consultation: Consultation, job: Ask, request: Draft) -> Asked:
-    runner, place, endpoint = consultation.runner, consultation.place, consultation.endpoint
+async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> AskResult:
+    runtime, run, endpoint = model_request.runtime, model_request.run, model_request.endpoint
     try:
-        async with _shown_live(runner, job.at) as on_text:
-            shape, done, usage = await consultation.complete(request.tools, request.messages, request.tokens, on_text)
+        async with _shown_live(runtime, job.at) as on_text:
+            settings, done, usage = await model_request.complete(
+                request.tools, request.messages, request.tokens, on_text
+            )
     except OutOfTime:
-        return Asked(verdict="unaffordable", limit="time")
+        return AskResult(verdict="unaffordable", limit="time")
     except Fault as fault:
         if fault.kind != "mistake":
-            return await _after_fault(consultation, job, request, fault)
-        shape, usage = endpoint.shape(request.tools), consultation.estimate(request.tokens)
+            return await _after_fault(model_request, job, request, fault)
+        settings, usage = endpoint.request_settings(request.tools), model_request.estimate(request.tokens)
         done = Completion(problem="its tool call was malformed")
-        consultation.attempt.pay(usage)
-    reply = Reply(step=place.step + 1, model=shape.model, origin=shape.origin, usage=usage)
+        model_request.attempt.pay(usage)
+    reply = Reply(step=run.step + 1, model=settings.model, origin=settings.origin, usage=usage)
     reply.counted_tokens, reply.reported_tokens = request.counted_tokens, done.usage.input_tokens if done.usage else 0
-    last = request.context.last_reply(shape.origin)
+    last = request.context.last_reply(settings.origin)
     if _seems_cut(reply) and not (last and _seems_cut(last)):
         warning = f"The server read {reply.reported_tokens:,} of about {reply.counted_tokens:,} tokens. It may have cut"
-        await runner.notice(place, reply.step, "warning", f"{warning} the request: set context_window to its own.")
-    reader = ReplyReader(runner, place, request.context, job.reasks)
+        await runtime.notice(run, reply.step, "warning", f"{warning} the request: set context_window to its own.")
+    reader = ReplyReader(runtime, run, request.context, job.reasks)
     try:
-        return await asyncio.to_thread(reader.read, shape, done, reply)
+        return await asyncio.to_thread(reader.read, settings, done, reply)
     except PerdureError:
         raise
     except Exception as error:  # Asking again would be paid for, and would most likely end the same way.
-        return Asked(
-            verdict="failed", text=runner.secrets.scrub(f"the model's reply could not be read: {error!r}"[:500])
+        return AskResult(
+            verdict="failed", text=runtime.secrets.scrub(f"the model's reply could not be read: {error!r}"[:500])
         )
 
 
@@ -120,23 +124,25 @@ def _seems_cut(reply: Reply) -> bool:
     )
 
 
-async def _after_fault(consultation: Consultation, job: Ask, request: Draft, fault: Fault) -> Asked:
-    runner, place = consultation.runner, consultation.place
-    cause = runner.secrets.scrub(str(fault))
+async def _after_fault(model_request: ModelRequest, job: AskInput, request: Draft, fault: Fault) -> AskResult:
+    runtime, run = model_request.runtime, model_request.run
+    cause = runtime.secrets.scrub(str(fault))
     if fault.kind == "overflow":
         window = fault.window_tokens or request.tokens * 4 // 5
-        return Asked(verdict="overflow", text=cause, window_tokens=max(window, _MIN_WINDOW_TOKENS))
+        return AskResult(verdict="overflow", text=cause, window_tokens=max(window, _MIN_WINDOW_TOKENS))
     if fault.kind == "filtered":
-        return Asked(verdict="failed", text=cause)
-    wrong_address = fault.kind == "unreachable" and runner.attended and not job.answered
-    if consultation.may_retry(fault, 1 if job.probing or wrong_address else MAX_ATTEMPTS):
-        await runner.notice(place, place.step + 1, "retry", cause)
-        raise consultation.attempt.retry(cause, fault.delay_seconds)
-    return Asked(verdict="unavailable", text=cause, delay_seconds=fault.delay_seconds, denied=not fault.passes)
+        return AskResult(verdict="failed", text=cause)
+    wrong_address = fault.kind == "unreachable" and runtime.in_foreground and not job.answered
+    if model_request.may_retry(fault, 1 if job.probing or wrong_address else MAX_ATTEMPTS):
+        await runtime.notice(run, run.step + 1, "retry", cause)
+        raise model_request.attempt.retry(cause, fault.delay_seconds)
+    return AskResult(
+        verdict="unavailable", text=cause, delay_seconds=fault.delay_seconds, denied=not fault.is_transient
+    )
 
 
 @asynccontextmanager
-async def _shown_live(runner: Runner, at: Cursor) -> AsyncIterator[Callable[[str], None]]:
+async def _shown_live(runtime: AgentRuntime, at: Cursor) -> AsyncIterator[Callable[[str], None]]:
     """Pass the reply's text to watchers through the store. It would swamp Temporal's history."""
     latest = [""]
 
@@ -146,7 +152,7 @@ async def _shown_live(runner: Runner, at: Cursor) -> AsyncIterator[Callable[[str
             await asyncio.sleep(_LIVE_SECONDS)
             if latest[0] != shown:
                 shown = latest[0]
-                await asyncio.to_thread(runner.store.runs.show_live, at, runner.secrets.scrub(shown)[-_LIVE_CHARS:])
+                await asyncio.to_thread(runtime.store.runs.show_live, at, runtime.secrets.scrub(shown)[-_LIVE_CHARS:])
 
     publishing = asyncio.create_task(publish())
     try:

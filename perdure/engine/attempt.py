@@ -16,7 +16,7 @@ class Retry(Exception):
         self.delay_seconds = delay_seconds
 
 
-class Handover(Value):
+class HeartbeatDetails(Value):
     """Travels in Temporal's heartbeat details, so it survives the worker."""
 
     skipped: int = 0
@@ -30,7 +30,7 @@ class Handover(Value):
 @dataclass
 class Attempt:
     number: int
-    handover: Handover
+    details: HeartbeatDetails
     first_pause_seconds: float
 
     @property
@@ -38,25 +38,25 @@ class Attempt:
         return self.number >= MAX_ATTEMPTS
 
     @property
-    def is_spare(self) -> bool:
+    def is_past_limit(self) -> bool:
         """Whether the last attempt has been, and died with its worker."""
         return self.number > MAX_ATTEMPTS
 
     def pay(self, usage: Usage) -> None:
-        self.handover.paid += usage
+        self.details.paid += usage
 
     def pay_for_lost(self, estimate: Usage) -> None:
         """A request that was lost with its worker was billed all the same."""
-        for _ in range(self.handover.accounted, self.number - 1):
+        for _ in range(self.details.accounted, self.number - 1):
             self.pay(estimate)
-        self.handover.accounted = self.number - 1
+        self.details.accounted = self.number - 1
 
     def retry(self, cause: str, at_least_seconds: float = 0) -> Retry:
         """After 1, 2, 4 and 8 first pauses, plus a little, so that runs that failed together do not retry together."""
-        self.handover.accounted = self.number
+        self.details.accounted = self.number
         pause = max(at_least_seconds, self.first_pause_seconds * 2 ** (self.number - 1))
         return Retry(cause, pause * random.uniform(1, 1.1))
 
     def pass_on(self, cause: str, delay_seconds: float) -> Retry:
-        self.handover.skipped += 1
+        self.details.skipped += 1
         return Retry(cause, delay_seconds)

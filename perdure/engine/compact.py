@@ -6,29 +6,29 @@ import time
 from perdure.context.compaction import Compactor
 from perdure.context.view import Context
 from perdure.models import counting
-from perdure.protocol.activities import Compact, Done
+from perdure.protocol.activities import ActivityResult, CompactInput
 
 from .attempt import Attempt
 from .model_request import utility_model
-from .runtime import Runner
+from .runtime import AgentRuntime
 
 
-async def compact(runner: Runner, job: Compact, attempt: Attempt) -> Done:
-    place, endpoint = await runner.arrive(job.at), runner.model(job.model)
-    context = await asyncio.to_thread(Context.load, place.family, place.head)
-    tools, last = runner.gate(place).specs, context.last_reply(endpoint.shape([]).origin)
+async def compact(runtime: AgentRuntime, job: CompactInput, attempt: Attempt) -> ActivityResult:
+    run, endpoint = await runtime.enter(job.at), runtime.model(job.model)
+    context = await asyncio.to_thread(Context.load, run.transcripts, run.head)
+    tools, last = runtime.toolbox.gate(run).specs, context.last_reply(endpoint.request_settings([]).origin)
 
     def measure(candidate: Context) -> int:
-        return counting.corrected(runner.counter.request(candidate.messages(), tools), last)
+        return counting.corrected(runtime.counter.request(candidate.messages(), tools), last)
 
-    window = runner.window(job)
-    utility = utility_model(runner, place, job, attempt, job.model, min(measure(context), window.threshold_tokens))
-    if not runner.utility:
+    window = runtime.window(job)
+    utility = utility_model(runtime, run, job, attempt, job.model, min(measure(context), window.threshold_tokens))
+    if not runtime.utility:
         utility.window_tokens = window.tokens
     compaction = await Compactor(context, window, measure, utility).compact(job.overflowed)
-    if place.halt:
-        return Done(head=place.head, halt=place.halt)
-    compaction.step, compaction.at, compaction.usage = place.step, time.time(), attempt.handover.paid
-    head = await asyncio.to_thread(place.family.append, place.head, [compaction])
-    await asyncio.to_thread(place.family.release, place.head)
-    return Done(head=head)
+    if run.halt:
+        return ActivityResult(head=run.head, halt=run.halt)
+    compaction.step, compaction.at, compaction.usage = run.step, time.time(), attempt.details.paid
+    head = await asyncio.to_thread(run.transcripts.append, run.head, [compaction])
+    await asyncio.to_thread(run.transcripts.release, run.head)
+    return ActivityResult(head=head)

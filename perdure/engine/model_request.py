@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from perdure.context.utility import Unavailable, Utility
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
-from perdure.models.messages import Completion, Message, Shape, ToolSpec
+from perdure.models.messages import Completion, Message, RequestSettings, ToolSpec
 from perdure.protocol.activities import Job
 from perdure.protocol.budget import Amounts, Limit, Usage
 from perdure.protocol.text import map_text
-from perdure.store.runs import Place
+from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
 
 from .attempt import Attempt
-from .runtime import Runner
+from .runtime import AgentRuntime
 
 REPLY_TOKENS = 500
 """What is set aside for a reply, whose length nobody knows beforehand."""
@@ -28,30 +28,30 @@ class OutOfTime(Exception):
 
 
 @dataclass
-class Consultation:
-    runner: Runner
-    place: Place
+class ModelRequest:
+    runtime: AgentRuntime
+    run: RunContext
     attempt: Attempt
     endpoint: Endpoint
     left: Amounts
 
     def estimate(self, input_tokens: int, output_tokens: int = 0) -> Usage:
         usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, estimated=True)
-        return self.endpoint.listing.priced(usage)
+        return self.endpoint.info.priced(usage)
 
     def short_of(self, input_tokens: int) -> Limit | None:
         """The limit that cannot pay for this much input and a reply."""
-        cost = self.attempt.handover.paid + self.estimate(input_tokens, REPLY_TOKENS)
+        cost = self.attempt.details.paid + self.estimate(input_tokens, REPLY_TOKENS)
         limits: tuple[Limit, ...] = ("tokens", "usd")
         return next((limit for limit in limits if limit in self.left and cost.of(limit) > self.left[limit]), None)
 
     async def queue(self, *, has_slot: bool) -> float:
         endpoint = self.endpoint
         name = f"model {endpoint.server} {endpoint.name}"
-        return await self.runner.queue_for(name, endpoint.settings.rate, has_slot=has_slot)
+        return await self.runtime.queue_for(name, endpoint.settings.rate, has_slot=has_slot)
 
     def may_retry(self, fault: Fault, most: int) -> bool:
-        return fault.passes and self.attempt.number < most and fault.delay_seconds <= _MAX_PAUSE_SECONDS
+        return fault.is_transient and self.attempt.number < most and fault.delay_seconds <= _MAX_PAUSE_SECONDS
 
     async def complete(
         self,
@@ -59,7 +59,7 @@ class Consultation:
         messages: list[Message],
         input_tokens: int,
         on_text: Callable[[str], None] = lambda _: None,
-    ) -> tuple[Shape, Completion, Usage]:
+    ) -> tuple[RequestSettings, Completion, Usage]:
         """Raises `Fault` or `OutOfTime`."""
         done = Completion()
 
@@ -70,15 +70,15 @@ class Consultation:
 
         def cost() -> Usage:
             written = done.text + done.reasoning + "".join(f"{call.name}{call.arguments}" for call in done.calls)
-            guess = self.estimate(input_tokens, max(1, self.runner.counter.text(written)))
-            return self.endpoint.listing.priced(done.usage) if done.usage else guess
+            guess = self.estimate(input_tokens, max(1, self.runtime.counter.text(written)))
+            return self.endpoint.info.priced(done.usage) if done.usage else guess
 
-        seconds = self.left["time"] - self.attempt.handover.seconds if "time" in self.left else None
-        about: Attributes = {"gen_ai.request.model": self.endpoint.name, "gen_ai.conversation.id": self.place.id}
-        with self.runner.telemetry.span(self.place.uid, "chat", self.endpoint.name, about):
+        seconds = self.left["time"] - self.attempt.details.seconds if "time" in self.left else None
+        about: Attributes = {"gen_ai.request.model": self.endpoint.name, "gen_ai.conversation.id": self.run.id}
+        with self.runtime.telemetry.span(self.run.uid, "chat", self.endpoint.name, about):
             try:
                 async with asyncio.timeout(seconds):
-                    shape, done = await self.endpoint.complete(tools, messages, on_progress)
+                    settings, done = await self.endpoint.complete(tools, messages, on_progress)
             except BaseException as error:
                 # A server that answers with an error bills nothing. One that we hang up on does.
                 if done.size or not isinstance(error, Fault):
@@ -92,36 +92,38 @@ class Consultation:
                 "gen_ai.usage.output_tokens": usage.output_tokens,
             }
             about["gen_ai.provider.name"] = "openai"
-        scrub = self.runner.secrets.scrub
+        scrub = self.runtime.secrets.scrub
         done.text, done.reasoning, done.extra = scrub(done.text), scrub(done.reasoning), map_text(done.extra, scrub)
-        return shape, done, usage
+        return settings, done, usage
 
 
-def utility_model(runner: Runner, place: Place, job: Job, attempt: Attempt, model: int, reserve_tokens: int) -> Utility:
+def utility_model(
+    runtime: AgentRuntime, run: RunContext, job: Job, attempt: Attempt, model: int, reserve_tokens: int
+) -> Utility:
     """`reserve_tokens` of input are kept back for what the run needs afterwards."""
-    consultation = Consultation(runner, place, attempt, runner.utility or runner.model(model), job.left)
+    model_request = ModelRequest(runtime, run, attempt, runtime.utility or runtime.model(model), job.left)
 
     async def ask(instructions: str, text: str) -> str:
         messages = [Message("system", instructions), Message("user", text)]
-        tokens = runner.counter.request(messages, [])
-        if attempt.is_spare or consultation.short_of(tokens + reserve_tokens):
-            raise Unavailable("the budget cannot pay for it" if not attempt.is_spare else "its worker was lost")
-        attempt.pay_for_lost(consultation.estimate(tokens))
-        await consultation.queue(has_slot=True)
-        place.halt = await asyncio.to_thread(runner.store.runs.halt_of, place.uid)
-        if not place.may_ask:
+        tokens = runtime.counter.request(messages, [])
+        if attempt.is_past_limit or model_request.short_of(tokens + reserve_tokens):
+            raise Unavailable("the budget cannot pay for it" if not attempt.is_past_limit else "its worker was lost")
+        attempt.pay_for_lost(model_request.estimate(tokens))
+        await model_request.queue(has_slot=True)
+        run.halt = await asyncio.to_thread(runtime.store.runs.halt_of, run.uid)
+        if not run.may_ask:
             raise Unavailable("the run was halted, or has moved on")
         try:
-            _, done, _ = await consultation.complete([], messages, tokens)
+            _, done, _ = await model_request.complete([], messages, tokens)
         except OutOfTime:
             raise Unavailable("the time budget ran out") from None
         except Fault as fault:
-            if consultation.may_retry(fault, _UTILITY_ATTEMPTS):
-                await runner.notice(place, place.step, "retry", str(fault))
-                raise attempt.retry(runner.secrets.scrub(str(fault)), fault.delay_seconds) from None
-            raise Unavailable(runner.secrets.scrub(str(fault))) from None
+            if model_request.may_retry(fault, _UTILITY_ATTEMPTS):
+                await runtime.notice(run, run.step, "retry", str(fault))
+                raise attempt.retry(runtime.secrets.scrub(str(fault)), fault.delay_seconds) from None
+            raise Unavailable(runtime.secrets.scrub(str(fault))) from None
         if not done.text or done.finish == "refused":
             raise Unavailable("its reply was empty or a refusal")
         return done.text.strip()
 
-    return Utility(ask, consultation.endpoint.window_tokens)
+    return Utility(ask, model_request.endpoint.window_tokens)

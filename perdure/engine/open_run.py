@@ -6,60 +6,60 @@ import time
 from perdure.context import prompt
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
-from perdure.protocol.activities import Cursor, Open
+from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Reply, Result, Said, requests_of
+from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Reply, Result, Said, calls_of
 from perdure.store.claims import call_key
-from perdure.store.runs import Place, RunRow, UnknownRun
+from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.tools.gate import Vetted
 from perdure.toolsets.control import plan_at
 
-from .runtime import Runner
+from .runtime import AgentRuntime
 
 
-async def open_run(runner: Runner, job: Open, run_id: str, queue: str, searchable: bool) -> RunState:
+async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str, searchable: bool) -> RunState:
     """Raises `PerdureError` if the run cannot start, and `UnknownRun` if it lives in another store."""
-    runs, given = runner.store.runs, job.input
-    await asyncio.to_thread(runner.store.database.check_schema)
-    if given.store not in ("", runner.store.database.id):
+    runs, given = runtime.store.runs, job.input
+    await asyncio.to_thread(runtime.store.database.check_schema)
+    if given.store not in ("", runtime.store.database.id):
         raise UnknownRun(given.uid)
     given.uid = given.uid or job.execution
-    row = await asyncio.to_thread(_find_or_create, runner, given, run_id, queue)
-    rules = _rules(runner, row, searchable)
+    row = await asyncio.to_thread(_find_or_create, runtime, given, run_id, queue)
+    rules = _rules(runtime, row, searchable)
     if row.execution not in (None, job.execution):
-        return await asyncio.to_thread(_restore, runner, row, rules)
+        return await asyncio.to_thread(_restore, runtime, row, rules)
     try:
-        return await _begin(runner, job, row, rules)
+        return await _begin(runtime, job, row, rules)
     except PerdureError as error:
         refused = row.status.model_copy(update={"status": "failed", "detail": str(error)})
         await asyncio.to_thread(runs.refuse, row.uid, refused)
         raise
 
 
-async def _begin(runner: Runner, job: Open, row: RunRow, rules: Rules) -> RunState:
-    runs, given, run_id = runner.store.runs, job.input, row.id
-    budget = runner.agent.budget.amounts() | given.amounts()
+async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rules) -> RunState:
+    runs, given, run_id = runtime.store.runs, job.input, row.id
+    budget = runtime.agent.budget.amounts() | given.amounts()
     if "usd" in budget:
-        runner.require_prices()
-    task = masked_preview(runner.secrets.scrub(given.task), 300) or row.status.task
+        runtime.require_prices()
+    task = masked_preview(runtime.secrets.scrub(given.task), 300) or row.status.task
     state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=job.order)
-    family = runner.store.objects.family(row.family)
+    transcripts = runtime.store.objects.transcripts(row.family)
     if given.fork:
         state.head, state.step = given.fork.head, given.fork.step
-        state.plan = await asyncio.to_thread(plan_at, family, state.head)
+        state.plan = await asyncio.to_thread(plan_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
-    place = Place(row.uid, row.id, row.origin, row.depth, family, state.head, state.step, None)
+    run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step)
-    at.new = [e.model_copy(update={"step": state.step, "at": time.time()}) for e in await _first(runner, given, place)]
+    at.new = [e.model_copy(update={"step": state.step, "at": time.time()}) for e in await _first(runtime, given, run)]
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     state.head = (await asyncio.to_thread(runs.save, at, state, status, job.execution)).head
     return state
 
 
-def _find_or_create(runner: Runner, given: RunInput, run_id: str, queue: str) -> RunRow:
-    runs = runner.store.runs
+def _find_or_create(runtime: AgentRuntime, given: RunInput, run_id: str, queue: str) -> RunRow:
+    runs = runtime.store.runs
     try:
         return runs.get(given.uid)
     except UnknownRun:
@@ -67,14 +67,14 @@ def _find_or_create(runner: Runner, given: RunInput, run_id: str, queue: str) ->
             raise
     if given.fork:
         raise PerdureError("A fork starts with `perdure fork`.")
-    status = RunStatus(id=run_id, agent=runner.agent.name, task=masked_preview(given.task, 300))
+    status = RunStatus(id=run_id, agent=runtime.agent.name, task=masked_preview(given.task, 300))
     parent = runs.get(given.parent) if given.parent else None
     # Temporal lets a finished workflow's id be used again, for example by a cron schedule.
     return runs.create(status, queue, given, parent, replace=True)
 
 
-def _rules(runner: Runner, row: RunRow, searchable: bool) -> Rules:
-    agent, guard, expectations = runner.agent, runner.agent.guard, runner.expectations
+def _rules(runtime: AgentRuntime, row: RunRow, searchable: bool) -> Rules:
+    agent, guard, answer_checks = runtime.agent, runtime.agent.guard, runtime.answer_checks
     return Rules(
         agent=agent.name,
         on_exhausted="finish" if row.parent else agent.budget.on_exhausted,
@@ -84,59 +84,59 @@ def _rules(runner: Runner, row: RunRow, searchable: bool) -> Rules:
         max_failed_steps=guard.max_failed_steps,
         max_children=agent.delegate.max_children,
         max_refunds=agent.code.max_refunds,
-        models=len(runner.models),
-        reviews=not row.parent and bool(agent.review != "off" or expectations.schema or expectations.checks),
+        models=len(runtime.models),
+        reviews=not row.parent and bool(agent.review != "off" or answer_checks.schema or answer_checks.checks),
         notifies=bool(agent.notify_url),
         searchable=searchable,
         timing=agent.timing,
     )
 
 
-def _restore(runner: Runner, row: RunRow, rules: Rules) -> RunState:
-    state = runner.store.runs.state_of(row.uid)
+def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules) -> RunState:
+    state = runtime.store.runs.state_of(row.uid)
     if row.position > state.order:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
-        state.calls, state.tally, state.answer = _calls_under_way(runner, row), None, None
+        state.calls, state.tally, state.answer = _calls_under_way(runtime, row), None, None
     state.ending = state.ending or Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order = row.id, rules, row.position
     return state
 
 
-def _calls_under_way(runner: Runner, row: RunRow) -> list[Call]:
+def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
     """The last step's calls that have a claim and no result. Each is settled from its claim, as after a crash."""
-    family, answered, calls = runner.store.objects.family(row.family), set[str](), list[Call]()
-    for entry in family.entries_back(row.head):
+    transcripts, answered, calls = runtime.store.objects.transcripts(row.family), set[str](), list[Call]()
+    for entry in transcripts.entries_back(row.head):
         if isinstance(entry, Result):
             answered.add(entry.call)
-        for request in reversed(requests_of(entry)):
+        for request in reversed(calls_of(entry)):
             key = call_key(row.uid, request.id, request.tool, request.arguments)
-            if request.id not in answered and (generation := runner.store.claims.started_generation(key)) is not None:
-                calls.insert(0, call := Vetted(request).as_call(family))
+            if request.id not in answered and (generation := runtime.store.claims.started_generation(key)) is not None:
+                calls.insert(0, call := Vetted(request).as_call(transcripts))
                 call.generation, call.doubted, call.interruptible = generation, True, False
         if isinstance(entry, Reply) and entry.use == "step":
             break
     return calls
 
 
-async def _first(runner: Runner, given: RunInput, place: Place) -> list[Entry]:
-    scrub = runner.secrets.scrub
+async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> list[Entry]:
+    scrub = runtime.secrets.scrub
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
         said: list[Entry] = [Said(text=scrub(given.task))] if given.task.strip() else []
         return [Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}"), *said, *pins]
-    agent, workspace, is_child = runner.agent, runner.workspace(place), place.depth > 0
+    agent, workspace, is_child = runtime.agent, runtime.toolbox.workspace(run), run.depth > 0
     try:
         workspace.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot make the workspace {workspace}: {error.strerror}.") from None
-    profile = await runner.memory.profile() if runner.memory else []
-    recalled = await runner.memory.search(head_bytes(given.task, 4000)) if runner.memory else []
-    tools, model = set(runner.gate(place).tools), runner.models[0]
+    profile = await runtime.toolbox.memory.profile() if runtime.toolbox.memory else []
+    recalled = await runtime.toolbox.memory.search(head_bytes(given.task, 4000)) if runtime.toolbox.memory else []
+    tools, model = set(runtime.toolbox.gate(run).tools), runtime.models[0]
     parts = [
-        *prompt.stable_tier(agent, tools, runner.skills_in(workspace), runner.expectations.schema, is_child),
+        *prompt.stable_tier(agent, tools, runtime.toolbox.skills_in(workspace), runtime.answer_checks.schema, is_child),
         *prompt.context_tier(agent, workspace, model.window_tokens),
-        *prompt.volatile_tier(place.id, model.name, profile, [memory for memory in recalled if memory not in profile]),
+        *prompt.volatile_tier(run.id, model.name, profile, [memory for memory in recalled if memory not in profile]),
     ]
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)

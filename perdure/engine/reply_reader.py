@@ -8,42 +8,46 @@ import pydantic_core
 
 from perdure.context.view import Context
 from perdure.masking import masked_preview
-from perdure.models.messages import Completion, RawCall, Shape
+from perdure.models.messages import Completion, RawCall, RequestSettings
 from perdure.protocol import prompts
-from perdure.protocol.activities import Asked
+from perdure.protocol.activities import AskResult
 from perdure.protocol.limits import MAX_ANSWER_BYTES, MAX_CALLS_PER_REPLY, MAX_REASKS
 from perdure.protocol.text import head_bytes, map_text
 from perdure.protocol.transcript import Entry, Event, Reply, Said
-from perdure.store.runs import Place
-from perdure.tools.gate import Vetted, without_twins
+from perdure.store.runs import RunContext
+from perdure.tools.gate import Vetted, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
 
-from .runtime import Runner
+from .runtime import AgentRuntime
 
 
 @dataclass
 class ReplyReader:
-    runner: Runner
-    place: Place
+    runtime: AgentRuntime
+    run: RunContext
     context: Context
     reasks: int
 
-    def read(self, shape: Shape, done: Completion, reply: Reply) -> Asked:
+    def read(self, settings: RequestSettings, done: Completion, reply: Reply) -> AskResult:
         """Judge the reply, and add it to the chain."""
         reply.text, reply.reasoning, reply.extra = done.text, done.reasoning, done.extra
         reply.at = round(time.time(), 2)
-        family, text, last = self.place.family, shape.to_json().decode(), self.context.last_reply(shape.origin)
-        reply.shape = last.shape if last and family.text(last.shape) == text else family.put_text(text)
+        transcripts, text, last = (
+            self.run.transcripts,
+            settings.to_json().decode(),
+            self.context.last_reply(settings.origin),
+        )
+        reply.shape = last.shape if last and transcripts.text(last.shape) == text else transcripts.put_text(text)
         asked, entries = self._judge(done, reply)
-        asked.head = self.place.family.append(self.place.head, entries)
+        asked.head = self.run.transcripts.append(self.run.head, entries)
         asked.context_tokens = reply.usage.input_tokens
         return asked
 
-    def _judge(self, done: Completion, reply: Reply) -> tuple[Asked, list[Entry]]:
+    def _judge(self, done: Completion, reply: Reply) -> tuple[AskResult, list[Entry]]:
         if done.finish == "refused":
             reply.use, reply.repairs = "discarded", ["the model refused"]
             said = masked_preview(done.text, 300) or "filtered"
-            return Asked(verdict="failed", text=f"the model refused: {said}"), [reply]
+            return AskResult(verdict="failed", text=f"the model refused: {said}"), [reply]
         if done.problem:
             return self._discard(reply, done.problem)
         if done.calls:
@@ -55,20 +59,20 @@ class ReplyReader:
         if done.finish == "length":
             reply.use = "partial"
             return self._again("it was cut off at its length limit"), [reply, _nudge(reply, prompts.CONTINUE)]
-        return Asked(verdict="answer", text=self._whole_answer(reply)), [reply]
+        return AskResult(verdict="answer", text=self._whole_answer(reply)), [reply]
 
-    def _again(self, problem: str) -> Asked:
+    def _again(self, problem: str) -> AskResult:
         if self.reasks < MAX_REASKS:
-            return Asked(verdict="again", text=problem)
-        return Asked(
+            return AskResult(verdict="again", text=problem)
+        return AskResult(
             verdict="failed", text=f"the model's reply was unusable {MAX_REASKS + 1} times in a row: {problem}"
         )
 
-    def _discard(self, reply: Reply, problem: str) -> tuple[Asked, list[Entry]]:
+    def _discard(self, reply: Reply, problem: str) -> tuple[AskResult, list[Entry]]:
         reply.use, reply.calls, reply.extra, reply.repairs = "discarded", [], {}, [f"asked again: {problem}"]
         return self._again(problem), [reply, _nudge(reply, prompts.REASK.format(problem=problem))]
 
-    def _calls(self, done: Completion, reply: Reply) -> tuple[Asked, list[Entry]]:
+    def _calls(self, done: Completion, reply: Reply) -> tuple[AskResult, list[Entry]]:
         if len(done.calls) > MAX_CALLS_PER_REPLY:
             return self._discard(reply, f"it made {len(done.calls)} calls, and the most is {MAX_CALLS_PER_REPLY}")
         vetted = []
@@ -78,23 +82,25 @@ class ReplyReader:
             if broken and self.reasks < MAX_REASKS:
                 return self._discard(reply, broken)
             vetted.append(call)
-        must_plan = self.runner.agent.plan_first and reply.step == 1 and not self.reasks and not self.place.depth
+        must_plan = self.runtime.agent.plan_first and reply.step == 1 and not self.reasks and not self.run.depth
         if must_plan and vetted[0].request.tool != "update_plan":
             return self._discard(reply, prompts.NO_PLAN)
-        calls = [call.as_call(self.place.family) for call in without_twins(vetted)]
+        calls = [call.as_call(self.run.transcripts) for call in merge_duplicates(vetted)]
         reply.calls = [call.request for call in vetted]
         reply.repairs = [f"{call.request.id}: {repair}" for call in vetted for repair in call.repairs]
-        return Asked(calls=calls, text=masked_preview(done.text or done.reasoning)), [reply]
+        return AskResult(calls=calls, text=masked_preview(done.text or done.reasoning)), [reply]
 
     def _vet(self, call_id: str, raw: RawCall, maybe_cut: bool) -> tuple[Vetted, str]:
         """The gate's verdict, and what is wrong with the arguments if they are not JSON."""
-        runner, scrub = self.runner, self.runner.secrets.scrub
+        runtime, scrub = self.runtime, self.runtime.secrets.scrub
         repairs: list[str] = []
         try:
             arguments, broken = map_text(parse_arguments(raw.arguments, repairs, maybe_cut=maybe_cut), scrub), ""
         except BrokenArguments as error:
             arguments, broken = {}, f"the arguments for {masked_preview(scrub(raw.name), 64)} {error}"
-        vetted = runner.gate(self.place).vet(call_id, scrub(raw.name), arguments, runner.workspace(self.place))
+        vetted = runtime.toolbox.gate(self.run).vet(
+            call_id, scrub(raw.name), arguments, runtime.toolbox.workspace(self.run)
+        )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if broken:
             vetted.refusal, vetted.asks = "arguments", []

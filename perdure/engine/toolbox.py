@@ -1,19 +1,106 @@
-"""Gathering an agent's tools from its sets, files and MCP servers."""
+"""An agent's tools, gathered from its sets, files and MCP servers, and the gates in front of them."""
 
 import asyncio
 import difflib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from perdure.agent import Agent, load_module
 from perdure.errors import PerdureError
+from perdure.home import home
+from perdure.masking import Secrets
+from perdure.models.endpoint import Endpoint
+from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
+from perdure.protocol.state import DELEGATE_TOOL
+from perdure.store import Store
+from perdure.store.runs import RunContext
+from perdure.tools import results
+from perdure.tools.gate import Gate
 from perdure.tools.tool import Tool
+from perdure.toolsets import control
+from perdure.toolsets.execute_code import script_tool
+from perdure.toolsets.files import FILE_TOOLS
+from perdure.toolsets.memory import LongTermMemory
+from perdure.toolsets.skills import WORKSPACE_SKILLS, Skill, find_skills, skill_loader
+from perdure.toolsets.terminal.sandbox import Sandbox
+from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
+
+_SKILL_TOOL = "load_skill"
 
 
-def choose_tools(agent: Agent, sets: dict[str, list[Tool]]) -> list[Tool]:
+class Toolbox:
+    def __init__(
+        self,
+        agent: Agent,
+        store: Store,
+        secrets: Secrets,
+        window_tokens: int = DEFAULT_WINDOW_TOKENS,
+        embedder: Endpoint | None = None,
+        quick: Container[str] = (),
+    ) -> None:
+        """`quick` names the reads that may be tried as local activities."""
+        self._agent, self._store, self._secrets, self._embedder, self._quick = agent, store, secrets, embedder, quick
+        self.max_result_tokens = results.max_result_tokens(window_tokens)
+        self._workspace_of = lru_cache(1024)(agent.workspace_of)
+        self._gates: dict[tuple[bool, bool], Gate] = {}
+
+    async def load(self, stack: AsyncExitStack) -> None:
+        """Raises `PerdureError` for a tool that cannot work. MCP servers live until `stack` closes."""
+        agent = self._agent
+        if "{run_id}" not in str(agent.workspace) and not agent.workspace_of("").is_dir():
+            raise PerdureError(f"The workspace {agent.workspace_of('')} is not a folder. Create it or name another.")
+        if missing := next((folder for folder in map(agent.path, agent.skills) if not folder.is_dir()), None):
+            raise PerdureError(f"skills: {missing} is not a folder.")
+        memory = LongTermMemory(self._store.memories, agent.name, self._embedder)
+        sets = self._tool_sets(memory)
+        tools = _choose_tools(agent, sets)
+        self.memory = memory if any(tool is known for tool in tools for known in sets["memory"]) else None
+        tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
+        self.tools = _configure(agent, tools + await _mcp_tools(agent, tools, self._secrets.environment(), stack))
+
+    def workspace(self, run: RunContext) -> Path:
+        return self._workspace_of(run.origin)
+
+    def skills_in(self, workspace: Path) -> list[Skill]:
+        return find_skills([*map(self._agent.path, self._agent.skills), workspace / WORKSPACE_SKILLS])
+
+    def gate(self, run: RunContext) -> Gate:
+        return self.gate_for(self.workspace(run), run.depth)
+
+    def gate_for(self, workspace: Path, depth: int) -> Gate:
+        """The tools of a run. The deepest child cannot delegate, and a run with no skills cannot load one."""
+        delegates = depth < self._agent.delegate.max_depth
+        has_skills = bool(self._agent.skills) or (workspace / WORKSPACE_SKILLS).is_dir()
+        if (delegates, has_skills) not in self._gates:
+            unwanted = {DELEGATE_TOOL: not delegates, _SKILL_TOOL: not has_skills}
+            tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
+            self._gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick)
+        return self._gates[delegates, has_skills]
+
+    def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
+        agent, database = self._agent, self._store.database
+        sandbox = None
+        if agent.guard.sandbox:
+            files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
+            sandbox = Sandbox([Path.home(), home()], files)
+        max_seconds = agent.tool[TERMINAL].timeout if TERMINAL in agent.tool else None
+        return {
+            "files": list(FILE_TOOLS),
+            "terminal": [terminal_tool(self._secrets.environment(), sandbox, max_seconds, agent.guard)],
+            "plan": [control.planner(agent.max_stages, agent.review != "off"), control.control(control.pin)],
+            "ask": [control.control(control.ask_user)],
+            "sleep": [control.control(control.sleep)],
+            "memory": memory.tools(),
+            "delegate": [control.control(control.delegate_task)],
+            "code": [script_tool(agent.code, self.gate, self._secrets)],
+        }
+
+
+def _choose_tools(agent: Agent, sets: dict[str, list[Tool]]) -> list[Tool]:
     singles = {tool.name: tool for tools in sets.values() for tool in tools}
     chosen: list[Tool] = []
     for entry in [*agent.tools, *(["update_plan"] if agent.plan_first else [])]:
@@ -37,7 +124,7 @@ def _tools_in(path: Path) -> list[Tool]:
     return tools
 
 
-async def mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str], stack: AsyncExitStack) -> list[Tool]:
+async def _mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str], stack: AsyncExitStack) -> list[Tool]:
     """A name that is used twice gets its server's name in front."""
     if not agent.mcp:
         return []
@@ -56,7 +143,7 @@ async def mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str]
     return [replace(t, name=sendable_name(f"{name}_{t.name}")) if uses[t.name] > 1 else t for name, t in found]
 
 
-def configure(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
+def _configure(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
     """By name, with the agent's overrides. A guard on a tool that does not exist would guard nothing."""
     by_name: dict[str, Tool] = {}
     for tool in tools:

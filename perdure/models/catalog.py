@@ -8,7 +8,7 @@ from perdure.agent.settings import ModelSettings
 from perdure.protocol.budget import Usage
 
 
-class Listing:
+class ModelInfo:
     def __init__(self, settings: ModelSettings, name: str, base_url: str) -> None:
         self._settings, self._name, self._base_url = settings, name, base_url
 

@@ -8,19 +8,19 @@ from perdure.protocol.values import Json
 
 from . import vendors
 from .faults import ServerError
-from .messages import Completion, Message, RawCall, Shape, as_dict, as_dicts, as_text, read_usage, wire_id
+from .messages import Completion, Message, RawCall, RequestSettings, as_dict, as_dicts, as_text, read_usage, wire_id
 
 PATH = "/chat/completions"
 _FINISHES: dict[str, Any] = {"length": "length", "model_length": "length", "content_filter": "refused"}
 
 
-def body(shape: Shape, messages: list[Message]) -> Json:
+def body(settings: RequestSettings, messages: list[Message]) -> Json:
     wire: list[Json] = []
     for message in messages:
         if message.role == "user" and wire and wire[-1]["role"] == "tool":
             wire.append({"role": "assistant", "content": prompts.BRIDGE})  # Mistral refuses user after tool.
-        wire.append(_message(message, shape.origin))
-    tools = [{"type": "function", "function": dict(tool)} for tool in shape.tools]
+        wire.append(_message(message, settings.origin))
+    tools = [{"type": "function", "function": dict(tool)} for tool in settings.tools]
     return {"messages": wire, **({"tools": tools} if tools else {}), "stream_options": {"include_usage": True}}
 
 

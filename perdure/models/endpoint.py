@@ -18,10 +18,10 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_REPLY_BYTES
 from perdure.protocol.values import Json, digest
 
-from . import chat, responses, vendors, wire
-from .catalog import Listing
+from . import vendors, wire
+from .catalog import ModelInfo
 from .faults import Fault, ServerError, classify
-from .messages import Api, Completion, Message, Shape, ToolSpec, as_dict, as_dicts
+from .messages import Api, Completion, Message, RequestSettings, ToolSpec, as_dict, as_dicts
 
 _CONNECT_SECONDS = 10
 _NO_MODEL = (
@@ -59,29 +59,31 @@ class Endpoint:
     async def open(self) -> None:
         """Settle which model this is."""
         self.name = self.name or (vendors.DEFAULT_MODEL if self._is_openai else await self._only_model())
-        self.listing = Listing(self.settings, self.name, self.base_url)
-        self.window_tokens = self.listing.window_tokens or vendors.DEFAULT_WINDOW_TOKENS
-        self.has_price = self.listing.usd(Usage()) is not None
+        self.info = ModelInfo(self.settings, self.name, self.base_url)
+        self.window_tokens = self.info.window_tokens or vendors.DEFAULT_WINDOW_TOKENS
+        self.has_price = self.info.usd(Usage()) is not None
 
     async def close(self) -> None:
         await self._client.close()
 
-    def shape(self, tools: list[ToolSpec]) -> Shape:
+    def request_settings(self, tools: list[ToolSpec]) -> RequestSettings:
         origin = digest(self.server, self.name, self._api, chars=8)
-        return Shape(
+        return RequestSettings(
             api=self._api, model=self.name, origin=origin, tools=tools, params=self._params, dropped=self._dropped
         )
 
     async def complete(
         self, tools: list[ToolSpec], messages: list[Message], on_progress: Callable[[Completion], None]
-    ) -> tuple[Shape, Completion]:
+    ) -> tuple[RequestSettings, Completion]:
         """One reply, or a `Fault`. A request that the server wants worded differently is sent again at once."""
         while True:
-            shape = self.shape(tools)
+            settings = self.request_settings(tools)
             try:
-                return shape, await self._request(shape, messages, on_progress)
+                return settings, await self._request(settings, messages, on_progress)
             except Fault as fault:
-                if fault.kind != "rejected" or not (self.shape(tools) != shape or self._adapt(fault.body)):
+                if fault.kind != "rejected" or not (
+                    self.request_settings(tools) != settings or self._adapt(fault.body)
+                ):
                     raise
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
@@ -117,22 +119,22 @@ class Endpoint:
             if name in self._params and name in error and not self._swapped:
                 self._params[other], self._swapped = self._params.pop(name), True
                 return True
-        body = wire.request_body(self.shape([]), [])
+        body = wire.request_body(self.request_settings([]), [])
         refused = [name for name in vendors.OPTIONAL_FIELDS if name in body and re.search(rf"\b{name}\b", error)]
         self._dropped += refused
         return bool(refused)
 
     async def _request(
-        self, shape: Shape, messages: list[Message], on_progress: Callable[[Completion], None]
+        self, settings: RequestSettings, messages: list[Message], on_progress: Callable[[Completion], None]
     ) -> Completion:
-        api = responses if shape.api == "responses" else chat
-        reader = api.Reader()
-        done: Completion = reader.completion
+        api = wire.APIS[settings.api]
+        reader = api.reader()
+        done = reader.completion
         async with self._faults(), asyncio.timeout(self.settings.first_token_timeout) as deadline:
             # Bytes in and dicts out: the package validates nothing, and is slow to convert a long transcript.
             stream = await self._client.post(
-                api.PATH,
-                content=pydantic_core.to_json(wire.request_body(shape, messages)),
+                api.path,
+                content=pydantic_core.to_json(wire.request_body(settings, messages)),
                 cast_to=object,
                 stream=True,
                 stream_cls=openai.AsyncStream[object],
@@ -149,7 +151,7 @@ class Endpoint:
                         on_progress(done)
             if not done.finish:
                 raise ServerError("the reply ended before it was finished")
-        wire.tidy(done, shape)
+        wire.tidy(done, settings)
         return done
 
     def _options(self) -> openai.RequestOptions:
@@ -173,14 +175,14 @@ class Endpoint:
             case openai.APIStatusError():
                 return classify(error.status_code, error.body or "", error.response.headers, self.server, key_name)
             case TimeoutError() | openai.APITimeoutError():
-                return Fault("passing", f"{at} sent nothing for too long.")
+                return Fault("transient", f"{at} sent nothing for too long.")
             case openai.APIConnectionError() if isinstance(error.__cause__, httpx2.ConnectError):
                 return Fault("unreachable", f"{at} cannot be reached: {error.__cause__}.")
             case openai.APIConnectionError() | httpx2.HTTPError():
-                return Fault("passing", f"{at} dropped the connection.")
+                return Fault("transient", f"{at} dropped the connection.")
             case openai.APIError() | ServerError():
                 return classify(None, error.body, {}, self.server, key_name)
-        return Fault("passing", f"{at} sent something that is not a reply: {error}.")
+        return Fault("transient", f"{at} sent something that is not a reply: {error}.")
 
 
 def _base_url(settings: ModelSettings) -> str:

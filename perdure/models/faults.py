@@ -14,7 +14,7 @@ from perdure.protocol.text import preview
 from . import vendors
 from .messages import as_dict, as_text
 
-Kind = Literal["passing", "unreachable", "denied", "rejected", "overflow", "mistake", "filtered"]
+Kind = Literal["transient", "unreachable", "denied", "rejected", "overflow", "mistake", "filtered"]
 _MAX_DELAY_SECONDS = 86400
 
 
@@ -30,8 +30,8 @@ class Fault(Exception):
         return self.message
 
     @property
-    def passes(self) -> bool:
-        return self.kind in ("passing", "unreachable")
+    def is_transient(self) -> bool:
+        return self.kind in ("transient", "unreachable")
 
 
 class ServerError(Exception):
@@ -67,7 +67,7 @@ def _kind(status: int | None, text: str, key_name: str) -> tuple[Kind, str]:
     if status == 402 or (vendors.NO_CREDIT.search(text) and not vendors.PER_MINUTE.search(text)):
         return "denied", "says that the account is out of credit"
     if status == 429:
-        return "passing", "is limiting requests (429)"
+        return "transient", "is limiting requests (429)"
     if status == 413 or vendors.OVERFLOW.search(text):
         return "overflow", "found the request too long"
     if vendors.MODEL_MISTAKE.search(text):
@@ -75,9 +75,9 @@ def _kind(status: int | None, text: str, key_name: str) -> tuple[Kind, str]:
     if vendors.FILTERED.search(text):
         return "filtered", "filtered the request"
     if status is None:
-        return ("rejected", "refused the request") if vendors.BAD_REQUEST.search(text) else ("passing", "failed")
+        return ("rejected", "refused the request") if vendors.BAD_REQUEST.search(text) else ("transient", "failed")
     if status in (408, 409, 425) or status >= 500:
-        return "passing", f"failed ({status})"
+        return "transient", f"failed ({status})"
     return "rejected", f"refused the request ({status})"
 
 

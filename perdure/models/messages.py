@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from perdure.protocol.budget import Usage
-from perdure.protocol.transcript import Reply, Request
+from perdure.protocol.transcript import Reply, ToolCall
 from perdure.protocol.values import Json, Value, digest
 
 Api = Literal["chat", "responses", "text"]
@@ -18,11 +18,11 @@ class Message:
     text: str
     reply: Reply | None = None
     """For the assistant: its calls, and what their server wants back."""
-    call: Request | None = None
+    call: ToolCall | None = None
     """For a tool: the call that this answers."""
 
     @property
-    def calls(self) -> list[Request]:
+    def calls(self) -> list[ToolCall]:
         return self.reply.calls if self.reply else []
 
 
@@ -32,7 +32,7 @@ class ToolSpec(Value):
     parameters: Json
 
 
-class Shape(Value):
+class RequestSettings(Value):
     """All of a request but its messages."""
 
     api: Api

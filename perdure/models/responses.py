@@ -5,15 +5,15 @@ import json
 from perdure.protocol.values import Json
 
 from .faults import ServerError
-from .messages import Completion, Message, RawCall, Shape, as_dict, as_dicts, as_text, read_usage, wire_id
+from .messages import Completion, Message, RawCall, RequestSettings, as_dict, as_dicts, as_text, read_usage, wire_id
 
 PATH = "/responses"
 
 
-def body(shape: Shape, messages: list[Message]) -> Json:
-    items = [item for message in messages for item in _items(message, shape.origin)]
+def body(settings: RequestSettings, messages: list[Message]) -> Json:
+    items = [item for message in messages for item in _items(message, settings.origin)]
     # Left out, `strict` would make every optional argument required.
-    tools = [{"type": "function", **dict(tool), "strict": False} for tool in shape.tools]
+    tools = [{"type": "function", **dict(tool), "strict": False} for tool in settings.tools]
     stateless = {"store": False, "include": ["reasoning.encrypted_content"]}
     return {"input": items, **({"tools": tools} if tools else {}), **stateless}
 

@@ -10,26 +10,26 @@ from perdure.protocol import prompts
 from perdure.protocol.values import Json
 
 from . import chat
-from .messages import Completion, Message, RawCall, Shape
+from .messages import Completion, Message, RawCall, RequestSettings
 
 _MAX_STARTS = 200
 
 
-def body(shape: Shape, messages: list[Message]) -> Json:
+def body(settings: RequestSettings, messages: list[Message]) -> Json:
     plain: list[Message] = []
     for message in messages:
-        role, text = ("user" if message.call else message.role), _text(message, shape)
+        role, text = ("user" if message.call else message.role), _text(message, settings)
         if plain and plain[-1].role == role:
             text = f"{plain.pop().text}\n\n{text}"
         plain.append(Message(role, text))
-    return chat.body(shape.model_copy(update={"tools": []}), plain)
+    return chat.body(settings.model_copy(update={"tools": []}), plain)
 
 
-def _text(message: Message, shape: Shape) -> str:
+def _text(message: Message, settings: RequestSettings) -> str:
     if message.call:
         return prompts.TEXT_RESULT.format(tool=message.call.tool, text=message.text)
-    if message.role == "system" and shape.tools:
-        tools = "\n".join(json.dumps(dict(tool), ensure_ascii=False) for tool in shape.tools)
+    if message.role == "system" and settings.tools:
+        tools = "\n".join(json.dumps(dict(tool), ensure_ascii=False) for tool in settings.tools)
         return f"{message.text}\n\n{prompts.TEXT_TOOLS.format(tools=tools)}"
     calls = [json.dumps({"tool": call.tool, "arguments": call.arguments}, ensure_ascii=False) for call in message.calls]
     return "\n".join(filter(None, [message.text, *calls]))

@@ -1,22 +1,45 @@
 """The one place where a request's body is made and a reply is tidied, whichever the API."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 from perdure.protocol.values import Json
 
 from . import chat, responses, text_api, vendors
-from .messages import Completion, Message, Shape
+from .messages import Api, Completion, Message, RequestSettings
 
-_BODIES = {"chat": chat.body, "responses": responses.body, "text": text_api.body}
+
+class Reader(Protocol):
+    """Gathers a reply from the events of a stream."""
+
+    completion: Completion
+
+    def feed(self, event: Json, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class WireFormat:
+    path: str
+    body: Callable[[RequestSettings, list[Message]], Json]
+    reader: Callable[[], Reader]
+
+
+APIS: dict[Api, WireFormat] = {
+    "chat": WireFormat(chat.PATH, chat.body, chat.Reader),
+    "responses": WireFormat(responses.PATH, responses.body, responses.Reader),
+    "text": WireFormat(chat.PATH, text_api.body, chat.Reader),
+}
 _TOOL_PARAMS = ("tool_choice", "parallel_tool_calls")
 
 
-def request_body(shape: Shape, messages: list[Message]) -> Json:
-    body = {"model": shape.model, **_BODIES[shape.api](shape, messages), "stream": True}
-    params = {name: value for name, value in shape.params.items() if "tools" in body or name not in _TOOL_PARAMS}
-    if shape.api == "responses":
+def request_body(settings: RequestSettings, messages: list[Message]) -> Json:
+    body = {"model": settings.model, **APIS[settings.api].body(settings, messages), "stream": True}
+    params = {name: value for name, value in settings.params.items() if "tools" in body or name not in _TOOL_PARAMS}
+    if settings.api == "responses":
         params = _for_responses(params)
-    return params | {name: value for name, value in body.items() if name not in shape.dropped}
+    return params | {name: value for name, value in body.items() if name not in settings.dropped}
 
 
 def _for_responses(params: Json) -> Json:
@@ -27,7 +50,7 @@ def _for_responses(params: Json) -> Json:
     return renamed
 
 
-def tidy(done: Completion, shape: Shape) -> None:
+def tidy(done: Completion, settings: RequestSettings) -> None:
     """Split off leading reasoning, and notice a call that came as text."""
     thought, closed, rest = done.text.partition("</think>")
     opened = thought.lstrip().startswith("<think>")
@@ -36,7 +59,7 @@ def tidy(done: Completion, shape: Shape) -> None:
         done.text = rest.lstrip()
     if not done.text.strip():
         done.text = ""
-    if shape.api == "text" and shape.tools:
+    if settings.api == "text" and settings.tools:
         text_api.interpret(done)
     elif not done.calls and vendors.LEAKED_CALL.search(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", done.text)):
         done.problem = "it held a tool call as text. Use function calling"

@@ -14,10 +14,11 @@ BAD_INPUT = "BadInput"
 
 
 class Cursor(Value):
-    """A run's place. An activity first appends `new` to `head` and publishes that. Any attempt gets the same node."""
+    """How far a run has got. An activity first appends `new` to `head`, and any attempt gets the same node."""
 
     uid: str
     order: int
+    """The fencing token. A job with a lower one than the store's is late, and starts nothing."""
     head: Ref
     new: list[Entry] = []
     step: int = 0
@@ -29,7 +30,7 @@ class Job(Value):
     left: Amounts = {}
 
 
-class Done(Value):
+class ActivityResult(Value):
     head: Ref = ""
     usage: Usage = Usage()
     seconds: float = 0
@@ -37,13 +38,13 @@ class Done(Value):
     """A stop or takeover found in the store. The work was not started."""
 
 
-class Open(Value):
+class OpenInput(Value):
     input: RunInput
     execution: str
     order: int
 
 
-class Ask(Job):
+class AskInput(Job):
     model: int = 0
     window_tokens: int | None = None
     probing: bool = False
@@ -53,7 +54,7 @@ class Ask(Job):
     reasks: int = 0
 
 
-class Asked(Done):
+class AskResult(ActivityResult):
     verdict: Literal[
         "calls", "answer", "again", "compact", "overflow", "later", "unavailable", "unaffordable", "failed", "nothing"
     ] = "calls"
@@ -68,40 +69,40 @@ class Asked(Done):
     """Whether the server refused the key or the request, which time will not mend."""
 
 
-class Compact(Job):
+class CompactInput(Job):
     model: int = 0
     window_tokens: int | None = None
     overflowed: bool = False
 
 
-class Summarise(Job):
+class SummariseInput(Job):
     model: int = 0
     cause: str
     ask_model: bool = False
 
 
-class Summarised(Done):
+class SummaryResult(ActivityResult):
     text: str = ""
 
 
-class Review(Job):
+class ReviewInput(Job):
     answer: str
     objections: int = 0
     reflected: bool = False
 
 
-class Reviewed(Done):
+class ReviewResult(ActivityResult):
     verdict: Literal["accept", "reflect", "object", "invalid", "nothing"] = "nothing"
     text: str = ""
     output: Any = None
     verified: bool | None = None
 
 
-class RunCall(Job):
+class CallInput(Job):
     call: Call
 
 
-class Called(Done):
+class CallOutcome(ActivityResult):
     verdict: Literal["result", "vetted", "unknown", "later", "question", "sleep", "delegate", "script", "nothing"] = (
         "result"
     )
@@ -109,7 +110,7 @@ class Called(Done):
     text: str = ""
     """A preview of the result, or what the verdict is about."""
     news: str = ""
-    """Names what the call brought. It is progress if the run has not seen that name."""
+    """The progress key: a hash of what the call brought. It is progress if `RunState.seen` lacks it."""
     paused: bool = False
     child_seconds: float = 0
     delay_seconds: float = 0
@@ -118,12 +119,12 @@ class Called(Done):
     entry: Plan | Pin | None = None
 
 
-class Save(Job):
+class SaveInput(Job):
     state: RunState
     status: RunStatus
 
 
-class Mark(Value):
+class MarkInput(Value):
     uid: str
     signal: Signal
     lift: bool = False

@@ -33,6 +33,8 @@ Amounts = dict[Limit, float]
 
 
 class Usage(Value):
+    """What a run, a step or a request has spent."""
+
     steps: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -47,12 +49,15 @@ class Usage(Value):
 
     @property
     def tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def of(self, limit: Limit) -> float:
+        """The amount that counts against this limit."""
         return {"steps": self.steps, "tokens": self.tokens, "usd": self.usd or 0, "time": self.seconds}[limit]
 
     def out_of(self, limit: Limit, amount: float) -> str:
+        """Such as `3/90 steps`."""
         return f"{describe(limit, self.of(limit)).split()[0]}/{describe(limit, amount)}"
 
     def __add__(self, other: Self) -> "Usage":

@@ -34,7 +34,7 @@ _FIELDS: dict[Kind, set[str]] = {
 class Signal(Budget):
     kind: Kind
     id: str = Field("", max_length=64)
-    """Set by the client, so that a signal counts once and its sender can tell when it was heard."""
+    """Set by the client, so that a signal counts once and its sender can tell when it was applied."""
     who: str = Field("", max_length=200)
     text: str = Field("", validation_alias=AliasChoices("text", "reason", "note", "message", "answer"))
     now: bool = False

@@ -52,7 +52,7 @@ class Timing(Value):
     heartbeat: Annotated[Seconds, Field(ge=1)] = 4
     """Silence after which a worker counts as dead. Also the lease on a claimed call."""
     retry: Seconds = 1
-    """The first pause after a passing fault. It doubles with each attempt."""
+    """The first pause after a transient fault. It doubles with each attempt."""
     outage: Seconds = 15
     """The first pause when no model answers. It doubles up to 16 times this."""
     reuse: Seconds = 60
@@ -110,6 +110,7 @@ class Call(Value):
     who: str = ""
     """The person who made the call or edited its arguments."""
     twins: list[str] = []
+    """The ids of its duplicates in the same reply, which get its result."""
     reuse_key: str = ""
     quick: bool = False
     """Whether it is a read that will probably be over in a moment."""
@@ -192,6 +193,7 @@ class Hold(Value):
     reason: Literal["stall", "provider"]
     cause: str = ""
     may_pass: bool = False
+    """Whether the fault is transient, so that the run may go on without a person."""
 
 
 class Ending(Value):
@@ -212,7 +214,7 @@ class RunState(Value):
     head: Ref
     unsaved: list[Entry] = []
     order: int = 0
-    """Rises with each write to the store, so that a late attempt cannot undo a newer one."""
+    """The fencing token. It rises with each write to the store, so that a late attempt cannot undo a newer one."""
     now: float = 0
     step: int = 0
     spent: Usage = Usage()
@@ -227,6 +229,7 @@ class RunState(Value):
     """The model's final answer, before it counts."""
     streaks: Streaks = Streaks()
     seen: list[str] = []
+    """The latest progress keys, by which the stall gate tells what is new."""
     reads: dict[str, Read] = {}
     plan: list[Stage] = []
     allowed: list[str] = []
@@ -235,6 +238,7 @@ class RunState(Value):
     person_calls: int = 0
     hold: Hold | None = None
     heard: list[str] = []
+    """The ids of the latest signals that the loop has taken in, so that a repeat counts once."""
     for_children: list[Signal] = []
     ending: Ending | None = None
 

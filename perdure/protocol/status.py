@@ -21,6 +21,8 @@ _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 4, "budget_exhausted": 5,
 
 
 class Pending(BaseModel):
+    """A call that waits for a person."""
+
     call: str
     tool: str
     arguments: Json
@@ -28,6 +30,8 @@ class Pending(BaseModel):
 
 
 class RunStatus(BaseModel):
+    """Where a run stands. `detail` says why, and which command moves it on."""
+
     id: str
     agent: str
     status: Status = "running"
@@ -51,8 +55,10 @@ class RunStatus(BaseModel):
 
     @property
     def finished(self) -> bool:
+        """Whether the run has ended, in any way."""
         return self.status not in ("running", "waiting")
 
     @property
     def exit_code(self) -> int:
+        """What `perdure run` and `perdure wait` exit with."""
         return 7 if self.status == "completed" and self.verified is False else _EXIT_CODES.get(self.status, 3)

@@ -45,7 +45,7 @@ class Pin(_Entry):
     who: str = ""
 
 
-class Request(Value):
+class ToolCall(Value):
     """A call as it was asked for."""
 
     id: str
@@ -60,7 +60,7 @@ class Reply(_Entry):
     use: Literal["step", "partial", "discarded", "closing"] = "step"
     text: str = ""
     reasoning: str = ""
-    calls: list[Request] = []
+    calls: list[ToolCall] = []
     repairs: list[str] = []
     model: str = ""
     origin: str = ""
@@ -78,7 +78,7 @@ class Reply(_Entry):
 class Action(_Entry):
     """A call that the model did not make itself: a person's, or, with no `who`, a script's."""
 
-    call: Request
+    call: ToolCall
     who: str = ""
     signal: str = ""
 
@@ -101,6 +101,8 @@ class Result(_Entry):
 
 
 class Stage(Value):
+    """One stage of a run's plan."""
+
     title: str
     status: Literal["pending", "active", "done", "skipped"] = "pending"
 
@@ -160,7 +162,7 @@ class Node(Value):
     entries: list[Entry]
 
 
-def requests_of(entry: Entry) -> list[Request]:
+def calls_of(entry: Entry) -> list[ToolCall]:
     if isinstance(entry, Action):
         # A person's call is recorded before the gate has named its effect, so it counts as one that has one.
         return [entry.call.model_copy(update={"effect": "once"}) if entry.who else entry.call]

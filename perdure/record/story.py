@@ -8,10 +8,10 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.labels import call_label
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Request, Result, Said
+from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, ToolCall
 from perdure.protocol.values import Json, Ref
 from perdure.store import Store
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 
@@ -29,27 +29,32 @@ class Note:
 
 @dataclass
 class CallRecord:
-    request: Request
+    """A call and its result. `who` is empty for the model's own calls."""
+
+    request: ToolCall
     who: str = ""
     result: Result | None = None
     text: str = ""
 
     @property
     def label(self) -> str:
+        """Such as `edit_file config.yaml`."""
         return call_label(self.request.tool, self.request.arguments)
 
     @property
     def failed(self) -> bool:
+        """Whether it has ended with an error."""
         return self.result is not None and not self.result.ok
 
     @property
     def chars(self) -> int:
+        """The size of its whole result."""
         return max(self.result.chars, len(self.result.text)) if self.result else 0
 
 
 @dataclass
 class Step:
-    """Step 0 holds what came before the first reply."""
+    """One reply of the model's, and all that followed it. Step 0 holds what came before the first reply."""
 
     number: int
     reply: Reply | None = None
@@ -61,18 +66,22 @@ class Step:
 
     @property
     def timeline(self) -> list[CallRecord | Note]:
+        """The notes and calls in the order of time, with open calls last."""
         ended = set(map(id, self.happenings))
         return [*self.happenings, *(call for call in self.calls if id(call) not in ended)]
 
     @property
     def context_tokens(self) -> int:
+        """The size of the request."""
         return self.reply.usage.input_tokens if self.reply else 0
 
     @property
     def thinking(self) -> str:
+        """The reply's reasoning and text."""
         return "\n".join(filter(None, [self.reply.reasoning, self.reply.text])) if self.reply else ""
 
     def as_json(self) -> Json:
+        """The step as `show --json` prints it."""
         calls = [
             {"call": c.request.id, "tool": c.request.tool, "arguments": c.request.arguments, "who": c.who or None}
             | {"ok": c.result.ok if c.result else None, "result": c.text if c.result else None}
@@ -112,25 +121,27 @@ def notes_of(entry: Entry) -> list[Note]:
 
 @dataclass
 class Story:
+    """All that has happened in a run, from `Run.story`."""
+
     status: RunStatus
     steps: list[Step]
     entries: list[Entry]
     notices: list[Event]
     children: list[RunStatus]
-    family: Family
+    transcripts: Transcripts
     head: Ref
 
     def exchanges(self, number: int) -> list[Json]:
         """Each request of a step, as it was sent, with its reply."""
         from perdure.context.view import Context
-        from perdure.models.messages import Shape
+        from perdure.models.messages import RequestSettings
         from perdure.models.wire import request_body
 
         found = []
-        for node in self.family.nodes_back(self.head):
+        for node in self.transcripts.nodes_back(self.head):
             if isinstance(reply := node.entries[0], Reply) and reply.step == number:
-                shape = Shape.model_validate_json(self.family.text(reply.shape))
-                body = request_body(shape, Context.load(self.family, node.parent).messages(reply.prompt))
+                settings = RequestSettings.model_validate_json(self.transcripts.text(reply.shape))
+                body = request_body(settings, Context.load(self.transcripts, node.parent).messages(reply.prompt))
                 shown = {"use", "model", "text", "reasoning", "calls", "repairs", "usage"}
                 found.append({"request": body, "reply": reply.model_dump(include=shown)})
         if not found:
@@ -141,12 +152,12 @@ class Story:
         """Every entry, with results in full."""
         for entry in [*self.entries, *self.notices]:
             line = {"kind": entry.kind} | entry.model_dump(exclude={"kept", "shape", "ref", "whole", "keep_chars"})
-            yield line | {"text": self.family.whole(entry)} if isinstance(entry, Result) else line
+            yield line | {"text": self.transcripts.whole(entry)} if isinstance(entry, Result) else line
 
 
 def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
-    family = store.objects.family(row.family, preload=True)
-    entries, notices = family.entries(row.head), store.runs.notices(row.uid)
+    transcripts = store.objects.transcripts(row.family, preload=True)
+    entries, notices = transcripts.entries(row.head), store.runs.notices(row.uid)
     steps: dict[int, Step] = {0: Step(0)}
     calls: dict[str, CallRecord] = {}
     for entry in [*notices, *entries]:
@@ -161,7 +172,7 @@ def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
         elif isinstance(entry, Action):
             step.calls.append(calls.setdefault(entry.call.id, CallRecord(entry.call, entry.who or "script")))
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
-            call.result, call.text = entry, family.readable(entry)
+            call.result, call.text = entry, transcripts.readable(entry)
             step.happenings.append(call)
     children = [child.status for child in store.runs.children(row.uid)]
-    return Story(status, [steps[number] for number in sorted(steps)], entries, notices, children, family, row.head)
+    return Story(status, [steps[number] for number in sorted(steps)], entries, notices, children, transcripts, row.head)

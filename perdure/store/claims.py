@@ -1,8 +1,8 @@
 """Claims on calls that have an effect.
 
 A claim's `process` is set before its tool starts, and cleared only when the effect certainly did not happen. So a
-claim with a process, no outcome and no live lease means: unknown. The first outcome recorded stands. A bid that
-comes after its run has moved on starts nothing.
+claim with a process, no outcome and no live lease means: unknown. The first outcome recorded stands. A request
+that comes after its run has moved on starts nothing.
 """
 
 import time
@@ -11,7 +11,7 @@ from typing import Literal
 
 import sqlalchemy as sql
 
-from perdure.protocol.activities import Called
+from perdure.protocol.activities import CallOutcome
 from perdure.protocol.signals import Signal
 from perdure.protocol.values import Json, digest
 
@@ -26,13 +26,13 @@ def call_key(uid: str, call_id: str, tool: str, arguments: Json) -> str:
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """One attempt's bid for a call."""
+class ClaimRequest:
+    """One attempt's request for the claim on a call."""
 
     key: str
     uid: str
     order: int
-    """The run's place when it asked for the call."""
+    """The run's fencing token when it asked for the call."""
     family: str
     generation: int
     holder: str
@@ -43,8 +43,8 @@ class Ticket:
 @dataclass
 class Claim:
     state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late"]
-    """`granted` and `abandoned` both give the bidder the lease: to run the call, or to find out what became of it."""
-    outcome: Called | None = None
+    """`granted` and `abandoned` both come with the lease: to run the call, or to find out what became of it."""
+    outcome: CallOutcome | None = None
     halt: Signal | None = None
     process: str = ""
     note: str | None = None
@@ -54,37 +54,43 @@ class Claims:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def bid(
-        self, ticket: Ticket, *, may_start: bool, may_take_over: bool = True, heed_halt: bool = True, stop: bool = False
+    def acquire(
+        self,
+        request: ClaimRequest,
+        *,
+        may_start: bool,
+        may_take_over: bool = True,
+        heed_halt: bool = True,
+        stop: bool = False,
     ) -> Claim:
         """With `stop`, also tell the holder to end the call, and keep any later attempt from starting it."""
 
         def decide(db: sql.Connection) -> Claim:
-            blank = {"generation": ticket.generation, "holder": "", "lease_until": 0, "stopped": False}
+            blank = {"generation": request.generation, "holder": "", "lease_until": 0, "stopped": False}
             insert = self._database.insert_new(claims)
-            db.execute(insert, {"key": ticket.key, "family": ticket.family, "doubted": False, **blank})
-            row = db.execute(claims.select().where(claims.c.key == ticket.key).with_for_update()).one()
-            update = claims.update().where(claims.c.key == ticket.key)
+            db.execute(insert, {"key": request.key, "family": request.family, "doubted": False, **blank})
+            row = db.execute(claims.select().where(claims.c.key == request.key).with_for_update()).one()
+            update = claims.update().where(claims.c.key == request.key)
             if row.outcome:
-                return Claim("recorded", Called.model_validate_json(row.outcome))
+                return Claim("recorded", CallOutcome.model_validate_json(row.outcome))
             if stop:
                 db.execute(update.values(stopped=True))
-            lease = {"holder": ticket.holder, "lease_until": time.time() + ticket.lease_seconds}
-            reopened = ticket.generation > row.generation
+            lease = {"holder": request.holder, "lease_until": time.time() + request.lease_seconds}
+            reopened = request.generation > row.generation
             if row.process and not reopened:
-                if row.holder == ticket.holder and row.process == ticket.process:
-                    return Claim("granted")  # This very bid committed, and then the connection broke.
-                if (row.lease_until > time.time() or not may_take_over) and row.holder != ticket.holder:
+                if row.holder == request.holder and row.process == request.process:
+                    return Claim("granted")  # This very request committed, and the connection broke.
+                if (row.lease_until > time.time() or not may_take_over) and row.holder != request.holder:
                     return Claim("busy")
                 db.execute(update.values(**lease))
                 return Claim("abandoned", process=row.process, note=row.note)
-            place = db.execute(sql.select(places.c.halt, places.c.position).where(places.c.uid == ticket.uid)).first()
-            if not place or place.position > ticket.order:
+            place = db.execute(sql.select(places.c.halt, places.c.position).where(places.c.uid == request.uid)).first()
+            if not place or place.position > request.order:
                 return Claim("late")
             halt = place.halt if heed_halt else None
-            if halt or stop or not may_start or (row.stopped and not reopened) or ticket.generation < row.generation:
+            if halt or stop or not may_start or (row.stopped and not reopened) or request.generation < row.generation:
                 return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
-            fresh = {"generation": ticket.generation, "process": ticket.process, "note": None, "stopped": False}
+            fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
             db.execute(update.values(**lease, **fresh))
             return Claim("granted")
 
@@ -97,33 +103,33 @@ class Claims:
         generation: int | None = self._database.read(lambda db: db.scalar(query))
         return generation
 
-    def renew(self, ticket: Ticket) -> bool:
+    def renew(self, request: ClaimRequest) -> bool:
         """Extend the lease. Returns whether a stop has been asked for."""
-        update = self._held(ticket).values(lease_until=time.time() + ticket.lease_seconds).returning(claims.c.stopped)
+        update = self._held(request).values(lease_until=time.time() + request.lease_seconds).returning(claims.c.stopped)
         return bool(self._database.write(lambda db: db.scalar(update)))
 
-    def keep_note(self, ticket: Ticket, note: str) -> bool:
-        """Returns whether the ticket still holds the claim."""
-        update = self._held(ticket).values(note=note).returning(claims.c.key)
+    def keep_note(self, request: ClaimRequest, note: str) -> bool:
+        """Returns whether this request still holds the claim."""
+        update = self._held(request).values(note=note).returning(claims.c.key)
         return bool(self._database.write(lambda db: db.scalar(update)))
 
-    def release(self, ticket: Ticket, process: str | None) -> None:
+    def release(self, request: ClaimRequest, process: str | None) -> None:
         """Give up the lease. `process` is the one that may still be at work, `ENDED`, or `None` for no effect."""
-        update = self._held(ticket).values(lease_until=0, holder="", process=process)
+        update = self._held(request).values(lease_until=0, holder="", process=process)
         self._database.write(lambda db: db.execute(update))
 
-    def record(self, key: str, outcome: Called) -> bool:
+    def record(self, key: str, outcome: CallOutcome) -> bool:
         """Keep the outcome, even without the lease. Returns whether the run was told that it is unknown."""
         first = sql.func.coalesce(claims.c.outcome, outcome.to_json().decode())
         update = claims.update().where(claims.c.key == key).values(outcome=first).returning(claims.c.doubted)
         return bool(self._database.write(lambda db: db.scalar(update)))
 
-    def doubt(self, key: str) -> Called | None:
+    def doubt(self, key: str) -> CallOutcome | None:
         """Note that the run is being told "unknown". Returns the outcome instead, if it has just arrived."""
         update = claims.update().where(claims.c.key == key).values(doubted=True).returning(claims.c.outcome)
         outcome = self._database.write(lambda db: db.scalar(update))
-        return Called.model_validate_json(outcome) if outcome else None
+        return CallOutcome.model_validate_json(outcome) if outcome else None
 
     @staticmethod
-    def _held(ticket: Ticket) -> sql.Update:
-        return claims.update().where(claims.c.key == ticket.key, claims.c.holder == ticket.holder)
+    def _held(request: ClaimRequest) -> sql.Update:
+        return claims.update().where(claims.c.key == request.key, claims.c.holder == request.holder)

@@ -42,6 +42,8 @@ _DISTANCE = {
 
 
 class Memory(BaseModel):
+    """Something that an agent remembers across runs."""
+
     id: str
     agent: str
     kind: MemoryKind

@@ -32,10 +32,10 @@ class Objects:
         self._cached_bytes = 0
         self._lock = threading.Lock()
 
-    def family(self, name: str, *, preload: bool = False) -> "Family":
+    def transcripts(self, family: str, *, preload: bool = False) -> "Transcripts":
         """The objects of one run, its children and its forks. `preload` suits a reader of the whole record."""
-        rows = self.database.read(lambda db: db.execute(_SMALL, {"f": name}).all()) if preload else []
-        return Family(self, name, {row.ref: row.body for row in rows})
+        rows = self.database.read(lambda db: db.execute(_SMALL, {"f": family}).all()) if preload else []
+        return Transcripts(self, family, {row.ref: row.body for row in rows})
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
         ref = hashlib.sha256(data).hexdigest()[:32]
@@ -71,17 +71,17 @@ class Objects:
                 self._cached_bytes -= self._cache.popitem(last=False)[1][1]
 
 
-class Family:
+class Transcripts:
     """What is read from here is shared through a cache, and must not be changed."""
 
-    def __init__(self, objects: Objects, name: str, bodies: dict[Ref, bytes]) -> None:
-        self._objects, self.name, self._bodies = objects, name, bodies
+    def __init__(self, objects: Objects, family: str, bodies: dict[Ref, bytes]) -> None:
+        self._objects, self.family, self._bodies = objects, family, bodies
 
     def put_text(self, text: str) -> Ref:
-        return self._objects.database.write(lambda db: self._objects.put(db, self.name, text.encode(), text))
+        return self._objects.database.write(lambda db: self._objects.put(db, self.family, text.encode(), text))
 
     def text(self, ref: Ref) -> str:
-        return self._objects.get(self.name, ref, bytes.decode, self._bodies.get(ref))
+        return self._objects.get(self.family, ref, bytes.decode, self._bodies.get(ref))
 
     def shown(self, result: Result) -> str:
         """A result as the model first saw it."""
@@ -102,12 +102,12 @@ class Family:
         node = Node(parent=head, start=parent.start + len(parent.entries), entries=entries)
 
         def put(db: sql.Connection) -> Ref:
-            return self._objects.put(db, self.name, node.to_json(), node)
+            return self._objects.put(db, self.family, node.to_json(), node)
 
         return put(db) if db else self._objects.database.write(put)
 
     def node(self, ref: Ref) -> Node:
-        return self._objects.get(self.name, ref, Node.model_validate_json, self._bodies.get(ref))
+        return self._objects.get(self.family, ref, Node.model_validate_json, self._bodies.get(ref))
 
     def nodes_back(self, head: Ref) -> Iterator[Node]:
         while head:
@@ -145,4 +145,4 @@ class Family:
             refs += [node.parent, *(entry.ref for entry in entries if isinstance(entry, Result))]
             if compaction:
                 break
-        self._objects.forget(self.name, refs)
+        self._objects.forget(self.family, refs)

@@ -14,7 +14,7 @@ from perdure.protocol.transcript import Event
 from perdure.protocol.values import Ref, digest
 
 from .database import Database
-from .objects import Family, Objects
+from .objects import Objects, Transcripts
 from .tables import claims, notices, objects, places, runs
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
@@ -36,15 +36,15 @@ class UnknownRun(LookupError):
 
 
 @dataclass
-class Place:
-    """Where an activity finds itself."""
+class RunContext:
+    """The run that an activity works for, as the store has it at the activity's start."""
 
     uid: str
     id: str
     origin: str
     """The id of the family's first run, which names the workspace."""
     depth: int
-    family: Family
+    transcripts: Transcripts
     head: Ref
     step: int
     halt: Signal | None
@@ -88,15 +88,18 @@ class Runs:
         self._database, self._objects = database, objects
 
     def create(
-        self, status: RunStatus, queue: str, given: RunInput, kin: RunRow | None = None, *, replace: bool = False
+        self, status: RunStatus, queue: str, given: RunInput, relative: RunRow | None = None, *, replace: bool = False
     ) -> RunRow:
         """Add a run, or return the one that has its id. With `replace`, that one is renamed and kept."""
         now, uid = time.time(), given.uid
         row = {"uid": uid, "id": status.id, "agent": status.agent, "queue": queue, "parent": given.parent}
-        row |= {"family": kin.family if kin else digest(uid, chars=12), "origin": kin.origin if kin else status.id}
+        row |= {
+            "family": relative.family if relative else digest(uid, chars=12),
+            "origin": relative.origin if relative else status.id,
+        }
         row |= {"input": given.to_json().decode(), "status": status.model_dump_json()}
-        depth = kin.depth + bool(given.parent) if kin else 0
-        halt = kin.halt.to_json().decode() if kin and given.parent and kin.halt else None
+        depth = relative.depth + bool(given.parent) if relative else 0
+        halt = relative.halt.to_json().decode() if relative and given.parent and relative.halt else None
 
         def insert(db: sql.Connection) -> None:
             if replace:
@@ -134,22 +137,22 @@ class Runs:
     def state_of(self, uid: str) -> RunState:
         return RunState.model_validate_json(self._field(runs.c.state, uid))
 
-    def advance(self, at: Cursor) -> Place:
-        """Append the cursor's entries, and publish that place unless a later one is published."""
+    def advance(self, at: Cursor) -> RunContext:
+        """Append the cursor's entries, and publish that position unless a later one is published."""
         return self._database.write(lambda db: self._advance(db, at))
 
-    def save(self, at: Cursor, state: RunState, status: RunStatus, execution: str | None = None) -> Place:
+    def save(self, at: Cursor, state: RunState, status: RunStatus, execution: str | None = None) -> RunContext:
         """Advance, and keep the state from which the run can be resumed."""
 
-        def write(db: sql.Connection) -> Place:
-            place = self._advance(db, at)
-            if not place.is_late:
-                saved = state.model_copy(update={"head": place.head, "unsaved": []}).to_json().decode()
+        def write(db: sql.Connection) -> RunContext:
+            run = self._advance(db, at)
+            if not run.is_late:
+                saved = state.model_copy(update={"head": run.head, "unsaved": []}).to_json().decode()
                 values = {"state": saved, "status": status.model_dump_json(), "heard": " ".join(state.heard)}
                 db.execute(_SAVE, {"u": at.uid, "e": execution, "finished": status.finished, **values})
-                if place.halt and (place.halt.id in state.heard or status.finished):
-                    self._lift(db, at.uid, place.halt.id)
-            return place
+                if run.halt and (run.halt.id in state.heard or status.finished):
+                    self._lift(db, at.uid, run.halt.id)
+            return run
 
         return self._database.write(write)
 
@@ -200,16 +203,16 @@ class Runs:
 
         return self._database.write(delete)
 
-    def _advance(self, db: sql.Connection, at: Cursor) -> Place:
+    def _advance(self, db: sql.Connection, at: Cursor) -> RunContext:
         if not (who := db.execute(_WHO, {"u": at.uid}).first()):
             raise UnknownRun(at.uid)
-        family = self._objects.family(who.family)
-        head = family.append(at.head, at.new, db)
+        transcripts = self._objects.transcripts(who.family)
+        head = transcripts.append(at.head, at.new, db)
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
-        place = Place(at.uid, who.id, who.origin, who.depth, family, head, at.step, _signal(who.halt))
-        place.is_new, place.is_late = head != who.head, not moved.rowcount
-        return place
+        run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
+        run.is_new, run.is_late = head != who.head, not moved.rowcount
+        return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
         same = places.c.halt.contains(f'"id":"{signal_id}"', autoescape=True)

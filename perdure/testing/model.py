@@ -19,6 +19,8 @@ from .strictness import as_chat, violation
 
 @dataclass
 class Reply:
+    """What the scripted model answers: a text, calls, or both."""
+
     text: str = ""
     calls: list[tuple[str, Json | str]] = field(default_factory=list)
     """Names and arguments. Arguments that are a text are sent as they are, broken or not."""
@@ -30,6 +32,7 @@ class Reply:
         return replace(self, text=self.text + other.text, calls=self.calls + other.calls)
 
     def held(self, until: threading.Event | None = None) -> "Reply":
+        """The same reply, which hangs until the event is set."""
         return replace(self, hold=until or threading.Event())
 
 
@@ -44,6 +47,7 @@ class Raw:
 
 
 def say(text: str) -> Reply:
+    """A reply with this text."""
     return Reply(text)
 
 
@@ -53,11 +57,14 @@ def call(tool: str, /, **arguments: Any) -> Reply:
 
 
 def error(status: int, message: str = "scripted failure", headers: dict[str, str] | None = None, **fields: Any) -> Raw:
+    """An HTTP error in OpenAI's form."""
     return Raw({"error": {"message": message, **fields}}, status, headers or {})
 
 
 @dataclass
 class Request:
+    """A request that the scripted model received."""
+
     path: str
     body: Json
     headers: dict[str, str]
@@ -66,14 +73,17 @@ class Request:
 
     @property
     def messages(self) -> list[Json]:
+        """The messages in the form of Chat Completions, whichever API was used."""
         return self.body["messages"] if "messages" in self.body else as_chat(self.body["input"])
 
     @property
     def tools(self) -> list[str]:
+        """The names of the tools on offer."""
         return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
 
     @property
     def results(self) -> list[str]:
+        """The tools' results, in order."""
         return [message["content"] for message in self.messages if message["role"] == "tool"]
 
     @property
@@ -89,6 +99,7 @@ class Request:
 
     @property
     def tokens(self) -> int:
+        """The estimate that the model reports as its input."""
         calls = [json.dumps(each["function"]) for message in self.messages for each in message.get("tool_calls", [])]
         return estimate(self.text + "".join(calls) + json.dumps(self.body.get("tools", "")))
 
@@ -98,6 +109,8 @@ Script = Callable[[Request], Response]
 
 
 class ScriptedModel:
+    """A model server on loopback that replies as you tell it, and refuses malformed requests."""
+
     def __init__(self, port: int = 0) -> None:
         self.requests: list[Request] = []
         self.violations: list[str] = []
@@ -110,6 +123,7 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
+        """The value for `base_url`."""
         return f"http://127.0.0.1:{self.port}/v1"
 
     def replies(self, *replies: Response | Script) -> None:
@@ -122,6 +136,7 @@ class ScriptedModel:
         self.script = lambda request: _resolve(queue.pop(0) if len(queue) > 1 else queue[0], request)
 
     def start(self) -> Self:
+        """Listen, on the same port as before if there was one."""
         self._server = _Server(("127.0.0.1", self.port), type("Handler", (_Handler,), {"model": self}))
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -141,6 +156,7 @@ class ScriptedModel:
         self.stop()
 
     def respond(self, request: Request) -> Raw:
+        """Record the request, check it, and ask the script."""
         if request.path.endswith("/embeddings"):
             vectors = self.embed(request.body["input"]) if self.embed else None
             return Raw({"data": [{"embedding": vector} for vector in vectors]}) if vectors else error(404)

@@ -44,6 +44,7 @@ class Worker:
         self.process, self.log = process, log
 
     async def ready(self) -> Self:
+        """Wait until it serves its agent."""
         await until(lambda: "worker ready" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() in (None, -signal.SIGKILL), self.log.read_text()
         return self
@@ -54,6 +55,7 @@ class Worker:
         self.process.wait()
 
     async def exited(self) -> int:
+        """Wait for its end, and give its exit code."""
         await until(lambda: self.process.poll() is not None)
         return self.process.poll() or 0
 

@@ -13,9 +13,9 @@ from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, map_text
-from perdure.protocol.transcript import Request
+from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest, explain
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 
 from .repairs import find_tool, nearest_names
 from .tool import NAME, Tool
@@ -26,7 +26,7 @@ _INLINE_BYTES_TO_APPROVE = 4000
 
 @dataclass
 class Vetted:
-    request: Request
+    request: ToolCall
     tool: Tool | None = None
     refusal: Literal["", "name", "arguments", "blocked"] = ""
     message: str = ""
@@ -39,7 +39,7 @@ class Vetted:
     def signature(self) -> str:
         return digest(self.request.tool, self.request.arguments, chars=10)
 
-    def as_call(self, family: Family) -> Call:
+    def as_call(self, transcripts: Transcripts) -> Call:
         """The small form that the workflow holds. Long or secret-looking arguments stay in the store."""
         request, tool = self.request, self.tool
         call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins, asks=self.asks)
@@ -48,7 +48,7 @@ class Vetted:
         if len(text.encode()) <= (_INLINE_BYTES_TO_APPROVE if self.asks else _INLINE_BYTES) and mask(text) == text:
             call.arguments = request.arguments
         else:
-            call.whole, call.arguments = family.put_text(text), _preview(request.arguments)
+            call.whole, call.arguments = transcripts.put_text(text), _preview(request.arguments)
         if tool:
             call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
             call.quick = self.quick and tool.effect == "read" and not tool.rate
@@ -56,8 +56,8 @@ class Vetted:
         return call
 
 
-def arguments_of(call: Call, family: Family) -> Json:
-    return json.loads(family.text(call.whole)) if call.whole else call.arguments
+def arguments_of(call: Call, transcripts: Transcripts) -> Json:
+    return json.loads(transcripts.text(call.whole)) if call.whole else call.arguments
 
 
 def _preview(arguments: Json) -> Json:
@@ -82,10 +82,10 @@ class Gate:
             sendable = name if NAME.fullmatch(name) else f"x_{re.sub(r'[^A-Za-z0-9_-]', '_', name)}"[:64]
             nearest = ", ".join(nearest_names(name, self.tools))
             message = f'There is no tool "{masked_preview(name, 80)}". The nearest names are: {nearest}.'
-            return Vetted(Request(id=call_id, tool=sendable, arguments=arguments), None, "name", message)
+            return Vetted(ToolCall(id=call_id, tool=sendable, arguments=arguments), None, "name", message)
         repairs = [f'the name "{masked_preview(name, 80)}" became {tool.name}'] if name != tool.name else []
         arguments, problems = self._validate(tool, arguments, repairs)
-        vetted = Vetted(Request(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
+        vetted = Vetted(ToolCall(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
         vetted.repairs, vetted.quick = repairs, tool.name in self._quick
         if problems:
             vetted.refusal, vetted.message = "arguments", f"The arguments are wrong: {'; '.join(problems)}"
@@ -121,7 +121,7 @@ class Gate:
             vetted.asks.append("")
 
 
-def without_twins(calls: list[Vetted]) -> list[Vetted]:
+def merge_duplicates(calls: list[Vetted]) -> list[Vetted]:
     """Identical calls run once. A read after a write is not the same read, though."""
     distinct: list[Vetted] = []
     earlier: dict[str, Vetted] = {}

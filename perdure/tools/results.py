@@ -11,12 +11,12 @@ from perdure.errors import ToolError
 from perdure.masking import mask, masked_preview
 from perdure.models.counting import estimate
 from perdure.protocol import prompts
-from perdure.protocol.activities import Called
+from perdure.protocol.activities import CallOutcome
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.text import head_bytes
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import digest
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 
 from .tool import Tool, ToolContext, from_function
 
@@ -29,7 +29,7 @@ _MATCH_MARGIN_CHARS = 150
 class Output:
     text: str
     ok: bool = True
-    news: str = ""
+    progress_key: str = ""
     """What must be new to the run for the call to count as progress."""
     is_json: bool = False
     paused: bool = False
@@ -46,12 +46,14 @@ def as_output(value: Any, tool: Tool, signature: str) -> Output:
     text = pydantic_core.to_json(value, fallback=str, bytes_mode="base64").decode() if is_json else value
     is_empty = text in ("null", "[]", "{}") if is_json else not text.strip()
     if tool.effect == "read":
-        return Output(text, news="" if is_empty else text, is_json=is_json, note=prompts.NOTHING_FOUND * is_empty)
+        return Output(
+            text, progress_key="" if is_empty else text, is_json=is_json, note=prompts.NOTHING_FOUND * is_empty
+        )
     if not is_empty:
-        return Output(text, news=signature + text, is_json=is_json)
+        return Output(text, progress_key=signature + text, is_json=is_json)
     # Nothing at all is how an action reports success. An empty list or text is a search that found nothing.
     if value is None:
-        return Output(text, news=signature, is_json=True, note=prompts.DONE)
+        return Output(text, progress_key=signature, is_json=True, note=prompts.DONE)
     return Output(text, is_json=is_json, note=prompts.NOTHING_FOUND)
 
 
@@ -75,7 +77,7 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
     return text[:start] + gap + text[len(text) - end :]
 
 
-def store_output(family: Family, call_id: str, output: Output, max_tokens: int) -> Called:
+def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
     text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(ok=output.ok, is_json=output.is_json)
     result.note = output.note
     if len(text) < len(output.text):
@@ -84,13 +86,15 @@ def store_output(family: Family, call_id: str, output: Output, max_tokens: int) 
     if len(shown) >= len(text):
         shown = text
     else:
-        result.whole = family.put_text(text)
+        result.whole = transcripts.put_text(text)
     if len(shown) <= _INLINE_CHARS and mask(shown) == shown:
         result.text = shown
     else:
-        result.ref, result.chars = family.put_text(shown), len(text)
-    news = digest(output.news, chars=10) if output.news and output.ok else ""
-    return Called(result=result, text=masked_preview(shown, 80) if result.ref else "", news=news, paused=output.paused)
+        result.ref, result.chars = transcripts.put_text(shown), len(text)
+    news = digest(output.progress_key, chars=10) if output.progress_key and output.ok else ""
+    return CallOutcome(
+        result=result, text=masked_preview(shown, 80) if result.ref else "", news=news, paused=output.paused
+    )
 
 
 def compile_search(pattern: str) -> "regex.Pattern[str]":
@@ -125,11 +129,11 @@ def reader(max_tokens: int) -> Tool:
         pattern: str = "",
     ) -> str:
         """Read more of a result that was shortened, from a character offset, or search it for a regular expression."""
-        place = context.internals.place
-        results = (e for e in place.family.entries_back(place.head) if isinstance(e, Result) and e.call == call)
+        run = context.internals.run
+        results = (e for e in run.transcripts.entries_back(run.head) if isinstance(e, Result) and e.call == call)
         if not (result := next(results, None)):
             raise ToolError(f'There is no result of a call "{call}". A shortened result names its call, like "3.1".')
-        text = place.family.whole(result)
+        text = run.transcripts.whole(result)
         room = fitting_chars(text[offset : offset + 4 * max_tokens], max_tokens) * 4 // 5
         if pattern:
             return _matches(text, pattern, offset, room)

@@ -21,7 +21,7 @@ from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds
 from perdure.protocol.transcript import Effect
 from perdure.protocol.values import Json
-from perdure.store.runs import Place
+from perdure.store.runs import RunContext
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -35,7 +35,7 @@ DEFAULT_TIMEOUT_SECONDS = 300
 class Internals:
     """What built-in tools need beyond the public context."""
 
-    place: Place
+    run: RunContext
     call: Call
     scratch: Path
     """A folder of this call's on this host. It is removed once the result is recorded."""

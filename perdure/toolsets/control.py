@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from perdure.protocol import prompts
-from perdure.protocol.activities import Called
+from perdure.protocol.activities import CallOutcome
 from perdure.protocol.limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Compaction, Pin, Plan, Result, Stage
 from perdure.protocol.values import Ref
-from perdure.store.objects import Family
+from perdure.store.objects import Transcripts
 from perdure.tools.tool import Function, Tool, ToolContext, from_function
 
 _YEAR_SECONDS = 365 * 86400
@@ -25,24 +25,24 @@ def _words(max_bytes: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-def ask_user(question: Annotated[str, _words(MAX_MESSAGE_BYTES // 8)]) -> Called:
+def ask_user(question: Annotated[str, _words(MAX_MESSAGE_BYTES // 8)]) -> CallOutcome:
     """Ask the user something that only they can tell you, and wait for the answer."""
-    return Called(verdict="question", text=question)
+    return CallOutcome(verdict="question", text=question)
 
 
-def sleep(seconds: Annotated[float, Field(gt=0, le=_YEAR_SECONDS)]) -> Called:
+def sleep(seconds: Annotated[float, Field(gt=0, le=_YEAR_SECONDS)]) -> CallOutcome:
     """Wait, for example between polls. A message from the user ends the wait early."""
-    return Called(verdict="sleep", delay_seconds=seconds)
+    return CallOutcome(verdict="sleep", delay_seconds=seconds)
 
 
-def delegate_task(task: Annotated[str, _words(MAX_MESSAGE_BYTES // 4)]) -> Called:
+def delegate_task(task: Annotated[str, _words(MAX_MESSAGE_BYTES // 4)]) -> CallOutcome:
     """Give a task to a helper that has your tools but sees only `task`. Calls in one reply run side by side."""
-    return Called(verdict="delegate", text=task)
+    return CallOutcome(verdict="delegate", text=task)
 
 
-def pin(text: Annotated[str, _words(MAX_PIN_BYTES // 4)]) -> Called:
+def pin(text: Annotated[str, _words(MAX_PIN_BYTES // 4)]) -> CallOutcome:
     """Keep a short finding or constraint in view for the rest of the task."""
-    return Called(result=Result(text="Pinned."), entry=Pin(text=text, source="model"))
+    return CallOutcome(result=Result(text="Pinned."), entry=Pin(text=text, source="model"))
 
 
 def control(function: Function) -> Tool:
@@ -52,19 +52,19 @@ def control(function: Function) -> Tool:
 def planner(max_stages: int, check_stages: bool) -> Tool:
     def update_plan(
         context: ToolContext, stages: Annotated[list[Stage], Field(min_length=1, max_length=max_stages)], reason: str
-    ) -> Called:
+    ) -> CallOutcome:
         """Set your whole plan, in a few coarse stages, and say why it changed. Skip this for a simple task."""
         stages = [Stage(title=preview(stage.title, 200), status=stage.status) for stage in stages]
-        before = plan_at(context.internals.place.family, context.internals.place.head)
+        before = plan_at(context.internals.run.transcripts, context.internals.run.head)
         finished_one = any(stage.status == "done" and stage not in before for stage in stages)
         result = Result(text="The plan is updated.", note=prompts.STAGE_CHECK if check_stages and finished_one else "")
-        return Called(result=result, entry=Plan(stages=stages, reason=preview(reason, 500)))
+        return CallOutcome(result=result, entry=Plan(stages=stages, reason=preview(reason, 500)))
 
     return control(update_plan)
 
 
-def plan_at(family: Family, head: Ref) -> list[Stage]:
-    for entry in family.entries_back(head):
+def plan_at(transcripts: Transcripts, head: Ref) -> list[Stage]:
+    for entry in transcripts.entries_back(head):
         if isinstance(entry, Plan | Compaction):
             return entry.stages if isinstance(entry, Plan) else entry.plan
     return []

@@ -1,7 +1,7 @@
 """`execute_code`: a Python script in pydantic-monty that calls the agent's tools.
 
 The script runs up to its next call and is put away as a snapshot. The workflow then runs that call like any other,
-and hands its result back. Running the same stretch twice does no harm, since a script has no effects of its own.
+and hands its result back. Running the same segment twice does no harm, since a script has no effects of its own.
 """
 
 import base64
@@ -15,12 +15,12 @@ import pydantic_core
 
 from perdure.agent.settings import CodeSettings
 from perdure.masking import Secrets
-from perdure.protocol.activities import Called
+from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import CODE_TOOL, Script
 from perdure.protocol.text import map_text
 from perdure.protocol.transcript import Action, Result
 from perdure.protocol.values import Value
-from perdure.store.runs import Place
+from perdure.store.runs import RunContext
 from perdure.tools.gate import Gate
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
@@ -33,30 +33,30 @@ class _Paused(Value):
     printed: str
 
 
-def script_tool(settings: CodeSettings, gate_of: Callable[[Place], Gate], secrets: Secrets) -> Tool:
-    def execute_code(context: ToolContext, code: str) -> Called | Output:
+def script_tool(settings: CodeSettings, gate_of: Callable[[RunContext], Gate], secrets: Secrets) -> Tool:
+    def execute_code(context: ToolContext, code: str) -> CallOutcome | Output:
         """Run a Python script that calls your other tools as plain functions, such as read_file(path="a.txt").
 
         Use it for loops and for filtering, since only what it prints or ends with is shown to you. A tool that fails
         raises RuntimeError. The script has no files or network of its own, and few modules beyond json, re and math.
         """
-        return _Stretch(context, settings, gate_of(context.internals.place), secrets).run(code)
+        return _ScriptSegment(context, settings, gate_of(context.internals.run), secrets).run(code)
 
     return from_function(execute_code, "control", timeout_seconds=None)
 
 
 @dataclass
-class _Stretch:
+class _ScriptSegment:
     context: ToolContext
     settings: CodeSettings
     gate: Gate
     secrets: Secrets
 
-    def run(self, code: str) -> Called | Output:
+    def run(self, code: str) -> CallOutcome | Output:
         import pydantic_monty as monty
 
-        family, script = self.context.internals.place.family, self.context.internals.call.script
-        paused = _Paused.model_validate_json(family.text(script.snapshot)) if script else None
+        transcripts, script = self.context.internals.run.transcripts, self.context.internals.call.script
+        paused = _Paused.model_validate_json(transcripts.text(script.snapshot)) if script else None
         earlier = paused.printed if paused else ""
         printer = monty.CollectString(max(1, _MAX_PRINTED_BYTES - len(earlier)))
         limits = monty.ResourceLimits(
@@ -82,7 +82,7 @@ class _Stretch:
             return Output(f"{earlier}{printer.output}{trace}", ok=False)
         ending = "" if value is None else value if isinstance(value, str) else repr(value)
         text = f"{earlier}{printer.output}{ending}".strip()
-        return Output(text, news=text, note="" if text else "The script printed and returned nothing.")
+        return Output(text, progress_key=text, note="" if text else "The script printed and returned nothing.")
 
     def _names_a_tool(self, name: str) -> bool:
         return name != CODE_TOOL and self._tool_name(name) in self.gate.tools
@@ -91,15 +91,15 @@ class _Stretch:
         return next((name for name in self.gate.tools if name.replace("-", "_") == function), function)
 
     def _value_of(self, result: Result) -> Any:
-        text = self.context.internals.place.family.whole(result)
+        text = self.context.internals.run.transcripts.whole(result)
         if not result.ok:
             return {"exception": RuntimeError(text)}
         return {"return_value": json.loads(text) if result.is_json else text}
 
-    def _pause(self, at: Any, printed: str, number: int) -> Called | Output:
+    def _pause(self, at: Any, printed: str, number: int) -> CallOutcome | Output:
         if number > self.settings.max_calls:
             return Output(f"{printed}The script was ended at its limit of {self.settings.max_calls} calls.", ok=False)
-        place, name = self.context.internals.place, self._tool_name(at.function_name)
+        run, name = self.context.internals.run, self._tool_name(at.function_name)
         names = [*self.gate.tools[name].schema.get("properties", {}), *(f"argument_{n}" for n in range(len(at.args)))]
         given = pydantic_core.to_json(
             dict(zip(names, at.args, strict=False)) | at.kwargs, inf_nan_mode="strings", fallback=str
@@ -107,9 +107,9 @@ class _Stretch:
         arguments = map_text(json.loads(given), self.secrets.scrub)
         vetted = self.gate.vet(f"{self.context.call_id}.{number}", name, arguments, self.context.workspace)
         paused = _Paused(snapshot=base64.b64encode(at.dump()).decode(), printed=self.secrets.scrub(printed))
-        return Called(
+        return CallOutcome(
             verdict="script",
-            head=place.family.append(place.head, [Action(step=place.step, at=time.time(), call=vetted.request)]),
-            call=vetted.as_call(place.family),
-            script=Script(snapshot=place.family.put_text(paused.to_json().decode()), calls=number),
+            head=run.transcripts.append(run.head, [Action(step=run.step, at=time.time(), call=vetted.request)]),
+            call=vetted.as_call(run.transcripts),
+            script=Script(snapshot=run.transcripts.put_text(paused.to_json().decode()), calls=number),
         )

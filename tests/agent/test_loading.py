@@ -4,7 +4,7 @@ import pytest
 
 from perdure import PerdureError
 from perdure.agent import load_agent
-from perdure.engine.runtime import Runner
+from perdure.engine.runtime import AgentRuntime
 from perdure.store import Store
 
 
@@ -60,5 +60,5 @@ async def test_a_wrong_agent_file_names_the_key_or_line(model, tmp_path, toml, s
     (tmp_path / "twin.py").write_text("from perdure import tool\n@tool\ndef read_file(): ...")
     (tmp_path / "agent.toml").write_text(toml)
     with pytest.raises(PerdureError, match=said), closing(Store()) as store:
-        async with Runner.open(load_agent(tmp_path), store):
+        async with AgentRuntime.open(load_agent(tmp_path), store):
             pass

@@ -119,10 +119,10 @@ async def run_trial(stack, postgres, seed, runs, faults, sabotage):
         await asyncio.sleep(dice.uniform(0.5, 1.5))
         await world.inflict(fault)
     done, stuck = await asyncio.wait(attendants, timeout=PATIENCE_SECONDS)
-    for attendant in stuck:
-        attendant.cancel()
-    for attendant in done:
-        attendant.result()
+    for foreground in stuck:
+        foreground.cancel()
+    for foreground in done:
+        foreground.result()
     return {
         "runs": Counter(case.status.status if case.status else "unfinished" for case in cases),
         "faults": world.faults,

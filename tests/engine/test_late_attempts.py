@@ -7,8 +7,8 @@ from temporalio.testing import ActivityEnvironment
 
 from perdure import Agent
 from perdure.activities import AgentActivities
-from perdure.engine.runtime import Runner
-from perdure.protocol.activities import Open
+from perdure.engine.runtime import AgentRuntime
+from perdure.protocol.activities import OpenInput
 from perdure.protocol.signals import Signal
 from perdure.testing import call, until
 from tests.helpers import finished, histories, ledger, page, pay, waiting_for
@@ -34,10 +34,10 @@ async def test_an_attempt_that_comes_after_the_run_has_moved_on_does_nothing(sta
     [history] = await histories(stack, run.id)
     scheduled = [event.activity_task_scheduled_event_attributes for event in history.events]
     jobs = [(each.activity_type.name, each.input.payloads[0].data) for each in scheduled if each.input.payloads]
-    jobs.append(("open_run", Open(input=store.runs.input_of(row.uid), execution=row.execution, order=1).to_json()))
+    jobs.append(("open_run", OpenInput(input=store.runs.input_of(row.uid), execution=row.execution, order=1).to_json()))
     assert {name for name, _ in jobs} >= {"ask_model", "run_call", "compact", "review", "save"}
-    async with Runner.open(Agent(folder=stack.folder, **settings), store) as runner:
+    async with AgentRuntime.open(Agent(folder=stack.folder, **settings), store) as runtime:
         for name, data in jobs:
-            activity = getattr(AgentActivities(runner, searchable=False), name)
+            activity = getattr(AgentActivities(runtime, searchable=False), name)
             await ActivityEnvironment().run(activity, get_type_hints(activity)["job"].model_validate_json(data))
     assert (ledger(stack), len(stack.model.requests), await run.status()) == ([], requests, status)

@@ -15,7 +15,7 @@ from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Message, ToolSpec
 from perdure.protocol.budget import Usage
-from perdure.protocol.transcript import Reply, Request
+from perdure.protocol.transcript import Reply, ToolCall
 from perdure.testing import Raw, call, error, say
 from tests.helpers import delta, part, stream
 
@@ -135,7 +135,7 @@ async def test_opaque_fields_go_back_to_their_own_model_only(model, reach):
     model.in_order(stream(*chunks), "ok")
     own, other = await reach(), await reach(name="other")
     shape, done = await own.complete(TOOLS, HELLO, lambda _: None)
-    request = Request(id="1.1", tool="look", extra=done.calls[0].extra)
+    request = ToolCall(id="1.1", tool="look", extra=done.calls[0].extra)
     reply = Reply(origin=shape.origin, extra=done.extra, calls=[request])
     for endpoint in (own, other):
         await endpoint.complete(
@@ -158,7 +158,7 @@ async def test_responses_are_stateless_and_send_reasoning_back(model, reach):
     endpoint = await reach(api="responses", params={"reasoning_effort": "low", "max_tokens": 99})
     shape, done = await endpoint.complete(TOOLS, HELLO, lambda _: None)
     assert done.usage == Usage(input_tokens=100, output_tokens=30, cached_tokens=60, reasoning_tokens=20)
-    request = Request(id="1.1", tool="look")
+    request = ToolCall(id="1.1", tool="look")
     reply = Reply(origin=shape.origin, extra=done.extra, calls=[request])
     await endpoint.complete(TOOLS, [*HELLO, Message("assistant", "", reply), Message("tool", "r", call=request)], print)
     body = model.requests[-1].body
@@ -213,25 +213,25 @@ GEMINI_LIMIT = [{"error": {"code": 429, "message": "check your plan and billing"
 @pytest.mark.parametrize(
     ("sent", "kind"),
     [
-        (Raw({"error": {"code": 502, "message": "upstream"}}), "passing"),
+        (Raw({"error": {"code": 502, "message": "upstream"}}), "transient"),
         (Raw({"error": {"code": 401, "message": "no"}}), "denied"),
         (Raw({"error": {"type": "invalid_request_error", "message": "no"}}), "rejected"),
         (Raw({"error": "prompt is too long"}), "overflow"),
-        (Raw({"choices": []}), "passing"),
-        (Raw("<html>Bad gateway</html>", headers={"Content-Type": "text/html"}), "passing"),
-        (Raw(events=[delta(content="half"), {"error": {"message": "overloaded"}}]), "passing"),
-        (Raw(events=[delta(tool_calls=[part(*A)])]), "passing"),
-        (Raw(events=[delta(content="half"), "data: [DONE]\n\n"]), "passing"),
-        (Raw(events=['data: {"choices": [\n\n']), "passing"),
-        (stream(delta(content="half"), finish="error"), "passing"),
-        *((error(status), "passing") for status in (408, 429, 500, 503, 529)),
+        (Raw({"choices": []}), "transient"),
+        (Raw("<html>Bad gateway</html>", headers={"Content-Type": "text/html"}), "transient"),
+        (Raw(events=[delta(content="half"), {"error": {"message": "overloaded"}}]), "transient"),
+        (Raw(events=[delta(tool_calls=[part(*A)])]), "transient"),
+        (Raw(events=[delta(content="half"), "data: [DONE]\n\n"]), "transient"),
+        (Raw(events=['data: {"choices": [\n\n']), "transient"),
+        (stream(delta(content="half"), finish="error"), "transient"),
+        *((error(status), "transient") for status in (408, 429, 500, 503, 529)),
         *((error(status), "denied") for status in (401, 402, 403)),
         (error(429, "You exceeded your current quota", code="insufficient_quota"), "denied"),
         (
             error(429, "Allocated quota exceeded, please increase your quota limit", code="insufficient_quota"),
-            "passing",
+            "transient",
         ),
-        (Raw(GEMINI_LIMIT, 429), "passing"),
+        (Raw(GEMINI_LIMIT, 429), "transient"),
         (error(404, "no such model"), "rejected"),
         (error(413), "overflow"),
         (error(400, "Failed to call a function", code="tool_use_failed"), "mistake"),
@@ -333,7 +333,11 @@ async def test_the_model_is_chosen_from_what_is_set(model, reach, monkeypatch):
         await reach()
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     default = await reach()  # Opening it sends nothing.
-    assert (default.name, default.shape([]).api, default.has_price) == (vendors.DEFAULT_MODEL, "responses", True)
+    assert (default.name, default.request_settings([]).api, default.has_price) == (
+        vendors.DEFAULT_MODEL,
+        "responses",
+        True,
+    )
 
 
 async def test_prices_come_from_the_catalog_or_the_agent_file_and_unknown_is_not_zero(reach):
@@ -369,7 +373,7 @@ async def test_the_text_api_takes_nothing_from_a_reply_that_does_not_parse(ask, 
 
 
 async def test_the_scripted_model_is_strict(model, ask):
-    unanswered = Message("assistant", "", Reply(calls=[Request(id="1.1", tool="look")]))
+    unanswered = Message("assistant", "", Reply(calls=[ToolCall(id="1.1", tool="look")]))
     with pytest.raises(Fault, match="answered straight after"):
         await ask(say("x") + call("look"), messages=[*HELLO, unanswered, *HELLO])
     model.violations.clear()

@@ -2,14 +2,14 @@ import pytest
 
 from perdure import RunStatus
 from perdure.protocol.budget import Usage
-from perdure.protocol.transcript import Reply, Request, Result
+from perdure.protocol.transcript import Reply, Result, ToolCall
 from perdure.record.health import findings
 from perdure.record.report import render
 from perdure.record.story import CallRecord, Note, Step, Story
 
 
 def step(number, tool=None, text="", result="fine", ok=True, tokens=1000, effect="read"):
-    request = Request(id=f"{number}.1", tool=tool or f"tool{number % 2}", effect=effect)
+    request = ToolCall(id=f"{number}.1", tool=tool or f"tool{number % 2}", effect=effect)
     usage = Usage(input_tokens=tokens, output_tokens=10, usd=0.01)
     return Step(
         number, Reply(text=text, usage=usage), [CallRecord(request, "", Result(ok=ok, text=result), result)], [], usage

@@ -12,14 +12,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from perdure import PerdureError, RunStatus
-from perdure.protocol.activities import Called, Cursor
+from perdure.protocol.activities import CallOutcome, Cursor
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Rules, RunInput, RunState
 from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables
-from perdure.store.claims import Ticket
+from perdure.store.claims import ClaimRequest
 
-TICKET = Ticket("key", "u", 5, "family", 0, "first", "process 1", 60)
+REQUEST = ClaimRequest("key", "u", 5, "family", 0, "first", "process 1", 60)
 
 
 def add_run(store, name="u", kin=None):
@@ -57,15 +57,15 @@ def test_a_newer_schema_is_refused_with_a_message(store, url):
 
 
 def test_a_chain_is_named_by_its_content_and_compaction_deletes_nothing(store, url):
-    family, first, second = store.objects.family("f"), Said(text="你好"), Said(text="b")
-    head = family.append("", [first])
-    assert family.append("", [first]) == head != family.append("", [second])
-    head = family.append(family.append(head, [compaction := Compaction(kept=[first])]), [second])
+    transcripts, first, second = store.objects.transcripts("f"), Said(text="你好"), Said(text="b")
+    head = transcripts.append("", [first])
+    assert transcripts.append("", [first]) == head != transcripts.append("", [second])
+    head = transcripts.append(transcripts.append(head, [compaction := Compaction(kept=[first])]), [second])
     with closing(Store(url)) as other:
-        assert other.objects.family("f").entries(head) == [first, compaction, second]
+        assert other.objects.transcripts("f").entries(head) == [first, compaction, second]
         assert (
-            other.objects.family("f").context(head)
-            == other.objects.family("f").entries(head, 1)
+            other.objects.transcripts("f").context(head)
+            == other.objects.transcripts("f").entries(head, 1)
             == [compaction, second]
         )
 
@@ -85,41 +85,41 @@ def test_a_halt_mark_stays_until_its_own_signal_is_heard_and_is_checked_with_the
     store.runs.halt(["u"], Signal(kind="stop", id="two"))
     store.runs.halt(["u"], Signal(kind="takeover", id="three"))
     save(store, 1, "running", ["one"])
-    assert store.claims.bid(TICKET, may_start=True).halt.id == "two"
+    assert store.claims.acquire(REQUEST, may_start=True).halt.id == "two"
     save(store, 2, "running", ["one", "two"])
-    assert store.claims.bid(TICKET, may_start=True).state == "granted"
+    assert store.claims.acquire(REQUEST, may_start=True).state == "granted"
 
 
 def test_of_many_bids_one_is_granted(claims):
     with ThreadPoolExecutor(8) as pool:
-        states = pool.map(lambda n: claims.bid(replace(TICKET, holder=str(n)), may_start=True).state, range(16))
+        states = pool.map(lambda n: claims.acquire(replace(REQUEST, holder=str(n)), may_start=True).state, range(16))
     assert sorted(states) == ["busy"] * 15 + ["granted"]
 
 
 def test_an_expired_lease_means_unknown_and_a_late_result_still_counts(claims):
-    second = replace(TICKET, holder="second", process="process 2")
-    claims.bid(replace(TICKET, lease_seconds=-1), may_start=True)
-    assert claims.bid(second, may_start=True).state == "abandoned"
-    assert not claims.keep_note(TICKET, "about to write") and claims.doubt("key") is None
-    assert claims.record("key", Called(text="late")) and claims.record("key", Called(text="later"))
-    assert claims.bid(replace(second, generation=1), may_start=True).outcome.text == "late"
+    second = replace(REQUEST, holder="second", process="process 2")
+    claims.acquire(replace(REQUEST, lease_seconds=-1), may_start=True)
+    assert claims.acquire(second, may_start=True).state == "abandoned"
+    assert not claims.keep_note(REQUEST, "about to write") and claims.doubt("key") is None
+    assert claims.record("key", CallOutcome(text="late")) and claims.record("key", CallOutcome(text="later"))
+    assert claims.acquire(replace(second, generation=1), may_start=True).outcome.text == "late"
 
 
 def test_only_a_new_generation_or_a_certain_failure_lets_a_call_start_again(claims):
-    claims.bid(TICKET, may_start=True)
-    claims.release(TICKET, None)
-    assert claims.bid(replace(TICKET, holder="second"), may_start=True).state == "granted"
-    assert claims.bid(replace(TICKET, holder="third", generation=1), may_start=True).state == "granted"
+    claims.acquire(REQUEST, may_start=True)
+    claims.release(REQUEST, None)
+    assert claims.acquire(replace(REQUEST, holder="second"), may_start=True).state == "granted"
+    assert claims.acquire(replace(REQUEST, holder="third", generation=1), may_start=True).state == "granted"
 
 
 def test_a_stop_keeps_a_queued_attempt_from_starting(claims):
-    claims.bid(TICKET, may_start=True, stop=True)
-    assert claims.bid(replace(TICKET, holder="late"), may_start=True).state == "unstarted"
+    claims.acquire(REQUEST, may_start=True, stop=True)
+    assert claims.acquire(replace(REQUEST, holder="late"), may_start=True).state == "unstarted"
 
 
 def test_a_bid_that_comes_after_its_run_has_moved_on_starts_nothing(store, claims):
-    save(store, TICKET.order + 1, "running")
-    assert claims.bid(TICKET, may_start=True).state == "late"
+    save(store, REQUEST.order + 1, "running")
+    assert claims.acquire(REQUEST, may_start=True).state == "late"
 
 
 def test_a_rate_gives_each_caller_its_own_turn(store):
@@ -152,8 +152,8 @@ def test_memories_are_found_by_words_and_by_meaning_and_kept_apart_by_agent(stor
 def test_deleting_a_family_leaves_the_others_and_spares_one_that_has_moved(store):
     gone, kept = add_run(store, "gone"), add_run(store, "kept")
     add_run(store, "fork", gone)
-    ref = store.objects.family(kept.family).put_text("shared")
-    store.objects.family(gone.family).put_text("shared")
+    ref = store.objects.transcripts(kept.family).put_text("shared")
+    store.objects.transcripts(gone.family).put_text("shared")
     assert not store.runs.delete_family(gone.family, 0) and store.runs.delete_family(gone.family, time.time())
     assert [row.id for row in store.runs.latest()] == ["kept"]
     assert store.database.read(lambda db: db.execute(tables.objects.select()).one())[:2] == (kept.family, ref)

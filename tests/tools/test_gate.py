@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from perdure import ToolContext, tool
 from perdure.agent.settings import GuardSettings
 from perdure.models.schemas import Checker, simplify
-from perdure.tools.gate import Gate, without_twins
+from perdure.tools.gate import Gate, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
 
 
@@ -177,7 +177,7 @@ def test_a_pattern_in_another_dialect_is_left_to_its_owner():
 
 def test_identical_calls_run_once_but_a_read_after_a_write_runs_again():
     calls = [vet(name, {"path": "a"}) for name in ("read_file", "read_file", "remove_file", "read_file", "remove_file")]
-    assert [call.request.tool for call in without_twins(calls)] == ["read_file", "remove_file", "read_file"]
+    assert [call.request.tool for call in merge_duplicates(calls)] == ["read_file", "remove_file", "read_file"]
 
 
 @pytest.mark.parametrize(

@@ -107,11 +107,11 @@ async def test_an_ending_that_a_signal_overtakes_does_not_stay_in_the_store(stac
     saved, signalled, save = threading.Event(), threading.Event(), Runs.save
 
     def save_and_linger(runs, at, state, status, *rest):
-        place = save(runs, at, state, status, *rest)
+        run = save(runs, at, state, status, *rest)
         if status.finished:
             saved.set()
             signalled.wait(60)
-        return place
+        return run
 
     monkeypatch.setattr(Runs, "save", save_and_linger)
     stack.model.replies("first", say("").held())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.protocol.activities import Asked, Called
+from perdure.protocol.activities import AskResult, CallOutcome
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call, Rules, RunState
 from perdure.protocol.transcript import Result
@@ -17,7 +17,7 @@ from perdure.workflows.rules.status import details_page, status_of
 
 def pending(*calls, **rules):
     state = RunState(id="r", uid="u", task="", rules=Rules(agent="a", **rules), budget={"steps": 1}, head="")
-    steps.open_step(state, Asked(calls=list(calls)))
+    steps.open_step(state, AskResult(calls=list(calls)))
     return state
 
 
@@ -25,15 +25,15 @@ def payment(call_id="1.1", **fields):
     return Call(id=call_id, tool="pay", effect="once", **fields)
 
 
-def hear(state, kind, **fields):
-    signals.hear(state, signals.Letter(Signal(kind=kind, **fields)))
+def apply_signal(state, kind, **fields):
+    signals.apply_signal(state, signals.ReceivedSignal(Signal(kind=kind, **fields)))
 
 
 @pytest.mark.parametrize(("kind", "fields"), [("steer", {"text": "Do not pay"}), ("call", {"tool": "pay"})])
 def test_a_call_from_before_a_person_stepped_in_does_not_run(kind, fields):
     state = pending(payment())
     for each, given_fields in (("takeover", {}), (kind, fields), ("resume", {})):
-        hear(state, each, **given_fields)
+        apply_signal(state, each, **given_fields)
     assert "1.1" not in [call.id for call in state.calls]
 
 
@@ -44,14 +44,14 @@ def test_a_person_can_look_while_their_own_call_is_unknown():
 
 def test_finish_overrides_an_ending_that_is_still_being_summed_up():
     steps.end(state := pending(), "budget_exhausted", "spent")
-    hear(state, "finish", text="Mine")
+    apply_signal(state, "finish", text="Mine")
     assert (status_of(state).status, status_of(state).answer) == ("completed", "Mine")
 
 
 def test_a_signal_counts_once():
     state = pending(on_exhausted="wait")
     for _ in range(2):
-        hear(state, "resume", id="same", steps=5)
+        apply_signal(state, "resume", id="same", steps=5)
     assert state.budget == {"steps": 6}
 
 
@@ -64,7 +64,10 @@ SIGNALS = [
     Signal(kind="resolve", skip=True),
     Signal(kind="call", tool="pay"),
 ]
-OUTCOMES = [Called(result=Result(text="x")), *(Called(verdict=v, text="x") for v in ("unknown", "question", "sleep"))]
+OUTCOMES = [
+    CallOutcome(result=Result(text="x")),
+    *(CallOutcome(verdict=v, text="x") for v in ("unknown", "question", "sleep")),
+]
 
 
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
@@ -74,8 +77,8 @@ def test_in_any_order_of_events_a_status_can_be_told_and_each_call_is_answered_o
     for event in events:
         move = next_move(state)
         if isinstance(event, Signal):
-            with suppress(signals.Untimely):
-                signals.hear(state, signals.Letter(event))
+            with suppress(signals.SignalRejected):
+                signals.apply_signal(state, signals.ReceivedSignal(event))
         elif isinstance(move, RunCalls):
             assert not state.taken_over or move.batch[0].by_person
             steps.take_outcome(state, move.batch[0], event)

@@ -1,6 +1,6 @@
 """What follows from asking the model, and from reviewing its answer."""
 
-from perdure.protocol.activities import Ask, Asked, Cursor, Reviewed
+from perdure.protocol.activities import AskInput, AskResult, Cursor, ReviewResult
 from perdure.protocol.limits import MAX_OVERFLOWS
 from perdure.protocol.state import Ending, Hold, RunState
 from perdure.protocol.transcript import Event
@@ -12,11 +12,11 @@ _FALLBACK_OUTAGES = 4
 _MAX_DOUBLINGS = 4
 
 
-def next_ask(state: RunState, at: Cursor) -> Ask:
+def next_ask(state: RunState, at: Cursor) -> AskInput:
     route = state.route
     if route.model and state.now - route.since > _FALLBACK_OUTAGES * state.rules.timing.outage and route.since:
         route.model, route.since, route.probing, route.not_before = 0, 0, True, 0
-    return Ask(
+    return AskInput(
         at=at,
         left={limit: amount for limit, amount in budget.left(state).items() if limit != "steps"},
         model=route.model,
@@ -29,7 +29,7 @@ def next_ask(state: RunState, at: Cursor) -> Ask:
     )
 
 
-def take_reply(state: RunState, asked: Asked) -> None:
+def take_reply(state: RunState, asked: AskResult) -> None:
     route, streaks = state.route, state.streaks
     route.not_before = 0
     match asked.verdict:
@@ -66,7 +66,7 @@ def _note_answered(state: RunState) -> None:
         route.since = state.now
 
 
-def _fall_back(state: RunState, asked: Asked) -> None:
+def _fall_back(state: RunState, asked: AskResult) -> None:
     route = state.route
     route.model, route.since, route.probing, state.compaction = route.model + 1, 0, route.outages > 0, ""
     if route.model < state.rules.models:
@@ -81,7 +81,7 @@ def _fall_back(state: RunState, asked: Asked) -> None:
         state.record(Event(what="outage", text=asked.text))
 
 
-def take_review(state: RunState, reviewed: Reviewed) -> None:
+def take_review(state: RunState, reviewed: ReviewResult) -> None:
     match reviewed.verdict:
         case "accept":
             state.ending = Ending(

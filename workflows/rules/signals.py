@@ -1,4 +1,4 @@
-"""What each signal does to the state. One that does not fit the moment raises `Untimely` and changes nothing."""
+"""What each signal does to the state. One that does not fit raises `SignalRejected`, and changes nothing."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from perdure.protocol import prompts
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call, RunState, Streaks
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Event, Pin, Request, Said
+from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
 
 from . import budget, steps
 from .moves import CALL_REASONS
@@ -15,12 +15,12 @@ from .status import waiting_for
 _REMEMBERED_SIGNALS = 100
 
 
-class Untimely(Exception):
+class SignalRejected(Exception):
     pass
 
 
 @dataclass
-class Letter:
+class ReceivedSignal:
     """A signal in the inbox."""
 
     signal: Signal
@@ -32,15 +32,15 @@ def awaited_calls(state: RunState) -> list[str]:
     return [call.id for call in state.calls_in(*CALL_REASONS)]
 
 
-def hear(state: RunState, letter: Letter) -> None:
-    signal = letter.signal
+def apply_signal(state: RunState, received: ReceivedSignal) -> None:
+    signal = received.signal
     if signal.id:
         if signal.id in state.heard:
             return
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
     if state.ending and signal.kind not in ("resume", "steer", "finish"):
-        raise Untimely("the run has ended")
-    _HANDLERS[signal.kind](state, letter)
+        raise SignalRejected("the run has ended")
+    _HANDLERS[signal.kind](state, received)
 
 
 def _who(signal: Signal) -> str:
@@ -65,19 +65,19 @@ def _say(state: RunState, signal: Signal) -> None:
         steps.answer(state, call, prompts.WOKEN)
 
 
-def _awaiting(state: RunState, letter: Letter, call_state: str) -> list[Call]:
-    return [call for call in state.calls_in(call_state) if letter.awaited is None or call.id in letter.awaited]
+def _awaiting(state: RunState, received: ReceivedSignal, call_state: str) -> list[Call]:
+    return [call for call in state.calls_in(call_state) if received.awaited is None or call.id in received.awaited]
 
 
-def _target(state: RunState, letter: Letter, call_state: str) -> Call:
-    calls = [call for call in _awaiting(state, letter, call_state) if letter.signal.call in ("", call.id)]
+def _target(state: RunState, received: ReceivedSignal, call_state: str) -> Call:
+    calls = [call for call in _awaiting(state, received, call_state) if received.signal.call in ("", call.id)]
     if len(calls) != 1:
-        raise Untimely("it must name one of the pending calls" if calls else "no such call is pending")
+        raise SignalRejected("it must name one of the pending calls" if calls else "no such call is pending")
     return calls[0]
 
 
-def _end(state: RunState, letter: Letter) -> None:
-    signal = letter.signal
+def _end(state: RunState, received: ReceivedSignal) -> None:
+    signal = received.signal
     _note(state, signal, signal.text)
     if signal.kind == "finish":
         steps.end(state, "completed", f"{_who(signal)} gave the answer", signal.text)
@@ -86,30 +86,30 @@ def _end(state: RunState, letter: Letter) -> None:
     state.for_children.append(Signal(kind="stop", id=signal.id, who=signal.who))
 
 
-def _takeover(state: RunState, letter: Letter) -> None:
+def _takeover(state: RunState, received: ReceivedSignal) -> None:
     if state.taken_over:
-        raise Untimely("the run is taken over already")
+        raise SignalRejected("the run is taken over already")
     state.taken_over = True
-    _note(state, letter.signal, letter.signal.text)
-    state.for_children.append(letter.signal)
+    _note(state, received.signal, received.signal.text)
+    state.for_children.append(received.signal)
 
 
-def _release(state: RunState, letter: Letter) -> None:
+def _release(state: RunState, received: ReceivedSignal) -> None:
     if state.taken_over:
         state.taken_over = state.person_acted = False
-        state.for_children.append(Signal(kind="release", who=letter.signal.who))
+        state.for_children.append(Signal(kind="release", who=received.signal.who))
 
 
-def _resume(state: RunState, letter: Letter) -> None:
-    signal, ending = letter.signal, state.ending
+def _resume(state: RunState, received: ReceivedSignal) -> None:
+    signal, ending = received.signal, state.ending
     text = signal.text.strip()
     if ending and ending.status == "completed" and not text:
-        raise Untimely("a completed run needs a follow-up")
-    questions = _awaiting(state, letter, "question")
+        raise SignalRejected("a completed run needs a follow-up")
+    questions = _awaiting(state, received, "question")
     halted = ending or questions or waiting_for(state) not in (None, "approval", "question")
     # The client sends `resume` to a run that is merely left without a worker, and that one must not be lost.
     if not halted and not signal.id:
-        raise Untimely("the run is not waiting for that")
+        raise SignalRejected("the run is not waiting for that")
     _note(state, signal, ", ".join(f"{limit} +{amount:g}" for limit, amount in signal.amounts().items()))
     if state.taken_over and (text or state.person_acted or any(call.by_person for call in state.calls)):
         # What the model asked for before the person stepped in may now be wrong, or done already.
@@ -123,15 +123,15 @@ def _resume(state: RunState, letter: Letter) -> None:
         _say(state, signal)
     for call in state.calls_in("unknown"):
         call.state = "ready"
-    _release(state, letter)
+    _release(state, received)
     budget.top_up(state, signal.amounts())
     state.ending = state.hold = None
     state.route.not_before = state.route.outages = 0
     _fresh_start(state)
 
 
-def _steer(state: RunState, letter: Letter) -> None:
-    signal = letter.signal
+def _steer(state: RunState, received: ReceivedSignal) -> None:
+    signal = received.signal
     _say(state, signal)
     state.person_acted |= state.taken_over
     if signal.now:
@@ -143,8 +143,8 @@ def _steer(state: RunState, letter: Letter) -> None:
     _fresh_start(state)
 
 
-def _approve(state: RunState, letter: Letter) -> None:
-    signal, call = letter.signal, _target(state, letter, "approval")
+def _approve(state: RunState, received: ReceivedSignal) -> None:
+    signal, call = received.signal, _target(state, received, "approval")
     _note(state, signal, f"{call.id} {call.tool}" + (", for the rest of the run" if signal.always else ""))
     if signal.arguments is None:
         call.state = "ready"
@@ -156,15 +156,15 @@ def _approve(state: RunState, letter: Letter) -> None:
     state.reads = {}
 
 
-def _deny(state: RunState, letter: Letter) -> None:
-    signal, call = letter.signal, _target(state, letter, "approval")
+def _deny(state: RunState, received: ReceivedSignal) -> None:
+    signal, call = received.signal, _target(state, received, "approval")
     _note(state, signal, f"{call.id} {call.tool} {signal.text}".strip())
     steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
     _fresh_start(state)
 
 
-def _resolve(state: RunState, letter: Letter) -> None:
-    signal, call = letter.signal, _target(state, letter, "unknown")
+def _resolve(state: RunState, received: ReceivedSignal) -> None:
+    signal, call = received.signal, _target(state, received, "unknown")
     _note(state, signal, f"{call.id} {call.tool}: {'retry' if signal.retry else 'skip' if signal.skip else 'happened'}")
     if signal.retry:
         call.state, call.generation = "ready", call.generation + 1
@@ -175,18 +175,18 @@ def _resolve(state: RunState, letter: Letter) -> None:
     _fresh_start(state)
 
 
-def _recheck(state: RunState, letter: Letter) -> None:
+def _recheck(state: RunState, received: ReceivedSignal) -> None:
     for call in state.calls_in("unknown"):
-        if call.id == letter.signal.call:
+        if call.id == received.signal.call:
             call.state = "ready"
 
 
-def _call(state: RunState, letter: Letter) -> None:
-    signal = letter.signal
+def _call(state: RunState, received: ReceivedSignal) -> None:
+    signal = received.signal
     if not waiting_for(state):
-        raise Untimely("the run is not waiting")
+        raise SignalRejected("the run is not waiting")
     state.person_calls += 1
-    request = Request(id=f"p{state.person_calls}", tool=signal.tool, arguments=signal.arguments or {})
+    request = ToolCall(id=f"p{state.person_calls}", tool=signal.tool, arguments=signal.arguments or {})
     state.record(Action(call=request, who=_who(signal), signal=signal.id))
     call = Call(id=request.id, tool=request.tool, state="unvetted", edit=request.arguments, who=_who(signal))
     state.calls.insert(sum(other.by_person for other in state.calls), call)

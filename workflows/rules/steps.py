@@ -1,7 +1,7 @@
 """The life of a step: it opens with a reply, gathers results, and is judged when its last call is settled."""
 
 from perdure.protocol import prompts
-from perdure.protocol.activities import Asked, Called
+from perdure.protocol.activities import AskResult, CallOutcome
 from perdure.protocol.budget import Usage
 from perdure.protocol.labels import call_label
 from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
@@ -12,11 +12,11 @@ from perdure.protocol.transcript import Event, Plan, Result
 
 from . import budget
 
-_REMEMBERED_NEWS = 500
+_REMEMBERED_PROGRESS_KEYS = 500
 _REMEMBERED_READS = 32
 
 
-def open_step(state: RunState, asked: Asked) -> None:
+def open_step(state: RunState, asked: AskResult) -> None:
     state.step += 1
     budget.charge(state, Usage(steps=1))
     calls = asked.calls
@@ -49,39 +49,39 @@ def is_allowed(state: RunState, call: Call) -> bool:
     return all(f"{call.tool}: {ask}" in state.allowed for ask in call.asks)
 
 
-def take_outcome(state: RunState, call: Call, called: Called) -> None:
-    call.not_before = state.now + called.delay_seconds if called.verdict in ("later", "sleep") else 0
-    match called.verdict:
-        case "result" if called.result:
-            _take_result(state, call, called, called.result)
+def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
+    call.not_before = state.now + outcome.delay_seconds if outcome.verdict in ("later", "sleep") else 0
+    match outcome.verdict:
+        case "result" if outcome.result:
+            _take_result(state, call, outcome, outcome.result)
         case "unknown" if state.rules.on_unknown_effect == "tell_model":
             answer(state, call, prompts.UNKNOWN_EFFECT, ok=False)
         case "unknown":
             call.state, call.doubted = "unknown", True
         case "question":
-            call.state, call.text = "question", called.text
+            call.state, call.text = "question", outcome.text
         case "sleep":
             call.state = "sleeping"
         case "delegate":
-            call.state, call.text = "queued", called.text
-        case "script" if called.call:
-            call.state, call.script = "scripting", called.script
-            state.calls.insert(state.calls.index(call), called.call)
-            admit(state, [called.call])
+            call.state, call.text = "queued", outcome.text
+        case "script" if outcome.call:
+            call.state, call.script = "scripting", outcome.script
+            state.calls.insert(state.calls.index(call), outcome.call)
+            admit(state, [outcome.call])
 
 
-def _take_result(state: RunState, call: Call, called: Called, result: Result) -> None:
-    if called.entry:
-        state.record(called.entry)
-    if isinstance(called.entry, Plan):
-        state.plan = called.entry.stages
-    is_new = bool(called.news) and called.news not in state.seen
+def _take_result(state: RunState, call: Call, outcome: CallOutcome, result: Result) -> None:
+    if outcome.entry:
+        state.record(outcome.entry)
+    if isinstance(outcome.entry, Plan):
+        state.plan = outcome.entry.stages
+    is_new = bool(outcome.news) and outcome.news not in state.seen
     if is_new:
-        state.seen = [*state.seen[-_REMEMBERED_NEWS:], called.news]
+        state.seen = [*state.seen[-_REMEMBERED_PROGRESS_KEYS:], outcome.news]
     if call.reuse_key and result.ok:
         state.reads = dict(list(state.reads.items())[-_REMEMBERED_READS:])
         state.reads[call.reuse_key] = Read(at=state.now, result=result)
-    settle(state, call, result, called.text, progress=is_new or called.paused)
+    settle(state, call, result, outcome.text, progress=is_new or outcome.paused)
 
 
 def reuse(state: RunState, call: Call) -> bool:

@@ -34,19 +34,19 @@ def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True
 
 
 async def _host(client: "Client", run: "Run", queue: str, command: Command | None, as_json: bool, ends: bool) -> int:
-    from ..foreground import Attendant, hosted
+    from ..foreground import Foreground, hosted
 
     # The worker serves the whole tree, so it stays until the run at its top comes to rest.
     row = await client.backend.row(run.id)
     while row.parent and not (parent := client.backend.store.runs.get(row.parent)).status.finished:
         row = parent
-    attendant = Attendant(client, top := client.run(row.id), from_start=False)
-    await attendant.progress.update()
-    attendant.progress.pause()
+    foreground = Foreground(client, top := client.run(row.id), from_start=False)
+    await foreground.progress.update()
+    foreground.progress.pause()
     if command:
         await command(run)  # Before there is a worker, so that it cannot start what this command would stop.
     async with hosted(queue):
-        await attendant.attend()
+        await foreground.stay()
     code = print_outcome(status := await top.status(), as_json)
     return 0 if ends and status.finished else code
 

@@ -41,7 +41,7 @@ def run(
     from perdure.client.run import checked_input, start_run
     from perdure.hosting import launches
 
-    from ..foreground import Attendant, hosted
+    from ..foreground import Foreground, hosted
 
     given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
 
@@ -53,11 +53,11 @@ def run(
         queue = earlier.queue if earlier else launches.Launch.here(agent, model, workspace).save()
         started = None
         try:
-            async with hosted(queue, needs_price=bool(usd)) as runner:
-                name = runner.agent.name if runner else "default"
+            async with hosted(queue, needs_price=bool(usd)) as runtime:
+                name = runtime.agent.name if runtime else "default"
                 started = await start_run(client.backend, given, run_id, name, queue)
                 await _announce(started)
-                await Attendant(client, started, from_start=True).attend()
+                await Foreground(client, started, from_start=True).stay()
         finally:
             if not started and not earlier:
                 launches.forget(queue)
@@ -149,10 +149,10 @@ def _read(task: str) -> str:
 
 def _check_price(agent: "Agent") -> None:
     """The worker checks too. A model that only its environment names cannot be checked from here."""
-    from perdure.models.catalog import Listing, no_price
+    from perdure.models.catalog import ModelInfo, no_price
     from perdure.protocol.budget import Usage
 
-    if (name := agent.model.name) and Listing(agent.model, name, agent.model.base_url or "").usd(Usage()) is None:
+    if (name := agent.model.name) and ModelInfo(agent.model, name, agent.model.base_url or "").usd(Usage()) is None:
         raise PerdureError(no_price(name))
 
 

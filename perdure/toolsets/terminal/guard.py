@@ -34,12 +34,12 @@ def as_script(command: str) -> str:
 
 
 def judge(command: str, workspace: Path) -> Verdict:
-    reading = _Reading(str(workspace))
+    analysis = _Analysis(str(workspace))
     try:
-        reading.script(as_script(command))
+        analysis.script(as_script(command))
     except RecursionError:
-        return Verdict(reading.verdict.catastrophe, [rules.UNREADABLE], only_reads=False)
-    return reading.verdict
+        return Verdict(analysis.verdict.catastrophe, [rules.UNREADABLE], only_reads=False)
+    return analysis.verdict
 
 
 @cache
@@ -68,7 +68,7 @@ def _operands(words: list[str]) -> list[str]:
     return [word for word in words if word and not word.startswith("-")]
 
 
-class _Reading:
+class _Analysis:
     def __init__(self, folder: str) -> None:
         self.verdict = Verdict()
         self._workspace = self._folder = folder

@@ -124,8 +124,8 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
         return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), ok=False)
     said = text.strip()
     # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
-    news = command + text if ending == "0" and not verdict.only_reads else said
+    progress_key = command + text if ending == "0" and not verdict.only_reads else said
     if ending != "0":
         text = f"{text}\n[exit code {ending}]".lstrip()
     note = "" if said else prompts.NOTHING_FOUND if verdict.only_reads else "The command printed nothing."
-    return Output(text, news=news, paused=verdict.only_reads and verdict.sleeps, note=note)
+    return Output(text, progress_key=progress_key, paused=verdict.only_reads and verdict.sleeps, note=note)
