@@ -14,7 +14,7 @@ from perdure.testing import Reply, Request, ScriptedModel, Stack, call, say
 from perdure.testing.isolation import scratch_world
 
 SYSTEM, REPLY, RESULT, SUMMARY = 2000, 500, 800, 300
-TARGETS = {15: 0.55, 50: 0.22}
+STEPS = (15, 50)
 
 
 @dataclass
@@ -59,13 +59,11 @@ async def measure(model: ScriptedModel, folder: Path, steps: int, keep_steps: in
 
 
 async def report(model: ScriptedModel, folder: Path) -> None:
-    print(
-        "| Steps | No compaction | keep_steps = 1 | Ratio | Target | Prefix repeated, none | Prefix repeated, window |"
-    )
-    print("|---" * 7 + "|")
-    for steps, target in TARGETS.items():
+    print("| Steps | No compaction | keep_steps = 1 | Ratio | Prefix repeated, none | Prefix repeated, window |")
+    print("|---" * 6 + "|")
+    for steps in STEPS:
         whole, sliding = [await measure(model, folder, steps, keep_steps) for keep_steps in (None, 1)]
-        ratio = f"{sliding.tokens / whole.tokens:.3f} | {target}"
+        ratio = f"{sliding.tokens / whole.tokens:.3f}"
         shares = f"{whole.repeated_share:.0%} | {sliding.repeated_share:.0%}"
         print(f"| {steps} | {whole.tokens:,} | {sliding.tokens:,} | {ratio} | {shares} |")
 

@@ -342,10 +342,10 @@ async def test_the_model_is_chosen_from_what_is_set(model, reach, monkeypatch):
 
 async def test_prices_come_from_the_catalog_or_the_agent_file_and_unknown_is_not_zero(reach):
     usage = Usage(input_tokens=10_000, cached_tokens=8000, output_tokens=1000)
-    assert (await reach(name="gpt-5")).listing.usd(usage) == pytest.approx(0.0025 + 0.001 + 0.01)
-    assert (await reach(price={"input": 2, "output": 4})).listing.usd(usage) == pytest.approx(0.024)
-    assert (await reach(price={"input": 2, "output": 4, "cached_input": 1})).listing.usd(usage) == pytest.approx(0.016)
-    assert (await reach()).listing.usd(usage) is None
+    assert (await reach(name="gpt-5")).info.usd(usage) == pytest.approx(0.0025 + 0.001 + 0.01)
+    assert (await reach(price={"input": 2, "output": 4})).info.usd(usage) == pytest.approx(0.024)
+    assert (await reach(price={"input": 2, "output": 4, "cached_input": 1})).info.usd(usage) == pytest.approx(0.016)
+    assert (await reach()).info.usd(usage) is None
 
 
 @pytest.mark.parametrize(
