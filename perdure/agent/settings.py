@@ -66,6 +66,8 @@ class ModelSettings(_Table):
     """`auto` is Responses at OpenAI and Chat Completions elsewhere."""
     context_window: int | None = Field(None, ge=2000)
     """In tokens. Else the known size, else 8192 with a warning."""
+    images: bool | None = None
+    """Whether it takes images. Else Perdure goes by its name, and by the server's answer."""
     price: Price | None = None
     """USD per million tokens: `input`, `output` and, optionally, `cached_input`."""
     params: Json = {}
@@ -108,8 +110,10 @@ class ContextSettings(_Table):
 class GuardSettings(_Table):
     approve: list[str] = []
     """Tools that always need approval."""
-    shell: Literal["ask_risky", "ask_always", "allow"] = "ask_risky"
-    """Which commands need approval."""
+    shell: Literal["ask_risky", "ask_irreversible", "ask_always", "allow"] = "ask_risky"
+    """Which commands need approval. `ask_irreversible` asks only about what `undo` could not bring back."""
+    allow: list[str] = []
+    """Commands that never need approval, such as `"make clean"` or `"git restore *"`."""
     sandbox: bool = False
     """Run commands in bubblewrap."""
     pass_env: list[str] = []
@@ -133,6 +137,8 @@ class ToolSettings(_Table):
     """Calls, such as `"10/s"`, across all runs and workers."""
     reuse: bool | None = None
     """Whether a repeated read may reuse its result."""
+    setup: str | None = None
+    """For `terminal`: runs before each command, as in `"source .venv/bin/activate"`."""
 
 
 class McpSettings(_Table):
@@ -183,6 +189,8 @@ class Agent(_Table):
     """Sets (also `sleep`, `memory`, `delegate`, `code`), `.py` files, single built-in tools or `@tool` objects."""
     workspace: Path = Path()
     """The folder that tools work in. May contain `{run_id}`."""
+    snapshots: bool = True
+    """Whether an agent with file or shell tools records its workspace, for `diff` and `undo`."""
     skills: list[Path] = []
     """Folders of skills, besides the workspace's `.agents/skills`."""
     plan_first: bool = False

@@ -92,6 +92,7 @@ class _CallAttempt:
         key = call_key(run.uid, call.id, call.tool, self.arguments)
         seconds_left = max(1, left["time"]) if "time" in left and not call.by_person else None
         internals = Internals(run, call, self.runtime.scratch / f"{key}-{call.generation}", seconds_left)
+        internals.max_result_tokens = self.runtime.toolbox.max_result_tokens
         self.context = ToolContext(
             key, call.id, run.id, self.runtime.toolbox.workspace(run), self.attempt.number, internals
         )
@@ -208,6 +209,7 @@ class _CallAttempt:
             if call.who and not call.by_person:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
                 output.note = f"{output.note} {edited}".strip()
+            output.seen = self.context.internals.seen
             return keep_output(self.runtime, self.run, call.id, output)
 
         return await asyncio.to_thread(store)

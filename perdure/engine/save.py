@@ -28,6 +28,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     run = await asyncio.to_thread(write)
     if run.is_late:
         return ActivityResult(head=run.head)
+    if status.finished:
+        await runtime.toolbox.end_run(run)
     if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:
         await runtime.toolbox.memory.keep_run(run.id, status.task, status.answer or "")
     if status.finished and runtime.telemetry.is_on:

@@ -62,6 +62,9 @@ class Toolbox:
         tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
         self.tools = _configure(agent, tools + await _mcp_tools(agent, tools, self._secrets.environment(), stack))
 
+    async def end_run(self, run: RunContext) -> None:
+        """Let go of what the run's tools have left running. A second call does no harm."""
+
     def workspace(self, run: RunContext) -> Path:
         return self._workspace_of(run.origin)
 
@@ -155,7 +158,7 @@ def _configure(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
     for name, settings in agent.tool.items():
         if settings.effect and by_name[name].effect == "control":
             raise PerdureError(f"tool.{name}.effect: this tool only directs the loop, so it has no effect to set.")
-        changes = settings.model_dump(exclude_none=True)
+        changes = settings.model_dump(exclude_none=True, exclude={"setup"})
         if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
             changes["timeout_seconds"] = timeout
         by_name[name] = replace(by_name[name], **changes)

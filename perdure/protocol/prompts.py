@@ -38,6 +38,7 @@ TEXT_UNPARSED = 'that was not one JSON object with either "tool" and "arguments"
 NOTHING_FOUND = "Nothing was found."
 DONE = "Done."
 CLIPPED = '\n[… {hidden:,} of {chars:,} characters are not shown. Use read_result(call="{call}") to page or search …]\n'
+SHORTENED = "[… {hidden:,} characters are not shown …]"
 STUB = '[{chars:,} characters, starting "{start}". read_result(call="{call}") opens them.]'
 REUSED = "This is the result of the same call a moment ago. It was not run again."
 TWIN = "This call was in the reply twice. It ran once, at its first place."

@@ -96,6 +96,8 @@ class Result(_Entry):
     chars: int = 0
     is_json: bool = False
     note: str = ""
+    seen: dict[str, str] = {}
+    """What the call let the model know of each file, so that a later write cannot replace what it has not seen."""
     keep_chars: int | None = None
     """Set by compaction. Zero leaves a stub."""
 

@@ -111,6 +111,9 @@ class Gate:
             if verdict.blocked:
                 vetted.refusal, vetted.message = "blocked", verdict.blocked
                 return
+            if verdict.mistake:
+                vetted.refusal, vetted.message = "arguments", verdict.mistake
+                return
             vetted.asks = verdict.risks
         try:
             wanted = tool.approval(**tool.keywords(arguments)) if callable(tool.approval) else tool.approval
@@ -122,7 +125,7 @@ class Gate:
 
 
 def merge_duplicates(calls: list[Vetted]) -> list[Vetted]:
-    """Identical calls run once. A read after a write is not the same read, though."""
+    """Identical calls run once, unless a call with an effect stands between them."""
     distinct: list[Vetted] = []
     earlier: dict[str, Vetted] = {}
     for call in calls:
@@ -131,6 +134,6 @@ def merge_duplicates(calls: list[Vetted]) -> list[Vetted]:
             call.repairs.append(f"the same as {first.request.id}, so it runs once")
             continue
         if call.request.effect != "read":
-            earlier = {name: other for name, other in earlier.items() if other.request.effect != "read"}
+            earlier = {}
         distinct.append(earlier.setdefault(call.signature, call))
     return distinct

@@ -1,6 +1,6 @@
 """What a tool returns becomes a stored result. A large one is kept whole, and shown by its start and its end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import pydantic_core
@@ -34,6 +34,7 @@ class Output:
     is_json: bool = False
     paused: bool = False
     note: str = ""
+    seen: dict[str, str] = field(default_factory=dict)
 
 
 def as_output(value: Any, tool: Tool, signature: str) -> Output:
@@ -79,7 +80,7 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
 
 def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
     text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(ok=output.ok, is_json=output.is_json)
-    result.note = output.note
+    result.note, result.seen = output.note, output.seen
     if len(text) < len(output.text):
         result.is_json, result.note = False, f"Only the first {MAX_RESULT_BYTES:,} bytes were kept."
     shown = clip(text, fitting_chars(text, max_tokens), call_id)

@@ -43,6 +43,10 @@ class Internals:
     note: str | None = None
     """What an earlier attempt noted just before its effect."""
     keep_note: Callable[[str], None] = lambda _: None
+    max_result_tokens: int = 8000
+    """A longer result is clipped."""
+    seen: dict[str, str] = field(default_factory=dict)
+    """What the tool puts here is kept as `Result.seen`."""
 
 
 @dataclass
@@ -68,6 +72,12 @@ class GuardVerdict:
     """Why the call must never run."""
     risks: list[str] = field(default_factory=list)
     """Why it needs approval."""
+    mistake: str = ""
+    """Why it could not work as it is written. The model is told, and no person is asked."""
+
+
+Holds = Callable[[Path], bool]
+"""Whether a snapshot holds the file or link at this absolute path, with its present content."""
 
 
 @dataclass
@@ -90,6 +100,8 @@ class Tool:
     """Whether the work goes on without the worker, and the reconciler can attach to it again."""
     guard: Callable[[Json, Path], GuardVerdict] | None = None
     """Judges a call from its arguments and the workspace, before it runs."""
+    last_check: Callable[[Json, Path, Holds | None], list[str]] | None = None
+    """Why a call needs approval, judged just before it runs, from the snapshot of that moment or from having none."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -5,7 +5,6 @@ import fcntl
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +14,13 @@ from pydantic import Field
 from perdure.agent.settings import GuardSettings
 from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.home import is_locked
-from perdure.masking import masked_preview
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_RESULT_BYTES
-from perdure.protocol.values import Json
 from perdure.tools.results import Output
-from perdure.tools.tool import GuardVerdict, Tool, ToolContext, from_function
+from perdure.tools.tool import Tool, ToolContext, from_function
 
 from .guard import as_script, judge
+from .policy import ShellPolicy
 from .sandbox import Sandbox
 
 TERMINAL = "terminal"
@@ -56,19 +54,9 @@ def terminal_tool(
         return await _attach(context, command)
 
     tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True)
-    tool.guard = partial(_guard, settings or GuardSettings())
+    ShellPolicy(settings or GuardSettings()).protect(tool)
     tool.reconcile(_find_command)
     return tool
-
-
-def _guard(settings: GuardSettings, arguments: Json, workspace: Path) -> GuardVerdict:
-    verdict = judge(arguments["command"], workspace)
-    if verdict.catastrophe:
-        command = masked_preview(arguments["command"])
-        return GuardVerdict(f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {command}")
-    if settings.shell == "allow":
-        return GuardVerdict()
-    return GuardVerdict(risks=verdict.risks or ([""] if settings.shell == "ask_always" else []))
 
 
 def _launch(context: ToolContext, argv: list[str], seconds: float, environment: dict[str, str]) -> None:

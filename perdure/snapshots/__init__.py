@@ -1,0 +1,1 @@
+"""Snapshots of a workspace, and what is made of them: diffs and undoing."""
