@@ -12,7 +12,7 @@ PUBLIC = [getattr(package, name) for package in (perdure, perdure.testing) for n
 
 
 def members(thing):
-    found = vars(thing).items() if inspect.isclass(thing) else ()
+    found = list(vars(thing).items()) if inspect.isclass(thing) else ()
     unwrapped = {name: getattr(each, "fget", None) or getattr(each, "__func__", each) for name, each in found}
     return [each for name, each in unwrapped.items() if inspect.isfunction(each) and not name.startswith("_")]
 
