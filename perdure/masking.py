@@ -1,9 +1,10 @@
 """Keeping keys out of history, the store, logs and the environment of commands."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote
 
 from .protocol.text import clean, preview
 
@@ -12,6 +13,9 @@ SECRET_NAME = re.compile(
     r"(^|_)(API_?KEY|KEY|KEY_DATA|PAT|TOKEN|PASSWORD|PASSWD|HEADERS)$|SECRET|API_?KEY", re.IGNORECASE
 )
 _MIN_SECRET_CHARS = 8
+_MAX_WORD_CHARS = 15
+_WORD = re.compile(r"[A-Z]?[a-z]+([-_ ][a-z]+)*|[A-Z]+(_[A-Z]+)*|\d{1,11}")
+_URL_PASSWORD = re.compile(r"[\w+:]+://[^\s:/@]*:(?P<password>\S+)@")
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|pk|rk|gsk|xai|ghp|gho|ghs|hf|xox[abp]|github_pat)[-_][A-Za-z0-9_-]{12,}"
     r"|\bAKIA[0-9A-Z]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{10,}\.[\w.-]{10,}"
@@ -24,12 +28,16 @@ class Secrets:
     """The secrets in this worker's environment."""
 
     def __init__(self, key_names: Iterable[str] = (), passed_names: Iterable[str] = ()) -> None:
-        names = {name for name in os.environ if SECRET_NAME.search(name)} - set(passed_names)
-        self._names = {*names, *key_names, "PERDURE_STORE"}
-        values = {os.environ.get(name, "").strip() for name in self._names - {"PERDURE_STORE"}}
-        store = os.environ.get("PERDURE_STORE", "")
-        values.add(store if urlsplit(store).password else "")
-        self._values = sorted((value for value in values if len(value) >= _MIN_SECRET_CHARS), key=len, reverse=True)
+        passed = set(passed_names) - set(key_names)
+        self._names = {name for name in os.environ if SECRET_NAME.search(name)} - passed | {*key_names, "PERDURE_STORE"}
+        withheld = {name: os.environ.get(name, "").strip() for name in self._names - {"PERDURE_STORE"}}
+        withheld = {name: value for name, value in withheld.items() if len(value) >= _MIN_SECRET_CHARS}
+        self.unmasked = sorted(name for name, value in withheld.items() if _is_ordinary(value))
+        """Variables whose values turn up in ordinary text, where masking them would do damage."""
+        self._withheld = {value for name, value in withheld.items() if name not in self.unmasked}
+        in_urls = {each for name, value in os.environ.items() if name not in passed for each in _url_secrets(value)}
+        spellings = {spelling for value in self._withheld | in_urls for spelling in _spellings(value)}
+        self._values = sorted(spellings, key=len, reverse=True)
 
     def scrub(self, text: str) -> str:
         """Make text fit to enter a run. Only this worker's own secrets are masked: a tool's data must stay exact."""
@@ -37,13 +45,34 @@ class Secrets:
             text = text.replace(value, MASK)
         return clean(text)
 
+    def are_in(self, data: bytes) -> bool:
+        return any(os.fsencode(value) in data for value in self._values)
+
     def environment(self) -> dict[str, str]:
         """The environment for another program."""
         return {
             name: value
             for name, value in os.environ.items()
-            if name not in self._names and not any(secret in value for secret in self._values)
+            if name == "PATH" or (name not in self._names and not any(secret in value for secret in self._withheld))
         }
+
+
+def _is_ordinary(value: str) -> bool:
+    """Such as `postgres`, `not-needed`, `10000000` or the path of a key's file."""
+    is_word = len(value) <= _MAX_WORD_CHARS and bool(_WORD.fullmatch(value))
+    return is_word or (value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value)))  # noqa: PTH110, PTH111
+
+
+def _url_secrets(value: str) -> list[str]:
+    """The password in a URL such as `DATABASE_URL`."""
+    password = found["password"] if (found := _URL_PASSWORD.match(value)) else ""
+    return [each for each in (password, unquote(password)) if len(each) >= _MIN_SECRET_CHARS and not _is_ordinary(each)]
+
+
+def _spellings(value: str) -> set[str]:
+    """As it is, and as JSON, Python and URLs escape it."""
+    escaped = {json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
+    return {value, *escaped, quote(value, safe="", errors="surrogateescape")}
 
 
 def mask(text: str) -> str:

@@ -95,11 +95,11 @@ class ReplyReader:
         runtime, scrub = self.runtime, self.runtime.secrets.scrub
         repairs: list[str] = []
         try:
-            arguments, broken = map_text(parse_arguments(raw.arguments, repairs, maybe_cut=maybe_cut), scrub), ""
+            arguments, broken = parse_arguments(raw.arguments, repairs, maybe_cut=maybe_cut), ""
         except BrokenArguments as error:
             arguments, broken = {}, f"the arguments for {masked_preview(scrub(raw.name), 64)} {error}"
         vetted = runtime.toolbox.gate(self.run).vet(
-            call_id, scrub(raw.name), arguments, runtime.toolbox.workspace(self.run)
+            call_id, scrub(raw.name), arguments, runtime.toolbox.workspace(self.run), self.run
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if broken:

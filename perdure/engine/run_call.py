@@ -16,7 +16,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.state import child_uid
-from perdure.protocol.text import map_text
+from perdure.protocol.text import clean
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import Json, digest
 from perdure.store.claims import ClaimRequest, call_key
@@ -216,15 +216,15 @@ class _CallAttempt:
 
 
 def keep_output(runtime: AgentRuntime, run: RunContext, call_id: str, output: Output) -> CallOutcome:
-    output.text = runtime.secrets.scrub(output.text)
+    text, output.text = output.text, runtime.secrets.scrub(output.text)
+    output.masked = output.text != clean(text)
     return store_output(run.transcripts, call_id, output, runtime.toolbox.max_result_tokens)
 
 
 async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
     """A person's own call, or their edit of one that waits for approval."""
     run, call = await runtime.enter(job.at), job.call
-    arguments = map_text(call.edit or {}, runtime.secrets.scrub)
-    vetted = runtime.toolbox.gate(run).vet(call.id, call.tool, arguments, runtime.toolbox.workspace(run))
+    vetted = runtime.toolbox.gate(run).vet(call.id, call.tool, call.edit or {}, runtime.toolbox.workspace(run))
     if call.by_person and vetted.request.effect == "control":
         vetted.refusal, vetted.message = "name", f"{call.tool} directs the agent's loop, so only the model can call it."
     if vetted.refusal and not call.by_person:

@@ -55,6 +55,10 @@ class AgentRuntime:
         runtime = cls(agent, store, in_foreground=in_foreground)
         async with AsyncExitStack() as stack:
             stack.callback(runtime.telemetry.close)
+            if unmasked := runtime.secrets.unmasked:
+                structlog.get_logger().warning(
+                    f"Not masked in results, since the value is an ordinary word, number or path: {', '.join(unmasked)}"
+                )
             await runtime._open_models(stack)
             runtime.toolbox = Toolbox(
                 agent,

@@ -81,7 +81,7 @@ class Toolbox:
         if (delegates, has_skills) not in self._gates:
             unwanted = {DELEGATE_TOOL: not delegates, _SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            self._gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick)
+            self._gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets)
         return self._gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:

@@ -46,6 +46,16 @@ TRY_ANOTHER_WAY = "{tool} has failed {times} times in a row. Try another way."
 STALL_WARNING = "Your last {steps} steps brought nothing new. Change your approach or answer, or the run will halt."
 STAGE_CHECK = "A stage is done. Check it briefly against the goal before you go on."
 NOT_RUN = "Not run: {why}."
+HOLDS_SECRET = "Not run: the arguments hold the value of one of this worker's secrets. Do it without that value."
+HOLDS_NUL = "Not run: the arguments hold a NUL character, which cannot be passed on. Write it as an escape."
+HOLDS_MARKER = (
+    "Not run: the arguments hold a note that stands for text which was not shown to you, so that text would be lost. "
+    "Read the missing part, or change only the part that you saw."
+)
+HOLDS_MASK = (
+    "Not run: [masked] stands for a secret that was hidden from you, and it would replace the real value. "
+    "Leave that line as it is, and change only the other lines."
+)
 INTERRUPTED = "Interrupted before it finished."
 UNANSWERED = "The run was interrupted here. It is not known whether this call ran."
 UNKNOWN_EFFECT = "It is not known whether this call took effect. Check before you repeat it."

@@ -1,7 +1,7 @@
 """Cleaning, shortening and parsing of text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -34,6 +34,15 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_text(item, change) for item in value]
     return value
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The strings of a JSON value, keys included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def preview(text: str, max_chars: int = 120) -> str:

@@ -98,6 +98,8 @@ class Result(_Entry):
     note: str = ""
     seen: dict[str, str] = {}
     """What the call let the model know of each file, so that a later write cannot replace what it has not seen."""
+    masked: bool = False
+    """Whether a secret in it was masked."""
     keep_chars: int | None = None
     """Set by compaction. Zero leaves a stub."""
 

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from perdure.agent.settings import GuardSettings
-from perdure.masking import mask, masked_preview
+from perdure.masking import Secrets, mask, masked_preview
 from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
 from perdure.protocol.state import Call
@@ -16,9 +17,11 @@ from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest, explain
 from perdure.store.objects import Transcripts
+from perdure.store.runs import RunContext
 
 from .repairs import find_tool, nearest_names
 from .tool import NAME, Tool
+from .verbatim import has_masked, why_not_as_written, why_not_content
 
 _INLINE_BYTES = 300
 _INLINE_BYTES_TO_APPROVE = 4000
@@ -68,15 +71,23 @@ def _preview(arguments: Json) -> Json:
 
 
 class Gate:
-    def __init__(self, tools: Mapping[str, Tool], guard: GuardSettings, quick: Container[str] = ()) -> None:
-        self.tools, self._guard, self._quick = tools, guard, quick
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        guard: GuardSettings,
+        quick: Container[str] = (),
+        secrets: Secrets | None = None,
+    ) -> None:
+        self.tools, self._guard, self._quick, self._secrets = tools, guard, quick, secrets or Secrets()
         self._checkers = {name: Checker(tool.schema) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
             for name, tool in tools.items()
         ]
 
-    def vet(self, call_id: str, name: str, arguments: Json, workspace: Path) -> Vetted:
+    def vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None = None) -> Vetted:
+        """`run` is given for a call of the model's, which may have copied a placeholder from what it was shown."""
+        arguments = map_text(written, self._secrets.scrub)
         tool = find_tool(name, self.tools, lambda tool: not self._validate(tool, arguments, [])[1])
         if not tool:
             sendable = name if NAME.fullmatch(name) else f"x_{re.sub(r'[^A-Za-z0-9_-]', '_', name)}"[:64]
@@ -87,8 +98,12 @@ class Gate:
         arguments, problems = self._validate(tool, arguments, repairs)
         vetted = Vetted(ToolCall(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
         vetted.repairs, vetted.quick = repairs, tool.name in self._quick
-        if problems:
-            vetted.refusal, vetted.message = "arguments", f"The arguments are wrong: {'; '.join(problems)}"
+        has_effect = tool.effect in ("once", "idempotent")
+        objection = why_not_as_written(written, self._secrets, has_effect)
+        if run and has_effect and not objection:
+            objection = why_not_content(written, partial(has_masked, run))
+        if objection or problems:
+            vetted.refusal, vetted.message = "arguments", objection or f"The arguments are wrong: {'; '.join(problems)}"
         else:
             self._apply_guards(vetted, tool, workspace)
         return vetted

@@ -17,7 +17,6 @@ from perdure.agent.settings import CodeSettings
 from perdure.masking import Secrets
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import CODE_TOOL, Script
-from perdure.protocol.text import map_text
 from perdure.protocol.transcript import Action, Result
 from perdure.protocol.values import Value
 from perdure.store.runs import RunContext
@@ -104,8 +103,7 @@ class _ScriptSegment:
         given = pydantic_core.to_json(
             dict(zip(names, at.args, strict=False)) | at.kwargs, inf_nan_mode="strings", fallback=str
         )
-        arguments = map_text(json.loads(given), self.secrets.scrub)
-        vetted = self.gate.vet(f"{self.context.call_id}.{number}", name, arguments, self.context.workspace)
+        vetted = self.gate.vet(f"{self.context.call_id}.{number}", name, json.loads(given), self.context.workspace, run)
         paused = _Paused(snapshot=base64.b64encode(at.dump()).decode(), printed=self.secrets.scrub(printed))
         return CallOutcome(
             verdict="script",

@@ -1,0 +1,88 @@
+import os
+
+import pytest
+from structlog.testing import capture_logs
+
+from perdure import tool
+from perdure.masking import Secrets
+from perdure.testing import call
+from tests.helpers import page
+
+KEY = "k3y-0f-th3-w0rk3r"
+
+
+async def test_a_password_that_is_a_word_does_not_change_what_is_written(stack):
+    os.environ.update(POSTGRES_PASSWORD="postgres")
+    stack.model.replies(call("write_file", path="compose.yml", content="image: postgres:16"), "done")
+    with capture_logs() as logged:
+        await stack.serve(tools=["files"])
+        await stack.run()
+    assert (stack.folder / "compose.yml").read_text() == "image: postgres:16"
+    assert sum("POSTGRES_PASSWORD" in line["event"] for line in logged) == 1
+
+
+@pytest.mark.parametrize("value", ["postgres", "p0stgres16"])
+def test_path_stays_whatever_it_holds(value):
+    os.environ.update(DB_PASSWORD=value, PATH=f"/usr/lib/{value}/bin")
+    assert Secrets().environment()["PATH"] == f"/usr/lib/{value}/bin"
+    assert "DB_PASSWORD" not in Secrets().environment()
+
+
+@pytest.mark.parametrize("value", ["postgres", "Password", "not-needed", "CHANGE_ME", "10000000", "/dev/null"])
+def test_an_ordinary_value_is_not_masked(value):
+    os.environ.update(A_TOKEN=value)
+    assert Secrets().scrub(f"a {value} b") == f"a {value} b"
+
+
+async def test_a_secret_is_masked_however_it_is_escaped(stack):
+    os.environ.update(A_PASSWORD='back\\slash"9', DATABASE_URL="postgresql://app:s3cr%40t-pw@db/shop")
+
+    @tool(effect="read")
+    def settings() -> dict:
+        return {"a": os.environ["A_PASSWORD"], "url": os.environ["DATABASE_URL"], "plain": "s3cr@t-pw"}
+
+    stack.model.replies(call("settings"), "done")
+    await stack.serve(tools=[settings])
+    await stack.run()
+    assert stack.model.requests[-1].results == [
+        '{"a":"[masked]","url":"postgresql://app:[masked]@db/shop","plain":"[masked]"}'
+    ]
+    assert "DATABASE_URL" in Secrets().environment()
+
+
+async def test_a_key_survives_when_its_file_is_written_back(stack):
+    os.environ.update(SERVICE_KEY=KEY)
+    (path := stack.folder / "settings.env").write_text(f"SERVICE_KEY={KEY}\nDEBUG=0\n")
+    stack.model.replies(
+        call("read_file", path=path.name),
+        lambda request: call("write_file", path=path.name, content=request.results[0].replace("=0", "=1")),
+        call("terminal", command=f"echo 'SERVICE_KEY=[masked]' > {path.name}"),
+        call("write_file", path=path.name, content=f"SERVICE_KEY={KEY}\n"),
+        "done",
+    )
+    await stack.serve(tools=["files", "terminal"])
+    await stack.run()
+    assert path.read_text() == f"SERVICE_KEY={KEY}\nDEBUG=0\n"
+    assert [result.startswith("Error: Not run") for result in stack.model.requests[-1].results[1:]] == [True] * 3
+    assert KEY not in str(stack.model.requests[-1].body)
+
+
+async def test_the_masks_word_can_be_written_where_nothing_was_masked(stack):
+    os.environ.update(SERVICE_KEY=KEY)
+    stack.model.replies(call("write_file", path="a.py", content='MASK = "[masked]"'), "done")
+    await stack.serve(tools=["files"])
+    await stack.run()
+    assert (stack.folder / "a.py").read_text() == 'MASK = "[masked]"'
+
+
+async def test_a_clipped_result_cannot_be_saved_as_if_it_were_whole(stack):
+    stack.model.replies(
+        call("page", number=1, size=100_000),
+        lambda request: call("write_file", path="copy.txt", content=request.results[0]),
+        call("write_file", path="copy.txt", content="a\0b"),
+        "done",
+    )
+    await stack.serve(tools=["files", page])
+    await stack.run()
+    assert not (stack.folder / "copy.txt").exists()
+    assert "would be lost" in stack.model.requests[-1].results[1]
