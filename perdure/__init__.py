@@ -20,12 +20,16 @@ if TYPE_CHECKING:
     from .protocol.status import RunStatus as RunStatus
     from .protocol.transcript import Stage as Stage
     from .protocol.transcript import ToolCall as ToolCall
+    from .record.changes import ChangedFile as ChangedFile
+    from .record.changes import Diff as Diff
     from .record.story import CallRecord as CallRecord
     from .record.story import Note as Note
     from .record.story import Step as Step
     from .record.story import Story as Story
     from .serving import serve as serve
+    from .snapshots.restore import Undone as Undone
     from .store.memories import Memory as Memory
+    from .tools.images import Image as Image
     from .tools.tool import Tool as Tool
     from .tools.tool import ToolContext as ToolContext
     from .tools.tool import tool as tool
@@ -35,8 +39,11 @@ _HOMES = {
     "Agent": "agent",
     "CallRecord": "record.story",
     "CallResult": "client",
+    "ChangedFile": "record.changes",
     "Client": "client",
+    "Diff": "record.changes",
     "Forked": "client",
+    "Image": "tools.images",
     "Memory": "store.memories",
     "NotDelivered": "errors",
     "NotHappened": "errors",
@@ -54,6 +61,7 @@ _HOMES = {
     "ToolContext": "tools.tool",
     "ToolError": "errors",
     "TryAgain": "errors",
+    "Undone": "snapshots.restore",
     "Usage": "protocol.budget",
     "serve": "serving",
     "tool": "tools.tool",

@@ -22,6 +22,11 @@ def home(*inside: str) -> Path:
     return root.joinpath(*inside)
 
 
+def scratch(call_key: str, generation: int) -> Path:
+    """A call's own folder on this host. A detached call leaves a file `ended` there."""
+    return home("calls") / f"{call_key}-{generation}"
+
+
 def cache() -> Path:
     """Downloads, shared by every home."""
     return platformdirs.user_cache_path("perdure", ensure_exists=True)

@@ -1,8 +1,12 @@
 import gc
 import os
+from contextlib import closing
 from unittest.mock import patch
 
 import pytest
+
+from perdure.store import Store
+from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures"]
 gc.set_threshold(50_000)  # As the commands do.
@@ -13,3 +17,24 @@ def own_environment():
     """`monkeypatch` and `model` both restore variables, in either order."""
     with patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    return (
+        f"sqlite:///{tmp_path}/store.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres").new_database()
+    )
+
+
+@pytest.fixture
+def store(url):
+    with closing(Store(url)) as opened:
+        yield opened

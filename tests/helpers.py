@@ -29,6 +29,15 @@ def ledger(stack):
     return path.read_text().split() if path.exists() else []
 
 
+def tree_of(folder):
+    """Each path's mode, and its bytes or its link's target."""
+
+    def content(path):
+        return str(path.readlink()) if path.is_symlink() else None if path.is_dir() else path.read_bytes()
+
+    return {str(path.relative_to(folder)): (path.lstat().st_mode, content(path)) for path in folder.rglob("*")}
+
+
 def is_gone(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

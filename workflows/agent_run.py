@@ -107,6 +107,10 @@ class AgentRun:
     def call(self, *payloads: Any) -> None:
         self._receive("call", payloads)
 
+    @workflow.signal(description='Put the workspace of a waiting run back as it was after a step: {"to": 0}.')
+    def undo(self, *payloads: Any) -> None:
+        self._receive("undo", payloads)
+
     @workflow.signal(description="Sent by a parent run when its takeover ends.")
     def release(self, *payloads: Any) -> None:
         self._receive("release", payloads)

@@ -32,7 +32,7 @@ def _interrupts(signal: Signal) -> bool:
 
 def _outdates_request(signal: Signal) -> bool:
     """A takeover alone lets a reply arrive, since it is paid for. Once the person acts, it is of no use."""
-    return _interrupts(signal) or signal.kind == "call" or (signal.kind == "resume" and bool(signal.text))
+    return _interrupts(signal) or signal.kind in ("call", "undo") or (signal.kind == "resume" and bool(signal.text))
 
 
 async def ask_model(dispatcher: Dispatcher) -> None:

@@ -2,7 +2,7 @@
 
 import typer
 
-from .commands import admin, control, follow, start
+from .commands import admin, control, follow, start, workspace
 
 _GROUPS = {
     "Start": [start.run, start.submit, start.worker],
@@ -12,6 +12,7 @@ _GROUPS = {
         follow.status,
         follow.list_,
         follow.show,
+        workspace.diff,
         follow.report,
         follow.export,
     ],
@@ -25,6 +26,7 @@ _GROUPS = {
         control.approve,
         control.deny,
         control.resolve,
+        workspace.undo,
         control.fork,
     ],
     "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune],

@@ -10,10 +10,11 @@ from perdure.masking import masked_preview
 from perdure.protocol.budget import describe
 from perdure.protocol.status import RunStatus
 from perdure.protocol.values import Json
+from perdure.record.changes import Diff
 from perdure.record.health import findings
 from perdure.record.story import Note, Step, Story
 
-from .output import STYLES, console, emit, print_status, state, styled, to_json
+from .output import STYLES, console, emit, first_of, print_status, state, styled, to_json
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60
@@ -60,8 +61,20 @@ def print_story(story: Story, link: str | None) -> None:
         emit(f"\nContext: {sparkline(sizes)} up to {max(sizes):,} tokens")
     for finding in findings(story.steps):
         emit(f"Health: {finding.what} ({finding.where}). {finding.remedy}")
+    _print_changes(story.changes)
     emit("")
     print_status(story.status, link)
+
+
+def _print_changes(changes: Diff) -> None:
+    if changes.files:
+        emit("\nChanged files:")
+        for line in first_of([str(file) for file in changes.files]):
+            emit(f"  {line}")
+    if changes.left_out:
+        emit(f"Not in the snapshots: {', '.join(first_of(list(changes.left_out)))}")
+    for note in changes.notes:
+        emit(note)
 
 
 def _happenings(step: Step, width: int) -> Text:

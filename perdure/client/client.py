@@ -17,6 +17,7 @@ from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
+from perdure.snapshots.trees import free_unused
 from perdure.store import Store
 from perdure.store.memories import Memory
 from perdure.store.runs import RunRow
@@ -111,6 +112,8 @@ class Client:
                 deleted += [row.id for row in rows]
                 for row in rows if not dry_run else ():
                     launches.forget(row.queue)
+        if deleted and not dry_run:
+            await asyncio.to_thread(free_unused, self.backend.store.snapshots)
         return deleted
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:

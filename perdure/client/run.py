@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import json
 import re
 import secrets
 import time
@@ -31,13 +32,16 @@ from .backend import Backend
 from .status import status_of
 
 if TYPE_CHECKING:
+    from perdure.record.changes import Diff
     from perdure.record.story import Story
+    from perdure.snapshots.restore import Undone
 
 _POLL_SECONDS = 0.1
 _FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
 _MAX_PAUSE_SECONDS = 1
 _POLLS_BETWEEN_LOOKS = 12
 _APPLY_SECONDS = 1.5
+_CLOSING_SECONDS = 10
 
 
 @dataclass
@@ -46,7 +50,9 @@ class Forked:
 
     run: "Run"
     later_effects: list[ToolCall]
-    """The calls with an effect that the original made after that step. They are not undone."""
+    """The calls with an effect that the original made after that step. Only files are ever undone."""
+    undone: "Undone | None" = None
+    """What `restore` did."""
 
 
 @dataclass
@@ -65,13 +71,17 @@ def checked_input(**fields: Any) -> RunInput:
         raise PerdureError(f"{explain(error)}.") from None
 
 
-async def start_run(
-    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, relative: RunRow | None = None
-) -> "Run":
+def _check_id(run_id: str | None) -> None:
     if run_id is not None and not re.fullmatch(rf"\w[\w.@:+=-]{{0,{MAX_ID_CHARS - 1}}}", run_id):
         raise PerdureError(
             f"An id starts with a letter or digit, has at most {MAX_ID_CHARS}, and may hold . _ - : @ + ="
         )
+
+
+async def start_run(
+    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, relative: RunRow | None = None
+) -> "Run":
+    _check_id(run_id)
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
     task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
@@ -217,8 +227,40 @@ class Run:
         status = await self._open()
         if status.status != "waiting" or status.waiting_child:
             raise NotDelivered(f"Not delivered: run {self.id} is not waiting. First: {command('takeover', self.id)}")
-        signal, row = _signal("call", tool=tool, arguments=arguments or {}), await self._backend.row(self.id)
-        await self._send(status, signal)
+        await self._send(status, signal := _signal("call", tool=tool, arguments=arguments or {}))
+        return await self._result_of(signal)
+
+    async def diff(self, step: int | None = None) -> "Diff":
+        """What the run, or one step of it, did to the workspace. This needs no worker."""
+        from perdure.record.changes import read_diff
+
+        return await asyncio.to_thread(read_diff, self._backend.store, await self._backend.row(self.id), step)
+
+    async def undo(self, to: int) -> "Undone":
+        """Put the workspace of a waiting or finished run back as it was after step `to`. 0 is the start.
+
+        This needs a worker. A file that something else has changed since is left as it is, and named.
+        """
+        from perdure.record.changes import checked_edits
+        from perdure.snapshots.restore import Undone
+
+        status, row = await self.status(), await self._backend.row(self.id)
+        if status.status == "running" or status.children:
+            first = command("stop" if status.children else "takeover", self.id)
+            raise NotDelivered(f"Not delivered: run {self.id} is still at work. First: {first}")
+        edits = await asyncio.to_thread(checked_edits, self._backend.store, row, to)
+        if not any(edit.step > to for edit in edits):
+            return Undone()
+        await self._backend.start(row, signal := _signal("undo", to=to))
+        await self._await_applied(row, signal)
+        result = await self._result_of(signal)
+        if status.finished:
+            await self.wait(_CLOSING_SECONDS)
+        if not result.ok:
+            raise PerdureError(result.text)
+        return Undone(**json.JSONDecoder().raw_decode(result.text)[0])
+
+    async def _result_of(self, signal: Signal) -> CallResult:
         while True:
             status, row = await self.status(), await self._backend.row(self.id)
             call, result = await asyncio.to_thread(self._find_call, row, signal.id)
@@ -229,8 +271,11 @@ class Run:
                 raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def fork(self, at: int, text: str = "", *, id: str | None = None) -> Forked:  # noqa: A002
-        """A new run from the end of step `at`, with a fresh budget and the same workspace."""
+    async def fork(self, at: int, text: str = "", *, id: str | None = None, restore: bool = False) -> Forked:  # noqa: A002
+        """A new run from the end of step `at`, with a fresh budget and the same workspace.
+
+        With `restore`, the files are first put back as they were after that step, as `undo` does.
+        """
         from perdure.record.fork import fork_point
 
         row = await self._backend.row(self.id)
@@ -238,9 +283,12 @@ class Run:
         original = await asyncio.to_thread(self._runs.input_of, row.uid)
         limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
         given = checked_input(task=text, fork=fork, **limits)
+        _check_id(id)
+        earlier = await asyncio.to_thread(self._runs.find, id or "")
+        undone = await self.undo(at) if restore and not earlier else None
         queue = launch.save() if (launch := launches.Launch.of(row.queue)) else row.queue
         run = await start_run(self._backend, given, id, row.status.agent, queue, row)
-        return Forked(run, effects if run.is_new else [])
+        return Forked(run, effects if run.is_new else [], undone)
 
     async def _open(self) -> RunStatus:
         if (status := await self.status()).finished:

@@ -5,11 +5,13 @@ import math
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import httpx2
 
 from perdure.errors import NotHappened, OutcomeUnknown, ToolError, TryAgain
+from perdure.home import scratch
 from perdure.masking import masked_preview
 from perdure.processes import this_process
 from perdure.protocol import prompts
@@ -30,6 +32,7 @@ from .attempt import Attempt
 from .claimed_calls import Detached, Work
 from .quick_read import NotQuick
 from .runtime import AgentRuntime
+from .snapshot_call import between_snapshots
 
 _TRANSIENT = (TryAgain, NotHappened, OutcomeUnknown, TimeoutError, ConnectionError, httpx2.TransportError)
 _TRANSIENT_NAMES = {"ConnectionError", "Timeout", "TransportError", "ClientConnectionError", "APIConnectionError"}
@@ -62,7 +65,7 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
     run, arguments = await asyncio.to_thread(prepare)
     if run.is_late:
         return CallOutcome(verdict="nothing")
-    if tool := runtime.toolbox.gate(run).tools.get(call.tool):
+    if tool := runtime.undo if call.is_undo else runtime.toolbox.gate(run).tools.get(call.tool):
         about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
         with runtime.telemetry.span(run.uid, "execute_tool", call.tool, about):
             call_attempt = _CallAttempt(runtime, run, job, attempt, tool, arguments)
@@ -91,7 +94,7 @@ class _CallAttempt:
         run, call, left = self.run, self.job.call, self.job.left
         key = call_key(run.uid, call.id, call.tool, self.arguments)
         seconds_left = max(1, left["time"]) if "time" in left and not call.by_person else None
-        internals = Internals(run, call, self.runtime.scratch / f"{key}-{call.generation}", seconds_left)
+        internals = Internals(run, call, scratch(key, call.generation), seconds_left)
         internals.max_result_tokens = self.runtime.toolbox.max_result_tokens
         self.context = ToolContext(
             key, call.id, run.id, self.runtime.toolbox.workspace(run), self.attempt.number, internals
@@ -122,7 +125,10 @@ class _CallAttempt:
             return CallOutcome(result=Result(ok=False, text=prompts.KILLS_WORKER))
         try:
             if is_claimed:
-                return await self._claimed(stop)
+                settle, may_start = partial(self._claimed, stop), not stop and (call.by_person or not halt)
+                return await between_snapshots(
+                    self.runtime, self.tool, self.context, self.arguments, settle, may_start=may_start
+                )
             value = await self.runtime.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
             return await self._keep(value)
         except Detached:

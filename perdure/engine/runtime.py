@@ -11,16 +11,17 @@ from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
 from perdure.context.compaction import Window
 from perdure.errors import PerdureError
-from perdure.home import home
 from perdure.masking import Secrets
 from perdure.models.catalog import no_price
 from perdure.models.counting import Counter
 from perdure.models.endpoint import Endpoint
 from perdure.protocol.activities import AskInput, CompactInput, Cursor
 from perdure.protocol.transcript import Event
+from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.runs import RunContext
 from perdure.telemetry import Telemetry
+from perdure.toolsets.undo import undo_tool
 
 from .answer_checks import AnswerChecks
 from .claimed_calls import ClaimedCalls
@@ -43,7 +44,8 @@ class AgentRuntime:
         self.counter = Counter()
         self.claimed_calls = ClaimedCalls(store.claims)
         self.quick_reads = QuickReads()
-        self.scratch = home("calls")
+        self.recorder = Recorder(store, self.secrets)
+        self.undo = undo_tool(store, self.recorder)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None

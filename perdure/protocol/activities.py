@@ -103,14 +103,16 @@ class CallInput(Job):
 
 
 class CallOutcome(ActivityResult):
-    verdict: Literal["result", "vetted", "unknown", "later", "question", "sleep", "delegate", "script", "nothing"] = (
-        "result"
-    )
+    verdict: Literal[
+        "result", "vetted", "approval", "unknown", "later", "question", "sleep", "delegate", "script", "nothing"
+    ] = "result"
     result: Result | None = None
     text: str = ""
     """A preview of the result, or what the verdict is about."""
     news: str = ""
     """The progress key: a hash of what the call brought. It is progress if `RunState.seen` lacks it."""
+    asks: list[str] = []
+    """Why the call needs approval, as found just before it would have started."""
     paused: bool = False
     child_seconds: float = 0
     delay_seconds: float = 0

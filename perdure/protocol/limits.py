@@ -16,6 +16,12 @@ MAX_REPLY_BYTES = 8_000_000
 """Characters in a reply. A stream that goes on is a fault of the server."""
 MAX_RESULT_BYTES = 32_000_000
 """Bytes in a result, and in a file for the file tools. A result is cut there, and a command is ended."""
+MAX_SNAPSHOT_FILES = 50_000
+"""Files and folders in a snapshot. With more, none is taken."""
+MAX_SNAPSHOT_BYTES = 500_000_000
+"""Bytes in a snapshot. With more, none is taken."""
+MAX_SNAPSHOT_FILE_BYTES = 10_000_000
+"""Bytes in one file of a snapshot. A larger one is left out."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

@@ -77,6 +77,7 @@ GO_ON = "Go on."
 PERSON_CALLED = "{who} took over and ran {tool} with {arguments}. The result:\n{result}"
 ANSWERED = 'You asked "{question}" and the user answered: {text}'
 PINNED = "Pinned, and binding for the rest of the task: {text}"
+UNDONE = "The workspace's files were put back as they were after step {step}. Read a file again before you rely on it."
 DISCARDED = "(This reply could not be used.)"
 REASK = "Your last reply could not be used: {problem}. Nothing was run. Try again."
 NO_PLAN = "it did not start with update_plan"

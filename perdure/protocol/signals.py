@@ -13,7 +13,7 @@ from .text import clean, map_text
 from .values import Json
 
 Kind = Literal[
-    "stop", "takeover", "resume", "steer", "approve", "deny", "resolve", "finish", "call", "release", "recheck"
+    "stop", "takeover", "resume", "steer", "approve", "deny", "resolve", "finish", "call", "undo", "release", "recheck"
 ]
 
 _FIELDS: dict[Kind, set[str]] = {
@@ -26,6 +26,7 @@ _FIELDS: dict[Kind, set[str]] = {
     "resolve": {"call", "happened", "retry", "skip"},
     "finish": {"text"},
     "call": {"tool", "arguments"},
+    "undo": {"to"},
     "release": set(),
     "recheck": {"call"},
 }
@@ -46,6 +47,7 @@ class Signal(Budget):
     happened: str | None = None
     retry: bool = False
     skip: bool = False
+    to: int | None = Field(None, ge=0, le=10**15)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,6 +57,8 @@ class Signal(Budget):
             raise ValueError(f"{self.kind} needs some text")
         if self.kind == "call" and not self.tool:
             raise ValueError("call needs a tool")
+        if self.kind == "undo" and self.to is None:
+            raise ValueError('undo needs the step to go back to, as in {"to": 0}')
         if self.kind == "resolve" and (self.happened is not None) + self.retry + self.skip != 1:
             raise ValueError("resolve needs exactly one of happened, retry and skip")
         arguments = json.dumps(self.arguments, ensure_ascii=False) if self.arguments else ""

@@ -15,6 +15,8 @@ from .values import Json, Ref, Value, digest
 WORKFLOW = "AgentRun"
 DELEGATE_TOOL = "delegate_task"
 CODE_TOOL = "execute_code"
+UNDO_TOOL = "perdure.undo"
+"""No tool of an agent's can have this name."""
 WORKFLOW_TASK_SECONDS = 5
 """Half of Temporal's default. A worker that dies in the middle of a workflow task is replaced after this long."""
 
@@ -128,6 +130,10 @@ class Call(Value):
     @property
     def by_person(self) -> bool:
         return self.id.startswith("p")
+
+    @property
+    def is_undo(self) -> bool:
+        return self.tool == UNDO_TOOL and self.effect == "idempotent"
 
     @property
     def script_id(self) -> str:

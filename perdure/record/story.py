@@ -14,6 +14,8 @@ from perdure.store import Store
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
+from .changes import Diff, list_changes
+
 
 @dataclass
 class Note:
@@ -130,6 +132,8 @@ class Story:
     children: list[RunStatus]
     transcripts: Transcripts
     head: Ref
+    changes: Diff = field(default_factory=Diff)
+    """The files that the run changed. `Run.diff` also gives the text."""
 
     def exchanges(self, number: int) -> list[Json]:
         """Each request of a step, as it was sent, with its reply."""
@@ -175,4 +179,5 @@ def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
             call.result, call.text = entry, transcripts.readable(entry)
             step.happenings.append(call)
     children = [child.status for child in store.runs.children(row.uid)]
-    return Story(status, [steps[number] for number in sorted(steps)], entries, notices, children, transcripts, row.head)
+    ordered = [steps[number] for number in sorted(steps)]
+    return Story(status, ordered, entries, notices, children, transcripts, row.head, list_changes(store, row))

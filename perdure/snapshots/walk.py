@@ -1,19 +1,25 @@
 """The files of a workspace, as git would list them: nothing in `.git`, and nothing that a `.gitignore` names."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+from perdure.protocol.limits import MAX_SNAPSHOT_FILES
+
+_Rules = tuple[tuple[str, Callable[[str], bool | None]], ...]
 """The `.gitignore` files that apply in a folder, the innermost first, each with its folder's prefix."""
 
 
 def walk(
-    workspace: Path, below: str = "", left_out: Callable[[str], None] = lambda _: None
+    workspace: Path,
+    below: str = "",
+    left_out: Callable[[str], None] = lambda _: None,
+    also_ignored: Container[str] = (),
 ) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
     """Each entry with its relative path, a folder before its contents. Links are not followed.
 
@@ -28,15 +34,17 @@ def walk(
     while folders:
         prefix, rules = folders.pop()
         try:
-            with os.scandir(workspace / prefix) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+            with os.scandir(f"{workspace}/{prefix}") as listing:
+                entries = sorted(listing, key=attrgetter("name"))
         except OSError:
             left_out(prefix.rstrip("/"))
             continue
-        rules, inner = _with_own(workspace, prefix, rules), []
+        if any(entry.name == ".gitignore" for entry in entries):
+            rules = _with_own(workspace, prefix, rules)
+        inner = []
         for entry in entries:
             path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or _is_ignored(path + "/" * is_folder, rules):
+            if entry.name == ".git" or path in also_ignored or _is_ignored(path + "/" * is_folder, rules):
                 left_out(path)
                 continue
             yield path, entry
@@ -57,12 +65,14 @@ def _with_own(workspace: Path, prefix: str, rules: _Rules) -> _Rules:
 
 
 @lru_cache(256)
-def _parse(text: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(text.splitlines())
+def _parse(text: str) -> Callable[[str], bool | None]:
+    """Whether the file ignores a path, if it says. Matching is slow, and each step asks about the same paths."""
+    spec = GitIgnoreSpec.from_lines(text.splitlines())
+    return lru_cache(MAX_SNAPSHOT_FILES)(lambda path: spec.check_file(path).include)
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
-    for prefix, spec in rules:
-        if (ignored := spec.check_file(path[len(prefix) :]).include) is not None:
+    for prefix, ignores in rules:
+        if (ignored := ignores(path[len(prefix) :])) is not None:
             return ignored
     return False

@@ -6,6 +6,7 @@ from .memories import Memories
 from .objects import Objects
 from .rates import Rates
 from .runs import Runs
+from .snapshots import Snapshots
 
 
 class Store:
@@ -15,6 +16,7 @@ class Store:
         self.objects = Objects(self.database)
         self.runs = Runs(self.database, self.objects)
         self.claims = Claims(self.database)
+        self.snapshots = Snapshots(self.database)
         self.rates = Rates(self.database)
         self.memories = Memories(self.database)
 

@@ -19,6 +19,7 @@ from .database import Database
 from .tables import claims, places
 
 ENDED = "ended"
+_STARTED = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
 
 
 def call_key(uid: str, call_id: str, tool: str, arguments: Json) -> str:
@@ -91,22 +92,29 @@ class Claims:
             if halt or stop or not may_start or (row.stopped and not reopened) or request.generation < row.generation:
                 return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
-            db.execute(update.values(**lease, **fresh))
+            db.execute(update.values(**lease, **fresh, watched_at=time.time()))
             return Claim("granted")
 
         return self._database.write(decide)
 
     def started_generation(self, key: str) -> int | None:
         """The claim's generation, if its call has started."""
-        started = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
-        query = sql.select(claims.c.generation).where(claims.c.key == key, started)
+        query = sql.select(claims.c.generation).where(claims.c.key == key, _STARTED)
         generation: int | None = self._database.read(lambda db: db.scalar(query))
         return generation
 
+    def watched_at(self, key: str, generation: int) -> float | None:
+        """When a worker was last seen with the call, if it has started in this generation."""
+        query = sql.select(sql.func.coalesce(claims.c.watched_at, 0)).where(
+            claims.c.key == key, (claims.c.generation == generation) & _STARTED | claims.c.outcome.is_not(None)
+        )
+        watched_at: float | None = self._database.read(lambda db: db.scalar(query))
+        return watched_at
+
     def renew(self, request: ClaimRequest) -> bool:
         """Extend the lease. Returns whether a stop has been asked for."""
-        update = self._held(request).values(lease_until=time.time() + request.lease_seconds).returning(claims.c.stopped)
-        return bool(self._database.write(lambda db: db.scalar(update)))
+        update = self._held(request).values(lease_until=time.time() + request.lease_seconds, watched_at=time.time())
+        return bool(self._database.write(lambda db: db.scalar(update.returning(claims.c.stopped))))
 
     def keep_note(self, request: ClaimRequest, note: str) -> bool:
         """Returns whether this request still holds the claim."""

@@ -35,6 +35,8 @@ class Database:
         self.url = _parse(url or os.environ.get("PERDURE_STORE") or f"sqlite:///{home() / 'store.db'}")
         self.name = self.url.set(query={}).render_as_string(hide_password=True)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        endings = ("", "-wal", "-shm", ".lock") if self.is_sqlite else ()
+        self.files = [Path(f"{self.url.database}{ending}") for ending in endings]
         self.on_outage: Callable[[str], None] | None = None
         """Set this to wait out an outage instead of raising. It is called once with each outage's cause."""
         self.outage_seconds = 0.0

@@ -15,7 +15,7 @@ from perdure.protocol.values import Ref, digest
 
 from .database import Database
 from .objects import Objects, Transcripts
-from .tables import claims, notices, objects, places, runs
+from .tables import claims, notices, objects, places, runs, snapshots
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
@@ -195,7 +195,7 @@ class Runs:
             times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
-            for table in (notices, places):
+            for table in (notices, places, snapshots):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):
                 db.execute(table.delete().where(table.c.family == family))

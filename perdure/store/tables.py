@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -72,6 +72,30 @@ claims = Table(
     Column("stopped", Boolean, nullable=False),
     Column("doubted", Boolean, nullable=False),
     Column("outcome", Text),
+    Column("watched_at", Double),
+)
+
+blobs = Table("blobs", metadata, Column("hash", Text, primary_key=True), Column("body", LargeBinary, nullable=False))
+
+sweeps = Table("sweeps", metadata, Column("number", Integer, primary_key=True, autoincrement=False))
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("uid", Text, nullable=False, index=True),
+    Column("key", Text, nullable=False, index=True),
+    Column("generation", Integer, nullable=False),
+    Column("call", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("before", Text, nullable=False),
+    Column("after", Text, nullable=False),
+    Column("ended", Boolean, nullable=False),
+    Column("unsure", Text, nullable=False),
+    Column("problem", Text, nullable=False),
 )
 
 rates = Table("rates", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False))

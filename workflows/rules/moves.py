@@ -61,6 +61,8 @@ def next_move(state: RunState) -> Move:
     if state.ending:
         if state.calls_in("delegated"):
             return Wait()
+        if undoing := [call for call in state.calls_in("ready") if call.is_undo]:
+            return RunCalls(undoing[:1])
         return Summarise() if state.ending.needs_summary else Finish()
     if own := [call for call in state.calls if call.by_person]:
         # They may be checking what became of an earlier call.

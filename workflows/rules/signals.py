@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from perdure.protocol import prompts
 from perdure.protocol.signals import Signal
-from perdure.protocol.state import Call, RunState, Streaks
+from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
+from perdure.protocol.values import Json
 
 from . import budget, steps
 from .moves import CALL_REASONS
@@ -38,7 +39,7 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
         if signal.id in state.heard:
             return
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
-    if state.ending and signal.kind not in ("resume", "steer", "finish"):
+    if state.ending and signal.kind not in ("resume", "steer", "finish", "undo"):
         raise SignalRejected("the run has ended")
     _HANDLERS[signal.kind](state, received)
 
@@ -185,11 +186,25 @@ def _call(state: RunState, received: ReceivedSignal) -> None:
     signal = received.signal
     if not waiting_for(state):
         raise SignalRejected("the run is not waiting")
+    call = _add_call(state, signal, signal.tool, signal.arguments or {})
+    call.state, call.edit = "unvetted", signal.arguments or {}
+
+
+def _undo(state: RunState, received: ReceivedSignal) -> None:
+    if not (waiting_for(state) or state.ending):
+        raise SignalRejected("the run is neither waiting nor finished")
+    call = _add_call(state, received.signal, UNDO_TOOL, arguments := {"to": received.signal.to})
+    call.arguments, call.effect, call.interruptible = arguments, "idempotent", False
+
+
+def _add_call(state: RunState, signal: Signal, tool: str, arguments: Json) -> Call:
+    """A person's call goes before the model's."""
     state.person_calls += 1
-    request = ToolCall(id=f"p{state.person_calls}", tool=signal.tool, arguments=signal.arguments or {})
+    request = ToolCall(id=f"p{state.person_calls}", tool=tool, arguments=arguments)
     state.record(Action(call=request, who=_who(signal), signal=signal.id))
-    call = Call(id=request.id, tool=request.tool, state="unvetted", edit=request.arguments, who=_who(signal))
+    call = Call(id=request.id, tool=tool, who=_who(signal))
     state.calls.insert(sum(other.by_person for other in state.calls), call)
+    return call
 
 
 _HANDLERS = {
@@ -204,4 +219,5 @@ _HANDLERS = {
     "resolve": _resolve,
     "recheck": _recheck,
     "call": _call,
+    "undo": _undo,
 }

@@ -58,6 +58,9 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
             answer(state, call, prompts.UNKNOWN_EFFECT, ok=False)
         case "unknown":
             call.state, call.doubted = "unknown", True
+        case "approval":
+            call.state, call.asks = "approval", [*call.asks, *outcome.asks]
+            admit(state, [call])
         case "question":
             call.state, call.text = "question", outcome.text
         case "sleep":

@@ -1,12 +1,14 @@
 """The commands that move a run on."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..options import AsJson, CallId, NewId, RunId, Steps, Time, Tokens, Usd, json_object, with_client
 from ..output import emit, emit_json, print_outcome, tell, tell_status, to_json
+from .workspace import able_to_undo, tell_undone
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run
@@ -168,24 +170,29 @@ def fork(
     at: Annotated[int, typer.Option(metavar="STEP", help="The last step to keep.")],
     text: Annotated[str, typer.Argument(help="A message for the new run.")] = "",
     new_id: NewId = None,
+    restore: Annotated[bool, typer.Option("--restore", help="First put the files back, as undo does.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start a new run from an earlier step. Later effects are listed, and not undone."""
+    """Start a new run from an earlier step. Later effects are listed, and only files can be undone."""
 
     async def work(client: "Client") -> int:
         from perdure.protocol.text import preview
 
-        forked = await client.run(run_id).fork(at, text, id=new_id)
+        async with able_to_undo(client.run(run_id)) if restore else nullcontext():
+            forked = await client.run(run_id).fork(at, text, id=new_id, restore=restore)
+        if forked.undone:
+            tell_undone(forked.undone)
         how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
         tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
         if forked.later_effects:
-            tell("These later calls are not undone:", "yellow")
+            tell(f"These later calls are not undone{', apart from those files' * restore}:", "yellow")
         for effect in forked.later_effects:
             tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
         if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
             return await _host(client, forked.run, queue, None, as_json, ends=False)
         status = (await forked.run.status()).model_dump(mode="json")
-        emit_json(status | {"later_effects": forked.later_effects}) if as_json else emit(forked.run.id)
+        more = {"later_effects": forked.later_effects} | ({"undone": vars(forked.undone)} if forked.undone else {})
+        emit_json(status | more) if as_json else emit(forked.run.id)
         return 0
 
     with_client(work)

@@ -115,7 +115,8 @@ def show(
                 print_exchange(exchange)
         elif as_json:
             steps, health = [each.as_json() for each in story.steps], list(map(vars, findings(story.steps)))
-            emit_json(story.status.model_dump(mode="json") | {"steps": steps, "findings": health})
+            files = list(map(vars, story.changes.files))
+            emit_json(story.status.model_dump(mode="json") | {"steps": steps, "findings": health, "files": files})
         else:
             print_story(story, await client.run(run_id).link())
 

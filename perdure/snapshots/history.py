@@ -1,0 +1,63 @@
+"""What a run did to its workspace: its own calls, its children's, and those of the run that it was forked from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from perdure.store import Store
+from perdure.store.runs import RunRow
+from perdure.store.snapshots import SnapshotRow
+
+from .trees import Change, Trees
+
+_BETWEEN_STEPS = 0.5
+
+
+@dataclass
+class Edit:
+    """One call's snapshots."""
+
+    step: float
+    """The run's step. A person's call, and so an undo, stands halfway to the next."""
+    row: SnapshotRow
+
+
+def edits_of(store: Store, run: RunRow) -> list[Edit]:
+    """In the order of time."""
+    edits = [
+        Edit(row.step + _BETWEEN_STEPS * row.call.startswith("p"), row)
+        for row in store.snapshots.of_run(run.uid)
+        if row.ended or store.claims.watched_at(row.key, row.generation) is not None
+    ]
+    for child in store.runs.children(run.uid):
+        made_in = re.match(r"\d+", child.id.removeprefix(f"{run.id.partition('~')[0]}."))
+        edits += [Edit(int(made_in[0]) if made_in else run.step, edit.row) for edit in edits_of(store, child)]
+    fork = store.runs.input_of(run.uid).fork
+    if fork and (original := store.runs.find(fork.of)) and original.created_at < run.created_at:
+        edits += [edit for edit in edits_of(store, original) if edit.step <= fork.step]
+    return sorted(edits, key=lambda edit: edit.row.at)
+
+
+def net_changes(trees: Trees, edits: Iterable[Edit]) -> list[Change]:
+    """A path's changes add up to one, unless someone else changed it in between."""
+    by_path: dict[str, list[Change]] = {}
+    for edit in edits:
+        for change in trees.compare(edit.row.before, edit.row.after):
+            earlier = by_path.setdefault(change.path, [])
+            if earlier and earlier[-1].after == change.before:
+                change = change._replace(before=earlier.pop().before)
+            if change.before != change.after:
+                earlier.append(change)
+    return [change for path in sorted(by_path) for change in by_path[path]]
+
+
+def gaps_in(edits: Iterable[Edit]) -> list[str]:
+    """A sentence for each reason why the snapshots do not tell it all."""
+    calls: dict[str, list[str]] = {}
+    for edit in edits:
+        if edit.row.problem:
+            calls.setdefault(edit.row.problem, []).append(edit.row.call)
+    return [
+        f"No snapshot shows what call {ids[0]}{f' and {len(ids) - 1:,} more' * (len(ids) > 1)} did: {problem}."
+        for problem, ids in calls.items()
+    ]

@@ -1,0 +1,132 @@
+"""Taking a run's changes back. Only what is still as the run left it is touched, and only what a snapshot holds."""
+
+import errno
+import os
+import stat
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perdure.protocol.text import clean
+
+from .history import Edit, gaps_in
+from .trees import Change, Item, Trees
+
+_REASONS = {errno.ENOTEMPTY: "it holds other files", errno.ENOENT: "its folder is gone"}
+
+
+@dataclass
+class Undone:
+    """What `Run.undo` did. Paths are relative to the workspace."""
+
+    restored: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    kept: dict[str, str] = field(default_factory=dict)
+    """Paths that the run changed and that were not put back, each with the reason."""
+    notes: list[str] = field(default_factory=list)
+    """Which calls have no snapshot, and why."""
+
+
+def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
+    """`now` is a snapshot of the workspace that has just been taken."""
+    undone = Undone(notes=gaps_in(edits))
+    plan, blocked = _plan(trees, edits, now)
+
+    def make(path: Path, change: Change) -> None:
+        _make(path, change.after, trees)
+
+    def attempt(change: Change, action: Callable[[Path, Change], object]) -> None:
+        path = workspace / change.path
+        try:
+            if path.parent.resolve() == path.parent:
+                action(path, change)
+            elif action is make:
+                undone.kept[change.path] = "its folder has become a link"
+        except OSError as error:
+            why = _REASONS.get(error.errno or 0) or str(error.strerror).lower()
+            undone.kept.setdefault(change.path, why)
+
+    for change in plan:
+        attempt(change, _unlock)
+    for change in reversed(plan):
+        attempt(change, _remove)
+    for change in plan:
+        if change.after and change.path not in undone.kept:
+            attempt(change, make)
+    for change in reversed(plan):
+        attempt(change, _set_folder_mode)
+        if change.path not in undone.kept:
+            (undone.restored if change.after else undone.deleted).insert(0, clean(change.path))
+    undone.kept = {clean(path): why for path, why in sorted((blocked | undone.kept).items())}
+    return undone
+
+
+def _plan(trees: Trees, edits: list[Edit], now: str) -> tuple[list[Change], dict[str, str]]:
+    """From what each path is to what it should be, a folder before its contents. And why some cannot go all the way."""
+    kept: dict[str, str] = {}
+    wanted: dict[str, Item | None] = {}
+    for edit in reversed(edits):
+        for change in trees.compare(edit.row.before, edit.row.after):
+            state = wanted.get(change.path, trees.find(now, change.path))
+            if change.path in kept or state == change.before:
+                continue
+            if not change.is_held:
+                left_out = next(item for item in (change.before, change.after) if item and item.kind == "left out")
+                kept[change.path] = f"no snapshot holds it ({left_out.value})"
+            elif change.path in edit.row.unsure:
+                kept[change.path] = "it changed while no worker watched, so perhaps not by the run"
+            elif state != change.after and change.path in wanted:
+                kept[change.path] = "put back only as far as a change that someone else made between two calls"
+            elif state != change.after:
+                kept[change.path] = "something else has changed it since"
+            else:
+                wanted[change.path] = change.before
+    planned = (Change(path, trees.find(now, path), wanted[path]) for path in sorted(wanted, key=lambda p: p.split("/")))
+    return [change for change in planned if change.before != change.after], kept
+
+
+def _is_folder(item: Item | None) -> bool:
+    return item is not None and item.kind == "folder"
+
+
+def _unlock(path: Path, change: Change) -> None:
+    if change.before and _is_folder(change.before):
+        path.chmod(change.before.mode | stat.S_IRWXU)
+
+
+def _remove(path: Path, change: Change) -> None:
+    """A file or link that another one replaces stays until then."""
+    if _is_folder(change.before) and not _is_folder(change.after):
+        path.rmdir()
+    elif change.before and not _is_folder(change.before) and (not change.after or _is_folder(change.after)):
+        path.unlink()
+
+
+def _make(path: Path, item: Item | None, trees: Trees) -> None:
+    if not item:
+        return
+    if item.kind == "folder":
+        path.mkdir(0o700, exist_ok=True)
+        return
+    draft = path.with_name(f".perdure-{uuid.uuid4().hex[:12]}")
+    try:
+        if item.kind == "link":
+            draft.symlink_to(item.value)
+        else:
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(trees.content(item.value))
+            with suppress(OSError):  # A worker that runs as root must not take the user's files for itself.
+                owner = (path if path.exists() else path.parent).lstat()
+                os.chown(draft, owner.st_uid, owner.st_gid)
+            draft.chmod(item.mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _set_folder_mode(path: Path, change: Change) -> None:
+    item = change.after if _is_folder(change.after) else change.before
+    if item and _is_folder(item) and path.is_dir() and not path.is_symlink():
+        path.chmod(item.mode)

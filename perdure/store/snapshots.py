@@ -1,0 +1,111 @@
+"""Snapshots in the store: blobs named by their content, shared by all runs, and a row for each call with an effect."""
+
+import json
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import sqlalchemy as sql
+
+from perdure.errors import PerdureError
+
+from .database import Database
+from .tables import blobs, snapshots, sweeps
+
+T = TypeVar("T")
+_BATCH = 500
+
+
+@dataclass
+class SnapshotRow:
+    """The workspace before and after one call. Each is the hash of its top folder's listing."""
+
+    id: str
+    uid: str
+    key: str
+    generation: int
+    call: str
+    step: int
+    at: float
+    host: str
+    workspace: str
+    before: str = ""
+    after: str = ""
+    ended: bool = False
+    """Until then, `after` is only the latest that was seen."""
+    unsure: list[str] = field(default_factory=list)
+    """Paths that changed while no worker watched the call, so perhaps by a person's hand."""
+    problem: str = ""
+    """Why a snapshot is missing."""
+
+
+class Snapshots:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def sweeps(self) -> int:
+        """How often unused blobs have been deleted. While this stands, a blob that was there still is."""
+        number: int = self._database.read(lambda db: db.execute(sql.select(sweeps)).scalar_one())
+        return number
+
+    def missing(self, hashes: Collection[str]) -> set[str]:
+        def present(db: sql.Connection) -> list[str]:
+            query = sql.select(blobs.c.hash)
+            return [found for some in _batches(hashes) for found in db.scalars(query.where(blobs.c.hash.in_(some)))]
+
+        return set(hashes).difference(self._database.read(present))
+
+    def put(self, contents: Mapping[str, bytes]) -> None:
+        if rows := [{"hash": name, "body": zlib.compress(contents[name], 1)} for name in sorted(contents)]:
+            self._database.write(lambda db: db.execute(self._database.insert_new(blobs), rows))
+
+    def get(self, name: str) -> bytes:
+        body = self._database.read(lambda db: db.scalar(sql.select(blobs.c.body).where(blobs.c.hash == name)))
+        if body is None:
+            raise PerdureError(f"The store at {self._database.name} has lost blob {name}. Restore it from a backup.")
+        return zlib.decompress(body)
+
+    def save(self, row: SnapshotRow, sweeps_before: int | None) -> bool:
+        """Add or update a row that has not ended. Refuses if a sweep may have taken its blobs since they were put."""
+        values = vars(row) | {"unsure": json.dumps(row.unsure)}
+
+        def write(db: sql.Connection) -> bool:
+            if sweeps_before not in (None, db.scalar(sql.select(sweeps).with_for_update(read=True))):
+                return False
+            if not db.execute(snapshots.update().where(snapshots.c.id == row.id, ~snapshots.c.ended), values).rowcount:
+                db.execute(self._database.insert_new(snapshots), values)
+            return True
+
+        return self._database.write(write)
+
+    def open_row(self, key: str, generation: int) -> SnapshotRow | None:
+        rows = self._select(snapshots.c.key == key, snapshots.c.generation == generation, ~snapshots.c.ended)
+        return rows[-1] if rows else None
+
+    def of_run(self, uid: str) -> list[SnapshotRow]:
+        return self._select(snapshots.c.uid == uid)
+
+    def sweep(self, reachable: Callable[[Iterable[str]], set[str]]) -> None:
+        """Delete the blobs that no row leads to. `reachable` is asked twice, and should remember its work."""
+
+        def roots(db: sql.Connection) -> set[str]:
+            return {root for pair in db.execute(sql.select(*snapshots.c["before", "after"])) for root in pair if root}
+
+        def delete(db: sql.Connection) -> None:
+            db.execute(sweeps.update().values(number=sweeps.c.number + 1))
+            for some in _batches(set(db.scalars(sql.select(blobs.c.hash))) - reachable(roots(db))):
+                db.execute(blobs.delete().where(blobs.c.hash.in_(some)))
+
+        reachable(self._database.read(roots))  # The slow part, while others can still write.
+        self._database.write(delete)
+
+    def _select(self, *where: sql.ColumnElement[bool]) -> list[SnapshotRow]:
+        query = snapshots.select().where(*where).order_by(snapshots.c.at)
+        rows = self._database.read(lambda db: db.execute(query).mappings().all())
+        return [SnapshotRow(**{**row, "unsure": json.loads(row["unsure"])}) for row in rows]
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    listed = list(items)
+    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))

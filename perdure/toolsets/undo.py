@@ -1,0 +1,31 @@
+"""`undo`, as a call that only a person makes. So it is claimed, recorded and told to the model like any other."""
+
+import json
+
+from perdure.errors import ToolError
+from perdure.protocol import prompts
+from perdure.protocol.state import UNDO_TOOL
+from perdure.snapshots import restore
+from perdure.snapshots.history import edits_of
+from perdure.snapshots.recorder import Recorder
+from perdure.store import Store
+from perdure.tools.results import Output
+from perdure.tools.tool import Tool, ToolContext, from_function
+
+
+def undo_tool(store: Store, recorder: Recorder) -> Tool:
+    def undo(context: ToolContext, to: int) -> Output:
+        edits = [edit for edit in edits_of(store, store.runs.get(context.internals.run.uid)) if edit.step > to]
+        # This call's own row is open, and so is that of a call whose workflow was terminated.
+        for edit in edits:
+            edit.row = edit.row if edit.row.ended else recorder.catch_up(edit.row)
+        own = next((edit.row for edit in edits if edit.row.key == context.call_key), None)
+        if not own or own.problem:
+            why = own.problem if own else f"there is no step {to}"
+            raise ToolError(f"Nothing was touched, since no snapshot could be taken first: {why}.")
+        undone = restore.undo(recorder.trees, edits, own.after, context.workspace)
+        return Output(json.dumps(vars(undone), ensure_ascii=False), is_json=True, note=prompts.UNDONE.format(step=to))
+
+    tool = from_function(undo, "idempotent", timeout_seconds=None)
+    tool.name = UNDO_TOOL
+    return tool

@@ -1,0 +1,159 @@
+"""`diff`, `undo` and `fork --restore` on real runs."""
+
+import json
+import time
+
+import pytest
+
+from perdure import NotDelivered, PerdureError
+from perdure.home import home
+from perdure.record.report import render
+from perdure.snapshots import scanner
+from perdure.testing import call, say, until
+from tests.helpers import finished, notes, pay, tree_of, waiting_for
+
+
+def sh(command):
+    return call("terminal", command=command)
+
+
+async def serve(stack, *replies, **settings):
+    (stack.folder / "a.txt").write_text("one\n")
+    stack.model.replies(*replies)
+    await stack.serve(**{"tools": ["files", "terminal", "ask"], "guard": {"shell": "allow"}} | settings)
+
+
+def text(stack, name="a.txt"):
+    return (stack.folder / name).read_text()
+
+
+async def test_a_finished_run_is_shown_and_undone_step_by_step_and_its_model_is_told(stack):
+    edit = call("edit_file", path="a.txt", old="one", new="two")
+    await serve(stack, edit, sh("sed -i s/two/three/ a.txt; echo new > b.txt"), "done")
+    await finished(run := await stack.submit())
+    assert "-one\n+three\n" in (await run.diff()).text
+    assert "-two\n+three\n" in (await run.diff(2)).text
+    story = await run.story()
+    assert [str(file) for file in story.changes.files] == ["modified a.txt", "added b.txt"]
+    assert "added b.txt" in render(story)
+    undone = await run.undo(1)
+    assert (undone.restored, undone.deleted, text(stack)) == (["a.txt"], ["b.txt"], "two\n")
+    assert (await run.status()).status == "completed"
+    await run.undo(0)
+    assert (text(stack), (await run.diff()).text) == ("one\n", "")
+    await run.undo(3)
+    assert text(stack) == "three\n", "An undo can be undone."
+    assert len(stack.model.requests) == 3
+    await run.resume("Go on")
+    await finished(run)
+    assert "as they were after step 1" in stack.model.requests[-1].text
+
+
+async def test_what_a_person_does_during_a_wait_is_not_the_runs(stack):
+    await serve(stack, sh("echo run > b.txt") + call("ask_user", question="?") + sh("echo run > c.txt"), "done")
+    await waiting_for(run := await stack.submit(), "question")
+    (stack.folder / "a.txt").write_text("mine\n")
+    assert (await run.undo(0)).deleted == ["b.txt"]
+    assert (await run.status()).waiting_for == "question"
+    await run.resume("yes")
+    await finished(run)
+    assert [file.path for file in (await run.diff()).files] == ["c.txt"]
+    assert text(stack) == "mine\n"
+
+
+async def test_a_run_at_work_is_not_undone(stack):
+    await serve(stack, sh("echo two > a.txt"), say("done").held())
+    run = await stack.submit()
+    await until(lambda: len(stack.model.requests) == 2)
+    with pytest.raises(NotDelivered, match="takeover"):
+        await run.undo(0)
+    await run.takeover()
+    with pytest.raises(PerdureError, match="no step 9"):
+        await run.undo(9)
+    assert (await run.undo(0)).restored == ["a.txt"]
+
+
+async def test_a_fork_can_start_on_the_files_of_its_step(stack):
+    await serve(stack, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
+    await finished(run := await stack.submit())
+    stack.model.in_order(sh("cat a.txt; echo fork > b.txt"), "done")
+    forked = await run.fork(1, "Again", restore=True, id="fork")
+    await finished(forked.run)
+    assert stack.model.requests[-1].results[-1] == "two"
+    assert (await run.fork(0, restore=True, id="fork")).undone is None, "A repeat does nothing."
+    await forked.run.undo(0)
+    assert tree_of(stack.folder).keys() == {"a.txt"}
+    assert text(stack) == "one\n"
+
+
+async def test_a_childs_changes_belong_to_the_step_that_delegated(stack):
+    def script(request):
+        if "the child's task" in request.messages[1]["content"]:
+            return "done" if request.turn else sh("echo child > a.txt")
+        return [sh("touch b.txt"), call("delegate_task", task="the child's task"), "done"][request.turn]
+
+    await serve(stack, script, tools=["terminal", "delegate"])
+    await finished(run := await stack.submit())
+    assert "+child" in (await run.diff(2)).text
+    assert (await run.undo(1)).restored == ["a.txt"]
+    assert (stack.folder / "b.txt").exists()
+
+
+async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_has_no_snapshots(stack, monkeypatch):
+    monkeypatch.setattr(scanner, "MAX_SNAPSHOT_FILES", 0)
+    await serve(stack, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
+    run = await stack.submit()
+    assert (await finished(run)).status == "completed"
+    assert sum("No snapshot was taken" in note for note in await notes(run)) == 1
+    assert "call 1.1 and 1 more" in (await run.diff()).notes[0]
+    with pytest.raises(PerdureError, match="Nothing was touched"):
+        await run.undo(0)
+
+
+@pytest.mark.parametrize("settings", [{"tools": [pay]}, {"tools": ["files", pay], "snapshots": False}])
+async def test_an_agent_without_snapshots_stores_none_and_undo_says_so(stack, settings):
+    await serve(stack, call("pay", cents=1), "done", **settings)
+    await finished(run := await stack.submit())
+    with pytest.raises(PerdureError, match="has no snapshots"):
+        await run.undo(0)
+
+
+async def test_prune_frees_the_content(stack):
+    await serve(stack, sh("echo two > a.txt"), "done")
+    await finished(run := await stack.submit())
+    snapshots = stack.client.backend.store.snapshots
+    [row] = snapshots.of_run((await stack.client.backend.row(run.id)).uid)
+    await stack.client.prune(0)
+    assert snapshots.missing([row.before, row.after]) == {row.before, row.after}
+
+
+async def test_a_run_that_was_killed_midway_is_shown_and_undone_and_a_later_edit_survives(stack):
+    work = stack.folder / "work"
+    for name in ("a.txt", "mine.txt", "lib/deep/b.txt"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text("one\n")
+    (work / "lib/deep/b.txt").chmod(0o600)
+    stack.write_agent('workspace = "work"\n[guard]\nshell = "allow"\n[timing]\nheartbeat = 2')
+    stack.model.replies(
+        call("write_file", path="new.txt", content="new"),
+        sh("sed -i s/one/two/ a.txt; rm -r lib; until [ -e ../go ]; do sleep 0.05; done"),
+        "done",
+    )
+    before, process = tree_of(work), stack.spawn("-m", "perdure", "run", "Tidy", "--id", stack.name)
+    await until(lambda: not (work / "lib").exists())
+    store, gone_at = stack.client.backend.store, time.time()
+    row = store.snapshots.of_run((await stack.client.backend.row(stack.name)).uid)[-1]
+    await until(lambda: store.claims.watched_at(row.key, 0) > gone_at)
+    process.kill()
+    killed_at = time.time()
+    await until(lambda: time.time() > killed_at + 1)
+    (stack.folder / "go").touch()
+    [ended] = await until(lambda: list(home("calls").glob("*/ended")))
+    await until(lambda: time.time() > ended.stat().st_mtime + 0.1)
+    (work / "mine.txt").write_text("mine\n")
+    shown = await stack.command("diff", stack.name)
+    assert all(line in shown.stdout for line in ("+two", "--- a/lib/deep/b.txt", "+++ b/new.txt"))
+    undone = await stack.command("undo", stack.name, "--to", "0", "--json")
+    assert list(json.loads(undone.stdout)["kept"]) == ["mine.txt"]
+    assert tree_of(work) == before | {"mine.txt": (before["mine.txt"][0], b"mine\n")}
+    assert len(stack.model.requests) == 2
