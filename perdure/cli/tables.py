@@ -1,6 +1,7 @@
 """Runs, steps and requests, laid out for reading."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from rich.table import Column, Table
@@ -97,9 +98,10 @@ def print_exchange(exchange: Json) -> None:
         emit(f"--- tool {to_json(tool)}")
     for message in messages:
         rest = {name: value for name, value in message.items() if name not in ("role", "content")}
-        emit(
-            f"--- {message.get('role', 'item')} {to_json(rest) if rest else ''}\n{message.get('content') or ''}".strip()
-        )
+        content = message.get("content") or ""
+        text = f"--- {message.get('role', 'item')} {to_json(rest) if rest else ''}\n"
+        text += content if isinstance(content, str) else to_json(content)
+        emit(re.sub(r"(;base64,)[\w+/=]{100,}", r"\1…", text).strip())
     emit(f"=== Reply ({reply['use']}) {to_json(reply['usage'])}")
     calls = [f"{call['id']} {call['tool']} {to_json(call['arguments'])}" for call in reply["calls"]]
     emit("\n".join(filter(None, [reply["reasoning"], reply["text"], *calls, *reply["repairs"]])))

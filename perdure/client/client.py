@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -23,7 +24,7 @@ from perdure.store.memories import Memory
 from perdure.store.runs import RunRow
 
 from .backend import Backend
-from .run import Run, checked_input, start_run
+from .run import Run, checked_input, read_attachments, start_run
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -66,16 +67,21 @@ class Client:
         agent: "str | Agent" = "default",
         id: str | None = None,  # noqa: A002
         pins: Sequence[str] = (),
+        attach: Sequence[str | Path] = (),
         steps: int | None = None,
         tokens: int | None = None,
         usd: float | None = None,
         time: float | str | None = None,
     ) -> Run:
-        """Start a run on the agent's queue. An id that exists starts nothing, and gives that run."""
+        """Start a run on the agent's queue. An id that exists starts nothing, and gives that run.
+
+        `attach` names images and documents on this machine. They are copied to the store, where any worker finds them.
+        """
         pins = [pins] if isinstance(pins, str) else list(pins)
         given = checked_input(task=task, pins=pins, steps=steps, tokens=tokens, usd=usd, time=time)
         name = agent if isinstance(agent, str) else agent.name
-        return await start_run(self.backend, given, id, name, queue=name)
+        files = await asyncio.to_thread(read_attachments, attach)
+        return await start_run(self.backend, given, id, name, queue=name, files=files)
 
     def run(self, run_id: str) -> Run:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""

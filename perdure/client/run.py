@@ -7,10 +7,11 @@ import re
 import secrets
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import NotDelivered, PerdureError
@@ -26,7 +27,7 @@ from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Result, ToolCall
 from perdure.protocol.values import Json, explain
 from perdure.store.database import StoreUnavailable
-from perdure.store.runs import RunRow
+from perdure.store.runs import RunRow, family_of
 
 from .backend import Backend
 from .status import status_of
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from perdure.record.changes import Diff
     from perdure.record.story import Story
     from perdure.snapshots.restore import Undone
+
+    from .attachments import Contents
 
 _POLL_SECONDS = 0.1
 _FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
@@ -71,6 +74,14 @@ def checked_input(**fields: Any) -> RunInput:
         raise PerdureError(f"{explain(error)}.") from None
 
 
+def read_attachments(paths: str | Path | Sequence[str | Path]) -> "Contents | None":
+    if not paths:
+        return None
+    from .attachments import read_files
+
+    return read_files([paths] if isinstance(paths, str | Path) else paths)
+
+
 def _check_id(run_id: str | None) -> None:
     if run_id is not None and not re.fullmatch(rf"\w[\w.@:+=-]{{0,{MAX_ID_CHARS - 1}}}", run_id):
         raise PerdureError(
@@ -79,11 +90,22 @@ def _check_id(run_id: str | None) -> None:
 
 
 async def start_run(
-    backend: Backend, given: RunInput, run_id: str | None, agent: str, queue: str, relative: RunRow | None = None
+    backend: Backend,
+    given: RunInput,
+    run_id: str | None,
+    agent: str,
+    queue: str,
+    relative: RunRow | None = None,
+    files: "Contents | None" = None,
 ) -> "Run":
     _check_id(run_id)
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
+    if files and not await asyncio.to_thread(backend.store.runs.find, run_id or ""):
+        from .attachments import store_files
+
+        transcripts = backend.store.objects.transcripts(family_of(given.uid))
+        given.attachments = await asyncio.to_thread(store_files, transcripts, files)
     task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
     status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
     row = await asyncio.to_thread(backend.store.runs.create, status, queue, given, relative)

@@ -209,7 +209,9 @@ def _shortened(entry: Entry, keep_chars: int) -> Entry:
         room = max(keep_chars, _OLD_TEXT_CHARS)
         return text if len(text) <= room else f"{text[: room - 1]}…"
 
-    if isinstance(entry, Result) and max(entry.chars, len(entry.text)) > max(keep_chars, _STUB_CHARS):
+    if isinstance(entry, Result) and (
+        entry.attachments or max(entry.chars, len(entry.text)) > max(keep_chars, _STUB_CHARS)
+    ):
         least = keep_chars if entry.keep_chars is None else min(keep_chars, entry.keep_chars)
         return entry.model_copy(update={"keep_chars": least, "note": entry.note if keep_chars else ""})
     if isinstance(entry, Reply):

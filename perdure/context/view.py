@@ -4,10 +4,21 @@ import json
 from dataclasses import dataclass
 from typing import Self
 
-from perdure.models.messages import Message
+from perdure.models.messages import Message, Picture
 from perdure.protocol import prompts
 from perdure.protocol.labels import plan_lines
-from perdure.protocol.transcript import Action, Compaction, Entry, Pin, Prompt, Reply, Result, Said
+from perdure.protocol.transcript import (
+    Action,
+    Attachment,
+    Compaction,
+    Entry,
+    Pin,
+    Prompt,
+    Reply,
+    Result,
+    Said,
+    ToolCall,
+)
 from perdure.protocol.values import Ref
 from perdure.store.objects import Transcripts
 from perdure.tools.results import clip
@@ -50,6 +61,7 @@ class Context:
             for message in self._messages_of(entry, results, cite):
                 if messages and message.role == messages[-1].role == "user":
                     messages[-1].text += f"\n\n{message.text}"
+                    messages[-1].images += message.images
                     continue
                 if messages and message.role == messages[-1].role == "assistant":
                     messages.append(Message("user", prompts.GO_ON))
@@ -67,23 +79,46 @@ class Context:
         label = f"[{result.call}] " if cite else ""
         return label + "\n\n".join(filter(None, [text if result.ok else f"Error: {text}", result.note]))
 
+    def _result_message(self, result: Result | None, cite: bool, call: ToolCall | None = None) -> Message:
+        message = Message("tool", self.result_text(result, cite), call=call)
+        if result and result.keep_chars is None:
+            message.images = self._pictures(result.attachments)
+        elif result and result.attachments:
+            message.text += f"\n{prompts.IMAGE_STUB.format(call=result.call)}"
+        return message
+
+    def _said_message(self, said: Said) -> Message:
+        """An attached image is sent until the next compaction, and can be opened after that like a document."""
+        is_fresh = bool(said.attachments) and any(entry is said for entry in self.since)
+        images = [each for each in said.attachments if each.is_image and is_fresh]
+        lines = [
+            (prompts.ATTACHED_IMAGE if each in images else prompts.ATTACHED_DOCUMENT).format(name=each.name)
+            for each in said.attachments
+        ]
+        return Message("user", "\n".join([said.text, *lines]), images=self._pictures(images))
+
+    def _pictures(self, images: list[Attachment]) -> list[Picture]:
+        return [Picture(image, self.transcripts.text(image.ref)) for image in images]
+
     def _messages_of(self, entry: Entry, results: dict[str, Result], cite: bool) -> list[Message]:
         match entry:
             case Prompt():
                 return [Message("system", entry.text)]
             case Said(question="") if entry.text:
-                return [Message("user", entry.text)]
+                return [self._said_message(entry)]
             case Pin(source="person"):
                 return [Message("user", prompts.PINNED.format(text=entry.text))]
             case Action(call=call) if entry.who:
                 arguments = json.dumps(call.arguments, ensure_ascii=False)
-                result = self.result_text(results.get(call.id), cite)
-                text = prompts.PERSON_CALLED.format(who=entry.who, tool=call.tool, arguments=arguments, result=result)
-                return [Message("user", text)]
+                result = self._result_message(results.get(call.id), cite)
+                text = prompts.PERSON_CALLED.format(
+                    who=entry.who, tool=call.tool, arguments=arguments, result=result.text
+                )
+                return [Message("user", text, images=result.images)]
             case Reply(use="discarded"):
                 return [Message("assistant", prompts.DISCARDED)]
             case Reply(use="step" | "partial"):
-                answers = [Message("tool", self.result_text(results.get(c.id), cite), call=c) for c in entry.calls]
+                answers = [self._result_message(results.get(c.id), cite, c) for c in entry.calls]
                 return [Message("assistant", entry.text, entry), *answers]
         return []
 

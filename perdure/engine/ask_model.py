@@ -13,6 +13,7 @@ from perdure.models.faults import Fault
 from perdure.models.messages import Completion, Message, ToolSpec
 from perdure.protocol.activities import AskInput, AskResult, Cursor
 from perdure.protocol.limits import MAX_ATTEMPTS
+from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply
 from perdure.store.runs import RunContext
 
@@ -101,12 +102,18 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
         settings, usage = endpoint.request_settings(request.tools), model_request.estimate(request.tokens)
         done = Completion(problem="its tool call was malformed")
         model_request.attempt.pay(usage)
-    reply = Reply(step=run.step + 1, model=settings.model, origin=settings.origin, usage=usage)
+    reply = Reply(
+        step=run.step + 1, model=settings.model, origin=settings.origin, usage=usage, withheld=settings.withheld
+    )
     reply.counted_tokens, reply.reported_tokens = request.counted_tokens, done.usage.input_tokens if done.usage else 0
     last = request.context.last_reply(settings.origin)
     if _seems_cut(reply) and not (last and _seems_cut(last)):
         warning = f"The server read {reply.reported_tokens:,} of about {reply.counted_tokens:,} tokens. It may have cut"
         await runtime.notice(run, reply.step, "warning", f"{warning} the request: set context_window to its own.")
+    if unsent := set(settings.withheld) - set(last.withheld if last else ()):
+        await runtime.notice(
+            run, reply.step, "warning", f"{settings.model} does not take {count(len(unsent), 'image')}."
+        )
     reader = ReplyReader(runtime, run, request.context, job.reasks)
     try:
         return await asyncio.to_thread(reader.read, settings, done, reply)
@@ -119,9 +126,8 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
 
 
 def _seems_cut(reply: Reply) -> bool:
-    return reply.counted_tokens > _MIN_WINDOW_TOKENS and counting.looks_truncated(
-        reply.counted_tokens, reply.reported_tokens
-    )
+    is_large = reply.counted_tokens > _MIN_WINDOW_TOKENS and not reply.withheld
+    return is_large and counting.looks_truncated(reply.counted_tokens, reply.reported_tokens)
 
 
 async def _after_fault(model_request: ModelRequest, job: AskInput, request: Draft, fault: Fault) -> AskResult:

@@ -140,4 +140,6 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     ]
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)
-    return [system, Said(text=scrub(given.task), source="task"), *pins]
+    for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
+        await asyncio.to_thread(run.transcripts.text, attachment.ref)
+    return [system, Said(text=scrub(given.task), source="task", attachments=given.attachments), *pins]

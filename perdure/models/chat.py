@@ -1,6 +1,8 @@
 """The Chat Completions API."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from perdure.protocol import prompts
@@ -8,7 +10,18 @@ from perdure.protocol.values import Json
 
 from . import vendors
 from .faults import ServerError
-from .messages import Completion, Message, RawCall, RequestSettings, as_dict, as_dicts, as_text, read_usage, wire_id
+from .messages import (
+    Completion,
+    Message,
+    Picture,
+    RawCall,
+    RequestSettings,
+    as_dict,
+    as_dicts,
+    as_text,
+    read_usage,
+    wire_id,
+)
 
 PATH = "/chat/completions"
 _FINISHES: dict[str, Any] = {"length": "length", "model_length": "length", "content_filter": "refused"}
@@ -16,7 +29,7 @@ _FINISHES: dict[str, Any] = {"length": "length", "model_length": "length", "cont
 
 def body(settings: RequestSettings, messages: list[Message]) -> Json:
     wire: list[Json] = []
-    for message in messages:
+    for message in _with_images_moved(messages):
         if message.role == "user" and wire and wire[-1]["role"] == "tool":
             wire.append({"role": "assistant", "content": prompts.BRIDGE})  # Mistral refuses user after tool.
         wire.append(_message(message, settings.origin))
@@ -24,8 +37,28 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
     return {"messages": wire, **({"tools": tools} if tools else {}), "stream_options": {"include_usage": True}}
 
 
+def _with_images_moved(messages: list[Message]) -> Iterator[Message]:
+    """A tool's message holds only text, so its images go in a user's message after the step's last result."""
+    held: list[Picture] = []
+    for message in messages:
+        if message.call:
+            held += message.images
+            message = replace(message, images=[]) if message.images else message
+        elif held and message.role == "user":
+            text = f"{prompts.IMAGES_OF_RESULTS}\n\n{message.text}"
+            message, held = replace(message, text=text, images=held + message.images), []
+        elif held:
+            yield Message("user", prompts.IMAGES_OF_RESULTS, images=held)
+            held = []
+        yield message
+    if held:
+        yield Message("user", prompts.IMAGES_OF_RESULTS, images=held)
+
+
 def _message(message: Message, origin: str) -> Json:
     wire: Json = {"role": message.role, "content": message.text or None}
+    if images := [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]:
+        wire["content"] = [{"type": "text", "text": message.text}, *images]
     if message.call:
         wire["tool_call_id"] = wire_id(message.call.id)
     is_own = message.reply is not None and message.reply.origin == origin

@@ -13,6 +13,7 @@ from .messages import Message, ToolSpec
 _SLICE_CHARS = 4000
 """tiktoken panics on very long runs of one character."""
 _MESSAGE_TOKENS = 4
+_PIXELS_A_TOKEN = 750
 _REMEMBERED_COUNTS = 8000
 _TRUSTED_SHARE = 0.5
 
@@ -55,7 +56,8 @@ class Counter:
         parts = [message.text for message in messages] + [tool.to_json().decode() for tool in tools]
         parts += [f"{call.tool}{call.arguments}" for message in messages for call in message.calls]
         parts += [m.reply.reasoning for m in messages if m.reply and m.reply.extra]
-        return sum(self.text(part) + _MESSAGE_TOKENS for part in parts)
+        pixels = sum(each.attachment.width * each.attachment.height for m in messages for each in m.images)
+        return sum(self.text(part) + _MESSAGE_TOKENS for part in parts) + pixels // _PIXELS_A_TOKEN
 
 
 def looks_truncated(counted_tokens: int, reported_tokens: int) -> bool:

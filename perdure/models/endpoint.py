@@ -16,7 +16,7 @@ from perdure.agent.settings import ModelSettings, checked_url
 from perdure.errors import PerdureError
 from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_REPLY_BYTES
-from perdure.protocol.values import Json, digest
+from perdure.protocol.values import Json, Ref, digest
 
 from . import vendors, wire
 from .catalog import ModelInfo
@@ -76,14 +76,18 @@ class Endpoint:
         self, tools: list[ToolSpec], messages: list[Message], on_progress: Callable[[Completion], None]
     ) -> tuple[RequestSettings, Completion]:
         """One reply, or a `Fault`. A request that the server wants worded differently is sent again at once."""
+        choices = self._images_to_withhold(messages)
         while True:
-            settings = self.request_settings(tools)
+            plain = self.request_settings(tools)
+            settings = plain.model_copy(update={"withheld": choices[0]})
             try:
                 return settings, await self._request(settings, messages, on_progress)
             except Fault as fault:
-                if fault.kind != "rejected" or not (
-                    self.request_settings(tools) != settings or self._adapt(fault.body)
-                ):
+                is_rejected = fault.kind == "rejected"
+                if is_rejected and (self.request_settings(tools) != plain or self._adapt(fault.body)):
+                    continue
+                blames_image = fault.kind == "transient" and vendors.IMAGE_TROUBLE.search(fault.body)
+                if not ((is_rejected or blames_image) and (choices := choices[1:])):
                     raise
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
@@ -109,6 +113,19 @@ class Endpoint:
             choices = f"It has: {', '.join(names[:30])}" if names else "It lists none"
             raise PerdureError(f"Set PERDURE_MODEL to a model of the server at {self.server}. {choices}.")
         return names[0]
+
+    def _images_to_withhold(self, messages: list[Message]) -> list[list[Ref]]:
+        """What to try in turn: those that were withheld last time, then also those that are new, then all."""
+        every, new, before, origin = set[Ref](), set[Ref](), set[Ref](), self.request_settings([]).origin
+        for message in messages:
+            if message.reply and message.reply.origin == origin:
+                new, before = set(), set(message.reply.withheld)
+            new |= {image.attachment.ref for image in message.images}
+            every |= new
+        if self.settings.images is False or (self.settings.images is None and vendors.TEXT_ONLY.search(self.name)):
+            return [sorted(every)]
+        choices = (tuple(sorted(refs & every)) for refs in (before, before | new, every))
+        return [list(choice) for choice in dict.fromkeys(choices)]
 
     def _adapt(self, error: str) -> bool:
         """Learn from a refusal. Each lesson is learnt once, so this ends."""

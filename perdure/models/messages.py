@@ -6,10 +6,22 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from perdure.protocol.budget import Usage
-from perdure.protocol.transcript import Reply, ToolCall
-from perdure.protocol.values import Json, Value, digest
+from perdure.protocol.transcript import Attachment, Reply, ToolCall
+from perdure.protocol.values import Json, Ref, Value, digest
 
 Api = Literal["chat", "responses", "text"]
+
+
+@dataclass
+class Picture:
+    """An image as it is sent."""
+
+    attachment: Attachment
+    base64: str
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.attachment.media_type};base64,{self.base64}"
 
 
 @dataclass
@@ -20,6 +32,7 @@ class Message:
     """For the assistant: its calls, and what their server wants back."""
     call: ToolCall | None = None
     """For a tool: the call that this answers."""
+    images: list[Picture] = field(default_factory=list)
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -42,6 +55,8 @@ class RequestSettings(Value):
     params: Json = {}
     dropped: list[str] = []
     """Fields of ours that this server refuses."""
+    withheld: list[Ref] = []
+    """Images that a sentence stands in for."""
 
 
 @dataclass

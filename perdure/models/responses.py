@@ -20,15 +20,20 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
 
 def _items(message: Message, origin: str) -> list[Json]:
     if message.call:
-        return [{"type": "function_call_output", "call_id": wire_id(message.call.id), "output": message.text}]
+        return [{"type": "function_call_output", "call_id": wire_id(message.call.id), "output": _content(message)}]
     own = message.reply.extra if message.reply and message.reply.origin == origin else {}
     items = list(own.get("reasoning", []))
     if message.text:
-        items.append({"role": message.role, "content": message.text} | own.get("message", {}))
+        items.append({"role": message.role, "content": _content(message)} | own.get("message", {}))
     for call in message.calls:
         arguments = json.dumps(call.arguments, ensure_ascii=False)
         items.append({"type": "function_call", "call_id": wire_id(call.id), "name": call.tool, "arguments": arguments})
     return items
+
+
+def _content(message: Message) -> str | list[Json]:
+    images = [{"type": "input_image", "image_url": image.url, "detail": "auto"} for image in message.images]
+    return [{"type": "input_text", "text": message.text}, *images] if images else message.text
 
 
 class Reader:

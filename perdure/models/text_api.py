@@ -19,9 +19,10 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
     plain: list[Message] = []
     for message in messages:
         role, text = ("user" if message.call else message.role), _text(message, settings)
+        images = message.images
         if plain and plain[-1].role == role:
-            text = f"{plain.pop().text}\n\n{text}"
-        plain.append(Message(role, text))
+            text, images = f"{plain[-1].text}\n\n{text}", plain.pop().images + images
+        plain.append(Message(role, text, images=images))
     return chat.body(settings.model_copy(update={"tools": []}), plain)
 
 

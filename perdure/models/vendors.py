@@ -46,6 +46,10 @@ PER_MINUTE = _any_of("retryDelay", "per.?minute", "throttling", "allocated quota
 BAD_KEY = _any_of("invalid_api_key", "api.key.(not.valid|invalid)", "authentication_error")
 MODEL_MISTAKE = _any_of("tool_use_failed", "error parsing tool call")
 FILTERED = _any_of("content_filter", "content_policy", "data_inspection_failed")
+TEXT_ONLY = _any_of(r"deepseek-(chat|reasoner|r1)", r"gpt-(3\.5|oss)", r"\bo[13]-mini", "smollm")
+"""Models that take no images. The catalogue of prices and windows does not say."""
+IMAGE_TROUBLE = _any_of("image", "multimodal", "vision")
+"""Ollama and llama.cpp refuse an image with status 500."""
 NEEDS_RESPONSES = _any_of("/v1/responses")
 BAD_REQUEST = _any_of("invalid_request", "bad_?request", "invalid_argument", "model_not_found")
 RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from perdure.protocol.values import Json
+from perdure.protocol import prompts
+from perdure.protocol.values import Json, Ref
 
 from . import chat, responses, text_api, vendors
 from .messages import Api, Completion, Message, RequestSettings
@@ -35,11 +36,18 @@ _TOOL_PARAMS = ("tool_choice", "parallel_tool_calls")
 
 
 def request_body(settings: RequestSettings, messages: list[Message]) -> Json:
+    messages = [_without(message, settings.withheld) for message in messages] if settings.withheld else messages
     body = {"model": settings.model, **APIS[settings.api].body(settings, messages), "stream": True}
     params = {name: value for name, value in settings.params.items() if "tools" in body or name not in _TOOL_PARAMS}
     if settings.api == "responses":
         params = _for_responses(params)
     return params | {name: value for name, value in body.items() if name not in settings.dropped}
+
+
+def _without(message: Message, withheld: list[Ref]) -> Message:
+    sent = [image for image in message.images if image.attachment.ref not in withheld]
+    text = message.text + f"\n{prompts.IMAGE_WITHHELD}" * (len(sent) < len(message.images))
+    return replace(message, text=text, images=sent)
 
 
 def _for_responses(params: Json) -> Json:

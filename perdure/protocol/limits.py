@@ -22,6 +22,10 @@ MAX_SNAPSHOT_BYTES = 500_000_000
 """Bytes in a snapshot. With more, none is taken."""
 MAX_SNAPSHOT_FILE_BYTES = 10_000_000
 """Bytes in one file of a snapshot. A larger one is left out."""
+MAX_IMAGE_PIXELS = 64_000_000
+"""Pixels in an image. More are refused."""
+MAX_ATTACHMENTS = 20
+"""Files attached to a task, and images in one result. More are refused."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

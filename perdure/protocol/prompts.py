@@ -40,6 +40,13 @@ DONE = "Done."
 CLIPPED = '\n[… {hidden:,} of {chars:,} characters are not shown. Use read_result(call="{call}") to page or search …]\n'
 SHORTENED = "[… {hidden:,} characters are not shown …]"
 STUB = '[{chars:,} characters, starting "{start}". read_result(call="{call}") opens them.]'
+IMAGE = "[image {number}]"
+IMAGES_OF_RESULTS = "These are the images that the calls returned, in order."
+IMAGE_STUB = '[An image is not shown here. read_result(call="{call}") shows it.]'
+IMAGE_WITHHELD = "[There is an image here that you cannot see, since this model does not take it. Do not guess at it.]"
+ATTACHED_IMAGE = "[Attached: {name}]"
+ATTACHED_DOCUMENT = '[Attached: {name}. read_result(call="{name}") opens it.]'
+BINARY = "The result is {size:,} bytes of binary data, which cannot be shown."
 REUSED = "This is the result of the same call a moment ago. It was not run again."
 TWIN = "This call was in the reply twice. It ran once, at its first place."
 TRY_ANOTHER_WAY = "{tool} has failed {times} times in a row. Try another way."

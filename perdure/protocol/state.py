@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from .budget import Amounts, Budget, Limit, Usage
-from .limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
+from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .signals import Signal
 from .status import Finished
 from .text import Seconds, clean
-from .transcript import Effect, Entry, Result, Stage
+from .transcript import Attachment, Effect, Entry, Result, Stage
 from .values import Json, Ref, Value, digest
 
 WORKFLOW = "AgentRun"
@@ -33,6 +33,7 @@ class RunInput(Budget):
 
     task: str = ""
     pins: list[str] = Field([], max_length=MAX_PINS_AT_START)
+    attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
     uid: str = ""
     store: str = ""
     parent: str = ""

@@ -25,6 +25,21 @@ class _Entry(Value):
         return type(self).__name__.lower()
 
 
+class Attachment(Value):
+    """An image or a document beside a text."""
+
+    name: str = ""
+    ref: Ref
+    """Holds an image as base64, or a document's text."""
+    media_type: Literal["image/png", "image/jpeg", "text/plain"] = "text/plain"
+    width: int = 0
+    height: int = 0
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type != "text/plain"
+
+
 class Prompt(_Entry):
     text: str
     cite: bool = False
@@ -37,6 +52,7 @@ class Said(_Entry):
     who: str = ""
     question: str = ""
     """Set on an answer. The model has it as its call's result, until compaction takes that away."""
+    attachments: list[Attachment] = []
 
 
 class Pin(_Entry):
@@ -71,6 +87,8 @@ class Reply(_Entry):
     prompt: str = ""
     """For a closing reply: the message that asked for it, which is no part of the context."""
     usage: Usage = Usage()
+    withheld: list[Ref] = []
+    """The images that this model was not sent."""
     counted_tokens: int = 0
     reported_tokens: int = 0
 
@@ -98,6 +116,7 @@ class Result(_Entry):
     note: str = ""
     seen: dict[str, str] = {}
     """What the call let the model know of each file, so that a later write cannot replace what it has not seen."""
+    attachments: list[Attachment] = []
     masked: bool = False
     """Whether a secret in it was masked."""
     keep_chars: int | None = None

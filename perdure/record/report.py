@@ -2,13 +2,15 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import jinja2
 
+from perdure.models.messages import Picture
 from perdure.protocol.budget import describe
 from perdure.protocol.text import visible
+from perdure.protocol.transcript import Attachment, Said
 
 from .health import findings
 from .story import Step, Story
@@ -16,6 +18,7 @@ from .story import Step, Story
 _MAX_BARS = 120
 _TEXT_CHARS = 6_000_000
 """Shared among all the texts of a report, so that a long run still opens quickly."""
+_IMAGE_CHARS = 20_000_000
 
 
 @dataclass
@@ -51,9 +54,18 @@ def marks(step: Step) -> set[str]:
 
 def render(story: Story) -> str:
     room = max(300, min(20_000, _TEXT_CHARS // (1 + sum(1 + 2 * len(step.calls) for step in story.steps))))
+    image_chars = 0
 
     def shorten(text: str) -> str:
         return text if len(text) <= room else f"{text[:room]}\n[… {len(text) - room:,} more. See perdure export.]"
+
+    def pictures(attachments: list[Attachment]) -> Iterator[tuple[str, str]]:
+        """Each image's name and data URL. Once the report is full, the URL is empty."""
+        nonlocal image_chars
+        for image in (each for each in attachments if each.is_image):
+            url = Picture(image, story.transcripts.text(image.ref)).url if image_chars < _IMAGE_CHARS else ""
+            image_chars += len(url)
+            yield image.name or "An image", url
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("perdure.record", "."),
@@ -63,7 +75,12 @@ def render(story: Story) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"shorten": shorten, "marks": marks, "thousands": lambda number: f"{number:,.0f}"}
+    templates.filters |= {
+        "shorten": shorten,
+        "pictures": pictures,
+        "marks": marks,
+        "thousands": lambda number: f"{number:,.0f}",
+    }
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False, indent=2)
     return templates.get_template("report.html").render(
         status=story.status,
@@ -71,5 +88,6 @@ def render(story: Story) -> str:
         bars=bars([step for step in story.steps if step.number]),
         findings=findings(story.steps),
         plans=[entry for entry in story.entries if entry.kind == "plan"],
+        attached=[each for entry in story.entries if isinstance(entry, Said) for each in entry.attachments],
         describe=describe,
     )

@@ -102,7 +102,8 @@ class Step:
 def notes_of(entry: Entry) -> list[Note]:
     match entry:
         case Said(source="person" | "task"):
-            return [Note("task" if entry.source == "task" else "message", entry.text, entry.who)]
+            files = [Note("attached", each.name, entry.who) for each in entry.attachments]
+            return [Note("task" if entry.source == "task" else "message", entry.text, entry.who), *files]
         case Pin():
             return [Note("pinned", entry.text, entry.who)]
         case Plan():
@@ -153,9 +154,13 @@ class Story:
         return found[::-1]
 
     def export(self) -> Iterator[Json]:
-        """Every entry, with results in full."""
+        """Every entry, with results and attachments in full."""
         for entry in [*self.entries, *self.notices]:
-            line = {"kind": entry.kind} | entry.model_dump(exclude={"kept", "shape", "ref", "whole", "keep_chars"})
+            line: Json = {"kind": entry.kind} | entry.model_dump(
+                exclude={"kept", "shape", "ref", "whole", "keep_chars"}
+            )
+            for each in line.get("attachments", ()):
+                each["data"] = self.transcripts.text(each["ref"])
             yield line | {"text": self.transcripts.whole(entry)} if isinstance(entry, Result) else line
 
 

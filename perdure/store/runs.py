@@ -31,6 +31,10 @@ _ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "stat
 _BY_ID, _BY_UID = _ROWS.where(runs.c.id == sql.bindparam("i")), _ROWS.where(runs.c.uid == _UID)
 
 
+def family_of(first_uid: str) -> str:
+    return digest(first_uid, chars=12)
+
+
 class UnknownRun(LookupError):
     pass
 
@@ -94,7 +98,7 @@ class Runs:
         now, uid = time.time(), given.uid
         row = {"uid": uid, "id": status.id, "agent": status.agent, "queue": queue, "parent": given.parent}
         row |= {
-            "family": relative.family if relative else digest(uid, chars=12),
+            "family": relative.family if relative else family_of(uid),
             "origin": relative.origin if relative else status.id,
         }
         row |= {"input": given.to_json().decode(), "status": status.model_dump_json()}

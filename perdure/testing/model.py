@@ -1,5 +1,6 @@
 """A scripted model, served over HTTP on loopback. It speaks Chat Completions and Responses, and is strict."""
 
+import base64
 import json
 import select
 import threading
@@ -14,7 +15,7 @@ from perdure.models.counting import estimate
 from perdure.protocol import prompts
 from perdure.protocol.values import Json
 
-from .strictness import as_chat, violation
+from .strictness import chat_messages, image_urls, violation
 
 
 @dataclass
@@ -73,8 +74,13 @@ class Request:
 
     @property
     def messages(self) -> list[Json]:
-        """The messages in the form of Chat Completions, whichever API was used."""
-        return self.body["messages"] if "messages" in self.body else as_chat(self.body["input"])
+        """The messages in the form of Chat Completions, whichever API was used. Their images are in `images`."""
+        return chat_messages(self.body)
+
+    @property
+    def images(self) -> list[bytes]:
+        """The images in all messages, in order."""
+        return [base64.b64decode(url.partition(",")[2]) for url in image_urls(self.body)]
 
     @property
     def tools(self) -> list[str]:

@@ -24,9 +24,31 @@ def as_chat(items: list[Json]) -> list[Json]:
     return messages
 
 
+def chat_messages(body: Json) -> list[Json]:
+    """A request's messages, with their content as text."""
+    return [
+        message | {"content": "".join(part.get("text", "") for part in message["content"])}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in _messages(body)
+    ]
+
+
+def image_urls(body: Json) -> list[str]:
+    parts = [
+        part for message in _messages(body) if isinstance(message.get("content"), list) for part in message["content"]
+    ]
+    urls = [part["image_url"] for part in parts if "image_url" in part]
+    return [url["url"] if isinstance(url, dict) else url for url in urls]
+
+
+def _messages(body: Json) -> list[Json]:
+    return list(body["messages"]) if "messages" in body else as_chat(body["input"])
+
+
 def violation(body: Json) -> str | None:
     """Why a strict server would refuse this request, if it would."""
-    messages = body["messages"] if "messages" in body else as_chat(body["input"])
+    messages = chat_messages(body)
     roles = [message["role"] for message in messages]
     tools = [tool.get("function", tool) for tool in body.get("tools") or []]
     calls = [call for message in messages for call in message.get("tool_calls", [])]
@@ -38,6 +60,12 @@ def violation(body: Json) -> str | None:
         "two messages in a row have one role": not any(a == b != "tool" for a, b in pairwise(roles)),
         "a user message follows a tool result": "input" in body or ("tool", "user") not in pairwise(roles),
         "a message is empty": all(m.get("content") or m.get("tool_calls") for m in messages),
+        "only a user's message may hold an image": not any(
+            isinstance(m.get("content"), list) and m["role"] != "user" for m in body.get("messages", [])
+        ),
+        "an image is too large, or of another type": all(
+            re.match("data:image/(png|jpeg|gif|webp);base64,", url) and len(url) < 5_000_000 for url in image_urls(body)
+        ),
         "tools is empty": body.get("tools", True),
         "a tool's name is not allowed": all(re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) for name in names),
         "a call's id must be nine letters and digits": all(re.fullmatch("[A-Za-z0-9]{9}", c["id"]) for c in calls),

@@ -1,5 +1,6 @@
 """What a tool returns becomes a stored result. A large one is kept whole, and shown by its start and its end."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -12,12 +13,14 @@ from perdure.masking import mask, masked_preview
 from perdure.models.counting import estimate
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.limits import MAX_RESULT_BYTES
+from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import Result
+from perdure.protocol.transcript import Attachment, Result, Said
 from perdure.protocol.values import digest
 from perdure.store.objects import Transcripts
+from perdure.store.runs import RunContext
 
+from .images import Image, is_image, scale
 from .tool import Tool, ToolContext, from_function
 
 _INLINE_CHARS = 120
@@ -36,16 +39,30 @@ class Output:
     masked: bool = False
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
+    images: list[bytes] = field(default_factory=list)
 
 
 def as_output(value: Any, tool: Tool, signature: str) -> Output:
     """`signature` names the tool and its arguments."""
     if isinstance(value, Output):
         return value
+    images: list[bytes] = []
+
+    def spell(unknown: object) -> str:
+        if isinstance(unknown, Image):
+            images.append(unknown.data)
+            return prompts.IMAGE.format(number=len(images))
+        return str(unknown)
+
     if isinstance(value, bytes):
-        value = value.decode(errors="replace")
+        is_binary = b"\0" in value or value.startswith(b"%PDF-")
+        text = prompts.BINARY.format(size=len(value)) if is_binary else value.decode(errors="replace")
+        value = Image(value) if is_image(value) else text
+    value = spell(value) if isinstance(value, Image) else value
     is_json = not isinstance(value, str)
-    text = pydantic_core.to_json(value, fallback=str, bytes_mode="base64").decode() if is_json else value
+    text = pydantic_core.to_json(value, fallback=spell, bytes_mode="base64").decode() if is_json else value
+    if images:
+        return Output(text, progress_key=text, is_json=is_json, images=images)
     is_empty = text in ("null", "[]", "{}") if is_json else not text.strip()
     if tool.effect == "read":
         return Output(
@@ -94,10 +111,29 @@ def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tok
         result.text = shown
     else:
         result.ref, result.chars = transcripts.put_text(shown), len(text)
-    news = digest(output.progress_key, chars=10) if output.progress_key and output.ok else ""
+    _attach_images(transcripts, result, output.images)
+    refs = [attachment.ref for attachment in result.attachments]
+    news = digest(output.progress_key, *refs, chars=10) if output.progress_key and output.ok else ""
     return CallOutcome(
         result=result, text=masked_preview(shown, 80) if result.ref else "", news=news, paused=output.paused
     )
+
+
+def _attach_images(transcripts: Transcripts, result: Result, images: list[bytes]) -> None:
+    """One that cannot be shown gets a note. The call has run, so it has not failed."""
+    notes = [f"Only the first {MAX_ATTACHMENTS} images are shown."] * (len(images) > MAX_ATTACHMENTS)
+    for number, data in enumerate(images[:MAX_ATTACHMENTS], 1):
+        try:
+            result.attachments.append(scale(data).store(transcripts))
+        except ToolError as error:
+            notes.append(f"Image {number} cannot be shown. {error}")
+    result.note = " ".join(filter(None, [result.note, *notes]))
+
+
+def attached(run: RunContext, name: str) -> Attachment | None:
+    """The latest file of this name that a person attached."""
+    said = (entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Said))
+    return next((each for entry in said for each in entry.attachments if each.name == name), None)
 
 
 def compile_search(pattern: str) -> "regex.Pattern[str]":
@@ -130,21 +166,31 @@ def reader(max_tokens: int) -> Tool:
         offset: Annotated[int, Field(ge=0)] = 0,
         limit: Annotated[int, Field(gt=0)] | None = None,
         pattern: str = "",
-    ) -> str:
+    ) -> str | Output:
         """Read more of a result that was shortened, from a character offset, or search it for a regular expression."""
         run = context.internals.run
-        results = (e for e in run.transcripts.entries_back(run.head) if isinstance(e, Result) and e.call == call)
-        if not (result := next(results, None)):
-            raise ToolError(f'There is no result of a call "{call}". A shortened result names its call, like "3.1".')
+        result = _result_named(run, call)
         text = run.transcripts.whole(result)
         room = fitting_chars(text[offset : offset + 4 * max_tokens], max_tokens) * 4 // 5
         if pattern:
             return _matches(text, pattern, offset, room)
         end = offset + min(limit or room, room)
         more = f"\n[{len(text):,} characters in all. Go on with offset={end}.]" if end < len(text) else ""
+        if images := [base64.b64decode(run.transcripts.text(image.ref)) for image in result.attachments if not offset]:
+            return Output(text[:end] + more, progress_key=call, images=images)
         return text[offset:end] + more
 
     return from_function(read_result, "read")
+
+
+def _result_named(run: RunContext, call: str) -> Result:
+    """A call's result, or an attached file in the form of one."""
+    for entry in run.transcripts.entries_back(run.head):
+        if isinstance(entry, Result) and entry.call == call:
+            return entry
+    if file := attached(run, call):
+        return Result(text=call, attachments=[file]) if file.is_image else Result(ref=file.ref)
+    raise ToolError(f'There is no result of a call "{call}". A shortened result names its call, like "3.1".')
 
 
 def _matches(text: str, pattern: str, offset: int, room: int) -> str:

@@ -1,6 +1,7 @@
 """Tools from MCP servers, over stdio or streamable HTTP. A server that has died is started again."""
 
 import asyncio
+import base64
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from perdure.agent.settings import McpSettings
 from perdure.errors import NotHappened, OutcomeUnknown, PerdureError, ToolError
 from perdure.masking import masked_preview
+from perdure.protocol import prompts
 from perdure.protocol.transcript import Effect
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool
@@ -75,10 +77,13 @@ class McpServer:
             raise OutcomeUnknown(f"The connection to the MCP server {self.name} was lost.") from None
         finally:
             self._calls_in_flight -= 1
-        text = "\n".join(map(_text, result.content))
+        images: list[bytes] = []
+        text = "\n".join(_text(block, images) for block in result.content)
         if not text and result.structured_content is not None:
             text = json.dumps(result.structured_content, ensure_ascii=False)
-        return Output(text or "The tool failed.", ok=False) if result.is_error else text or None
+        if result.is_error or images:
+            return Output(text or "The tool failed.", ok=not result.is_error, progress_key=text, images=images)
+        return text or None
 
     async def _connect(self) -> mcp.Client:
         async with self._lock:
@@ -143,7 +148,13 @@ def _expanded(values: dict[str, str]) -> dict[str, str]:
     return {name: Template(value).substitute(os.environ) for name, value in values.items()}
 
 
-def _text(block: types.ContentBlock) -> str:
+def _text(block: types.ContentBlock, images: list[bytes]) -> str:
+    """An image is added to `images`, and leaves its number."""
     inner = block.resource if isinstance(block, types.EmbeddedResource) else block
+    encoded = getattr(inner, "data", None) or getattr(inner, "blob", None)
+    if encoded and str(getattr(inner, "mime_type", "")).startswith("image/"):
+        with suppress(ValueError):
+            images.append(base64.b64decode(encoded))
+            return prompts.IMAGE.format(number=len(images))
     text = getattr(inner, "text", None)
     return text if isinstance(text, str) else f"[{block.type} {getattr(inner, 'uri', 'that cannot be shown')}]"

@@ -22,6 +22,9 @@ Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it 
 Pins = Annotated[
     list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
 ]
+Attach = Annotated[
+    list[Path] | None, typer.Option("--attach", metavar="FILE", help="An image or a document for the task. Repeats.")
+]
 
 
 def run(
@@ -29,6 +32,7 @@ def run(
     agent: AgentFile = None,
     run_id: NewId = None,
     pin: Pins = None,
+    attach: Attach = None,
     steps: Steps = None,
     tokens: Tokens = None,
     usd: Usd = None,
@@ -38,12 +42,13 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client.run import checked_input, start_run
+    from perdure.client.run import checked_input, read_attachments, start_run
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
 
     given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
+    files = read_attachments(attach or [])
 
     async def work(client: "Client") -> int:
         earlier = await asyncio.to_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
@@ -55,7 +60,7 @@ def run(
         try:
             async with hosted(queue, needs_price=bool(usd)) as runtime:
                 name = runtime.agent.name if runtime else "default"
-                started = await start_run(client.backend, given, run_id, name, queue)
+                started = await start_run(client.backend, given, run_id, name, queue, files=files)
                 await _announce(started)
                 await Foreground(client, started, from_start=True).stay()
         finally:
@@ -71,6 +76,7 @@ def submit(
     agent: AgentFile = None,
     run_id: NewId = None,
     pin: Pins = None,
+    attach: Attach = None,
     steps: Steps = None,
     tokens: Tokens = None,
     usd: Usd = None,
@@ -86,7 +92,15 @@ def submit(
 
     async def work(client: "Client") -> None:
         started = await client.submit(
-            text, agent=settings, id=run_id, pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time
+            text,
+            agent=settings,
+            id=run_id,
+            pins=pin or [],
+            attach=attach or [],
+            steps=steps,
+            tokens=tokens,
+            usd=usd,
+            time=time,
         )
         await _announce(started)
         if started.is_new and not await client.has_worker(settings.name):

@@ -1,0 +1,48 @@
+"""Files that a person attaches. They are read here, so that any worker can show them to the model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from perdure.errors import PerdureError, ToolError
+from perdure.masking import Secrets
+from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
+from perdure.protocol.text import clean
+from perdure.protocol.transcript import Attachment
+from perdure.store.objects import Transcripts
+from perdure.tools.images import Scaled, is_image, scale
+from perdure.toolsets.text_file import TextFile
+
+Contents = dict[str, Scaled | str]
+"""Each file's image or text, by its name."""
+
+
+def read_files(paths: Sequence[str | Path]) -> Contents:
+    if len(paths) > MAX_ATTACHMENTS:
+        raise PerdureError(f"{len(paths)} files are attached, and the most is {MAX_ATTACHMENTS}.")
+    contents: Contents = {}
+    for path in (Path(each).expanduser() for each in paths):
+        name, copy = clean(path.name), 1
+        while name in contents:
+            name = clean(f"{path.stem}-{(copy := copy + 1)}{path.suffix}")
+        try:
+            contents[name] = _read(path)
+        except (OSError, ToolError) as error:
+            raise PerdureError(f"Cannot attach {path}: {getattr(error, 'strerror', error)}") from None
+    return contents
+
+
+def store_files(transcripts: Transcripts, contents: Contents) -> list[Attachment]:
+    return [
+        Attachment(name=name, ref=transcripts.put_text(each))
+        if isinstance(each, str)
+        else each.store(transcripts, name)
+        for name, each in contents.items()
+    ]
+
+
+def _read(path: Path) -> Scaled | str:
+    if path.stat().st_size > MAX_RESULT_BYTES or not path.is_file():
+        raise ToolError(f"It must be a file of at most {MAX_RESULT_BYTES:,} bytes.")
+    if is_image(data := path.read_bytes()):
+        return scale(data)
+    return Secrets().scrub(TextFile.read(path).text)
