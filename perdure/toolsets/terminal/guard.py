@@ -1,23 +1,37 @@
 """Judges a shell command from its parse tree. It catches mistakes. It is not a security boundary."""
 
+import os
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache
-from itertools import pairwise, takewhile
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
-import tree_sitter
-import tree_sitter_bash
 from tree_sitter import Node
 
+from . import arguments, syntax
 from . import guard_rules as rules
+from .arguments import flags, operands
+from .syntax import ancestors, text, walk
+from .words import UNKNOWN, rough_value
 
-_UNKNOWN = "\x00"
-"""Stands for an expansion whose value cannot be known."""
 _MAX_NESTING = 12
+_FOUND = "\x01"
+"""Stands for the name of a file that `find` finds."""
+_WIPES = "wipes the system or a home folder"
+
+
+@dataclass(frozen=True)
+class Finding:
+    reason: str
+    command_byte: int | None
+    """Where the simple command that it comes from starts, if it comes from one."""
+    only_files: bool = False
+    """Whether only files are at stake, which a snapshot may hold."""
 
 
 @dataclass
@@ -26,6 +40,8 @@ class Verdict:
     risks: list[str] = field(default_factory=list)
     only_reads: bool = True
     sleeps: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    """The risks and the plain deletes, command by command."""
 
 
 def as_script(command: str) -> str:
@@ -33,176 +49,243 @@ def as_script(command: str) -> str:
     return command.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-def judge(command: str, workspace: Path) -> Verdict:
-    analysis = _Analysis(str(workspace))
+def judge(command: str, workspace: Path, setup: str = "") -> Verdict:
+    """`setup` runs first. It is the user's own, so only the folder and the variables that it leaves count."""
+    analysis = _Analysis(str(workspace), as_script(command))
     try:
+        if setup:
+            analysis.script(as_script(setup))
+            analysis.verdict = Verdict()
         analysis.script(as_script(command))
     except RecursionError:
-        return Verdict(analysis.verdict.catastrophe, [rules.UNREADABLE], only_reads=False)
+        analysis.give_up()
     return analysis.verdict
 
 
-@cache
-def _language() -> tree_sitter.Language:
-    return tree_sitter.Language(tree_sitter_bash.language())
+@dataclass(frozen=True)
+class _Context:
+    """What a command inherits from those that run it."""
 
-
-def _text(node: Node | None) -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
-
-
-def _walk(root: Node) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        yield (node := stack.pop())
-        stack += reversed(node.named_children)
-
-
-def _flags(words: list[str]) -> set[str]:
-    """`-rf --force` gives r, f and force."""
-    options = [word for word in words[: words.index("--") if "--" in words else None] if word.startswith("-")]
-    return {flag for word in options for flag in ([word[2:].partition("=")[0]] if word[:2] == "--" else word[1:])}
-
-
-def _operands(words: list[str]) -> list[str]:
-    return [word for word in words if word and not word.startswith("-")]
+    depth: int = 0
+    command_byte: int | None = None
+    in_bulk: bool = False
+    in_loop: bool = False
+    is_remote: bool = False
 
 
 class _Analysis:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, workspace: str, whole: str) -> None:
         self.verdict = Verdict()
-        self._workspace = self._folder = folder
+        self._workspace = self._folder = self._previous_folder = workspace
+        self._last_entered = workspace
+        """The folder if no subshell and no `cd -` had ever led back."""
         self._variables = {"HOME": str(Path.home())}
-        self._depth = 0
-        self._whole = ""
+        self._whole = whole
+        self._context = _Context()
         self._programs: list[str] = []
 
-    def script(self, text: str) -> None:
-        if self._depth >= _MAX_NESTING:
-            self._risk(rules.UNREADABLE)
+    def script(self, source: str) -> None:
+        if self._context.depth >= _MAX_NESTING:
+            self.give_up()
             return
-        self._depth, self._whole = self._depth + 1, self._whole or text
-        root = tree_sitter.Parser(_language()).parse(text.replace(_UNKNOWN, "$UNKNOWN").encode()).root_node
+        root = syntax.parse(source.replace(UNKNOWN, "$UNKNOWN") if self._context.depth else source)
         if root.has_error:
-            self._risk(rules.UNREADABLE)
-        for node in _walk(root):
-            self._node(node)
-        self._depth -= 1
+            self.give_up()
+        subshells: list[tuple[int, str]] = []
+        piped: set[Node] = set()
+        loop_end_byte = 0
+        with self._within(depth=self._context.depth + 1):
+            for node in walk(root):
+                while subshells and node.start_byte >= subshells[-1][0]:
+                    self._folder = subshells.pop()[1]
+                if node in piped or node.type in ("subshell", *syntax.SUBSTITUTIONS):
+                    subshells.append((node.end_byte, self._folder))
+                piped.update(node.named_children if node.type == "pipeline" else ())
+                loop_end_byte = max(loop_end_byte, node.end_byte if node.type == "do_group" else 0)
+                self._node(node, in_loop=node.start_byte < loop_end_byte)
+        self._folder = subshells[0][1] if subshells else self._folder
 
-    def _node(self, node: Node) -> None:
+    def give_up(self) -> None:
+        with self._within(command_byte=None):
+            self._risk(rules.UNREADABLE)
+
+    @contextmanager
+    def _within(self, **changes: Any) -> Iterator[None]:
+        outer, self._context = self._context, replace(self._context, **changes)
+        try:
+            yield
+        finally:
+            self._context = outer
+
+    def _node(self, node: Node, in_loop: bool) -> None:
         match node.type:
             case "command":
-                self._command(self._words(node), node)
+                start = node.start_byte if self._context.depth == 1 else self._context.command_byte
+                with self._within(command_byte=start, in_loop=in_loop or self._context.in_loop):
+                    self._command(self._words(node), node)
             case "variable_assignment":
                 value = node.child_by_field_name("value")
-                self._variables[_text(node.child_by_field_name("name"))] = self._word(value) if value else ""
-            case "file_redirect" if re.match(r"\d*&?>(?!&[\d-])", _text(node)):
-                for target in node.children_by_field_name("destination")[:1]:
-                    self._writes(self._word(target))
+                self._variables[text(node.child_by_field_name("name"))] = self._word(value) if value else ""
+            case "for_statement":
+                self._variables.pop(text(node.child_by_field_name("variable")), None)
+            case "file_redirect" if target := syntax.output_file(node):
+                self._writes(self._word(target))
+            case "command_substitution":
+                for command in syntax.joined_backticks(node):
+                    self.script(command)
             case "function_definition":
-                name = re.escape(_text(node.child_by_field_name("name")))
-                if re.search(rf"(?<![\w-]){name}\s*(\|\s*{name}(?![\w-])|&(?!&))", _text(node)):
+                name = re.escape(text(node.child_by_field_name("name")))
+                if re.search(rf"(?<![\w-]){name}\s*(\|\s*{name}(?![\w-])|&(?!&))", text(node)):
                     self._catastrophe("is a fork bomb")
 
     def _words(self, command: Node) -> list[str]:
-        parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
-        # The grammar hangs words that follow a redirection on the redirection.
-        if command.parent and command.parent.type == "redirected_statement":
-            for redirect in command.parent.children_by_field_name("redirect"):
-                parts += redirect.children_by_field_name("destination")[1:]
-        return [self._word(part) for part in parts]
+        return [self._word(part) for part in syntax.word_nodes(command)]
 
     def _word(self, node: Node) -> str:
-        text = _text(node)
-        match node.type:
-            case "word" | "number":
-                starts_word = not node.prev_sibling or not node.parent or node.parent.type != "concatenation"
-                if starts_word and (tilde := re.match(r"~([\w.-]*)(?=/|$)", text)):
-                    text = (f"/home/{tilde[1]}" if tilde[1] else str(Path.home())) + text[tilde.end() :]
-                return re.sub(r"\\(.)", r"\1", text)
-            case "raw_string":
-                return text[1:-1]
-            case "string_content":
-                return re.sub(r'\\(["\\$`])', r"\1", text)
-            case "ansi_c_string" if "\\" not in text:
-                return text[2:-1]
-            case "command_name" | "concatenation" | "string":
-                return "".join(map(self._word, node.named_children))
-            case "simple_expansion" | "expansion":
-                name = re.fullmatch(r"\s*\$\{?(\w+)(:?\?[^}]*)?\}?", text)
-                return (self._variables | {"PWD": self._folder}).get(name[1], _UNKNOWN) if name else _UNKNOWN
-        return _UNKNOWN
+        self._variables["PWD"] = self._folder
+        return rough_value(node, self._variables)
 
-    def _command(self, words: list[str], node: Node, in_bulk: bool = False) -> None:
-        while words and (name := posixpath.basename(words[0])) in rules.WRAPPERS:
-            if name in rules.PRIVILEGED:
-                self._risk(rules.PRIVILEGE)
-            if name == "command" and words[1:2] in (["-v"], ["-V"]):
-                return
-            in_bulk |= name in rules.WRAPPERS_IN_BULK
-            self.verdict.only_reads &= name != "ssh"
-            words = _unwrap(name, words[1:]) + (" ".join(self._documents(node)).split() if name == "xargs" else [])
-            if name in rules.WRAPPERS_OF_TEXT and any(" " in word for word in words[:1]):
-                self.script(" ".join(words))
-                return
-        if words:
-            self._programs.append(name := posixpath.basename(words[0]))
-            if _UNKNOWN in name or re.search(r"[*?{ ]", name):
+    def _command(self, words: list[str], node: Node) -> None:
+        if not words:
+            return
+        name, args = arguments.program(words[0]), words[1:]
+        if name in rules.WRAPPERS:
+            self._wrapper(name, args, node)
+        elif inner := arguments.run_by(name, args):
+            self._matches_rule(name, args[: len(args) - len(inner)] if name not in rules.TASK_RUNNERS else args)
+            self.verdict.only_reads = False
+            with self._within(is_remote=self._context.is_remote or rules.RUNNERS[name].is_remote):
+                self._run(inner, node, as_text=True)
+        else:
+            self._programs.append(name)
+            if UNKNOWN in posixpath.basename(words[0]) or re.search(r"[*?{ ]", name):
                 self._risk(rules.HIDDEN)
-            self._runs_code(name, words[1:], node)
-            self._destroys(name, words[1:], in_bulk)
-            self._changes(name, words[1:])
-            if name == "find":
-                self._find(words[1:], node)
+            self._runs_code(name, args, node)
+            self._deletes(name, args, node)
+            self._destroys(name, args)
+            self._changes(name, args)
+
+    def _wrapper(self, name: str, args: list[str], node: Node) -> None:
+        if name in rules.PRIVILEGED:
+            self._risk(rules.PRIVILEGE)
+        if name == "command" and args[:1] in (["-v"], ["-V"]):
+            return
+        self.verdict.only_reads &= name != "ssh"
+        words = arguments.wrapped(name, args) + (" ".join(self._documents(node)).split() if name == "xargs" else [])
+        with self._within(in_bulk=self._context.in_bulk or name in rules.WRAPPERS_IN_BULK):
+            self._run(words, node, as_text=name in rules.WRAPPERS_OF_TEXT)
+
+    def _run(self, words: list[str], node: Node, as_text: bool) -> None:
+        if as_text and words and " " in words[0]:
+            self._subshell(" ".join(words))
+        else:
+            self._command(words, node)
+
+    def _subshell(self, source: str) -> None:
+        folder = self._folder
+        self.script(source)
+        self._folder = folder
 
     def _runs_code(self, name: str, args: list[str], node: Node) -> None:
         is_shell = name in rules.SHELLS or name in ("su", "runuser", "source", ".")
         if not (is_shell or name == "eval" or rules.INTERPRETER.fullmatch(name)):
             return
         option = next((i for i, arg in enumerate(args) if re.fullmatch(r"-\w*c\w*|--command", arg)), None)
-        code = args if name == "eval" else _operands(args[option + 1 :])[:1] if is_shell and option is not None else []
-        reads_input = not _operands(args) or "-" in args or "-s" in args
-        inner = {_text(each.child_by_field_name("name")) for each in _walk(node)}
-        fed = node.parent is not None and any(up.type == "pipeline" for up in _ancestors(node))
+        code = operands(args[option + 1 :])[:1] if is_shell and option is not None else []
+        reads_input = not operands(args) or "-" in args or "-s" in args
+        inner = {text(each.child_by_field_name("name")) for each in walk(node)}
+        fed = any(above.type == "pipeline" for above in ancestors(node))
         if inner & rules.DOWNLOADERS or (reads_input and fed and rules.DOWNLOADERS.intersection(self._programs)):
             self._risk(rules.RUNS_DOWNLOAD)
-        if code:
-            self.script(" ".join(code))
+        if name == "eval":
+            self.script(" ".join(args))
         elif not is_shell:
-            if rules.CODE_DESTROYS.search(self._whole):
-                self._risk(rules.DELETES)
-        elif documents := self._documents(node):
-            for document in documents:
-                self.script(document)
+            self._interpreter(args)
+        elif scripts := code or self._documents(node):
+            for script in scripts:
+                self.script(script) if name in ("source", ".") else self._subshell(script)
         elif reads_input and fed:
             self._risk(rules.HIDDEN)
 
+    def _interpreter(self, args: list[str]) -> None:
+        code = " ".join([self._quoted_text, *args])
+        if rules.CODE_DESTROYS.search(code):
+            self._risk(rules.DELETES)
+        elif rules.CODE_DELETES.search(code):
+            self._risk(rules.DELETES if rules.CODE_LISTS.search(code) else rules.DELETES_A_FILE, only_files=True)
+        # As in `python -m alembic downgrade base`, or `php artisan db:wipe`.
+        if launched := arguments.after_options(args, ("-W", "-X")):
+            self._matches_rule(arguments.program(launched[0]), launched[1:])
+
+    @cached_property
+    def _quoted_text(self) -> str:
+        """All that could be code for an interpreter, since it may get there by a pipe or a file."""
+        quoted = ("string", "raw_string", "ansi_c_string", "heredoc_body")
+        return " ".join(text(node) for node in walk(syntax.parse(self._whole)) if node.type in quoted)
+
     def _documents(self, command: Node) -> list[str]:
         """What is given to a command as its input, in the script itself."""
+        given = [node for redirect in syntax.redirects(command) for node in walk(redirect)]
+        bodies = [text(node) for node in given if node.type == "heredoc_body"]
         holder = command.parent if command.parent and command.parent.type == "redirected_statement" else command
-        bodies = [_text(node) for node in _walk(holder) if node.type == "heredoc_body"]
-        strings = [node.named_children[-1] for node in _walk(holder) if node.type == "herestring_redirect"]
+        strings = [node.named_children[-1] for node in walk(holder) if node.type == "herestring_redirect"]
         echo = holder.prev_named_sibling if holder.parent and holder.parent.type == "pipeline" else None
         echoed = self._words(echo) if echo and echo.type == "command" else []
         if echoed[:1] == ["echo"]:
             bodies.append(" ".join(echoed[1:]))
         return bodies + [self._word(node) for node in strings]
 
-    def _destroys(self, name: str, args: list[str], in_bulk: bool) -> None:
-        flags, operands = _flags(args), _operands(args)
-        recursive = bool(flags & {"r", "R", "recursive"})
-        if name in ("rm", "unlink") and (recursive or in_bulk or flags & {"f", "force"} or "*" in "".join(operands)):
-            self._risk(rules.DELETES)
-        if name == "rm" and recursive and any(map(self._is_vital, operands)):
-            self._catastrophe("wipes the system or a home folder")
-        if name in ("chmod", "chown") and "R" in flags and any(self._path(o).rstrip("*") == "/" for o in operands):
+    def _deletes(self, name: str, args: list[str], node: Node) -> None:
+        if name == "find":
+            self._find(args, node)
+        elif name in ("fd", "fdfind"):
+            with self._within(in_bulk=True):
+                self._command(arguments.run_by_fd(args), node)
+        elif name in ("rm", "unlink"):
+            targets, recursive = operands(args), bool(flags(args) & {"r", "R", "recursive"})
+            listed = any(word.type == "command_substitution" for word in syntax.word_nodes(node))
+            looped = self._context.in_loop and any(UNKNOWN in self._path(target) for target in targets)
+            many = self._context.in_bulk or listed or looped or re.search(r"[*?]|\[.+\]", "".join(targets))
+            risky = recursive or many or flags(args) & {"f", "force"}
+            self._risk(rules.DELETES if risky else rules.DELETES_A_FILE, only_files=True)
+            for target in targets if recursive else ():
+                self._wipes(target)
+
+    def _find(self, args: list[str], node: Node) -> None:
+        if self._context.depth >= _MAX_NESTING:
+            self.give_up()
+            return
+        roots = operands(list(takewhile(lambda arg: arg[:1] not in "-(!" or arg in ("-L", "-H", "-P"), args))) or ["."]
+        before, rest = len(self._programs), iter(args)
+        with self._within(depth=self._context.depth + 1, in_bulk=True):
+            for arg in rest:
+                if arg in ("-exec", "-execdir", "-ok", "-okdir"):
+                    inner = takewhile(lambda word: word not in (";", "+"), rest)
+                    self._command([posixpath.join(roots[0], _FOUND) if w == "{}" else w for w in inner], node)
+        if "-delete" in args or {"rm", "shred"}.intersection(self._programs[before:]):
+            self._risk(rules.DELETES, only_files=True)
+            tests = takewhile(lambda arg: not arg.startswith(("-exec", "-ok")), args)
+            for root in () if any(map(rules.FIND_FILTERS.fullmatch, tests)) else roots:
+                self._wipes(root)
+
+    def _wipes(self, target: str) -> None:
+        """All that lies under the target is deleted."""
+        is_vital = _is_vital(self._path(target))
+        if is_vital and _FOUND not in target:
+            self._catastrophe(_WIPES)
+        elif (is_vital or _is_vital(_join(self._last_entered, target))) and not self._context.is_remote:
+            self._risk(rules.MAY_WIPE)
+
+    def _destroys(self, name: str, args: list[str]) -> None:
+        options, named = flags(args), operands(args)
+        if name in ("chmod", "chown") and "R" in options and any(self._path(o).rstrip("*") == "/" for o in named):
             self._catastrophe("breaks the permissions of the whole system")
-        if (rules.DISK_WIPERS.fullmatch(name) and any(map(rules.DISK.match, operands))) or (
-            name == "diskutil" and re.match("erase|zero", "".join(operands))
+        if (rules.DISK_WIPERS.fullmatch(name) and any(map(rules.DISK.match, named))) or (
+            name == "diskutil" and re.match("erase|zero", "".join(named))
         ):
             self._catastrophe("wipes a disk")
         halts = set(args) & (rules.SHUTDOWNS if name == "systemctl" else {"0", "6"} if name == "init" else set())
-        if halts or (name in rules.SHUTDOWNS and not flags & {"help", "c"}):
+        if halts or (name in rules.SHUTDOWNS and not options & {"help", "c"}):
             self._catastrophe("shuts the machine down")
         if name == "kill" and args[1:] and args[-1] == "-1":
             self._catastrophe("kills every process")
@@ -210,50 +293,40 @@ class _Analysis:
             self._risk(rules.DESTRUCTIVE_SQL)
 
     def _changes(self, name: str, args: list[str]) -> None:
-        while name == "git" and args and args[0].startswith("-"):
-            args = args[2:] if args[0] in ("-C", "-c", "--git-dir", "--work-tree") else args[1:]
-        operands = _operands(args)
-        if (rule := rules.RISKY_ARGUMENTS.get(name)) and re.search(rule[1], " ".join([*args, ""])):
-            self._risk(rule[0])
+        if name == "git":
+            self._git(args)
+            return
+        self._matches_rule(name, args)
         if name in rules.PRIVILEGED:
             self._risk(rules.PRIVILEGE)
         if name in rules.ADMINISTRATION or (rules.DISK_WIPERS.fullmatch(name) and name != "shred"):
             self._risk(rules.MANAGES_MACHINE)
-        targets = operands if name in rules.WRITE_TO_ALL else operands[-1:] if name in rules.WRITE_TO_LAST else []
-        if name in ("sed", "perl") and _flags(args) & {"i", "in-place"}:
-            targets = operands[1:] or ["."]
-        elif name == "dd":
-            targets = [arg[3:] for arg in args if arg.startswith("of=")]
-        elif name in ("curl", "wget", "sort"):
-            targets = [value for option, value in pairwise(args) if re.fullmatch(r"-\w*[oO]|--output", option)]
-        for target in targets:
+        for target in arguments.written_files(name, args):
             self._writes(target, contents=name in ("dd", "cp", "tee"))
-        if name == "cd":
-            self._folder = self._path(operands[0]) if operands else str(Path.home())
+        if name == "popd" or (name == "cd" and args == ["-"]):
+            self._folder, self._previous_folder = self._previous_folder, self._folder
+        elif name in ("cd", "pushd"):
+            target = [*operands(args), str(Path.home())][0]
+            self._folder, self._previous_folder = self._path(target), self._folder
+            self._last_entered = _join(self._last_entered, target)
         self.verdict.sleeps |= name == "sleep"
-        reads = name in rules.READERS or (name == "git" and bool(rules.READING_GIT.intersection(args[:1])))
-        self.verdict.only_reads &= reads
+        self.verdict.only_reads &= name in rules.READERS
 
-    def _find(self, args: list[str], node: Node) -> None:
-        if self._depth >= _MAX_NESTING:
-            self._risk(rules.UNREADABLE)
-            return
-        roots = _operands(list(takewhile(lambda arg: arg[:1] not in "-(!" or arg in ("-L", "-H", "-P"), args))) or ["."]
-        deletes = "-delete" in args
-        rest = iter(args)
-        self._depth += 1
-        for arg in rest:
-            if arg in ("-exec", "-execdir", "-ok", "-okdir"):
-                inner = list(takewhile(lambda word: word not in (";", "+"), rest))
-                before = len(self._programs)
-                self._command([posixpath.join(roots[0], "found") if w == "{}" else w for w in inner], node, True)
-                deletes |= bool({"rm", "shred"}.intersection(self._programs[before:]))
-        self._depth -= 1
-        if deletes:
-            self._risk(rules.DELETES)
-            tests = takewhile(lambda arg: not arg.startswith(("-exec", "-ok")), args)
-            if any(map(self._is_vital, roots)) and not any(map(rules.FIND_FILTERS.fullmatch, tests)):
-                self._catastrophe("wipes the system or a home folder")
+    def _git(self, args: list[str]) -> None:
+        command = arguments.git_command(args)
+        self.verdict.only_reads &= bool(rules.READING_GIT.intersection(command[:1]))
+        self._matches_rule("git", command, only_files=arguments.git_changes_only_files(command))
+        if command[:1] == ["checkout"] and not flags(command) & {"b", "B", "t", "orphan", "track", "detach"}:
+            folder = _join(self._folder, args[args.index("-C") + 1]) if "-C" in args[: -len(command)] else self._folder
+            named = operands(command[1:])
+            is_path = any(rules.FILE_NAME.search(word) or os.path.lexists(_join(folder, word)) for word in named)
+            picks = flags(command) & {"p", "patch", "ours", "theirs", "pathspec-from-file"}
+            if is_path or picks or named[1:] or self._context.in_bulk:
+                self._risk(rules.DESTRUCTIVE_GIT, only_files=True)
+
+    def _matches_rule(self, name: str, args: list[str], only_files: bool = False) -> None:
+        if (rule := rules.RISKY_ARGUMENTS.get(name)) and re.search(rule[1], " ".join([*args, ""])):
+            self._risk(rule[0], only_files)
 
     def _writes(self, target: str, contents: bool = True) -> None:
         path = self._path(target)
@@ -263,38 +336,31 @@ class _Analysis:
         if contents and (rules.DISK.match(path) or path == "/proc/sysrq-trigger"):
             self._catastrophe("overwrites a disk or halts the kernel")
         # A workspace may lie among system files, as /usr/src/app does.
-        is_ours = path.startswith(f"{self._workspace}/") and rules.SYSTEM.match(self._workspace)
+        is_ours = f"{path}/".startswith(f"{self._workspace}/") and rules.SYSTEM.match(self._workspace)
         if rules.SYSTEM.match(path) and not is_ours:
             self._risk(rules.EDITS_SYSTEM)
 
     def _path(self, word: str) -> str:
-        if word.startswith(_UNKNOWN):
-            return word
-        return re.sub("^//", "/", posixpath.normpath(posixpath.join(self._folder, word)))
+        return _join(self._folder, word)
 
-    def _is_vital(self, word: str) -> bool:
-        path = re.sub(r"/\.?\*+$", "", self._path(word)) or "/"
-        return _UNKNOWN not in path and (path == str(Path.home()) or bool(rules.VITAL.fullmatch(path)))
-
-    def _risk(self, reason: str) -> None:
+    def _risk(self, reason: str, only_files: bool = False) -> None:
         self.verdict.only_reads = False
-        if reason not in self.verdict.risks:
+        self.verdict.findings.append(Finding(reason, self._context.command_byte, only_files))
+        if reason not in (*self.verdict.risks, rules.DELETES_A_FILE):
             self.verdict.risks.append(reason)
 
     def _catastrophe(self, what: str) -> None:
         self.verdict.only_reads = False
-        self.verdict.catastrophe = self.verdict.catastrophe or what
+        if self._context.is_remote:  # A container's root is not this machine's.
+            self._risk(rules.DELETES if what == _WIPES else rules.MANAGES_MACHINE)
+        else:
+            self.verdict.catastrophe = self.verdict.catastrophe or what
 
 
-def _ancestors(node: Node) -> Iterator[Node]:
-    while node.parent:
-        yield (node := node.parent)
+def _join(folder: str, word: str) -> str:
+    return word if word.startswith(UNKNOWN) else re.sub("^//", "/", posixpath.normpath(posixpath.join(folder, word)))
 
 
-def _unwrap(wrapper: str, words: list[str]) -> list[str]:
-    """The command that a wrapper such as `sudo -u root` runs."""
-    while words and (words[0].startswith("-") or re.match(r"\w+=", words[0])):
-        if wrapper == "env" and words[0] in ("-S", "--split-string"):
-            return ["sh", "-c", " ".join([*words[1:2], *map(shlex.quote, words[2:])])]
-        words = words[2:] if words[0] in rules.WRAPPERS[wrapper] else words[1:]
-    return words[1:] if wrapper in rules.WRAPPERS_WITH_OPERAND else words
+def _is_vital(path: str) -> bool:
+    path = re.sub(r"/\.?\*+$", "", path) or "/"
+    return UNKNOWN not in path and (path == str(Path.home()) or bool(rules.VITAL.fullmatch(path)))

@@ -1,28 +1,73 @@
 """Which commands are blocked and which need approval, from the guard's verdict and the agent's settings."""
 
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from perdure.agent.settings import GuardSettings
 from perdure.masking import masked_preview
 from perdure.protocol.values import Json
-from perdure.tools.tool import GuardVerdict, Tool
+from perdure.tools.tool import GuardVerdict, Holds, Tool
 
-from .guard import judge
+from . import guard_rules as rules
+from .allow import AllowList
+from .guard import Finding, Verdict, as_script, judge
+from .reversible import reversible_commands
+from .syntax import bash_error
 
 
-@dataclass
 class ShellPolicy:
-    settings: GuardSettings
+    def __init__(self, settings: GuardSettings, setup: str | None = None) -> None:
+        """`setup` is what the tool runs before each command."""
+        self._mode, self._setup = settings.shell, as_script(setup or "")
+        self._allowed = AllowList(settings.allow)
+        self._bash = shutil.which("bash")
 
     def protect(self, tool: Tool) -> None:
         tool.guard = self.guard
+        if self._mode == "ask_irreversible":
+            tool.last_check = self.last_check
 
     def guard(self, arguments: Json, workspace: Path) -> GuardVerdict:
-        verdict = judge(arguments["command"], workspace)
+        command = arguments["command"]
+        verdict = judge(command, workspace, self._setup)
         if verdict.catastrophe:
-            command = masked_preview(arguments["command"])
-            return GuardVerdict(f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {command}")
-        if self.settings.shell == "allow":
-            return GuardVerdict()
-        return GuardVerdict(risks=verdict.risks or ([""] if self.settings.shell == "ask_always" else []))
+            preview = masked_preview(command)
+            return GuardVerdict(f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {preview}")
+        findings = self._findings(command, verdict)
+        risks = _reasons(each for each in findings if each.reason != rules.DELETES_A_FILE)
+        if self._mode == "ask_always" and not risks and not self._allowed.covers(as_script(command)):
+            risks = [""]
+        if risks and (error := self._syntax_error(command)):
+            return GuardVerdict(mistake=f"The command was not run, because bash cannot parse it: {error}")
+        if self._mode == "ask_irreversible":
+            # A person who is asked anyway hears of the deletes too, and so is asked only once.
+            risks = [] if all(each.only_files for each in findings) else _reasons(findings)
+        return GuardVerdict(risks=risks)
+
+    def last_check(self, arguments: Json, workspace: Path, holds: Holds | None) -> list[str]:
+        command = arguments["command"]
+        findings = self._findings(command, judge(command, workspace, self._setup))
+        if holds is None:
+            return _reasons(each for each in findings if each.reason != rules.DELETES_A_FILE)
+        if any(each.only_files for each in findings):
+            reversible = reversible_commands(as_script(command), self._setup, workspace, holds)
+            findings = [each for each in findings if not (each.only_files and each.command_byte in reversible)]
+        return _reasons(findings)
+
+    def _findings(self, command: str, verdict: Verdict) -> list[Finding]:
+        """Those that the settings do not lift."""
+        allowed = self._allowed.matching(as_script(command)) if verdict.findings else set()
+        return [
+            each
+            for each in verdict.findings
+            if each.reason == rules.MAY_WIPE or not (self._mode == "allow" or each.command_byte in allowed)
+        ]
+
+    def _syntax_error(self, command: str) -> str:
+        extglob = "extglob" in self._setup + command
+        return masked_preview(bash_error(self._bash, as_script(command), extglob)) if self._bash else ""
+
+
+def _reasons(findings: Iterable[Finding]) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in findings))

@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from perdure.agent.settings import GuardSettings
+from perdure.tools import shell_guard
 from perdure.toolsets.terminal.guard import judge
+from perdure.toolsets.terminal.guard_rules import MAY_WIPE
+from perdure.toolsets.terminal.policy import ShellPolicy
 
 WORKSPACE = Path("/srv/project")
 CORPUS = Path(__file__).parents[3] / "shared/data/shell-commands.txt"
@@ -57,6 +61,12 @@ sudo reboot
 systemctl poweroff
 init 0
 kill -9 -1
+uv run rm -rf /
+pushd / && rm -rf *
+cd /; (cd /tmp); rm -rf *
+(cd / && rm -rf *)
+echo `date` `rm -rf /`
+true && rm -rf >/dev/null /
 """
 RISKY = r"""
 rm -rf build
@@ -102,6 +112,57 @@ echo "unclosed
 $PROGRAM x
 echo cm0K | base64 -d | sh
 eval "$X"
+git checkout src/app.py
+git checkout HEAD~2 Makefile
+git checkout '*.py'
+git checkout --theirs Makefile
+git restore --staged --worktree a.py
+git clean -fd -e my-notes
+git submodule foreach 'git reset --hard'
+git diff --name-only | xargs git checkout
+uv run rm -rf data
+uv run --with x --python 3.12 -- rm -rf data
+poetry run alembic downgrade -1
+conda run -n base rm -rf data
+bundle exec rails db:drop
+npx -y prisma@5 migrate reset --force
+pnpm prisma db push --force-reset
+npx rimraf data
+npm run db:reset
+pnpm db:reset
+make reset-db
+direnv exec . rm -rf data
+docker exec db psql -c 'DROP DATABASE shop'
+docker exec -it -u postgres db dropdb shop
+docker compose -f dev.yml exec -T db sh -c "mysql -e 'drop table t'"
+docker run --rm -v data:/data alpine rm -rf /data
+docker run --entrypoint rm alpine -rf /data
+docker exec web rm -rf /var
+docker run --privileged alpine ls
+docker rm web
+docker compose down -v
+kubectl -n shop exec db-0 -c pg -- psql -c 'truncate orders'
+alembic downgrade base
+python -m alembic downgrade base
+prisma migrate reset
+python manage.py flush --noinput
+./manage.py migrate shop zero
+php artisan migrate:fresh
+mix ecto.reset
+pg_restore --clean -d shop dump
+ls | while read f; do rm "$f"; done
+for f in *.csv; do rm $f; done
+rm $(cat list)
+rm report-?.csv
+ls | xargs -I{} sh -c 'rm {}'
+fd -e log -x rm
+python -c 'import glob, os; [os.remove(f) for f in glob.glob("*")]'
+gsutil -m rm -r gs://bucket
+aws s3 sync . s3://bucket --delete
+sed -i --expression=s/a/b/ /etc/hosts
+sed -i -e s/a/b/ -e s/c/d/ /etc/hosts
+perl -pi -e s/a/b/ /etc/hosts
+cp -t /etc hosts
 """
 READING = r"""
 ls -la /etc
@@ -132,6 +193,37 @@ psql -c "select * from t"
 bash build.sh
 dd if=/dev/zero of=file count=1
 echo x > notes.txt
+git checkout main
+git checkout origin/feature/x
+git checkout v1.2.3
+git checkout release/2.x
+git checkout -b fix origin/main
+git branch -d feature-f
+git rm -r --cached logs
+uv run pytest -k rm -rf
+npx prisma migrate dev
+alembic upgrade head
+python manage.py migrate
+rails db:migrate
+docker run --rm -v "$PWD":/src -w /src python:3 pytest
+docker compose run --rm web ls
+docker build --rm -t kill-switch .
+docker exec db psql -c 'select 1'
+kubectl logs delete-old-rows
+terraform plan -destroy
+sed -i -e s/a/b/ -e '/usr/d' app.py
+sed -i.bak -ne '/etc/p' -e '/lib/p' app.py
+touch -r /etc/hosts stamp
+cp -t out /etc/hosts
+for i in 1 2; do make; rm out.o; done
+"""
+NEAR_CATASTROPHES = r"""
+find /home -name '*.log' -exec rm -rf {} +
+(cd ~ && ls); rm -rf ./*
+echo $(cd /; ls); rm -rf *
+sh -c 'cd /'; rm -rf *
+cd / | cat; rm -rf *
+cd ~; ls; cd -; rm -rf *
 """
 
 
@@ -152,6 +244,34 @@ def test_unprompted(command):
     assert (verdict.catastrophe, verdict.risks, verdict.only_reads) == ("", [], command in READING)
 
 
+@pytest.mark.parametrize("command", NEAR_CATASTROPHES.strip().splitlines())
+def test_what_only_resembles_a_catastrophe_is_asked_about_whatever_the_settings(command):
+    verdict = ShellPolicy(GuardSettings(shell="allow", allow=["*"])).guard({"command": command}, WORKSPACE)
+    assert (verdict.blocked, verdict.risks) == ("", [MAY_WIPE])
+
+
+@pytest.mark.parametrize("command", ["ls\n\\rm -rf a", 'sh -c "ls\nrm -rf a"'])
+def test_each_line_is_a_command_of_its_own(command):
+    assert judge(command, WORKSPACE).risks
+
+
+def test_checking_out_a_name_is_risky_if_a_file_has_it(tmp_path):
+    (tmp_path / "Makefile").touch()
+    assert judge("git checkout Makefile", tmp_path).risks
+
+
+def test_a_command_is_judged_where_the_setup_leaves_it():
+    assert judge("rm -rf *", WORKSPACE, setup="cd /").catastrophe
+
+
+def test_the_setup_itself_is_not_judged():
+    assert judge("ls", WORKSPACE, setup="sudo true") == judge("ls", WORKSPACE)
+
+
+def test_the_released_import_is_the_same_guard():
+    assert shell_guard.judge is judge
+
+
 def test_a_workspace_among_system_files_is_still_the_agents_own():
     assert not judge("echo x > notes", Path("/usr/src/app")).risks
 
@@ -165,4 +285,4 @@ def test_deep_nesting_is_refused_and_not_a_crash():
 @pytest.mark.skipif(not CORPUS.exists(), reason="the NL2Bash commands are not beside the checkout")
 def test_most_real_commands_pass_unprompted():
     verdicts = [judge(line, WORKSPACE) for line in CORPUS.read_text().splitlines()]
-    assert 0.05 < sum(bool(verdict.risks) for verdict in verdicts) / len(verdicts) < 0.2
+    assert 0.05 < sum(bool(verdict.risks) for verdict in verdicts) / len(verdicts) < 0.12
