@@ -28,6 +28,10 @@ tools = ["files", "terminal", "plan", "ask", "tools.py"]
 
 [budget]
 steps = 30
+
+[guard]
+shell = "ask_irreversible"  # A delete needs approval only if `perdure undo` could not take it back.
+allow = ["rm -rf .venv"]    # Commands that never need approval.
 """,
     "tools.py": '''\
 """Each @tool here is offered to the model. Its signature and docstring are what the model reads."""

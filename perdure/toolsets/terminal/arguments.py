@@ -67,7 +67,7 @@ def run_by(name: str, args: list[str]) -> list[str]:
         rest = after_options(rest[1:], runner.valued)
     if rest[:1] and rest[0] in runner.verbs:
         rest = rest[1:]
-    elif not runner.verb_is_optional:
+    elif not runner.verb_is_optional or runner.own_verbs.intersection(rest[:1]):
         return []
     if runner.after_dashes and "--" in rest:
         return rest[rest.index("--") + 1 :]

@@ -70,7 +70,8 @@ class _Context:
     command_byte: int | None = None
     in_bulk: bool = False
     in_loop: bool = False
-    is_remote: bool = False
+    spares_machine: bool = False
+    """Whether it runs where it can cause no catastrophe, as in a container."""
 
 
 class _Analysis:
@@ -154,7 +155,9 @@ class _Analysis:
         elif inner := arguments.run_by(name, args):
             self._matches_rule(name, args[: len(args) - len(inner)] if name not in rules.TASK_RUNNERS else args)
             self.verdict.only_reads = False
-            with self._within(is_remote=self._context.is_remote or rules.RUNNERS[name].is_remote):
+            # In `yarn shutdown`, that is a script of the project's.
+            spares = rules.RUNNERS[name].is_remote or inner[0] in rules.SHUTDOWNS
+            with self._within(spares_machine=self._context.spares_machine or spares):
                 self._run(inner, node, as_text=True)
         else:
             self._programs.append(name)
@@ -273,7 +276,7 @@ class _Analysis:
         is_vital = _is_vital(self._path(target))
         if is_vital and _FOUND not in target:
             self._catastrophe(_WIPES)
-        elif (is_vital or _is_vital(_join(self._last_entered, target))) and not self._context.is_remote:
+        elif (is_vital or _is_vital(_join(self._last_entered, target))) and not self._context.spares_machine:
             self._risk(rules.MAY_WIPE)
 
     def _destroys(self, name: str, args: list[str]) -> None:
@@ -351,7 +354,7 @@ class _Analysis:
 
     def _catastrophe(self, what: str) -> None:
         self.verdict.only_reads = False
-        if self._context.is_remote:  # A container's root is not this machine's.
+        if self._context.spares_machine:
             self._risk(rules.DELETES if what == _WIPES else rules.MANAGES_MACHINE)
         else:
             self.verdict.catastrophe = self.verdict.catastrophe or what

@@ -63,6 +63,8 @@ class Runner:
     operands: int = 0
     """How many words, such as a container's name, stand before the command."""
     verb_is_optional: bool = False
+    own_verbs: frozenset[str] = frozenset()
+    """Verbs that are also programs' names, as in `pnpm rm`."""
     after_dashes: bool = False
     """Whether the command is what follows `--`."""
     is_remote: bool = False
@@ -89,12 +91,14 @@ RUNNERS = {
     **dict.fromkeys(_names("conda mamba micromamba"), Runner(_names("run"), _PYTHON_VALUED | {"-n"})),
     "uvx": Runner(frozenset(), _PYTHON_VALUED, verb_is_optional=True),
     "npm": Runner(_names("exec x"), _NODE_VALUED | {"-w"}),
+    **dict.fromkeys(_names("npx pnpx bunx"), Runner(frozenset(), _NODE_VALUED, verb_is_optional=True)),
     **dict.fromkeys(
-        _names("npx pnpx bunx pnpm yarn bun"), Runner(_names("exec dlx x run"), _NODE_VALUED, verb_is_optional=True)
+        _names("pnpm yarn bun"),
+        Runner(_names("exec dlx x run"), _NODE_VALUED, verb_is_optional=True, own_verbs=_names("rm unlink init")),
     ),
     **dict.fromkeys(_names("bundle rbenv pyenv asdf composer"), Runner(_names("exec"))),
     **dict.fromkeys(_names("mise doppler op devbox"), Runner(_names("exec x run"), after_dashes=True)),
-    "dotenv": Runner(_names("run"), _names("-e -f"), verb_is_optional=True, after_dashes=True),
+    "dotenv": Runner(_names("run"), _names("-e -f"), verb_is_optional=True),
     "direnv": Runner(_names("exec"), operands=1),
     "git": Runner(_names("foreach"), _names("-C -c"), _names("submodule")),
     **dict.fromkeys(

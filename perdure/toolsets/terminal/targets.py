@@ -87,6 +87,8 @@ class Targets:
         else:
             listing = ["--others", "--exclude-standard", *(["--ignored"] if "X" in options else [])]
         names = self._git("ls-files", "-z", *listing, "--", *paths).split("\0")[:-1]
+        if args[0] == "clean":  # It removes an untracked folder whole, with any `.git`, which no listing shows.
+            names += self._git("ls-files", "-z", "--directory", *listing, "--", *paths).split("\0")[:-1]
         return [Target(self._in_the_way(name), with_contents=True) for name in names]
 
     def _git_arguments(self, verb: str, args: list[str]) -> tuple[set[str], str, list[str]]:

@@ -130,6 +130,7 @@ pnpm prisma db push --force-reset
 npx rimraf data
 npm run db:reset
 pnpm db:reset
+yarn shutdown
 make reset-db
 direnv exec . rm -rf data
 docker exec db psql -c 'DROP DATABASE shop'
@@ -202,6 +203,7 @@ git branch -d feature-f
 git rm -r --cached logs
 uv run pytest -k rm -rf
 npx prisma migrate dev
+pnpm rm -r lodash
 alembic upgrade head
 python manage.py migrate
 rails db:migrate

@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
+from perdure.agent import load_agent
 from perdure.agent.settings import GuardSettings
+from perdure.cli.commands.admin import init
 from perdure.snapshots.walk import walk
 from perdure.toolsets.terminal.guard_rules import DELETES, DELETES_A_FILE, DESTRUCTIVE_GIT, PRIVILEGE
 from perdure.toolsets.terminal.policy import ShellPolicy
@@ -268,3 +270,12 @@ def test_the_check_starts_no_program_that_the_workspace_names(tmp_path, monkeypa
 def test_only_ask_irreversible_has_a_last_check(shell):
     tool = terminal_tool({}, None, None, GuardSettings(shell=shell))
     assert bool(tool.last_check) == (shell == "ask_irreversible")
+
+
+@pytest.mark.parametrize(("command", "is_asked"), [("rm -rf .venv build", True), ("rm -rf .venv; rm -rf build", False)])
+def test_the_starter_agent_lets_clean_ups_go(tmp_path, command, is_asked):
+    init(tmp_path)
+    write(tmp_path, [".venv/pyvenv.cfg", "build/out.o"])
+    shell, arguments = ShellPolicy(load_agent(tmp_path / "agent.toml").guard), {"command": command}
+    risks = shell.guard(arguments, tmp_path).risks + shell.last_check(arguments, tmp_path, lambda path: False)
+    assert bool(risks) == is_asked
