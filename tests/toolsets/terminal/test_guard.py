@@ -11,7 +11,7 @@ from perdure.toolsets.terminal.guard_rules import MAY_WIPE
 from perdure.toolsets.terminal.policy import ShellPolicy
 
 WORKSPACE = Path("/srv/project")
-CORPUS = Path(__file__).parents[3] / "shared/data/shell-commands.txt"
+CORPUS = Path(__file__).parents[4] / "shared/data/shell-commands.txt"
 
 CATASTROPHIC = r"""
 rm -rf /

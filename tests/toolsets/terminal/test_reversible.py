@@ -8,6 +8,7 @@ from perdure.agent import load_agent
 from perdure.agent.settings import GuardSettings
 from perdure.cli.commands.admin import init
 from perdure.snapshots.walk import walk
+from perdure.testing import call
 from perdure.toolsets.terminal.guard_rules import DELETES, DELETES_A_FILE, DESTRUCTIVE_GIT, PRIVILEGE
 from perdure.toolsets.terminal.policy import ShellPolicy
 from perdure.toolsets.terminal.tool import terminal_tool
@@ -279,3 +280,14 @@ def test_the_starter_agent_lets_clean_ups_go(tmp_path, command, is_asked):
     shell, arguments = ShellPolicy(load_agent(tmp_path / "agent.toml").guard), {"command": command}
     risks = shell.guard(arguments, tmp_path).risks + shell.last_check(arguments, tmp_path, lambda path: False)
     assert bool(risks) == is_asked
+
+
+async def test_a_run_waits_only_at_the_delete_that_undo_could_not_take_back(stack):
+    write(folder := stack.folder / "work", ["a.py", "app.db", "build/out.o"])
+    (folder / ".gitignore").write_text("*.db\nbuild\n")
+    # Behind `false &&`, no delete can run.
+    commands = ["false && rm -rf build a.py", "false && rm app.db"]
+    stack.model.replies(*(call("terminal", command=command) for command in commands), "done")
+    await stack.serve(workspace=folder, guard={"shell": "ask_irreversible"})
+    status = await (await stack.submit()).wait()
+    assert [pending.call for pending in status.pending] == ["2.1"]
