@@ -26,6 +26,12 @@ MAX_IMAGE_PIXELS = 64_000_000
 """Pixels in an image. More are refused."""
 MAX_ATTACHMENTS = 20
 """Files attached to a task, and images in one result. More are refused."""
+MAX_DOCUMENT_BYTES = 250_000_000
+"""Bytes in a PDF, or in an unpacked xlsx or docx file. More is refused."""
+MAX_DOCUMENT_MEMORY_BYTES = 1_000_000_000
+"""Bytes of memory for reading one document, on Linux. One that needs more is refused."""
+MAX_DOCUMENT_SECONDS = 60
+"""Seconds for reading one document. One that needs more is refused."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

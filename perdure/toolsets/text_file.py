@@ -3,9 +3,9 @@
 import codecs
 import os
 import re
+import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +22,14 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_MARKED = {"utf-8-sig": codecs.BOM_UTF8, "utf-16": codecs.BOM_UTF16_LE, "utf-32": codecs.BOM_UTF32_LE}
 # Among all the code pages that exist, a short file fits too many.
-_LEGACY = ["cp1252", "gb18030", "cp932", "big5", "cp949", "cp1251", "utf_16_le", "utf_16_be"]
+_LEGACY = ["cp1252", "gb18030", "cp932", "big5", "cp949", "cp1251", "utf-16-le", "utf-16-be"]
+_CONTROL_BYTES = bytes([*range(7), *range(14, 27)])
+
+
+class NotText(ToolError):
+    pass
 
 
 @dataclass
@@ -32,40 +38,83 @@ class TextFile:
     """With the file's own line ends."""
     encoding: str = "utf-8"
     mark: bytes = b""
+    is_exact: bool = True
+    """False if some bytes do not fit the encoding that was asked for."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        if not path.is_file():
-            raise ToolError(f"{path.name} is not a file." if path.exists() else f"There is no file {path.name}.")
-        if path.stat().st_size > MAX_RESULT_BYTES:
-            raise ToolError(f"{path.name} is over {MAX_RESULT_BYTES:,} bytes, too large to open whole.")
-        data = path.read_bytes()
+        return cls.decode(read_bytes(path), path.name)
+
+    @classmethod
+    def decode(cls, data: bytes, name: str, encoding: str = "") -> Self:
         mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-        for encoding in _encodings(data, mark):
-            with suppress(UnicodeError):
-                text = data[len(mark) :].decode(encoding)
-                if "\x00" not in text and mark + text.encode(encoding) == data:
-                    return cls(text, encoding, mark)
-        raise ToolError(f"{path.name} is not text in an encoding that can be kept.")
+        if encoding and not (mark and cls.empty(encoding).encoding.startswith("utf")):
+            file = cls(encoding=cls.empty(encoding).encoding)
+        else:
+            file = cls(encoding=_MARKS.get(mark) or _guess_encoding(data, name), mark=mark)
+        file.text = data[len(file.mark) :].decode(file.encoding, "replace")
+        file.is_exact = file.mark + file.text.encode(file.encoding, "replace") == data
+        if not file.is_exact and not encoding:
+            raise NotText(f"{name} is not text in an encoding that can be kept.")
+        return file
+
+    @classmethod
+    def empty(cls, encoding: str) -> Self:
+        try:
+            b"a".decode(encoding, "replace")
+        except (LookupError, ValueError):
+            raise ToolError(f'There is no encoding "{encoding}". Try "utf-8", "cp1252" or "gb18030".') from None
+        mark = _MARKED.get(name := codecs.lookup(encoding).name, b"")
+        return cls(encoding=_MARKS.get(mark, name), mark=mark)
+
+    @property
+    def is_guessed(self) -> bool:
+        return not self.mark and self.encoding != "utf-8"
+
+    @property
+    def newline(self) -> str:
+        """The commonest line end, if there is any."""
+        usual = Counter(NEWLINE.findall(self.text)).most_common(1)
+        return usual[0][0] if usual else ""
 
     def with_own_newlines(self, text: str) -> str:
-        usual = Counter(NEWLINE.findall(self.text)).most_common(1)
-        return NEWLINE.sub(usual[0][0], text) if usual else text
+        return NEWLINE.sub(newline, text) if (newline := self.newline) else text
 
     def encode(self, text: str) -> bytes:
         try:
             return self.mark + (text.removeprefix("\ufeff") if self.text or self.mark else text).encode(self.encoding)
         except UnicodeEncodeError as error:
             character = error.object[error.start]
-            raise ToolError(f"The file is in {self.encoding}, which has no {character!r}. Nothing changed.") from None
+            raise ToolError(
+                f"The file is in {self.encoding}, which has no {character!r}. Nothing changed. "
+                'write_file with encoding="utf-8" converts it.'
+            ) from None
 
 
-def _encodings(data: bytes, mark: bytes) -> Iterator[str]:
-    yield _MARKS.get(mark, "utf-8")
-    import charset_normalizer
+def _guess_encoding(data: bytes, name: str) -> str:
+    # A crash leaves a few NULs in a log, and it is text all the same.
+    if b"\0" not in data or len(data.translate(None, _CONTROL_BYTES)) > len(data) * 3 // 4:
+        with suppress(UnicodeError):
+            data.decode()
+            return "utf-8"
+    import chardet
 
-    if not mark and (guess := charset_normalizer.from_bytes(data, cp_isolation=_LEGACY).best()):
-        yield guess.encoding
+    guesses = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data), include_encodings=_LEGACY, compat_names=False
+    )
+    # A lone £ or € is also a Cyrillic letter. Such a tie goes to the commoner code page.
+    best = max(guesses, key=lambda guess: guess["confidence"] + 0.001 * (guess["encoding"] == "cp1252"))["encoding"]
+    if not best or (b"\0" in data and not best.startswith("utf-16")):
+        raise NotText(f"{name} is not text.")
+    return best
+
+
+def read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise ToolError(f"{path.name} is not a file." if path.exists() else f"There is no file {path.name}.")
+    if path.stat().st_size > MAX_RESULT_BYTES:
+        raise ToolError(f"{path.name} is over {MAX_RESULT_BYTES:,} bytes, too large to open whole.")
+    return path.read_bytes()
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -78,7 +127,8 @@ def replace_file(path: Path, data: bytes) -> None:
                 old = path.stat()
                 with suppress(PermissionError):
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(file.fileno(), old.st_mode)
+                shutil.copystat(path, draft)  # The mode, and on Linux the ACL and other extended attributes.
+                os.utime(file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -1,0 +1,61 @@
+"""PDF, xlsx and docx files as text. Each is parsed in a process of its own, so that none can harm the worker."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import zlib
+from functools import lru_cache
+from pathlib import Path, PurePath
+
+from perdure.errors import ToolError
+from perdure.protocol.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_MEMORY_BYTES, MAX_DOCUMENT_SECONDS
+
+NO_TEXT = "[This page has no text. It is blank, or a scan or picture.]"
+REFUSED = 3
+"""The parser's exit code when its output is not the text, but why there is none."""
+_KINDS = {".pdf": "pdf", ".xlsx": "xlsx", ".xlsm": "xlsx", ".docx": "docx"}
+_PARSERS_AT_ONCE = threading.Semaphore(2)
+
+
+def is_document(name: str | PurePath) -> bool:
+    return PurePath(name).suffix.lower() in _KINDS
+
+
+def is_pdf(path: Path) -> bool:
+    """Whatever its name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(5) == b"%PDF-"
+
+
+def document_text(path: Path) -> str:
+    """Raises `ToolError` for a document that is missing, broken, encrypted or too large."""
+    if not path.is_file():
+        raise ToolError(f"There is no file {path.name}.")
+    if (status := path.stat()).st_size > MAX_DOCUMENT_BYTES:
+        raise ToolError(f"{path.name} is over {MAX_DOCUMENT_BYTES:,} bytes, too large to read.")
+    packed = _parse(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return zlib.decompress(packed).decode()
+
+
+@lru_cache(64)
+def _parse(path: Path, version: tuple[int, ...]) -> bytes:
+    """The compressed text, kept so that reading on, or searching again, does not parse again."""
+    kind = "pdf" if is_pdf(path) else _KINDS.get(path.suffix.lower(), "pdf")
+    limits = [str(MAX_DOCUMENT_SECONDS), str(MAX_DOCUMENT_MEMORY_BYTES)]
+    # -P keeps a `csv.py` in the current folder from being imported.
+    command = [sys.executable, "-P", "-m", f"{__package__}.document_parsers", kind, str(path), *limits]
+    # openpyxl imports NumPy if it is there, which would reserve memory for each core.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with _PARSERS_AT_ONCE:
+        parser = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False)
+    if parser.returncode == REFUSED:
+        raise ToolError(f"{path.name} {parser.stdout.decode()}")
+    if parser.returncode == -signal.SIGALRM:
+        raise ToolError(f"{path.name} takes over {MAX_DOCUMENT_SECONDS} s to read. It is too large or broken.")
+    if parser.returncode:
+        raise ToolError(f"{path.name} is too large or broken: its parser ended with code {parser.returncode}.")
+    return zlib.compress(parser.stdout, 1)
