@@ -21,17 +21,25 @@ async def test_question(stack):
 
 async def test_expenses(stack):
     code = """
-def rows(path):
-    return [line.split(",") for line in read_file(path).splitlines()[1:]]
-receipts, totals = dict(rows("receipts.csv")), {}
-for claim, department, cents in rows("claims.csv"):
-    totals.setdefault(department, [0, 0])[0 if receipts.get(claim) == cents else 1] += int(cents)
+import re
+paid, totals = {}, {}
+for name in read_file("receipts").splitlines():
+    receipt = read_file("receipts/" + name)
+    paid[re.findall(r"C-\\d+", receipt)[0]] = float(re.findall(r"Total paid £(.*)", receipt)[0])
+departments = dict([line.split(",") for line in read_file("staff.csv").splitlines()])
+for row in [line.split(",") for line in read_file("claims.xlsx").splitlines() if line.startswith("C-")]:
+    sums, pounds = totals.setdefault(departments[row[2]], [0, 0]), float(row[-1])
+    sums[0 if paid.get(row[0]) == pounds else 1] += round(pounds * 100)
 lines = [f"{name},{sums[0]},{sums[1]}" for name, sums in sorted(totals.items())]
 write_file("summary.csv", "\\n".join(["department,payable,disputed", *lines]))
 """
-    stack.model.replies(call("execute_code", code=code), "C-102 and C-105 are disputed.")
+    looks = call("read_file", path="claims.xlsx") + call("search_files", pattern="C-102")
+    stack.model.replies(looks, call("execute_code", code=code), "C-102 and C-105 are disputed.")
     await stack.serve(folder := copy(stack, "expenses"))
     await stack.run()
+    claims, found, _ = stack.model.requests[-1].results
+    assert "C-101,2026-03-02,Zoë Hart,Flight to Lyon,412.5\n" in claims
+    assert "receipts/city-cabs.pdf:4: Your reference: C-102" in found
     expected = "department,payable,disputed research,12900,5410 sales,41250,3820 support,8675,0"
     assert (folder / "summary.csv").read_text().split() == expected.split()
 

@@ -22,6 +22,8 @@ from .documents import NO_TEXT, REFUSED
 _OLE_MARK = b"\xd0\xcf\x11\xe0"
 """Office wraps an encrypted file in its old format."""
 _MAX_BLANK_ROWS = 5
+_MAX_PADDED_COLUMNS = 100
+_LXML_NO_MEMORY = 2
 
 
 def pdf_lines(file: BinaryIO) -> Iterator[str]:
@@ -49,15 +51,18 @@ def xlsx_lines(file: BinaryIO) -> Iterator[str]:
     values, formulas = (load_workbook(file, read_only=True, data_only=data_only) for data_only in (True, False))
     for sheet, formula_sheet in zip(values.worksheets, formulas.worksheets, strict=True):
         yield f"## Sheet: {sheet.title}{'' if sheet.sheet_state == 'visible' else ' (hidden)'}"
-        blanks = 0
+        blanks = width = 0
         for row, formula_row in zip(_rows(sheet), _rows(formula_sheet), strict=True):
             cells = [_cell_text(*pair, is_uncalculated) for pair in zip(row, formula_row, strict=True)]
-            if not any(cells):
+            while cells and not cells[-1]:
+                cells.pop()
+            if not cells:
                 blanks += 1
                 continue
             yield from [""] * blanks if blanks <= _MAX_BLANK_ROWS else [f"[{blanks:,} empty rows]"]
-            yield _csv_row(cells)
-            blanks = 0
+            # A row whose last cells are empty still has as many as the header above it.
+            blanks, width = 0, max(width, len(cells)) if len(cells) <= _MAX_PADDED_COLUMNS else width
+            yield _csv_row(cells + [""] * (width - len(cells)))
 
 
 def _rows(sheet: Any) -> Any:
@@ -83,7 +88,7 @@ def _cell_text(cell: Any, formula: Any, is_uncalculated: bool) -> str:
             return f"{'-' * (value < timedelta())}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
         case int(value) | float(value):
             return _number_text(value, cell.number_format or "")
-    return str(cell.value)
+    return str(cell.value).replace("_x000D_", "")  # How Excel stores a carriage return.
 
 
 def _number_text(number: float, number_format: str) -> str:
@@ -96,8 +101,6 @@ def _number_text(number: float, number_format: str) -> str:
 
 
 def _csv_row(cells: list[str]) -> str:
-    while not cells[-1]:
-        cells.pop()
     csv.writer(row := io.StringIO()).writerow(cells)
     return row.getvalue().removesuffix("\r\n")
 
@@ -168,10 +171,10 @@ def main(kind: str, path: str, seconds: str, memory_bytes: str) -> int:
         return 0
     except ToolError as error:
         why = str(error)
-    except MemoryError:
-        why = f"needs over {int(memory_bytes):,} bytes of memory to read. It is too large or broken."
     except Exception as error:  # A parser may raise anything.
         why = f"is broken, or is no {kind} file ({preview(clean(str(error)))}). If it is text, name its `encoding`."
+        if isinstance(error, MemoryError) or getattr(error, "code", None) == _LXML_NO_MEMORY:
+            why = f"needs over {int(memory_bytes):,} bytes of memory to read. It is too large or broken."
     sys.stdout.buffer.write(why.encode())
     return REFUSED
 

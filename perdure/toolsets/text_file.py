@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import shutil
+import unicodedata
 import uuid
 from collections import Counter
 from contextlib import suppress
@@ -107,6 +108,11 @@ def _guess_encoding(data: bytes, name: str) -> str:
     if not best or (b"\0" in data and not best.startswith("utf-16")):
         raise NotText(f"{name} is not text.")
     return best
+
+
+def as_typed(text: str) -> str:
+    """Without the differences that nobody can see: accents stored apart from their letters, and no-break spaces."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
 
 
 def read_bytes(path: Path) -> bytes:

@@ -96,9 +96,9 @@ def test_a_workbook_gives_every_sheet_with_each_value_as_it_is_meant(tmp_path):
         '"March, 报销"',
         "",
         "2026-03-01,2026-03-01 09:30:00,09:30:00,26:00:00,23.7%,5,00123,0.3,TRUE",
-        ",42",
+        ",42,,,,,,,",
         "[995 empty rows]",
-        "end",
+        "end,,,,,,,,",
         "## Sheet: Rates (hidden)",
         "7",
     ]

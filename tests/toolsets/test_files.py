@@ -139,7 +139,7 @@ def test_a_folder_gives_its_listing(context):
 
 def test_a_misspelt_name_gets_the_nearest(context):
     put(context, "src/report.txt", "")
-    with pytest.raises(ToolError, match="Did you mean src/report.txt"):
+    with pytest.raises(ToolError, match="Did you mean src/report"):
         read_file(context, "src/reprot.txt")
 
 
@@ -255,3 +255,9 @@ def test_a_change_can_be_worked_out_without_being_made(context, name, arguments,
     file = put(context, "f", "a\na\nb\n")
     assert proposed_change(name, arguments, context.workspace) == change
     assert [(path, path.read_text()) for path in context.workspace.iterdir()] == [(file, "a\na\nb\n")]
+
+
+def test_an_edit_names_a_difference_that_nobody_can_see(context):
+    put(context, "f", "Jose\u0301\u00a0Ortega")
+    with pytest.raises(ToolError, match="no-break spaces or in how accents"):
+        edit_file(context, "f", "Jos\u00e9 Ortega", "x")

@@ -19,7 +19,7 @@ def test_a_regular_expression_gives_the_line_that_is_meant(context, pattern):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "why"), [("sum(.*):x", "backslash"), (r"a\|b", "plain bar"), ("a(|b(", "plain text")]
+    ("pattern", "why"), [(r"sum(\w):", "backslash"), (r"a\|b", "plain bar"), ("a(|b(", "plain text")]
 )
 def test_a_pattern_that_cannot_mean_what_it_seems_to_is_explained(context, pattern, why):
     put(context, "f", "def sum(a):x\n")
@@ -113,3 +113,8 @@ def test_a_search_that_finds_nothing_is_no_progress_whatever_it_notes(context):
 def test_a_match_names_an_encoding_other_than_utf_8(context):
     put(context, "f", "tea,£3\n".encode("cp1252"))
     assert search_files(context, "£").note == "[Read as cp1252: f.]"
+
+
+def test_differences_that_nobody_can_see_do_not_hide_a_match(context):
+    put(context, name := "cafe\u0301.txt", line := "Jose\u0301\u00a0Ortega")
+    assert search_files(context, "Jos\u00e9 Ortega", glob="caf\u00e9.*") == f"{name}:1: {line}"

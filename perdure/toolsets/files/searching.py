@@ -21,7 +21,7 @@ from perdure.snapshots.walk import walk
 from perdure.tools.results import compile_search, find
 from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import NO_TEXT, document_text
-from perdure.toolsets.text_file import NEWLINE, NotText, TextFile
+from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed
 
 from .noted import noted
 from .paths import inside, reads_as_document
@@ -89,10 +89,10 @@ class _Search:
         return output[bool(context_lines) :], limit < 0
 
     def matches(self, most_in_a_file: int) -> Iterator[tuple[str, list[str], Matches]]:
-        search = _compile_pattern(self.pattern)
+        search = _compile_pattern(as_typed(self.pattern))
         for name, file in self.files():
             text, encoding = self._text_of(name, file)
-            matches = list(islice(_matches(search, text), most_in_a_file))
+            matches = list(islice(_matches(search, as_typed(text)), most_in_a_file))
             if encoding and (matches or not self.pattern.isascii()):
                 self._named[f"Read as {encoding}"].append(name)
             if matches:
@@ -177,13 +177,13 @@ def _compile_glob(glob: str) -> Callable[[str, str], bool]:
     from wcmatch import glob as globs
 
     flags = globs.BRACE | globs.GLOBSTAR | globs.MATCHBASE | globs.DOTGLOB | globs.IGNORECASE
-    is_negated, glob = glob.startswith("!"), glob.removeprefix("!").removeprefix("./") or "*"
+    is_negated, glob = glob.startswith("!"), as_typed(glob).removeprefix("!").removeprefix("./") or "*"
     try:
         # Names such as `[id].tsx` are meant as they stand.
         matcher = globs.compile([glob, glob.replace("[", r"\[")], flags=flags)
     except Exception:  # wcmatch's own class for this is private.
         raise ToolError("The glob has too many alternatives. Use a simpler one.") from None
-    return lambda *names: any(map(matcher.match, names)) != is_negated
+    return lambda *names: any(matcher.match(as_typed(name)) for name in names) != is_negated
 
 
 def _compile_pattern(pattern: str) -> "regex.Pattern[str]":

@@ -17,7 +17,7 @@ from perdure.protocol.text import count
 from perdure.protocol.values import Json
 from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import is_document, is_pdf
-from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, read_bytes, replace_file
+from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed, read_bytes, replace_file
 
 from .paths import inside, is_image
 from .seen import ABSENT, Sight, named_encoding, record, version_of, why_unseen
@@ -159,6 +159,10 @@ def _why_no_edit(text: str, old: str, lines: list[int]) -> str:
     if lines:
         listed = ", ".join(map(str, lines))
         return f"`old` occurs more than once, at lines {listed}. Include more of the text around it, or `replace_all`."
+    if as_typed(old) in as_typed(NEWLINE.sub("\n", text)):
+        return (
+            "`old` differs from the file only in no-break spaces or in how accents are stored. Leave those out of it."
+        )
     if old.strip() and " ".join(old.split()) in " ".join(text.split()):
         return "`old` was found only with different spacing. Copy it exactly from the file."
     if re.match(r"\d+\t", old):
