@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, time, timedelta
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -46,14 +47,17 @@ def pdf_lines(file: BinaryIO) -> Iterator[str]:
 def xlsx_lines(file: BinaryIO) -> Iterator[str]:
     from openpyxl import load_workbook
 
+    archive = _open_zip(file)
     # Programs that cannot calculate store no value or 0, and some ask Excel to calculate on opening.
-    is_uncalculated = b'fullCalcOnLoad="1"' in _read_member(_open_zip(file), "xl/workbook.xml")
-    values, formulas = (load_workbook(file, read_only=True, data_only=data_only) for data_only in (True, False))
-    for sheet, formula_sheet in zip(values.worksheets, formulas.worksheets, strict=True):
+    is_uncalculated = _holds(archive, "xl/workbook", rb'fullCalcOnLoad="1"')
+    values = load_workbook(file, read_only=True, data_only=True)
+    # openpyxl gives values or formulas, so a workbook that has both is read twice.
+    formulas = load_workbook(file, read_only=True) if _holds(archive, "xl/worksheets/", rb"[<:]f[ >]") else None
+    for sheet in values.worksheets:
         yield f"## Sheet: {sheet.title}{'' if sheet.sheet_state == 'visible' else ' (hidden)'}"
         blanks = width = 0
-        for row, formula_row in zip(_rows(sheet), _rows(formula_sheet), strict=True):
-            cells = [_cell_text(*pair, is_uncalculated) for pair in zip(row, formula_row, strict=True)]
+        for row, formula_row in zip_longest(_rows(sheet), _rows(formulas[sheet.title]) if formulas else ()):
+            cells = [_cell_text(*pair, is_uncalculated) for pair in zip(row, formula_row or row, strict=True)]
             while cells and not cells[-1]:
                 cells.pop()
             if not cells:
@@ -147,8 +151,8 @@ def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
     return archive
 
 
-def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    return archive.read(name) if name in archive.namelist() else b""
+def _holds(archive: zipfile.ZipFile, prefix: str, pattern: bytes) -> bool:
+    return any(re.search(pattern, archive.read(name)) for name in archive.namelist() if name.startswith(prefix))
 
 
 def _joined(lines: Iterable[str]) -> bytes:

@@ -28,6 +28,7 @@ from .paths import inside, reads_as_document
 
 MORE_MATCHES = "[There are more. Narrow the search.]"
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
+_NOT_WORTH_NAMING = re.compile(r"(^|/)(\.git|\.hg|__pycache__|\.\w+_cache)$")
 _LINE_CHARS = 300
 _NAMES_IN_NOTE = 5
 _DOCUMENTS_SECONDS = 2 * MAX_DOCUMENT_SECONDS
@@ -114,7 +115,8 @@ class _Search:
 
     def notes(self, has_found: bool) -> list[str]:
         ignored = [name for name in self._ignored if not has_found or (self.glob != "*" and self._is_wanted(name))]
-        named = self._named | {"Ignored or closed, and searched only as `path`": ignored}
+        ignored = [name for name in ignored if not _NOT_WORTH_NAMING.search(name)]
+        named = self._named | {"Ignored, and searched only if given as `path`": ignored}
         notes = [f"[{what}: {_listed(names)}.]" for what, names in named.items() if names]
         if not self._has_files and self.glob != "*":
             notes.append(f'[No file matches the glob "{preview(self.glob)}". Globs look like "src/**/*.{{ts,tsx}}".]')
@@ -134,7 +136,7 @@ class _Search:
         names = [name for name, _ in walk(workspace, below.as_posix(), ignored.append)]
         if below.parts and not names:  # The folder that was asked for is itself ignored.
             ignored, names = [], sorted(path.relative_to(workspace).as_posix() for path in self.root.rglob("*"))
-        self._ignored = [name for name in ignored if Path(name).name != ".git"]
+        self._ignored = ignored
         for name in names:
             *folders, last = name.split("/")[len(below.parts) :]
             if _SKIPPED_FOLDERS.isdisjoint(folders):
