@@ -5,7 +5,6 @@ import PIL.Image
 import pytest
 
 from perdure import NotHappened, ToolError
-from perdure.tools.images import Image
 from perdure.tools.results import fitting_chars
 from perdure.toolsets.files import edit_file, proposed_change, read_file, search_files, write_file
 from tests.toolsets.workspace import put
@@ -145,7 +144,7 @@ def test_a_misspelt_name_gets_the_nearest(context):
 
 def test_an_image_comes_back_as_an_image(context):
     PIL.Image.new("RGB", (4, 4)).save(file := context.workspace / "photo.PNG")
-    assert read_file(context, "photo.PNG") == Image(file.read_bytes())
+    assert read_file(context, "photo.PNG").data == file.read_bytes()
 
 
 @pytest.mark.parametrize(
