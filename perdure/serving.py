@@ -27,6 +27,7 @@ from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
 from .hosting.server import EmbeddedServer
+from .hosting.sweeper import sweeping
 from .store import Store
 from .workflows.agent_run import AgentRun
 
@@ -67,6 +68,7 @@ async def open_workers(
         store.database.on_outage = structlog.get_logger().error
         searchable = await connection.is_searchable()
         workers = [_worker(connection, runtime, queue or runtime.agent.name, searchable) for runtime in runtimes]
+        await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))
         for worker in workers:
             await stack.enter_async_context(worker)
         if connection.embedded:

@@ -25,6 +25,7 @@ from perdure.store.claims import ClaimRequest, call_key
 from perdure.store.runs import RunContext, UnknownRun
 from perdure.telemetry import Attributes
 from perdure.tools.gate import arguments_of
+from perdure.tools.progress import progress_key
 from perdure.tools.results import Output, as_output, store_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
 
@@ -212,6 +213,7 @@ class _CallAttempt:
                 output = as_output(value, self.tool, digest(call.tool, self.arguments))
             except ValueError as error:
                 output = Output(f"The tool ran, but its result cannot be written as JSON: {error}", ok=False)
+            output.progress_key = progress_key(output, self.tool, self.arguments, self.run, self.runtime.secrets.scrub)
             if call.who and not call.by_person:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
                 output.note = f"{output.note} {edited}".strip()

@@ -10,9 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from perdure.agent import Agent, load_module
+from perdure.agent.settings import ToolSettings
 from perdure.errors import PerdureError
 from perdure.home import home
-from perdure.masking import Secrets
+from perdure.masking import Secrets, mask
 from perdure.models.endpoint import Endpoint
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.state import DELEGATE_TOOL
@@ -26,10 +27,12 @@ from perdure.toolsets.execute_code import script_tool
 from perdure.toolsets.files import FILE_TOOLS
 from perdure.toolsets.memory import LongTermMemory
 from perdure.toolsets.skills import WORKSPACE_SKILLS, Skill, find_skills, skill_loader
+from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.sandbox import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
 
 _SKILL_TOOL = "load_skill"
+_LIVE_CHARS = 2000
 
 
 class Toolbox:
@@ -47,6 +50,7 @@ class Toolbox:
         self.max_result_tokens = results.max_result_tokens(window_tokens)
         self._workspace_of = lru_cache(1024)(agent.workspace_of)
         self._gates: dict[tuple[bool, bool], Gate] = {}
+        self._in_background = BackgroundCommands(store.database.id)
 
     async def load(self, stack: AsyncExitStack) -> None:
         """Raises `PerdureError` for a tool that cannot work. MCP servers live until `stack` closes."""
@@ -60,10 +64,16 @@ class Toolbox:
         tools = _choose_tools(agent, sets)
         self.memory = memory if any(tool is known for tool in tools for known in sets["memory"]) else None
         tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
-        self.tools = _configure(agent, tools + await _mcp_tools(agent, tools, self._secrets.environment(), stack))
+        _, job = sets[TERMINAL]
+        others = [tool for tool in tools if tool is not job]
+        others += await _mcp_tools(agent, others, self._secrets.environment(), stack)
+        if any(tool is job for tool in tools):  # It yields its name to a tool of the user's.
+            others.append(replace(job, name="terminal_job") if any(t.name == job.name for t in others) else job)
+        self.tools = _configure(agent, others)
 
     async def end_run(self, run: RunContext) -> None:
         """Let go of what the run's tools have left running. A second call does no harm."""
+        await self._in_background.of(run).end()
 
     def workspace(self, run: RunContext) -> Path:
         return self._workspace_of(run.origin)
@@ -85,15 +95,10 @@ class Toolbox:
         return self._gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
-        agent, database = self._agent, self._store.database
-        sandbox = None
-        if agent.guard.sandbox:
-            files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
-            sandbox = Sandbox([Path.home(), home()], files)
-        max_seconds = agent.tool[TERMINAL].timeout if TERMINAL in agent.tool else None
+        agent = self._agent
         return {
             "files": list(FILE_TOOLS),
-            "terminal": [terminal_tool(self._secrets.environment(), sandbox, max_seconds, agent.guard)],
+            "terminal": [self._terminal(), self._in_background.tool()],
             "plan": [control.planner(agent.max_stages, agent.review != "off"), control.control(control.pin)],
             "ask": [control.control(control.ask_user)],
             "sleep": [control.control(control.sleep)],
@@ -101,6 +106,25 @@ class Toolbox:
             "delegate": [control.control(control.delegate_task)],
             "code": [script_tool(agent.code, self.gate, self._secrets)],
         }
+
+    def _terminal(self) -> Tool:
+        agent, database = self._agent, self._store.database
+        sandbox, settings = None, agent.tool.get(TERMINAL, ToolSettings())
+        if agent.guard.sandbox:
+            files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
+            sandbox = Sandbox([Path.home(), home()], files)
+        return terminal_tool(
+            self._secrets.environment(),
+            sandbox,
+            settings.timeout,
+            agent.guard,
+            setup=settings.setup,
+            in_background=self._in_background,
+            show_live=self._show_live,
+        )
+
+    def _show_live(self, run: RunContext, output: str) -> None:
+        self._store.runs.show_live(run, mask(self._secrets.scrub(output))[-_LIVE_CHARS:])
 
 
 def _choose_tools(agent: Agent, sets: dict[str, list[Tool]]) -> list[Tool]:
@@ -158,6 +182,10 @@ def _configure(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
     for name, settings in agent.tool.items():
         if settings.effect and by_name[name].effect == "control":
             raise PerdureError(f"tool.{name}.effect: this tool only directs the loop, so it has no effect to set.")
+        if settings.setup is not None and not (name == TERMINAL and by_name[name].runs_detached):
+            raise PerdureError(
+                f"tool.{name}.setup: only the built-in terminal has a setup. Put it under [tool.terminal]."
+            )
         changes = settings.model_dump(exclude_none=True, exclude={"setup"})
         if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
             changes["timeout_seconds"] = timeout

@@ -32,6 +32,10 @@ MAX_DOCUMENT_MEMORY_BYTES = 1_000_000_000
 """Bytes of memory for reading one document, on Linux. One that needs more is refused."""
 MAX_DOCUMENT_SECONDS = 60
 """Seconds for reading one document. One that needs more is refused."""
+MAX_BACKGROUND_BYTES = 4_000_000
+"""Bytes of a background command's output on disk. The oldest half gives way."""
+MAX_BACKGROUND_COMMANDS = 16
+"""Background commands that one run has going at once. More are refused."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

@@ -52,6 +52,8 @@ class RunContext:
     head: Ref
     step: int
     halt: Signal | None
+    order: int = 0
+    """The fencing token of the activity's job."""
     is_new: bool = False
     """Whether no attempt has been here before."""
     is_late: bool = False
@@ -181,8 +183,8 @@ class Runs:
     def note_sent(self, uid: str, signal_id: str) -> None:
         self._database.write(lambda db: db.execute(places.update().where(places.c.uid == uid).values(sent=signal_id)))
 
-    def show_live(self, at: Cursor, text: str) -> None:
-        """Publish the text of a reply that is still arriving."""
+    def show_live(self, at: Cursor | RunContext, text: str) -> None:
+        """Publish text that is still arriving: a reply, or the output of a command."""
         self._database.write(lambda db: db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": text}))
 
     def add_notice(self, uid: str, event: Event) -> None:
@@ -215,7 +217,7 @@ class Runs:
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
-        run.is_new, run.is_late = head != who.head, not moved.rowcount
+        run.order, run.is_new, run.is_late = at.order, head != who.head, not moved.rowcount
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:

@@ -57,13 +57,13 @@ async def test_a_waiting_run_is_found_understood_and_resumed_in_the_temporal_ui(
 
 
 async def test_the_report_shows_markup_as_text(stack, tab):
-    stack.model.replies(call("terminal", command="printf '<script>alert(1)</script>\\033[2J'"), "done")
+    stack.model.replies(call("terminal", command="printf '<script>alert(1)</script>\\001'"), "done")
     await stack.serve()
     await finished(run := await stack.submit())
     (report := stack.folder / "report.html").write_text(render(await run.story()))
     await tab.goto(report.as_uri())
     await tab.locator("#step-1 summary").click()
-    assert await tab.locator("#step-1 pre").last.inner_text() == "<script>alert(1)</script>\\u001b[2J"
+    assert await tab.locator("#step-1 pre").last.inner_text() == "<script>alert(1)</script>\\u0001"
     assert await tab.locator("script").count() == 0
 
 

@@ -2,45 +2,155 @@
 
 A script, with only the standard library: supervisor.py FOLDER SECONDS MAX_BYTES PROGRAM [ARGUMENT ...]
 
-It inherits a lock on FOLDER/lock and holds it while it lives. It writes `started`, then `output`, then `ended`,
-which holds the exit code or the reason for ending the command. A file named `stop` asks it to.
+It inherits a lock on FOLDER/lock and holds it while it lives. The program's input is the file `script`. A file named
+`stop`, or the loss of the folder, asks for the command's end. It writes:
+
+    started    first, and then in it the id of the command's session
+    output     what the command prints. With `inf` SECONDS, which is a background command, the parts `output.0`,
+               `output.1`… of MAX_BYTES each, of which the last two are kept
+    left       if the command left processes running, which were ended
+    ended      last: the exit code, or the reason for ending the command
 """
 
+import math
 import os
+import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 _GRACE_SECONDS = 0.5
+_POLL_SECONDS = 0.05
+_BACKGROUND_POLL_SECONDS = 0.1
+_ASKING_BYTES = 1_000_000
+"""How much of one question, over and over, shows that nothing else will come."""
+_MAX_QUESTION_BYTES = 1000
+_QUESTION = rb"(?i)\?\s|y/n|\b(answer|choice|choose|enter|input|password|press|select)\b"
 
 
-def supervise(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> None:
-    (folder / "started").touch()
+def run(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> str:
     deadline = time.monotonic() + seconds
     with (folder / "output").open("wb") as output:
-        command = subprocess.Popen(argv, stdout=output, stderr=output, start_new_session=True)
-        ending = ""
-        while not ending:
-            with suppress(subprocess.TimeoutExpired):
-                code = command.wait(0.05)
-                ending = str(code if code >= 0 else 128 - code)
-                break
-            if (folder / "stop").exists():
+        command = _start(folder, argv, output.fileno())
+        while not (ending := _exit_code(command, _POLL_SECONDS)):
+            size = os.fstat(output.fileno()).st_size
+            if _is_stopped(folder):
                 ending = "stopped"
             elif time.monotonic() > deadline:
                 ending = "timeout"
-            elif os.fstat(output.fileno()).st_size > max_bytes:
+            elif size > _ASKING_BYTES and _keeps_asking(folder / "output", size):
+                ending = "asking"
+            elif size > max_bytes:
                 ending = "flood"
+            if ending:
+                break
+    # A helper, such as the `tee` of `> >(tee log)`, needs a moment to follow the shell.
+    is_left = ending.isdigit() and not _is_over(command.pid, _GRACE_SECONDS)
+    end_session(command.pid)
+    if is_left:
+        (folder / "left").touch()
+    return ending
+
+
+def run_in_background(folder: Path, part_bytes: int, argv: list[str]) -> str:
+    """The command lasts as long as any of its processes, so that `server &` works too."""
+    source, sink = os.pipe()
+    command = _start(folder, argv, sink)
+    os.close(sink)
+    (copying := threading.Thread(target=_copy_output, args=(source, folder, part_bytes), daemon=True)).start()
+    while command.poll() is None or _groups(command.pid):
+        if _is_stopped(folder):
+            end_session(command.pid)
+            ending = "stopped"
+            break
+        time.sleep(_BACKGROUND_POLL_SECONDS)
+    else:
+        ending = _exit_code(command, 0)
+    copying.join(_GRACE_SECONDS)
+    return ending
+
+
+def end_session(session: int) -> None:
     for how in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(command.pid, how)
-            command.wait(_GRACE_SECONDS)
+        if not (groups := _groups(session)):
+            return
+        for group in groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, how)
+        _is_over(session, _GRACE_SECONDS)
+
+
+def _start(folder: Path, argv: list[str], output: int) -> "subprocess.Popen[bytes]":
+    with (folder / "script").open("rb") as script, (folder / "started").open("w") as started:
+        command = subprocess.Popen(argv, stdin=script, stdout=output, stderr=output, start_new_session=True)
+        started.write(str(command.pid))
+    return command
+
+
+def _exit_code(command: "subprocess.Popen[bytes]", patience_seconds: float) -> str:
+    with suppress(subprocess.TimeoutExpired):
+        code = command.wait(patience_seconds)
+        return str(code if code >= 0 else 128 - code)
+    return ""
+
+
+def _is_stopped(folder: Path) -> bool:
+    return (folder / "stop").exists() or not folder.exists()
+
+
+def _groups(session: int) -> set[int]:
+    """The session's living process groups. A program such as `timeout` makes one of its own."""
+    if sys.platform != "linux":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(session, 0)
+            return {session}
+        return set()
+    groups = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError):
+            if os.getsid(int(pid)) == session:
+                state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
+                groups |= set() if state == b"Z" else {int(group)}
+    return groups
+
+
+def _is_over(session: int, patience_seconds: float) -> bool:
+    deadline = time.monotonic() + patience_seconds
+    while (groups := _groups(session)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not groups
+
+
+def _keeps_asking(output: Path, size: int) -> bool:
+    """A script that insists on an answer gets the end of its input each time, and asks again at once."""
+    with output.open("rb") as file:
+        file.seek(size - _ASKING_BYTES)
+        tail = file.read(_ASKING_BYTES)
+    period = tail.find(tail[:_MAX_QUESTION_BYTES], 1, 2 * _MAX_QUESTION_BYTES)
+    return period > 0 and tail[period:] == tail[:-period] and bool(re.search(_QUESTION, tail[: 2 * period]))
+
+
+def _copy_output(source: int, folder: Path, part_bytes: int) -> None:
+    written = 0
+    while data := os.read(source, min(65536, part_bytes - written % part_bytes)):
+        part = written // part_bytes
+        # A full disk costs some output, and must not hold up the command.
+        with suppress(OSError), (folder / f"output.{part}").open("ab") as file:
+            (folder / f"output.{part - 2}").unlink(missing_ok=True)
+            file.write(data)
+        written += len(data)
+
+
+def main(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> None:
+    is_background = math.isinf(seconds)
+    ending = run_in_background(folder, max_bytes, argv) if is_background else run(folder, seconds, max_bytes, argv)
     (folder / "ending").write_text(ending)
     (folder / "ending").replace(folder / "ended")
 
 
 if __name__ == "__main__" and not os.fork():  # The parent leaves, so the worker has no child to wait for.
-    supervise(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])
+    main(Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

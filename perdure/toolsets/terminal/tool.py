@@ -1,37 +1,43 @@
 """The `terminal` tool. Its command runs detached, so a new worker on the same host can attach to it again."""
 
 import asyncio
-import fcntl
-import shutil
-import subprocess
-import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-import psutil
 from pydantic import Field
 
 from perdure.agent.settings import GuardSettings
-from perdure.errors import NotHappened, OutcomeUnknown
+from perdure.errors import NotHappened
 from perdure.home import is_locked
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_RESULT_BYTES
+from perdure.store.runs import RunContext
+from perdure.tools.progress import without_noise
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
 
-from .guard import as_script, judge
+from .background import BackgroundCommands
+from .guard import judge
 from .policy import ShellPolicy
 from .sandbox import Sandbox
+from .screen import Screen
+from .shell import LEFT_RUNNING, Shell, lost
 
 TERMINAL = "terminal"
 DEFAULT_SECONDS = 120
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
-_QUIET = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "NO_COLOR": "1", "TERM": "dumb"}
+_LIVE_SECONDS = 0.25
+_LIVE_BYTES = 16_000
 _ENDINGS = {
     "timeout": "The command ran out of time and was ended.",
     "stopped": "A person ended the command before it finished.",
     "flood": f"The command wrote over {MAX_RESULT_BYTES:,} bytes and was ended.",
+    "asking": "The command kept asking, and was ended. Nobody can answer it: use a flag, or pipe the answer in.",
 }
+_TOO_LONG = "For a server or other long work, use background=true."
+_REDRAWN = "Lines that were redrawn show as they ended. `| cat -v` shows every byte."
+
+ShowLive = Callable[[RunContext, str], None]
 
 
 def terminal_tool(
@@ -39,81 +45,96 @@ def terminal_tool(
     sandbox: Sandbox | None,
     max_seconds: float | None,
     settings: GuardSettings | None = None,
+    *,
+    setup: str | None = None,
+    in_background: BackgroundCommands | None = None,
+    show_live: ShowLive = lambda *_: None,
 ) -> Tool:
-    shell = shutil.which("bash") or "/bin/sh"
+    shell, in_background = Shell(environment, sandbox, setup), in_background or BackgroundCommands("none")
 
     async def terminal(
-        context: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = max_seconds or DEFAULT_SECONDS
+        context: ToolContext,
+        command: str,
+        timeout: Annotated[float, Field(gt=0)] = max_seconds or DEFAULT_SECONDS,
+        background: bool = False,
     ) -> Output:
-        """Run a shell command in the workspace and return its output. It is ended after `timeout` seconds."""
+        """Run a shell command and return its output. It is ended after `timeout` seconds.
+
+        Each command starts afresh in the workspace, so `cd` and variables do not last. With `background` it goes on
+        as a job, with no timeout.
+        """
+        if background:
+            return await in_background.start(shell, context, command)
         seconds = min(filter(None, [timeout, max_seconds, context.internals.seconds_left]))
-        argv = [shell, "-c", as_script(command)]
-        await asyncio.to_thread(
-            _launch, context, sandbox.wrap(argv, context.workspace) if sandbox else argv, seconds, environment
-        )
-        return await _attach(context, command)
+        await asyncio.to_thread(shell.launch, context, command, context.internals.scratch, seconds, MAX_RESULT_BYTES)
+        return await _attach(context, command, show_live)
+
+    async def find_command(context: ToolContext, command: str, background: bool = False, **_: float) -> Output | None:
+        """`None` if the command was launched on another host."""
+        if not context.internals.note:
+            raise NotHappened
+        if background:
+            return await in_background.find(context)
+        return await _attach(context, command, show_live) if context.internals.scratch.exists() else None
 
     tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True)
+    tool.description = " ".join(tool.description.split())
     ShellPolicy(settings or GuardSettings()).protect(tool)
-    tool.reconcile(_find_command)
+    tool.reconcile(find_command)
     return tool
 
 
-def _launch(context: ToolContext, argv: list[str], seconds: float, environment: dict[str, str]) -> None:
-    folder = context.internals.scratch
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        context.internals.keep_note("launching")
-        subprocess.run(
-            [sys.executable, "-I", "-S", _SUPERVISOR, folder, str(seconds), str(MAX_RESULT_BYTES), *argv],
-            cwd=context.workspace,
-            env=environment | _QUIET,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            check=True,
-        )
-
-
-async def _find_command(context: ToolContext, command: str, **_: float) -> Output | None:
-    if not context.internals.note:
-        raise NotHappened
-    # With no folder, the command was launched on another host.
-    return await _attach(context, command) if context.internals.scratch.exists() else None
-
-
-async def _attach(context: ToolContext, command: str) -> Output:
+async def _attach(context: ToolContext, command: str, show_live: ShowLive) -> Output:
     folder, pause = context.internals.scratch, 0.005
-    while not (folder / "ended").exists() and is_locked(folder / "lock"):
-        if context.stopped.is_set():
-            (folder / "stop").touch()
-        await asyncio.sleep(pause := min(pause * 1.5, 0.1))
-    if (folder / "ended").exists():
-        return await asyncio.to_thread(_read_output, folder, command, context.workspace)
-    # After a power cut `started` may be lost, but then the lock file is of an earlier boot too.
-    if (folder / "lock").exists() and not (folder / "started").exists() and _is_of_this_boot(folder / "lock"):
-        raise NotHappened("The command could not be started.")
-    raise OutcomeUnknown("The command was started, and its end was not seen.")
+    publishing = asyncio.create_task(_publish(folder / "output", context.internals.run, show_live))
+    try:
+        while not (folder / "ended").exists() and is_locked(folder / "lock"):
+            if context.stopped.is_set():
+                (folder / "stop").touch()
+            await asyncio.sleep(pause := min(pause * 1.5, 0.1))
+    finally:
+        publishing.cancel()
+    if not (folder / "ended").exists():
+        raise lost(folder)
+    return await asyncio.to_thread(_read_output, folder, command, context.workspace)
 
 
-def _is_of_this_boot(path: Path) -> bool:
-    return path.stat().st_mtime > psutil.boot_time()
+async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
+    """Show the end of the output whenever it has grown. A quick or silent command costs no write."""
+
+    def show(size: int) -> None:
+        with output.open("rb") as file:
+            file.seek(start := max(0, size - _LIVE_BYTES))
+            tail = file.read(size - start)
+        # A line that is cut may start with half of a secret, which would not be masked.
+        show_live(run, Screen.of(b"".join(tail.splitlines(keepends=True)[bool(start) :])).text)
+
+    shown_bytes = 0
+    while True:
+        await asyncio.sleep(_LIVE_SECONDS)
+        if output.exists() and (size := output.stat().st_size) != shown_bytes:
+            await asyncio.to_thread(show, shown_bytes := size)
 
 
 def _read_output(folder: Path, command: str, workspace: Path) -> Output:
     with (folder / "output").open("rb") as file:
-        text = file.read(MAX_RESULT_BYTES).decode(errors="replace").removesuffix("\n")
-    ending, verdict = (folder / "ended").read_text(), judge(command, workspace)
+        screen = Screen.of(file.read(MAX_RESULT_BYTES))
+    text, ending = screen.text, (folder / "ended").read_text()
     if ending in _ENDINGS:
-        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), ok=False)
-    said = text.strip()
-    # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
-    progress_key = command + text if ending == "0" and not verdict.only_reads else said
-    if ending != "0":
-        text = f"{text}\n[exit code {ending}]".lstrip()
-    note = "" if said else prompts.NOTHING_FOUND if verdict.only_reads else "The command printed nothing."
-    return Output(text, progress_key=progress_key, paused=verdict.only_reads and verdict.sleeps, note=note)
+        text = _without_repeats(text) if ending == "asking" else text
+        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), ok=False, note=_TOO_LONG * (ending == "timeout"))
+    verdict, said = judge(command, workspace), text.strip()
+    if ending == "0":
+        # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
+        progress_key = said if verdict.only_reads else command + text
+    else:
+        progress_key, text = without_noise(said), f"{text}\n[exit code {ending}]".lstrip()
+    silence = prompts.NOTHING_FOUND if verdict.only_reads else "The command printed nothing."
+    notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), _REDRAWN * screen.is_redrawn]
+    return Output(text, progress_key=progress_key, paused=verdict.sleeps, note=" ".join(filter(None, notes)))
+
+
+def _without_repeats(text: str) -> str:
+    """Up to the first of the repeats that the text ends with."""
+    repeats = text[-2000:]
+    return text[: text.find(repeats) + 500] + "…"

@@ -1,0 +1,56 @@
+"""Ending the background commands of runs whose end this host did not see.
+
+The worker that saves a run's end also ends its commands. But that worker may be on another host, and a run that is
+terminated in Temporal is never saved.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from perdure.store import Store
+from perdure.toolsets.terminal.background import BackgroundCommands
+
+from .connection import RPC_TIMEOUT
+
+_SWEEP_SECONDS = 5
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+@asynccontextmanager
+async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterator[None]:
+    """Sweep while the block runs, and once more at its end."""
+
+    async def keep_sweeping() -> None:
+        while True:
+            await sweep(store, temporal())
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    task = asyncio.create_task(keep_sweeping())
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(sweep(store, temporal()), _SWEEP_SECONDS)
+
+
+async def sweep(store: Store, temporal: Client) -> None:
+    # The commands are listed before the run is asked about, which spares those of a run that is resumed meanwhile.
+    for commands in await asyncio.to_thread(BackgroundCommands(store.database.id).by_run):
+        with suppress(OSError):  # Another worker is ending them.
+            if await _has_ended(store, temporal, *commands.run()):
+                await commands.end()
+
+
+async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str) -> bool:
+    row = await asyncio.to_thread(store.runs.find, run_id)
+    if not row or row.uid != uid:  # It was deleted, or a later run has its id.
+        return True
+    try:
+        return (await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status not in _OPEN
+    except RPCError:
+        return row.status.finished
