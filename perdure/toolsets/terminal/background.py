@@ -139,8 +139,8 @@ class BackgroundCommands:
         if len(running) >= MAX_BACKGROUND_COMMANDS:
             raise ToolError(f"Too many jobs are running: {', '.join(running)}. End one first.")
         folder = self._folder_for(context)
-        folder.mkdir(parents=True, exist_ok=True)
-        (draft := folder / "run").write_text(json.dumps([run.uid, run.id]))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        (draft := folder.parent / f"run.{context.call_key}").write_text(json.dumps([run.uid, run.id]))
         draft.replace(folder.parent / "run")
         await asyncio.to_thread(shell.launch, context, command, folder, math.inf, _PART_BYTES)
         if output := await self.find(context):

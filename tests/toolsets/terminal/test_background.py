@@ -29,8 +29,8 @@ async def jobs(context, tmp_path, monkeypatch):
     async def start(command, call_id="1.1", **options):
         return (await terminal(replace(context, call_id=call_id), command, background=True, **options)).text
 
-    async def ask(action="read", key=None, id="1.1"):
-        return (await job(replace(context, call_key=key or next(keys)), id, action)).text
+    async def ask(action="read", key=None, job_id="1.1"):
+        return (await job(replace(context, call_key=key or next(keys)), job_id, action)).text
 
     yield SimpleNamespace(start=start, ask=ask, terminal=terminal, of_run=lambda: commands.of(context.internals.run))
     await commands.of(context.internals.run).end()
@@ -106,7 +106,7 @@ async def test_a_start_that_was_cut_short_is_repeated_only_if_it_launched_nothin
 async def test_an_unknown_id_is_answered_with_the_known_ones(jobs):
     await jobs.start("true")
     with pytest.raises(ToolError, match=r"The jobs are: 1\.1"):
-        await jobs.ask(id="../1.1")
+        await jobs.ask(job_id="../1.1")
 
 
 async def test_too_many_jobs_are_refused(jobs, monkeypatch):
