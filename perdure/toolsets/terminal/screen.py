@@ -3,11 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-# Colours and modes, titles and links, the escapes of two or three characters, and the bell.
-_INVISIBLE = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@ILMN-~]|\x1b\][^\x07\x1b\n]{0,4096}(?:\x07|\x1b\\)|\x1b[ -/]*[0-Z\\^-~]|\x07"
-)
-_MOVE = re.compile(r"[\r\b]|\x1b\[[?]?(\d{0,9})[\d;]*([A-HJK])")
+# Colours and modes, titles and links, and the escapes of two or three characters.
+_INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@ILMN-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-Z\\^-~])")
+_MOVE = re.compile(r"\r|\x08|\x1b\[[?]?(\d{0,9}+)[\d;]*+([A-HJK])")
 _MAX_COLUMNS = 2000
 """A longer line is data, which a move of the cursor leaves alone."""
 _MAX_ROWS = _MAX_INDENT = 200
@@ -23,7 +21,7 @@ class Screen:
 
     @classmethod
     def of(cls, output: bytes) -> "Screen":
-        text = _INVISIBLE.sub("", output.decode(errors="replace")).replace("\r\n", "\n")
+        text = _INVISIBLE.sub("", output.decode(errors="replace")).replace("\a", "").replace("\r\n", "\n")
         screen, start = cls(), 0
         for move in _MOVE.finditer(text):
             screen._write(text[start : move.start()])
