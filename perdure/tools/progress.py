@@ -46,7 +46,7 @@ _STEM_CHARS = 5
 
 def progress_key(output: Output, tool: Tool, arguments: Json, run: RunContext, scrub: Callable[[str], str]) -> str:
     """The call's key, in place of the one that its tool gave. `scrub` makes a text as it would be stored."""
-    if not output.ok:
+    if not output.ok or output.images:
         return output.progress_key
     if not output.progress_key:
         is_news = prompts.NOTHING_FOUND in output.note and _turns_elsewhere(arguments, run)
