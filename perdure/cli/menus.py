@@ -12,7 +12,7 @@ from perdure.errors import PerdureError
 from perdure.protocol.status import Pending, RunStatus
 
 from .options import json_object
-from .output import console, styled, tell, to_json
+from .output import beside_diff, console, quoted, styled, tell, to_json
 
 Action = Callable[[], Awaitable[None]]
 
@@ -65,12 +65,11 @@ async def _redirect(run: Run, text: str) -> None:
 
 
 def _show(call: Pending) -> None:
-    long = {name: value for name, value in call.arguments.items() if isinstance(value, str) and "\n" in value}
-    tell(
-        f"  {call.tool} {to_json({name: value for name, value in call.arguments.items() if name not in long})}", "bold"
-    )
-    for name, text in long.items():
-        tell("\n".join([f"  {name}:", *(f"  │ {line}" for line in text.removesuffix("\n").split("\n"))]))
+    arguments = beside_diff(call)
+    long = {name: value for name, value in arguments.items() if isinstance(value, str) and "\n" in value}
+    tell(f"  {call.tool} {to_json({name: value for name, value in arguments.items() if name not in long})}", "bold")
+    for name, text in (long | ({"diff": call.diff} if call.diff else {})).items():
+        tell(f"  {name}:{quoted(text)}")
 
 
 async def _approval(run: Run, status: RunStatus) -> Action:

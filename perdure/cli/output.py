@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.labels import plan_lines
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import Pending, RunStatus
 from perdure.protocol.text import count, visible
+from perdure.protocol.values import Json
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -82,7 +83,18 @@ def headline(status: RunStatus) -> str:
 
 def pending_lines(status: RunStatus) -> list[str]:
     calls = [pending for pending in status.pending if pending.waiting_for != "question"]
-    return [f"  {pending.call} {pending.tool} {to_json(pending.arguments)}" for pending in calls]
+    return [f"  {call.call} {call.tool} {to_json(beside_diff(call))}{quoted(call.diff or '')}" for call in calls]
+
+
+def beside_diff(call: Pending) -> Json:
+    """The arguments that the call's diff does not show."""
+    shown = ("content", "old", "new") if call.diff else ()
+    return {name: value for name, value in call.arguments.items() if name not in shown}
+
+
+def quoted(text: str) -> str:
+    """Each line on a new one, behind a bar, so that none can pass for a line of Perdure's."""
+    return "".join(f"\n  │ {line}" for line in text.removesuffix("\n").split("\n")) if text else ""
 
 
 def print_status(status: RunStatus, link: str | None) -> None:

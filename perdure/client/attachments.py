@@ -10,7 +10,8 @@ from perdure.protocol.text import clean
 from perdure.protocol.transcript import Attachment
 from perdure.store.objects import Transcripts
 from perdure.tools.images import Scaled, is_image, scale
-from perdure.toolsets.text_file import TextFile
+from perdure.toolsets.documents import document_text, is_document, is_pdf
+from perdure.toolsets.text_file import NEWLINE, TextFile
 
 Contents = dict[str, Scaled | str]
 """Each file's image or text, by its name."""
@@ -45,4 +46,5 @@ def _read(path: Path) -> Scaled | str:
         raise ToolError(f"It must be a file of at most {MAX_RESULT_BYTES:,} bytes.")
     if is_image(data := path.read_bytes()):
         return scale(data)
-    return Secrets().scrub(TextFile.read(path).text)
+    is_parsed = is_document(path) or is_pdf(path)
+    return Secrets().scrub(document_text(path) if is_parsed else NEWLINE.sub("\n", TextFile.read(path).text))

@@ -8,8 +8,8 @@ from perdure.protocol.activities import ActivityResult, SaveInput
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
-from perdure.tools.gate import arguments_of
 
+from .pending import fill_in
 from .runtime import AgentRuntime
 
 
@@ -17,12 +17,12 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     runs, status = runtime.store.runs, job.status
 
     def write() -> RunContext:
-        if any(call.whole for call in job.state.calls):
-            transcripts = runtime.store.objects.transcripts(runs.get(job.at.uid).family)
-            calls = {call.id: call for call in job.state.calls}
-            # Whoever approves a call must see all of it, and the workflow holds only a preview.
+        if status.pending:
+            row, calls = runs.get(job.at.uid), {call.id: call for call in job.state.calls}
+            transcripts = runtime.store.objects.transcripts(row.family)
+            workspace = runtime.agent.workspace_of(row.origin)
             for pending in status.pending:
-                pending.arguments = arguments_of(calls[pending.call], transcripts)
+                fill_in(pending, calls[pending.call], transcripts, workspace, runtime.secrets)
         return runs.save(job.at, job.state, status)
 
     run = await asyncio.to_thread(write)

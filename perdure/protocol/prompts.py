@@ -40,6 +40,7 @@ DONE = "Done."
 CLIPPED = '\n[… {hidden:,} of {chars:,} characters are not shown. Use read_result(call="{call}") to page or search …]\n'
 SHORTENED = "[… {hidden:,} characters are not shown …]"
 STUB = '[{chars:,} characters, starting "{start}". read_result(call="{call}") opens them.]'
+LINES_SHOWN = "[This is lines {first:,}-{last:,} of {total:,}.{go_on}]"
 IMAGE = "[image {number}]"
 IMAGES_OF_RESULTS = "These are the images that the calls returned, in order."
 IMAGE_STUB = '[An image is not shown here. read_result(call="{call}") shows it.]'

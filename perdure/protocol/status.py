@@ -27,6 +27,8 @@ class Pending(BaseModel):
     tool: str
     arguments: Json
     waiting_for: Reason = "approval"
+    diff: str | None = None
+    """What an edit that waits for approval would do to its file."""
 
 
 class RunStatus(BaseModel):

@@ -24,7 +24,7 @@ def walk(
     """Each entry with its relative path, a folder before its contents. Links are not followed.
 
     Args:
-        below: A folder to walk in place of the whole workspace. It is entered even if it is ignored.
+        below: A folder to walk in place of the whole workspace. Nothing is found in one that is ignored.
         left_out: Told of each path that is ignored or cannot be listed.
     """
     rules: _Rules = ()

@@ -10,7 +10,7 @@ from perdure.protocol.transcript import Pin, Prompt, Result, Said
 from perdure.protocol.values import Json
 from perdure.store.runs import RunContext
 
-_MARKERS = (prompts.CLIPPED, prompts.SHORTENED, prompts.STUB)
+_MARKERS = (prompts.CLIPPED, prompts.SHORTENED, prompts.STUB, prompts.LINES_SHOWN)
 
 
 def _pattern(template: str) -> str:

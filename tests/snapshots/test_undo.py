@@ -157,3 +157,23 @@ async def test_a_run_that_was_killed_midway_is_shown_and_undone_and_a_later_edit
     assert list(json.loads(undone.stdout)["kept"]) == ["mine.txt"]
     assert tree_of(work) == before | {"mine.txt": (before["mine.txt"][0], b"mine\n")}
     assert len(stack.model.requests) == 2
+
+
+async def test_an_edit_that_waits_for_approval_is_shown_as_a_diff(stack):
+    await serve(stack, call("write_file", path="a.txt", content="one\ntwo\n"), guard={"approve": ["write_file"]})
+    [pending] = (await waiting_for(run := await stack.submit(), "approval")).pending
+    assert pending.diff == "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two\n"
+    assert "\n  │ +two\n" in (await stack.command("status", run.id)).stdout
+    assert text(stack) == "one\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "setup", "background"), [("rm a.txt", "cd data", False), ("rm -r a.txt", None, True)]
+)
+async def test_a_delete_that_the_snapshot_may_not_cover_asks(stack, command, setup, background):
+    (stack.folder / ".gitignore").write_text("data")
+    (stack.folder / "data").mkdir()
+    (stack.folder / "data/a.txt").write_text("rows")
+    settings = {"guard": {"shell": "ask_irreversible"}, "tool": {"terminal": {"setup": setup}}}
+    await serve(stack, call("terminal", command=command, background=background), "done", **settings)
+    assert (await stack.run()).waiting_for == "approval"

@@ -10,7 +10,7 @@ from perdure import Image, PerdureError, ToolError, tool
 from perdure.record.report import render
 from perdure.testing import call, error, say
 from perdure.tools.images import scale
-from tests.helpers import finished, notes
+from tests.helpers import ROOT, finished, notes
 
 
 def picture(size=(40, 20), colour="red", kind="PNG", mode="RGB", **options):
@@ -135,6 +135,15 @@ async def test_an_attached_file_can_be_read_where_it_never_was(stack, tmp_path_f
     await finished(stack.client.run(submitted.stdout.strip()))
     assert 'read_result(call="claims.csv")' in stack.model.requests[0].text
     assert stack.model.requests[-1].results == ["name,€\nZoë,12\n"]
+
+
+async def test_read_file_opens_an_attached_document_or_image(stack, tmp_path_factory):
+    (photo := tmp_path_factory.mktemp("laptop") / "photo.png").write_bytes(picture())
+    stack.model.replies(call("read_file", path="city-cabs.pdf") + call("read_file", path="photo.png"), "done")
+    await stack.serve(tools=["files"])
+    await stack.run(attach=[ROOT / "examples/expenses/receipts/city-cabs.pdf", photo])
+    assert "City Cabs" in stack.model.requests[-1].results[0]
+    assert stack.model.requests[-1].images == [picture()] * 2
 
 
 async def test_a_file_that_cannot_be_attached_starts_nothing(stack):

@@ -1,5 +1,6 @@
 """`read_file`: text, documents, images and folders, a page at a time."""
 
+import base64
 import difflib
 import re
 from bisect import bisect
@@ -10,8 +11,10 @@ from pydantic import Field
 
 from perdure.errors import ToolError
 from perdure.models.counting import estimate
+from perdure.protocol import prompts
 from perdure.protocol.text import clean, count
 from perdure.tools.images import Image
+from perdure.tools.results import attached
 from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import document_text
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, read_bytes
@@ -20,7 +23,6 @@ from .noted import noted
 from .paths import inside, is_image, reads_as_document
 from .seen import Sight, record, version_of
 
-LINES_SHOWN = "[This is lines {first:,}-{last:,} of {total:,}.{go_on}]"
 _CONVERTIBLE = {".xls": "xlsx", ".xlsb": "xlsx", ".ods": "xlsx", ".doc": "docx", ".odt": "docx", ".pptx": "PDF"}
 
 
@@ -35,11 +37,15 @@ def read_file(
 ) -> str | Image:
     """Read a text, PDF, xlsx, docx or image file, or list a folder. `limit` lines from line `offset` give a part."""
     target = inside(context.workspace, path)
-    if not target.exists():
+    run = context.internals.run
+    file = attached(run, path) if run and not target.exists() else None
+    if not (file or target.exists()):
         raise ToolError(f"There is no file {path}.{_did_you_mean(context.workspace, target)}")
+    if file and file.is_image:
+        return Image(base64.b64decode(run.transcripts.text(file.ref)))
     if target.is_file() and is_image(target) and not encoding:
         return Image(read_bytes(target))
-    text, notes, version = _open(target, encoding)
+    text, notes, version = (run.transcripts.text(file.ref), [], "") if file else _open(target, encoding)
     lines, first = re.findall(r"[^\n]*\n|[^\n]+", NEWLINE.sub("\n", text)), max(offset, 1)
     if first > max(len(lines), 1):
         raise ToolError(f"{path} has only {count(len(lines), 'line')}.")
@@ -52,7 +58,7 @@ def read_file(
     last = first + len(page) - 1
     if len(page) < len(lines):
         go_on = f" Go on with offset={last + 1}." if last < len(lines) else ""
-        notes.insert(0, LINES_SHOWN.format(first=first, last=last, total=len(lines), go_on=go_on))
+        notes.insert(0, prompts.LINES_SHOWN.format(first=first, last=last, total=len(lines), go_on=go_on))
     if version:
         record(context, target, Sight(version=version, lines=(first, last), line_count=len(lines), encoding=encoding))
     return noted("".join(page), notes)

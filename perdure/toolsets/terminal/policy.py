@@ -50,7 +50,8 @@ class ShellPolicy:
         findings = self._findings(command, judge(command, workspace, self._setup))
         if holds is None:
             return _reasons(each for each in findings if each.reason != rules.DELETES_A_FILE)
-        if any(each.only_files for each in findings):
+        # A job may get to its delete long after this snapshot.
+        if any(each.only_files for each in findings) and not arguments.get("background"):
             reversible = reversible_commands(as_script(command), self._setup, workspace, holds)
             findings = [each for each in findings if not (each.only_files and each.command_byte in reversible)]
         return _reasons(findings)

@@ -79,7 +79,7 @@ def terminal_tool(
 
     tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True)
     tool.description = " ".join(tool.description.split())
-    ShellPolicy(settings or GuardSettings()).protect(tool)
+    ShellPolicy(settings or GuardSettings(), setup).protect(tool)
     tool.reconcile(find_command)
     return tool
 
