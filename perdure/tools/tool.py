@@ -5,23 +5,26 @@ import contextvars
 import inspect
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints, overload
+from typing import Any, Literal, Self, TypeVar, get_args, overload
 
 import docstring_parser
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel
 
 from perdure.agent.settings import seconds_between_calls
+from perdure.errors import ToolError
+from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds
 from perdure.protocol.transcript import Effect
 from perdure.protocol.values import Json
 from perdure.store.runs import RunContext
+
+from . import signatures
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -29,6 +32,7 @@ UserEffect = Literal["read", "idempotent", "once"]
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 DEFAULT_TIMEOUT_SECONDS = 300
+_ITEM_BYTES = 32
 
 
 @dataclass
@@ -106,6 +110,19 @@ class Tool:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """On a method, `shop.refund` is a tool of that object's, and so are its hook and its approval rule."""
+        needs_object = signatures.is_method(self.function) and not isinstance(self.function, classmethod)
+        if needs_object and instance is None:
+            raise AttributeError(f"the tool {self.name} is a method. Take it from an object, not from its class")
+
+        def bind(hook: Any) -> Any:
+            is_unbound = isinstance(hook, staticmethod) or signatures.is_method(hook)
+            return hook.__get__(instance, owner) if is_unbound else hook
+
+        bound = {name: bind(getattr(self, name)) for name in ("function", "reconciler", "approval")}
+        return self if all(hook is getattr(self, name) for name, hook in bound.items()) else replace(self, **bound)
+
     def reconcile(self, hook: F) -> F:
         """Declare how to find out what became of an interrupted call.
 
@@ -124,28 +141,62 @@ class Tool:
 
     async def invoke(self, function: Function, context: ToolContext, arguments: Json) -> Any:
         """Call the tool's function or its reconciler."""
-        keywords = self.keywords(arguments) | dict.fromkeys(_context_names(function), context)
+        keywords = self.keywords(arguments) | dict.fromkeys(signatures.context_names(function), context)
         return await call_any(function, **keywords)
 
 
 async def call_any(function: Function, /, *args: Any, **keywords: Any) -> Any:
-    """Await an async function, or run a sync one in a thread that cannot keep the process from ending."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **keywords)
+    """Run a function of any kind to its end. What it yields comes as a list."""
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    value = function(*args, **keywords) if is_async else await _in_thread(lambda: function(*args, **keywords))
+    while inspect.isawaitable(value):
+        value = await value
+    if isinstance(value, AsyncIterator):
+        items = _Items()
+        async for item in value:
+            items.add(item)
+            await asyncio.sleep(0)  # A generator that never waits must not hold up the worker.
+        return items.found
+    if isinstance(value, Iterator):
+        items = _Items()
+        try:
+            await _in_thread(lambda: all(map(items.add, value)))
+        finally:
+            items.is_wanted = False
+        return items.found
+    return value
+
+
+@dataclass
+class _Items:
+    found: list[Any] = field(default_factory=list)
+    size_bytes: int = 0
+    is_wanted: bool = True
+
+    def add(self, item: Any) -> bool:
+        """Returns whether to go on."""
+        self.found.append(item)
+        self.size_bytes += len(str(item)) + _ITEM_BYTES
+        if self.size_bytes > MAX_RESULT_BYTES:
+            raise ToolError(f"It was ended after {len(self.found):,} items, which is more than a result can hold.")
+        return self.is_wanted
+
+
+async def _in_thread(function: Callable[[], Any]) -> Any:
+    """The thread cannot keep the process from ending."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
-            future.set_result(function(*args, **keywords))
+            future.set_result(function())
         except StopIteration as error:  # A future cannot carry this one.
             future.set_exception(RuntimeError(repr(error)))
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    value = await asyncio.wrap_future(future)
-    return await value if inspect.isawaitable(value) else value
+    return await asyncio.wrap_future(future)
 
 
 @overload
@@ -171,7 +222,7 @@ def tool(
     reuse: bool = True,
     name: str | None = None,
 ) -> Tool | Callable[[Function], Tool]:
-    """Make a function a tool. Its signature and docstring give the schema.
+    """Make a function, a method or any other callable a tool. Its signature and docstring give the schema.
 
     Args:
         effect: `read` and `idempotent` calls may be repeated. A `once` call never is, unless it did not happen.
@@ -190,42 +241,26 @@ def tool(
     def declare(function: Function) -> Tool:
         return from_function(function, effect, name=name, **options)
 
-    return declare(function) if function else declare
+    return declare if function is None else declare(function)
 
 
 def from_function(function: Function, effect: Effect, *, name: str | None = None, **options: Any) -> Tool:
-    name = name or function.__name__
+    """Raises ValueError for what cannot work as a tool."""
+    function = function.function if isinstance(function, Tool) else function
+    written = function.__func__ if isinstance(function, classmethod | staticmethod) else function
+    if not callable(written):
+        raise ValueError(f'@tool goes on a function, and {function!r} is none. Name its options, as in name="…"')
+    name = name or signatures.name_of(written)
     if not NAME.fullmatch(name):
-        raise ValueError(f"the tool name {name!r} must be a letter, then up to 63 ASCII letters, digits, _ or -")
-    doc = docstring_parser.parse(inspect.getdoc(function) or "")
-    parameters = _parameters(function, {param.arg_name: param.description for param in doc.params})
+        raise ValueError(
+            f"the tool name {name!r} must be a letter, then up to 63 ASCII letters, digits, _ or -. "
+            'Give another with @tool(name="…")'
+        )
+    if written is function:
+        signatures.check_callable(function, name)
+    doc = docstring_parser.parse(signatures.doc_of(written))
+    parameters = signatures.arguments_model(written, name, {param.arg_name: param.description for param in doc.params})
     returns = f"Returns: {doc.returns.description}" if doc.returns and doc.returns.description else ""
     examples = [f"Example: {example.description}" for example in doc.examples]
     description = "\n".join(filter(None, [doc.description and doc.description.strip(), returns, *examples]))
     return Tool(name, description, parameters.model_json_schema(), function, effect, parameters=parameters, **options)
-
-
-def _parameters(function: Function, descriptions: dict[str, str | None]) -> type[BaseModel]:
-    hints, skipped = get_type_hints(function, include_extras=True), _context_names(function)
-    fields: dict[str, Any] = {}
-    for number, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise ValueError(f"the tool {function.__name__} needs named parameters, and {parameter} is not one")
-        if name not in skipped:
-            # By alias, so that a parameter may be called `json`, `schema` or `_id`.
-            described: Json = {"description": descriptions[name]} if descriptions.get(name) else {}
-            hint = Annotated[hints.get(name, Any), Field(alias=name, **described)]  # type: ignore[valid-type]
-            fields[f"field_{number}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
-    return create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
-
-
-@lru_cache(1024)
-def _context_names(function: Function) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        parameter.name
-        for parameter in parameters
-        if parameter.annotation is ToolContext
-        or str(parameter.annotation).rpartition(".")[2] == "ToolContext"
-        or (parameter.name == "context" and parameter.annotation is parameter.empty)
-    ]
