@@ -1,39 +1,40 @@
 """Checks in code that an answer's figures come from the calls that it cites."""
 
-import operator
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import permutations
+from itertools import groupby
+
+import regex
 
 from perdure.protocol.text import preview
 
+from . import arithmetic
+from .figures import Figure, Source, figures, total
+
+_MAX_COMPUTED = 200
 _LABEL = r"(?:\d+(?:\.\d+)+|p\d+)"
 _CITATION = re.compile(rf"\[(?:call )?({_LABEL}(?:\s*[,;]\s*{_LABEL})*)\]")
-_FIGURE = re.compile(
-    r"(?:(?<![\w)-])(-)|(?<![A-Za-z\d_.])(?:[A-Z]{3})?)(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,30}(?!\d))(\.\d{1,30})?"
+_LIST_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s")
+_ITEM = re.compile(r"\s*(?:[-*+•]\s|\d{1,2}[.)]\s|\|)")
+_HEADING = re.compile(r"\s*#+\s")
+_ABBREVIATION = (
+    r"\b(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|Mrs?|Ms|Dr|St|No|vs|approx|incl|excl|[A-Za-z]\.[A-Za-z])\."
 )
-_LIST_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s", re.MULTILINE)
-_CLAIM_END = re.compile(r"\n+|(?<=[.!?])\s+(?![\[\sa-z])|(?<=[。！？])(?!\s*\[)|(?<=\])\s+(?=[A-Z])")
-_MAX_INPUTS = 12
-_OPERATIONS: list[Callable[[Decimal, Decimal], Decimal]] = [
-    operator.add,
-    operator.sub,
-    operator.mul,
-    lambda a, b: a / b if b else a,
-    lambda a, b: 100 * a / b if b else a,
-    lambda a, b: a * b / 100,
-]
+_CLAIM_END = regex.compile(
+    rf"(?<=[.!?])(?<!{_ABBREVIATION})\s+(?![\[\sa-z])|(?<=[。！？])(?!\s*\[)|(?<=\])\s+(?=[A-Z])"
+)
 
 
-def figures(text: str) -> list[Decimal]:
-    return [Decimal(sign + whole.replace(",", "") + part) for sign, whole, part in _FIGURE.findall(text)]
-
-
-def _figures_in_data(text: str) -> set[Decimal]:
-    """In data, `3,100` may be one figure or two cells. A debit of -5 may be told as a cost of 5."""
-    found = {*figures(text), *figures(text.replace(",", " "))}
-    return found | set(map(abs, found))
+@dataclass
+class _Claim:
+    text: str
+    calls: list[str]
+    of_list: set[Decimal] = field(default_factory=set)
+    """What the list that it leads or belongs to shows: its length, and the sums of the items so far."""
 
 
 def cited_calls(answer: str) -> list[str]:
@@ -44,38 +45,93 @@ def objections(answer: str, given: str, result_of: Callable[[str], tuple[bool, s
     """A key claim is a sentence with a figure that is not in `given`, the words of people."""
     if not (calls := cited_calls(answer)):
         return ["It cites no call. Put the label of a result, such as [1.1], after each fact that you took from it."]
-    found, sources = [], {}
+    found, sources, lengths = [], {}, {}
     for call in calls:
         match result_of(call):
             case (True, text):
-                sources[call] = _figures_in_data(text)
+                sources[call], lengths[call] = Source(text), _lengths(text)
             case failed:
                 found.append(f"[{call}] {'failed, so it proves nothing' if failed else 'is not a call of this run'}.")
-    known = _figures_in_data(given)
-    is_json = answer.lstrip().startswith("{")
-    for claim in [answer] if is_json else _CLAIM_END.split(_LIST_NUMBER.sub("", answer)):
-        stated = [figure for figure in figures(_CITATION.sub(" ", claim)) if figure not in known]
-        cited = set().union(*(sources.get(call, set()) for call in cited_calls(claim)))
-        if stated and not cited_calls(claim):
-            found.append(f'"{preview(claim)}" states a figure and cites no call.')
-        elif invented := _unsupported(figures(_CITATION.sub(" ", claim)), cited, known):
-            listed = ", ".join(map(str, invented))
-            found.append(f'In "{preview(claim)}", {listed} is not in the cited results, nor computed from them.')
+    known = Source(given).readings
+    for claim in _claims(answer):
+        counted = claim.of_list.union(*(lengths.get(call, ()) for call in claim.calls))
+        cited = [sources[call] for call in claim.calls if call in sources]
+        text = _CITATION.sub(" ", claim.text)
+        if not claim.calls and any(each.value not in known and each.value not in counted for each in figures(text)):
+            found.append(f'"{preview(claim.text)}" states a figure and cites no call.')
+        elif invented := _unsupported(text, cited, known, counted):
+            found.append(
+                f'In "{preview(claim.text)}", {", ".join(map(str, invented))} is not in the cited results, '
+                "nor computed from the figures that the sentence shows."
+            )
     return found
 
 
-def _unsupported(stated: list[Decimal], cited: set[Decimal], known: set[Decimal]) -> list[Decimal]:
-    def is_among(figure: Decimal, values: set[Decimal]) -> bool:
-        """A figure may be rounded to the places that it shows."""
-        half = Decimal(5).scaleb(int(figure.as_tuple().exponent) - 1)
-        return figure in values or any(abs(value - figure) <= half for value in values)
+def _lengths(result: str) -> set[Decimal]:
+    """How many things a result lists, if it is a JSON array or holds one."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(result)
+        return {
+            Decimal(len(v)) for v in (value.values() if isinstance(value, dict) else [value]) if isinstance(v, list)
+        }
+    return set()
 
-    inputs = [figure for figure in stated if figure in known or is_among(figure, cited)]
-    open_figures = [figure for figure in stated if figure not in inputs]
-    for _ in range(2):  # The second pass allows a figure that is computed from a computed one.
-        pool = inputs if len(inputs) > 1 or len(cited) > 4 else [*inputs, *cited]
-        computed = {sum(pool, Decimal()), sum(cited, Decimal()), sum(pool, Decimal()) / max(1, len(pool))}
-        computed |= {op(a, b) for a, b in permutations(pool[:_MAX_INPUTS], 2) for op in _OPERATIONS}
-        inputs += [figure for figure in open_figures if pool and is_among(figure, computed)]
-        open_figures = [figure for figure in open_figures if figure not in inputs]
-    return open_figures
+
+def _claims(answer: str) -> Iterator[_Claim]:
+    """A list or a table also has the citations of its heading, of the line before it, and of a source line after it."""
+    if re.match(r"\s*(?:```json\s*)?(?:\{|\[\s*\{)", answer):
+        yield _Claim(answer, cited_calls(answer))
+        return
+    lines = [line for line in answer.splitlines() if line.strip()]
+    blocks = [list(block) for _, block in groupby(lines, lambda line: bool(_ITEM.match(line)))]
+    heading: list[str] = []
+    for before, block, after in zip([[""], *blocks], blocks, [*blocks[1:], [""]], strict=False):
+        if _ITEM.match(block[0]):
+            source_line = after[0] if re.fullmatch(r"\W*(?:\w+\W*)?", _CITATION.sub("", after[0])) else ""
+            yield from _items(block, [*heading, *cited_calls(before[-1]), *cited_calls(source_line)])
+            continue
+        for line in block:
+            heading = cited_calls(line) if _HEADING.match(line) else heading
+            length = {Decimal(len(after))} if line is block[-1] and after[0] and "|" not in after[0] else set()
+            yield from _sentences(line, heading, length)
+
+
+def _items(lines: list[str], shared: list[str]) -> Iterator[_Claim]:
+    parents: dict[int, list[str]] = {}
+    columns: dict[int, list[Decimal]] = {}
+    for line in lines:
+        # A table's first row is the parent of the others.
+        depth = -1 if line is lines[0] and line.lstrip().startswith("|") else len(line) - len(line.lstrip())
+        parents = {above: calls for above, calls in parents.items() if above < depth} | {depth: cited_calls(line)}
+        sums = {total(column) for column in columns.values() if len(column) > 1}
+        yield from _sentences(line, [*shared, *(call for calls in parents.values() for call in calls)], sums)
+        for place, figure in enumerate(reversed(figures(_CITATION.sub(" ", line))) if depth >= 0 else []):
+            columns.setdefault(place, []).append(figure.value)
+
+
+def _sentences(line: str, shared: list[str], of_list: set[Decimal]) -> Iterator[_Claim]:
+    for sentence in _CLAIM_END.split(_LIST_NUMBER.sub("", line)):
+        yield _Claim(sentence, cited_calls(sentence) or shared, of_list)
+
+
+def _unsupported(sentence: str, cited: list[Source], known: set[Decimal], counted: set[Decimal]) -> list[Figure]:
+    """From left to right and then once more, so that a figure may be computed from a computed one."""
+    stated = figures(sentence)
+    written_out = {result.start: (terms, ok) for terms, result, ok in arithmetic.equations(sentence, stated)}
+    given = known | counted
+    sound = {each.start: each for each in stated if each.value in given or any(source.has(each) for source in cited)}
+    constants = {term.start for terms, ok in written_out.values() if ok for term in arithmetic.constants(terms)}
+    shown = {each.value for each in sound.values()}
+
+    def is_computed(figure: Figure) -> bool:
+        if figure.start in written_out:
+            return written_out[figure.start][1]  # Its terms are checked as figures of their own.
+        inputs = [each for each in sound.values() if each.start < figure.start or each.start not in written_out]
+        if arithmetic.follows_from_shown(figure, inputs, sentence):
+            return True
+        return len(shown) < 2 and arithmetic.follows_from_unshown(figure, shown.union(*(each.values for each in cited)))
+
+    for figure in stated[:_MAX_COMPUTED] * 2:
+        if figure.start not in sound and is_computed(figure):
+            sound[figure.start] = figure
+    return [figure for figure in stated if figure.start not in sound and figure.start not in constants]
