@@ -32,14 +32,20 @@ def settle_pins(pins: list[Pin]) -> list[Pin]:
 
 async def extract_pins(said: list[Said], utility: Utility) -> list[Pin]:
     """The constraints in what people said. Should the model not deliver, their wording gives them away."""
-    if not said:
-        return []
-    steps = [each.step for each in said]
-    text = "\n".join(f"Step {each.step}: {each.text}" for each in said)
+    pins: list[Pin] = []
+    for text in utility.chunks([f"Step {each.step}: {each.text}" for each in said]):
+        if (found := await _ask_for_pins(text, [each.step for each in said], utility)) is None:
+            sentences = [(sentence, each.step) for each in said for sentence in _SENTENCE.split(each.text)]
+            return pins + [_pin(sentence, step) for sentence, step in sentences if _CONSTRAINT.search(sentence)]
+        pins += found
+    return pins
+
+
+async def _ask_for_pins(text: str, steps: list[int], utility: Utility) -> list[Pin] | None:
     try:
-        reply = await utility.ask(prompts.EXTRACT_PINS.format(most=MAX_AUTOMATIC_PINS), utility.fit(text))
+        reply = await utility.ask(prompts.EXTRACT_PINS.format(most=MAX_AUTOMATIC_PINS), text)
     except Unavailable:
-        reply = ""
+        return None
     for items, _ in json_values(reply):
         if isinstance(items, list):
             found = [as_dict(item) or {"text": item} for item in items]
@@ -48,8 +54,7 @@ async def extract_pins(said: list[Said], utility: Utility) -> list[Pin]:
                 for item in found[:MAX_AUTOMATIC_PINS]
                 if isinstance(item.get("text"), str) and item["text"].strip()
             ]
-    sentences = [(sentence, each.step) for each in said for sentence in _SENTENCE.split(each.text)]
-    return [_pin(sentence, step) for sentence, step in sentences if _CONSTRAINT.search(sentence)]
+    return None
 
 
 def _pin(text: str, step: int) -> Pin:

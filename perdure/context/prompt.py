@@ -1,8 +1,9 @@
 """The system prompt, built once for a run. What changes least comes first, so that prompt caches hit across runs."""
 
 import json
+import os
 import platform
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from perdure.protocol import prompts
 from perdure.protocol.values import Json
 from perdure.store.memories import Memory
 from perdure.tools.results import fitting_chars
-from perdure.toolsets.skills import Skill
-from perdure.toolsets.text_file import NEWLINE, TextFile
+from perdure.toolsets.skills import Skill, any_case, read_markdown
 
 
 def stable_tier(agent: Agent, tools: set[str], skills: list[Skill], schema: Json | None, is_child: bool) -> list[str]:
@@ -34,14 +34,23 @@ def stable_tier(agent: Agent, tools: set[str], skills: list[Skill], schema: Json
     return parts
 
 
-def context_tier(agent: Agent, workspace: Path, window_tokens: int) -> list[str]:
-    notes = ""
-    if (path := (workspace / "AGENTS.md").resolve()).is_relative_to(workspace):
-        with suppress(ToolError, OSError):
-            notes = NEWLINE.sub("\n", TextFile.read(path).text).strip()
+def workspace_notes(workspace: Path, window_tokens: int, warn: Callable[[str], None]) -> str:
+    """The workspace's AGENTS.md. What is left out of it is told to `warn`."""
+    if not (path := min(workspace.glob(any_case("AGENTS.md")), default=None)):
+        return ""
+    try:
+        target = Path(os.path.realpath(path))
+        # In a cloned repository, a link could otherwise send any of the worker's files to the model.
+        if not target.is_relative_to(workspace) and target.name.upper() not in ("AGENTS.MD", "CLAUDE.MD"):
+            raise ToolError(f"It links to {target}, which is outside the workspace and is not named AGENTS.md.")
+        notes = read_markdown(path).strip()
+    except (ToolError, OSError) as error:
+        warn(f"{path} is left out. {error}")
+        return ""
     if len(notes) > (room := fitting_chars(notes, window_tokens // 5)):
+        warn(f"{path} is too long for the model's window. It sees {room:,} of the {len(notes):,} characters.")
         notes = notes[:room] + prompts.NOTES_CUT
-    return [agent.instructions.strip(), notes]
+    return notes
 
 
 def volatile_tier(run_id: str, model: str, profile: list[Memory], recalled: list[Memory]) -> list[str]:

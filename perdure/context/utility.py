@@ -21,9 +21,6 @@ class Utility:
         """Leaves room for instructions, a summary so far and the reply."""
         return self.window_tokens // 2
 
-    def fit(self, text: str) -> str:
-        return text[: fitting_chars(text, self.input_tokens)]
-
     def chunks(self, parts: list[str]) -> list[str]:
         """The parts, in as few inputs as will hold them."""
         chunks, rest = [], "\n".join(parts)

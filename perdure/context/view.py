@@ -42,10 +42,6 @@ class Context:
     def entries(self) -> list[Entry]:
         return self.base.kept + self.since
 
-    @property
-    def task(self) -> str:
-        return next(entry.text for entry in self.entries if isinstance(entry, Said))
-
     def last_reply(self, origin: str) -> Reply | None:
         return next((e for e in reversed(self.entries) if isinstance(e, Reply) and e.origin == origin), None)
 
@@ -54,7 +50,7 @@ class Context:
         kept, entries = self.base.kept, self.entries
         results = {entry.call: entry for entry in entries if isinstance(entry, Result)}
         cite = any(isinstance(entry, Prompt) and entry.cite for entry in entries[:1])
-        first_step = next((i for i, entry in enumerate(kept) if isinstance(entry, Reply)), len(kept))
+        first_step = next((i for i, e in enumerate(kept) if isinstance(e, Reply) and e.use != "recap"), len(kept))
         ordered = [*entries[:first_step], Said(text=self._preamble()), *entries[first_step:], Said(text=closing)]
         messages: list[Message] = []
         for entry in ordered:
@@ -117,6 +113,8 @@ class Context:
                 return [Message("user", text, images=result.images)]
             case Reply(use="discarded"):
                 return [Message("assistant", prompts.DISCARDED)]
+            case Reply(use="recap"):
+                return [Message("assistant", entry.text), Message("user", prompts.NEXT_REQUEST)]
             case Reply(use="step" | "partial"):
                 answers = [self._result_message(results.get(c.id), cite, c) for c in entry.calls]
                 return [Message("assistant", entry.text, entry), *answers]
@@ -126,6 +124,7 @@ class Context:
         base = self.base
         parts = [
             base.pins and prompts.PINS.format(pins="\n".join(f"- {pin.text} (step {pin.step})" for pin in base.pins)),
+            *(prompts.LOADED_SKILL.format(name=name, text=self.result_text(r)) for name, r in base.skills.items()),
             base.summary and prompts.SUMMARY.format(summary=base.summary),
             base.plan and prompts.PLAN.format(plan="\n".join(plan_lines(base.plan))),
         ]

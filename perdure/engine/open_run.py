@@ -2,19 +2,24 @@
 
 import asyncio
 import time
+from datetime import date
 
-from perdure.context import prompt
+from perdure.context import prompt, turns
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
+from perdure.protocol import prompts
 from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import head_bytes
 from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Reply, Result, Said, calls_of
+from perdure.protocol.values import Ref
 from perdure.store.claims import call_key
+from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.tools.gate import Vetted
 from perdure.toolsets.control import plan_at
+from perdure.toolsets.skills import WORKSPACE_SKILLS, find_skills
 
 from .runtime import AgentRuntime
 
@@ -100,7 +105,21 @@ def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules) -> RunState:
         state.calls, state.tally, state.answer = _calls_under_way(runtime, row), None, None
     state.ending = state.ending or Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order = row.id, rules, row.position
+    if state.ending.status == "completed":
+        for note in _new_date(runtime.store.objects.transcripts(row.family), state.head):
+            state.record(note)
     return state
+
+
+def _new_date(transcripts: Transcripts, head: Ref) -> list[Entry]:
+    """The system prompt has the date of the run's start, and a later turn or a fork may come on another day."""
+    today = date.today().isoformat()
+    for entry in transcripts.entries_back(head):
+        if isinstance(entry, Said) and entry.text == prompts.TODAY.format(date=today):
+            return []
+        if isinstance(entry, Prompt) and prompts.VOLATILE.partition("{run}")[0].format(date=today) in entry.text:
+            return []
+    return [Said(text=prompts.TODAY.format(date=today), source="perdure", lasting="note")]
 
 
 def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
@@ -123,8 +142,8 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     scrub = runtime.secrets.scrub
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
-        said: list[Entry] = [Said(text=scrub(given.task))] if given.task.strip() else []
-        return [Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}"), *said, *pins]
+        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}")
+        return [event, *await asyncio.to_thread(_said_to_fork, run, scrub(given.task)), *pins]
     agent, workspace, is_child = runtime.agent, runtime.toolbox.workspace(run), run.depth > 0
     try:
         workspace.mkdir(parents=True, exist_ok=True)
@@ -133,9 +152,16 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     profile = await runtime.toolbox.memory.profile() if runtime.toolbox.memory else []
     recalled = await runtime.toolbox.memory.search(head_bytes(given.task, 4000)) if runtime.toolbox.memory else []
     tools, model = set(runtime.toolbox.gate(run).tools), runtime.models[0]
+    warnings: list[str] = []
+    folders = [*map(agent.path, agent.skills), workspace / WORKSPACE_SKILLS]
+    skills = await asyncio.to_thread(find_skills, folders, warnings.append)
+    notes = await asyncio.to_thread(prompt.workspace_notes, workspace, model.window_tokens, warnings.append)
+    for warning in warnings:
+        await runtime.notice(run, 0, "warning", warning)
     parts = [
-        *prompt.stable_tier(agent, tools, runtime.toolbox.skills_in(workspace), runtime.answer_checks.schema, is_child),
-        *prompt.context_tier(agent, workspace, model.window_tokens),
+        *prompt.stable_tier(agent, tools, skills, runtime.answer_checks.schema, is_child),
+        agent.instructions.strip(),
+        notes,
         *prompt.volatile_tier(run.id, model.name, profile, [memory for memory in recalled if memory not in profile]),
     ]
     cite = agent.review in ("cited", "strict") and not is_child
@@ -143,3 +169,10 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
         await asyncio.to_thread(run.transcripts.text, attachment.ref)
     return [system, Said(text=scrub(given.task), source="task", attachments=given.attachments), *pins]
+
+
+def _said_to_fork(run: RunContext, text: str) -> list[Entry]:
+    """A message that comes after an answer is a follow-up."""
+    last = next((entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Reply)), None)
+    said = [Said(text=text, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
+    return [*_new_date(run.transcripts, run.head), *said]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 
+from perdure.context import turns
 from perdure.context.utility import Unavailable
 from perdure.models.text_api import json_values
 from perdure.protocol import prompts
@@ -80,6 +81,13 @@ def _said_by_people(entries: list[Entry]) -> str:
     return "\n".join(e.text for e in entries if isinstance(e, Said | Pin) and e.source in ("task", "person"))
 
 
+def _task_at_hand(entries: list[Entry]) -> str:
+    pins = [entry.text for entry in entries if isinstance(entry, Pin) and entry.source == "person"]
+    task = f"{turns.question_of(turns.said_in_turn(entries), 1000)} {preview(' '.join(pins), 400)}".strip()
+    earlier = turns.requests(entries)[-2:-1]
+    return prompts.EARLIER_TASK.format(task=task, earlier=preview(earlier[0].text, 400)) if earlier else task
+
+
 def _check_citations(run: RunContext, entries: list[Entry], answer: str) -> list[str]:
     results = {entry.call: entry for entry in entries if isinstance(entry, Result)}
 
@@ -106,7 +114,7 @@ async def _compare(
 
     specs = runtime.toolbox.gate(run).specs
     text = prompts.COMPARE_INPUT.format(
-        task=preview(_said_by_people(entries), 1000),
+        task=_task_at_hand(entries),
         tools=preview("; ".join(f"{spec.name} ({preview(spec.description, 60)})" for spec in specs), 1500),
         observations="\n".join(await asyncio.to_thread(lambda: [observation(r) for r in results if r in chosen])),
         answer=job.answer[: fitting_chars(job.answer, utility.input_tokens // 3)],

@@ -4,10 +4,13 @@ import asyncio
 
 import httpx2
 
+from perdure.context import turns
+from perdure.masking import mask
 from perdure.protocol.activities import ActivityResult, SaveInput
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
+from perdure.toolsets.memory import QUESTION_CHARS
 
 from .pending import fill_in
 from .runtime import AgentRuntime
@@ -31,7 +34,9 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     if status.finished:
         await runtime.toolbox.end_run(run)
     if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:
-        await runtime.toolbox.memory.keep_run(run.id, status.task, status.answer or "")
+        said = turns.said_in_turn(await asyncio.to_thread(run.transcripts.entries, run.head))
+        question = turns.question_of([mask(runtime.secrets.scrub(text)) for text in said], QUESTION_CHARS)
+        await runtime.toolbox.memory.keep_run(run.id, question, status.answer or "")
     if status.finished and runtime.telemetry.is_on:
         about: Attributes = {"gen_ai.conversation.id": run.id, "perdure.status": status.status}
         about |= {"error.type": status.status} if status.status == "failed" else {}

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import islice
 
+from perdure.context import turns
 from perdure.context.view import Context
 from perdure.masking import mask, masked_preview
 from perdure.models.faults import Fault
@@ -59,7 +60,7 @@ async def _closing_reply(runtime: AgentRuntime, run: RunContext, job: SummariseI
 
 
 def _from_record(run: RunContext, cause: str) -> str:
-    entries = run.transcripts.entries(run.head)
+    entries = turns.current_turn(run.transcripts.entries(run.head))
     replies = [entry for entry in entries if isinstance(entry, Reply) and entry.use in ("step", "partial")]
     calls = {call.id: call for reply in replies for call in reply.calls}
     results = (entry for entry in reversed(entries) if isinstance(entry, Result) and entry.call in calls)

@@ -1,5 +1,7 @@
 """Everything that Perdure itself says to a model, apart from the tools' own descriptions and results."""
 
+import re
+
 # The system prompt
 
 IDENTITY = "You are an agent that completes a task with tools."
@@ -84,6 +86,10 @@ BRIDGE = "Noted."
 GO_ON = "Go on."
 PERSON_CALLED = "{who} took over and ran {tool} with {arguments}. The result:\n{result}"
 ANSWERED = 'You asked "{question}" and the user answered: {text}'
+FINISHED = "A person ended that task, and gave this answer in your place: {answer}"
+TODAY = "The date is now {date}."
+FORKED = "This run is a fork. The original went on from here, and these calls of it are not undone:\n{calls}"
+MORE_CALLS = "- {calls} of {tool}"
 PINNED = "Pinned, and binding for the rest of the task: {text}"
 UNDONE = "The workspace's files were put back as they were after step {step}. Read a file again before you rely on it."
 DISCARDED = "(This reply could not be used.)"
@@ -100,12 +106,17 @@ CLOSING = (
 PINS = "Pinned, and binding for the whole task:\n{pins}"
 SUMMARY = "Summary of your earlier steps:\n{summary}"
 PLAN = "Your current plan:\n{plan}"
+LOADED_SKILL = "The skill {name}, which you loaded, still applies:\n{text}"
+NEXT_REQUEST = "That request is answered. The next one:"
+DENIAL = "You called {call}. {denial}"
 SET_ASIDE = 'Some steps are left out here, up to step {last}. read_result opens their results, as in call="{last}.1".'
 SUMMARISE = (
     "You keep an agent's running summary. Merge the new steps into it. Keep findings with their exact figures and "
-    "call labels, decisions, calls already made, and open points. Reply with the summary alone, in under {words} words."
+    "call labels, what the user asked or stated, decisions, calls already made, and open points. "
+    "Reply with the summary alone, in under {words} words."
 )
 SUMMARISE_INPUT = "Task: {task}\n\n{summary}\n{steps}\n\nWhat has been done and found so far? Give each figure exactly."
+EARLIER_TASK = "{task}\nThe request before it, which is answered: {earlier}"
 EXTRACT_PINS = (
     "List the hard constraints in these messages: numbers that must hold, prohibitions and must-haves. "
     'Reply with a JSON array such as [{{"text": "the budget is 5,000 at most", "step": 2}}], '
@@ -126,3 +137,15 @@ COMPARE = (
     'could confirm it. Reply with JSON alone: {"ok": true} or {"ok": false, "objection": "..."}.'
 )
 COMPARE_INPUT = "Task: {task}\n\nTools: {tools}\n\nObservations:\n{observations}\n\nAnswer:\n{answer}"
+
+
+def shortened(text: str, max_chars: int) -> str:
+    """The start of the text and `SHORTENED`. If it was shortened before, the count covers both cuts."""
+    if len(text) <= max_chars:
+        return text
+    opening, _, closing = SHORTENED.partition("{hidden:,}")
+    chars = len(text)
+    if marker := re.search(rf"{re.escape(opening)}(\d[\d,]*){re.escape(closing)}\Z", text):
+        text, chars = text[: marker.start()], marker.start() + int(marker[1].replace(",", ""))
+    start = text[: max(0, max_chars - len(SHORTENED.format(hidden=chars)))]
+    return start + SHORTENED.format(hidden=chars - len(start))

@@ -9,7 +9,7 @@ from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_
 from .signals import Signal
 from .status import Finished
 from .text import Seconds, clean
-from .transcript import Attachment, Effect, Entry, Result, Stage
+from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
 
 WORKFLOW = "AgentRun"
@@ -162,6 +162,8 @@ class Tally(Value):
     progressed: bool = False
     only_unknown_names: bool = False
     only_code: bool = False
+    early: list[tuple[Call, Result]] = []
+    """Results that came before that of an earlier call of their tool. They are counted and recorded after it."""
 
 
 class Streaks(Value):
@@ -250,7 +252,10 @@ class RunState(Value):
     ending: Ending | None = None
 
     def record(self, entry: Entry) -> None:
+        """Add the entry, stamped with where the run stands."""
         at = 0 if isinstance(entry, Result) else round(self.now, 2)
+        if isinstance(entry, Said) and entry.source == "person" and self.ending and self.ending.status == "completed":
+            entry = entry.model_copy(update={"follow_up": True})
         self.unsaved.append(entry.model_copy(update={"step": self.step, "at": at}))
 
     def calls_in(self, *states: str) -> list[Call]:

@@ -53,6 +53,10 @@ class Said(_Entry):
     question: str = ""
     """Set on an answer. The model has it as its call's result, until compaction takes that away."""
     attachments: list[Attachment] = []
+    follow_up: bool = False
+    """Whether it came after the run had completed. It starts a turn, and is the task from there on."""
+    lasting: Literal["", "fork", "note"] = ""
+    """Set on a message of Perdure's that compaction keeps as it does a person's."""
 
 
 class Pin(_Entry):
@@ -73,7 +77,8 @@ class ToolCall(Value):
 
 
 class Reply(_Entry):
-    use: Literal["step", "partial", "discarded", "closing"] = "step"
+    use: Literal["step", "partial", "discarded", "closing", "recap"] = "step"
+    """A `recap` is what compaction keeps of the answer that ended a turn."""
     text: str = ""
     reasoning: str = ""
     calls: list[ToolCall] = []
@@ -151,6 +156,8 @@ class Compaction(_Entry):
     summary: str = ""
     pins: list[Pin] = []
     plan: list[Stage] = []
+    skills: dict[str, Result] = {}
+    """The skills that were loaded in steps that are no longer whole, by name."""
     mined: int = 0
     """How many of people's messages have been searched for pins."""
     before_tokens: int = 0

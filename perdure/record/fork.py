@@ -1,11 +1,23 @@
-"""Where in a run's chain a fork starts."""
+"""Where in a run's chain a fork starts, and what it is told of the calls that it leaves behind."""
+
+import json
+from collections import Counter
 
 from perdure.errors import PerdureError
+from perdure.protocol import prompts
 from perdure.protocol.state import DELEGATE_TOOL, Fork
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Action, Entry, Pin, Prompt, Reply, Result, Said, ToolCall, calls_of
+from perdure.protocol.transcript import Action, Entry, Event, Pin, Prompt, Reply, Result, Said, ToolCall, calls_of
 from perdure.store import Store
+from perdure.store.claims import call_key
+from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
+
+_BUILT_IN_READS = {"read_file", "search_files", "read_result", "load_skill", "recall"}
+_ALL_OR_NOTHING = {"write_file", "edit_file"}
+_DOUBTS = (prompts.UNKNOWN_EFFECT, prompts.MAY_HAVE_HAPPENED, prompts.INTERRUPTED)
+_TOLD_CALLS_PER_TOOL = 10
+_TOLD_CHARS = 200
 
 
 def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[ToolCall]]:
@@ -16,20 +28,82 @@ def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[ToolCal
     if not entries or not 0 <= step <= last:
         raise PerdureError(f"Run {row.id} has {count(last, 'step')}, so it cannot be forked after step {step}.")
     length = 1 + max(index for index, entry in enumerate(entries) if entry.step <= step and _is_work(entry))
+    unstarted = _unstarted(store, row, entries)
+    results = {entry.call: entry for entry in entries if isinstance(entry, Result)} | unstarted
+    reads = _BUILT_IN_READS | {call.tool for entry in entries for call in calls_of(entry) if call.effect == "read"}
+    later = [
+        call for entry in entries[length:] for call in calls_of(entry) if call.id[0] != "p" or call.tool not in reads
+    ]
+    effects = [call for call in later if _may_stand(transcripts, call, results.get(call.id))]
+    told: list[Entry] = [unstarted[c.id] for entry in entries[:length] for c in calls_of(entry) if c.id in unstarted]
+    # If this run is a fork itself, what it was told still stands.
+    told += [entry for entry in entries[length:] if isinstance(entry, Said) and entry.lasting == "fork"]
+    if effects:
+        told.append(Said(text=_account(transcripts, effects, results), source="perdure", lasting="fork"))
     node = next(node for node in transcripts.nodes_back(row.head) if node.start < length)
     head = transcripts.append(node.parent, node.entries[: length - node.start])
+    head = transcripts.append(head, [entry.model_copy(update={"step": step}) for entry in told])
     person_calls = sum(isinstance(entry, Action) and bool(entry.who) for entry in entries)
-    unrun = {e.call for e in entries if isinstance(e, Result) and not e.ran}
-    later = [call for entry in entries[length:] for call in calls_of(entry) if call.id not in unrun]
-    effects = [call for call in later if call.effect in ("once", "idempotent") or call.tool == DELEGATE_TOOL]
     return Fork(of=row.id, head=head, step=step, person_calls=person_calls), effects
+
+
+def _unstarted(store: Store, row: RunRow, entries: list[Entry]) -> dict[str, Result]:
+    """A result for each call that still waits for its approval or its turn."""
+    forks = [index for index, entry in enumerate(entries) if isinstance(entry, Event) and entry.what == "fork"]
+    entries = entries[max(forks, default=0) :]  # Earlier calls have their claims under another run.
+    settled = {entry.call for entry in entries if isinstance(entry, Result)}
+    # An approval may have changed the arguments, and so the claim's key.
+    settled |= {
+        entry.text.partition(" ")[0] for entry in entries if isinstance(entry, Event) and entry.what == "approve"
+    }
+    calls = [call for entry in entries for call in calls_of(entry) if call.id not in settled and call.id[0] != "p"]
+    return {
+        call.id: Result(call=call.id, ok=False, ran=False, text=prompts.NOT_RUN.format(why="the run was forked first"))
+        for call in calls
+        if call.effect in ("once", "idempotent")
+        and store.claims.started_generation(call_key(row.uid, call.id, call.tool, call.arguments)) is None
+    }
+
+
+def _may_stand(transcripts: Transcripts, call: ToolCall, result: Result | None) -> bool:
+    """A command or a user's tool that failed may have done a part of its work."""
+    if call.effect not in ("once", "idempotent") and call.tool != DELEGATE_TOOL:
+        return False
+    if not result:
+        return True
+    if not result.ran or prompts.TWIN in result.note:
+        return False
+    if call.tool in _ALL_OR_NOTHING and not result.ok:
+        return any(doubt in transcripts.readable(result) for doubt in _DOUBTS)
+    return call.tool != "edit_file" or call.arguments.get("old", "") != call.arguments.get("new")
+
+
+def _account(transcripts: Transcripts, effects: list[ToolCall], results: dict[str, Result]) -> str:
+    """Each tool's latest calls, so that a hundred commands cannot crowd out one payment."""
+    lines, uses = [], Counter[str]()
+    for call in reversed(effects):
+        uses[call.tool] += 1
+        if uses[call.tool] > _TOLD_CALLS_PER_TOOL:
+            continue
+        outcome = "has no known outcome"
+        if result := results.get(call.id):
+            text = " ".join(prompts.shortened(transcripts.shown(result), _TOLD_CHARS).split())
+            outcome = f"{'returned' if result.ok else 'failed'}: {text} {prompts.shortened(result.note, _TOLD_CHARS)}"
+        arguments = prompts.shortened(json.dumps(call.arguments, ensure_ascii=False), _TOLD_CHARS)
+        lines.append(f"- {call.tool} {arguments} {outcome}".rstrip())
+    for tool, times in uses.items():
+        if times > _TOLD_CALLS_PER_TOOL:
+            lines.append(
+                prompts.MORE_CALLS.format(calls=count(times - _TOLD_CALLS_PER_TOOL, "earlier call"), tool=tool)
+            )
+    return prompts.FORKED.format(calls="\n".join(reversed(lines)))
 
 
 def _is_work(entry: Entry) -> bool:
     """What people said after a step is left behind, since a fork is mostly made to say something else."""
     match entry:
         case Said():
-            return entry.source == "task"
+            return entry.source == "task" or bool(entry.question)
         case Pin():
             return not entry.who and entry.step == 0
         case Reply():

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from perdure.models.endpoint import Endpoint
 
 MAX_MEMORY_CHARS = 1000
+QUESTION_CHARS = 400
+"""How much of a run's question is remembered with its answer."""
 _RECALLED = 5
 _PROFILE = 20
 _EMBEDDED_AT_ONCE = 64
@@ -31,7 +33,7 @@ class LongTermMemory:
         await asyncio.to_thread(self._memories.add, self._agent, kind, text, run_id)
 
     async def keep_run(self, run_id: str, task: str, answer: str) -> None:
-        await self.keep("run", f"Task: {preview(task, 400)} Answer: {preview(answer, 580)}", run_id)
+        await self.keep("run", f"Task: {preview(task, QUESTION_CHARS)} Answer: {preview(answer, 580)}", run_id)
 
     async def profile(self) -> list[Memory]:
         return (await asyncio.to_thread(self._memories.latest, self._agent, "preference", _PROFILE))[::-1]

@@ -249,7 +249,7 @@ async def test_a_fork_goes_on_from_an_earlier_step_and_lists_later_effects(stack
     forked = await run.fork(1, "Pay less.")
     assert [(effect.id, effect.arguments) for effect in forked.later_effects] == [("2.1", {"cents": 900})]
     assert (await finished(forked.run)).usage.steps == 2
-    assert ledger(stack) == ["900", "5"] and "900" not in stack.model.requests[-1].text
+    assert ledger(stack) == ["900", "5"] and "paid 900" not in stack.model.requests[-1].results
     assert (await run.status()).usage.steps == 3
     await finished((await run.fork(1)).run)
     assert ledger(stack) == ["900", "5", "900"]

@@ -8,12 +8,13 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import Event, Plan, Result
+from perdure.protocol.transcript import Event, Plan, Result, Said
 
 from . import budget
 
 _REMEMBERED_PROGRESS_KEYS = 500
 _REMEMBERED_READS = 32
+_TOLD_ANSWER_CHARS = 1500
 
 
 def open_step(state: RunState, asked: AskResult) -> None:
@@ -117,7 +118,32 @@ def settle(state: RunState, call: Call, result: Result, shown: str = "", progres
         if not call.script_id:
             state.tally.succeeded |= result.ok
             state.tally.observations.append(preview(shown or result.text))
-            result = _count_failure(state, call, result)
+            state.tally.early.append((call, result))
+            _count_in_order(state, state.tally)
+            return
+    _record_result(state, call, result)
+
+
+def _count_in_order(state: RunState, tally: Tally) -> None:
+    """A call that is refused or reused is settled at once, ahead of those that the model made before it."""
+    settled, tally.early = sorted(tally.early, key=lambda pair: _position(pair[0])), []
+    for call, result in settled:
+        is_ahead = any(_precedes(other, call) for other in state.calls)
+        if is_ahead and (call.refusal == "arguments" or prompts.REUSED in result.note) and not state.ending:
+            tally.early.append((call, result))
+        else:
+            _record_result(state, call, _count_failure(state, call, result))
+
+
+def _position(call: Call) -> int:
+    return int(call.id.rpartition(".")[2])
+
+
+def _precedes(other: Call, call: Call) -> bool:
+    return other.tool == call.tool and not (other.by_person or other.script_id) and _position(other) < _position(call)
+
+
+def _record_result(state: RunState, call: Call, result: Result) -> None:
     state.record(result.model_copy(update={"call": call.id}))
     for twin in call.twins:
         state.record(_with_note(result, prompts.TWIN).model_copy(update={"call": twin}))
@@ -129,7 +155,8 @@ def settle(state: RunState, call: Call, result: Result, shown: str = "", progres
 def _count_failure(state: RunState, call: Call, result: Result) -> Result:
     failures = state.streaks.tool_failures
     times = failures.pop(call.tool, 0) + 1
-    if result.ok or call.refusal == "name":
+    # A call that a person denied or dropped did not fail, and the model must not look for a way around them.
+    if result.ok or not (result.ran or call.refusal == "arguments"):
         return result
     failures[call.tool] = times
     return _with_note(result, prompts.TRY_ANOTHER_WAY.format(tool=call.tool, times=times)) if times > 1 else result
@@ -158,6 +185,11 @@ def end(state: RunState, status: Finished, cause: str, answer: str | None = None
     state.ending.needs_summary = answer is None and status != "stopped"
     state.taken_over, state.hold, state.answer = False, None, None
     drop_calls(state, "the run ended first")
+    if state.tally:
+        _count_in_order(state, state.tally)
+    if status == "completed" and answer:
+        text = prompts.FINISHED.format(answer=prompts.shortened(answer, _TOLD_ANSWER_CHARS))
+        state.record(Said(text=text, source="perdure", lasting="note"))
 
 
 def close_step(state: RunState) -> Tally | None:

@@ -1,0 +1,35 @@
+"""A turn is one request and the work on it. The task starts the first, and each follow-up another."""
+
+from perdure.protocol.text import preview
+from perdure.protocol.transcript import Entry, Reply, Said
+
+
+def is_from_person(entry: Entry) -> bool:
+    return isinstance(entry, Said) and entry.source != "perdure"
+
+
+def is_answer(entry: Entry) -> bool:
+    return isinstance(entry, Reply) and entry.use == "step" and not entry.calls
+
+
+def requests(entries: list[Entry]) -> list[Said]:
+    """The message that starts each turn. The last is the task at hand."""
+    return [entry for entry in entries if isinstance(entry, Said) and (entry.source == "task" or entry.follow_up)]
+
+
+def current_turn(entries: list[Entry]) -> list[Entry]:
+    starts = (index for index, entry in enumerate(entries) if isinstance(entry, Said) and entry.follow_up)
+    return entries[max(starts, default=0) :]
+
+
+def question_of(said: list[str], max_chars: int) -> str:
+    """A request and the messages that amended it, on one line. A long one leaves room for the others."""
+    said = said[:1] + said[1:][-4:]
+    share = max_chars // max(1, len(said))
+    spare = sum(share - len(text) for text in said if len(text) < share)
+    share += spare // max(1, sum(len(text) > share for text in said))
+    return " ".join(preview(text, share) for text in said)
+
+
+def said_in_turn(entries: list[Entry]) -> list[str]:
+    return [entry.text for entry in current_turn(entries) if isinstance(entry, Said) and is_from_person(entry)]

@@ -1,0 +1,135 @@
+"""A later turn, or a fork, is told what is true."""
+
+from datetime import date
+
+from perdure.context.turns import question_of
+from perdure.engine import open_run
+from perdure.protocol import prompts
+from perdure.testing import Reply, call, error
+from tests.helpers import finished, handle, page, pay, waiting_for
+
+
+async def remembered(stack):
+    return sorted(memory.text for memory in await stack.client.memories(stack.name))
+
+
+async def test_each_answer_is_remembered_with_its_own_question(stack):
+    stack.model.replies("No.", "Yes.")
+    await stack.serve(tools=["memory"])
+    await finished(run := await stack.submit("Can A-1 be refunded?"))
+    await run.resume("Open on Sunday?")
+    await finished(run)
+    await finished((await run.fork(1, "Is it sunny?")).run)
+    assert await remembered(stack) == [
+        "Task: Can A-1 be refunded? Answer: No.",
+        "Task: Is it sunny? Answer: Yes.",
+        "Task: Open on Sunday? Answer: Yes.",
+    ]
+
+
+async def test_a_correction_is_remembered_as_part_of_the_question(stack):
+    stack.model.replies(call("ask_user", question="Sure?"), "Yes.")
+    await stack.serve(tools=["memory", "ask"])
+    await waiting_for(run := await stack.submit("Can A-1 be refunded?"), "question")
+    await run.resume("I meant A-2.")
+    await finished(run)
+    await finished((await run.fork(1, "Be brief.")).run)
+    assert await remembered(stack) == [
+        "Task: Can A-1 be refunded? I meant A-2. Answer: Yes.",
+        "Task: Can A-1 be refunded? I meant A-2. Be brief. Answer: Yes.",
+    ]
+
+
+def test_a_long_request_leaves_room_for_its_correction():
+    question = question_of(["word " * 500, "I meant A-2."], 400)
+    assert question.endswith("… I meant A-2.")
+    assert 390 < len(question) <= 401
+
+
+async def test_the_reviewer_is_given_the_follow_up_as_the_task(stack):
+    stack.model.script = lambda r: (
+        (call("page", number=1) if not r.turn else "So [1.1].") if r.tools else '{"ok": true}'
+    )
+    await stack.serve(tools=[page], review="strict")
+    await finished(run := await stack.submit("Read on. " * 200))
+    await run.resume("Open on Sunday?")
+    await finished(run)
+    assert stack.model.requests[-1].messages[1]["content"].startswith("Task: Open on Sunday?\n")
+
+
+async def test_a_turn_that_fails_is_not_summed_up_with_the_answer_before_it(stack):
+    stack.model.replies("It can be refunded.", error(400, "prompt is too long"))
+    await stack.serve(tools=[])
+    await finished(run := await stack.submit())
+    await run.resume("And A-2?")
+    status = await finished(run)
+    assert status.status == "failed"
+    assert "can be refunded" not in status.answer
+
+
+async def test_a_later_turn_knows_the_answer_that_a_person_gave(stack):
+    stack.model.replies(call("ask_user", question="Which?"), "done")
+    await stack.serve(tools=["ask"])
+    await waiting_for(run := await stack.submit(), "question")
+    await run.finish("It costs 40.")
+    await finished(run)
+    await run.resume("Why?")
+    await finished(run)
+    assert stack.model.requests[-1].text.endswith("gave this answer in your place: It costs 40.\n\nWhy?")
+
+
+async def test_a_turn_on_another_day_is_told_the_date_once(stack, monkeypatch):
+    class Later(date):
+        @classmethod
+        def today(cls):
+            return cls(2099, 1, 2)
+
+    stack.model.replies("done")
+    await stack.serve(tools=[])
+    await finished(run := await stack.submit())
+    monkeypatch.setattr(open_run, "date", Later)
+    for text in ("What is due today?", "And tomorrow?"):
+        await (await handle(stack, run.id)).result()
+        await run.resume(text)
+        await finished(run)
+    assert stack.model.requests[-1].text.count("The date is now 2099-01-02.") == 1
+
+
+async def test_a_fork_is_told_of_a_payment_that_stands_and_so_is_a_fork_of_it(stack):
+    stack.model.replies(call("page", number=1), call("pay", cents=900) + call("pay", cents=900), "done")
+    await stack.serve(tools=[page, pay])
+    await finished(run := await stack.submit())
+    stack.model.replies("done")
+    told = prompts.FORKED.format(calls='- pay {"cents": 900} returned: paid 900')
+    for step in (1, 1, 0):
+        await finished(run := (await run.fork(step)).run)
+        assert stack.model.requests[-1].messages[-1]["content"].removeprefix("Do the task.\n\n") == told
+
+
+async def test_a_fork_lists_no_call_that_changed_nothing(stack):
+    (stack.folder / "f").write_text("one")
+    edits = [("two", "three"), ("one", "one"), ("one", "two")]
+    stack.model.replies(
+        sum((call("edit_file", path="f", old=old, new=new) for old, new in edits), Reply()), call("pay", cents=5)
+    )
+    await stack.serve(tools=["files", pay], guard={"approve": ["pay"]})
+    await waiting_for(run := await stack.submit(), "approval")
+    await run.call("read_file", {"path": "f"})
+    stack.model.replies("done")
+    assert [effect.id for effect in (await run.fork(0)).later_effects] == ["1.3"]
+    await finished((await run.fork(2, "Go on with it.")).run)
+    [request] = [each for each in stack.model.requests if each.text.endswith("Go on with it.")]
+    assert request.results[-1] == "Error: Not run: the run was forked first."
+
+
+async def test_many_calls_of_one_tool_do_not_hide_a_payment_from_a_fork(stack):
+    writes = sum((call("write_file", path=f"f{n}", content="x" * 1000) for n in range(13)), Reply())
+    stack.model.replies(call("pay", cents=900) + writes, "done")
+    await stack.serve(tools=["files", pay])
+    await finished(run := await stack.submit())
+    stack.model.replies("done")
+    await finished((await run.fork(0)).run)
+    told = stack.model.requests[-1].messages[-1]["content"]
+    assert "paid 900" in told
+    assert "- 3 earlier calls of write_file" in told
+    assert len(told) < 3000
