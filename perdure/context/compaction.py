@@ -199,6 +199,7 @@ class Compactor:
                 lines.append(f"Agent: {entry.text}")
             if isinstance(entry, Said) and entry.text:
                 lines.append(f"{'User, with a new request' if entry.follow_up else 'User'}: {entry.text}")
+                lines += [prompts.ATTACHED_DOCUMENT.format(name=each.name) for each in entry.attachments]
             for call in calls_of(entry):
                 arguments = prompts.shortened(json.dumps(call.arguments, ensure_ascii=False), 400)
                 lines.append(f"[{call.id}] {call.tool} {arguments}")

@@ -14,7 +14,7 @@ _MAX_INPUTS = 12
 _MAX_UNSHOWN_INPUTS = 4
 _MAX_TERMS = 60
 _SIGNS = str.maketrans("×÷−–≈", "*/--=")
-_EQUATION = re.compile(r"((?:\(*#\)*[-+*/])+\(*#\)*)=#(?![-+*/]\(*#)")
+_EQUATION = re.compile(r"((?:\({0,9}#\)*[-+*/])+\({0,9}#\)*)=#(?![-+*/]\(*#)")
 _OPERATORS: dict[type, Callable[[Decimal, Decimal], Decimal]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -89,6 +89,7 @@ ANSWERED = 'You asked "{question}" and the user answered: {text}'
 FINISHED = "A person ended that task, and gave this answer in your place: {answer}"
 TODAY = "The date is now {date}."
 FORKED = "This run is a fork. The original went on from here, and these calls of it are not undone:\n{calls}"
+FORK_RESTORED = "Only what they did to the workspace's files has been put back."
 MORE_CALLS = "- {calls} of {tool}"
 PINNED = "Pinned, and binding for the rest of the task: {text}"
 UNDONE = "The workspace's files were put back as they were after step {step}. Read a file again before you rely on it."

@@ -14,14 +14,17 @@ from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 _BUILT_IN_READS = {"read_file", "search_files", "read_result", "load_skill", "recall"}
-_ALL_OR_NOTHING = {"write_file", "edit_file"}
+_FILE_WRITES = {"write_file", "edit_file"}
 _DOUBTS = (prompts.UNKNOWN_EFFECT, prompts.MAY_HAVE_HAPPENED, prompts.INTERRUPTED)
 _TOLD_CALLS_PER_TOOL = 10
 _TOLD_CHARS = 200
 
 
-def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[ToolCall]]:
-    """The point just after the step's last result, and the calls with an effect that came later."""
+def fork_point(store: Store, row: RunRow, step: int, restores: bool = False) -> tuple[Fork, list[ToolCall]]:
+    """The point just after the step's last result, and the calls with an effect that came later.
+
+    `restores` says that the workspace's files will be put back as they were at that point.
+    """
     transcripts = store.objects.transcripts(row.family, preload=True)
     entries = transcripts.entries(row.head)
     last = max((entry.step for entry in entries if isinstance(entry, Reply) and entry.use == "step"), default=0)
@@ -38,8 +41,9 @@ def fork_point(store: Store, row: RunRow, step: int) -> tuple[Fork, list[ToolCal
     told: list[Entry] = [unstarted[c.id] for entry in entries[:length] for c in calls_of(entry) if c.id in unstarted]
     # If this run is a fork itself, what it was told still stands.
     told += [entry for entry in entries[length:] if isinstance(entry, Said) and entry.lasting == "fork"]
-    if effects:
-        told.append(Said(text=_account(transcripts, effects, results), source="perdure", lasting="fork"))
+    if standing := [call for call in effects if not (restores and call.tool in _FILE_WRITES)]:
+        account = _account(transcripts, standing, results) + f"\n{prompts.FORK_RESTORED}" * restores
+        told.append(Said(text=account, source="perdure", lasting="fork"))
     node = next(node for node in transcripts.nodes_back(row.head) if node.start < length)
     head = transcripts.append(node.parent, node.entries[: length - node.start])
     head = transcripts.append(head, [entry.model_copy(update={"step": step}) for entry in told])
@@ -73,7 +77,7 @@ def _may_stand(transcripts: Transcripts, call: ToolCall, result: Result | None) 
         return True
     if not result.ran or prompts.TWIN in result.note:
         return False
-    if call.tool in _ALL_OR_NOTHING and not result.ok:
+    if call.tool in _FILE_WRITES and not result.ok:
         return any(doubt in transcripts.readable(result) for doubt in _DOUBTS)
     return call.tool != "edit_file" or call.arguments.get("old", "") != call.arguments.get("new")
 
