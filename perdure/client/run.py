@@ -301,7 +301,7 @@ class Run:
         from perdure.record.fork import fork_point
 
         row = await self._backend.row(self.id)
-        fork, effects = await asyncio.to_thread(fork_point, self._backend.store, row, at)
+        fork, effects = await asyncio.to_thread(fork_point, self._backend.store, row, at, restore)
         original = await asyncio.to_thread(self._runs.input_of, row.uid)
         limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
         given = checked_input(task=text, fork=fork, **limits)

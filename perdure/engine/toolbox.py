@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from perdure.agent import Agent, load_module
 from perdure.agent.settings import ToolSettings
@@ -19,19 +20,18 @@ from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.state import DELEGATE_TOOL
 from perdure.store import Store
 from perdure.store.runs import RunContext
-from perdure.tools import results
+from perdure.tools import results, signatures
 from perdure.tools.gate import Gate
 from perdure.tools.tool import Tool
 from perdure.toolsets import control
 from perdure.toolsets.execute_code import script_tool
 from perdure.toolsets.files import FILE_TOOLS
 from perdure.toolsets.memory import LongTermMemory
-from perdure.toolsets.skills import WORKSPACE_SKILLS, Skill, find_skills, skill_loader
+from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_skills, skill_loader
 from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.sandbox import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
 
-_SKILL_TOOL = "load_skill"
 _LIVE_CHARS = 2000
 
 
@@ -89,7 +89,7 @@ class Toolbox:
         delegates = depth < self._agent.delegate.max_depth
         has_skills = bool(self._agent.skills) or (workspace / WORKSPACE_SKILLS).is_dir()
         if (delegates, has_skills) not in self._gates:
-            unwanted = {DELEGATE_TOOL: not delegates, _SKILL_TOOL: not has_skills}
+            unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
             self._gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets)
         return self._gates[delegates, has_skills]
@@ -131,24 +131,37 @@ def _choose_tools(agent: Agent, sets: dict[str, list[Tool]]) -> list[Tool]:
     singles = {tool.name: tool for tools in sets.values() for tool in tools}
     chosen: list[Tool] = []
     for entry in [*agent.tools, *(["update_plan"] if agent.plan_first else [])]:
-        if isinstance(entry, Tool):
-            chosen.append(entry)
+        if isinstance(entry, Tool) or _hides_tool(entry):
+            chosen.append(_usable(entry))
         elif isinstance(entry, str | Path) and str(entry).endswith(".py"):
             chosen += _tools_in(agent.path(entry))
         elif isinstance(entry, str) and (entry in sets or entry in singles):
             chosen += sets.get(entry) or [singles[entry]]
         elif callable(entry):
-            raise PerdureError(f"tools: {entry.__name__} is a plain function. Put @tool on it.")
+            raise PerdureError(f"tools: {signatures.name_of(entry)} is a plain function. Put @tool on it.")
         else:
             raise _unknown("tools", str(entry), [*sets, *singles], "a set, a built-in tool or a .py file")
     return list({id(tool): tool for tool in chosen}.values())
 
 
 def _tools_in(path: Path) -> list[Tool]:
-    tools = [value for value in vars(load_module(path)).values() if isinstance(value, Tool)]
+    values = vars(load_module(path)).values()
+    tools = [_usable(value) for value in values if isinstance(value, Tool) or _hides_tool(value)]
     if not tools:
-        raise PerdureError(f"{path} has no tools. Put @tool, from perdure, on its functions.")
+        raise PerdureError(f"{path} has no tools. Put @tool on its functions, or name a method: refund = shop.refund")
     return tools
+
+
+def _hides_tool(value: Any) -> bool:
+    return isinstance(getattr(value, "__dict__", {}).get("__wrapped__"), Tool) if callable(value) else False
+
+
+def _usable(tool: Any) -> Tool:
+    if not isinstance(tool, Tool):
+        raise PerdureError(f"tools: a decorator hides the tool {tool.__wrapped__.name}. Put @tool above the others.")
+    if signatures.is_method(tool.function):
+        raise PerdureError(f"tools: {tool.name} is a method. Take it from an object, not from its class.")
+    return tool
 
 
 async def _mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str], stack: AsyncExitStack) -> list[Tool]:

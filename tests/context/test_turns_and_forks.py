@@ -133,3 +133,13 @@ async def test_many_calls_of_one_tool_do_not_hide_a_payment_from_a_fork(stack):
     assert "paid 900" in told
     assert "- 3 earlier calls of write_file" in told
     assert len(told) < 3000
+
+
+async def test_a_fork_on_restored_files_is_not_told_that_edits_stand(stack):
+    stack.model.replies(call("write_file", path="f", content="x") + call("pay", cents=900), "done")
+    await stack.serve(tools=["files", pay])
+    await finished(run := await stack.submit())
+    stack.model.replies("done")
+    await finished((await run.fork(0, restore=True)).run)
+    told = prompts.FORKED.format(calls='- pay {"cents": 900} returned: paid 900')
+    assert stack.model.requests[-1].text.endswith(f"{told}\n{prompts.FORK_RESTORED}")

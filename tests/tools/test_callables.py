@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 import pytest
 
-from perdure import ToolContext, ToolError, tool
+from perdure import PerdureError, ToolContext, ToolError, tool
 from perdure.testing import call, until
 from perdure.tools.tool import Internals
 
@@ -230,3 +230,12 @@ async def test_a_run_calls_a_method_and_hears_of_a_generators_error(stack):
     await stack.run()
     assert stack.model.requests[-1].results == ["north 3 1.1", "[0,1]", "Error: The feed broke."]
     assert shop.refunds == [3]
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [(passing_on(tool(rows)), "above the others"), (tool(Shop.plain), "is a method"), (FindOrder(""), "find_order")],
+)
+async def test_a_worker_refuses_a_tool_that_it_could_not_call(stack, entry, reason):
+    with pytest.raises(PerdureError, match=reason):
+        await stack.serve(tools=[entry])
