@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from perdure.errors import PerdureError
 from perdure.protocol.values import digest
 
+from .neighbours import let_import_neighbours, note_agent_folder
 from .settings import Agent
 
 DEFAULT_FILE = Path("agent.toml")
@@ -28,7 +29,7 @@ def load_agent(path: Path | None = None) -> Agent:
         path /= DEFAULT_FILE
     if not path.is_file():
         raise PerdureError(f"There is no agent file {path}. `perdure init` writes one.")
-    folder = path.absolute().parent
+    note_agent_folder(folder := path.absolute().parent)
     agent = _from_python(path) if path.suffix == ".py" else _from_toml(path)
     return agent.model_copy(update={"folder": folder / agent.folder if "folder" in agent.model_fields_set else folder})
 
@@ -78,9 +79,8 @@ def load_module(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or not spec or not spec.loader:
         raise PerdureError(f"There is no Python file {path}.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    let_import_neighbours(module, path.parent)
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
