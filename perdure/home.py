@@ -2,24 +2,40 @@
 
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from .errors import PerdureError
 
+_FOLDERS = ("calls", "launches", "server")
+
 
 def home(*inside: str) -> Path:
-    """`PERDURE_HOME` or a folder in it, made if it is missing. Transcripts are private, so only its owner may enter."""
+    """`PERDURE_HOME` or a folder in it, made if it is missing. Transcripts are private, and so are these folders.
+
+    A `PERDURE_HOME` that was there before is the user's, and keeps its mode.
+    """
     root = Path(os.environ.get("PERDURE_HOME") or platformdirs.user_data_dir("perdure")).expanduser().absolute()
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        root.joinpath(*inside[:1]).mkdir(mode=0o700, exist_ok=True)
         root.joinpath(*inside).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot use {root}: {error.strerror}. Set PERDURE_HOME to a folder of yours.") from None
+    make_private(*(root / name for name in inside[:1] or _FOLDERS))
     return root.joinpath(*inside)
+
+
+def make_private(*paths: Path) -> None:
+    """Leave them to their owner alone. What is missing, another user's, or only linked to stays as it is."""
+    for path in paths:
+        with suppress(OSError):
+            if (mode := path.lstat().st_mode) & 0o077 and not stat.S_ISLNK(mode):
+                path.chmod(stat.S_IMODE(mode) & ~0o077)
 
 
 def scratch(call_key: str, generation: int) -> Path:
@@ -35,7 +51,7 @@ def cache() -> Path:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold a lock that the system frees if this process dies."""
-    with path.open("a") as file:
+    with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 

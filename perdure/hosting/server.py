@@ -18,8 +18,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
-from perdure.home import home, locked
-from perdure.processes import living
+from perdure.home import home, locked, make_private
+from perdure.processes import birth_of, living
 from perdure.protocol.status import SEARCH_ATTRIBUTES
 
 from .programs import TEMPORAL, program
@@ -37,6 +37,7 @@ SERVER_FLAGS = (
 RETENTION = timedelta(days=90)
 _START_SECONDS = 60
 _TRIES = 3
+_DATABASE_FLAG = "--db-filename=temporal.db"
 
 
 class Server(BaseModel):
@@ -46,7 +47,9 @@ class Server(BaseModel):
     ui_port: int = 8233
     pid: int | None = None
     """`None` after `server stop`. A dead process here has crashed."""
+    birth: str = ""
     started_at: float = 0
+    """For Perdure 0.1, which may share the home, and knows the process by this."""
 
     @property
     def address(self) -> str:
@@ -57,7 +60,16 @@ class Server(BaseModel):
         return f"http://127.0.0.1:{self.ui_port}"
 
     def process(self) -> psutil.Process | None:
-        return living(self.pid, self.started_at) if self.pid else None
+        if not self.pid:
+            return None
+        if found := living(self.pid, self.birth):
+            return found
+        with suppress(psutil.Error):  # Perdure 0.1 noted no birth, and no clock changes a command line.
+            if {"start-dev", f"--port={self.port}", _DATABASE_FLAG} <= set(
+                (found := psutil.Process(self.pid)).cmdline()
+            ):
+                return found
+        return None
 
 
 class EmbeddedServer:
@@ -75,6 +87,7 @@ class EmbeddedServer:
 
     def start(self, *, only_if_crashed: bool = False) -> Server:
         with locked(self._folder / "lock"):
+            make_private(*self._folder.glob("temporal.db*"), self.log)
             server = self.known()
             if server.process() or (only_if_crashed and not server.pid):
                 return server
@@ -106,19 +119,23 @@ class EmbeddedServer:
 
     def _launch(self, port: int, ui_port: int) -> Server:
         argv = [str(program(*TEMPORAL)), "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"]
-        argv += [f"--ui-port={ui_port}", "--db-filename=temporal.db", "--log-level=error", *SERVER_FLAGS]
+        argv += [f"--ui-port={ui_port}", _DATABASE_FLAG, "--log-level=error", *SERVER_FLAGS]
         environment = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
         environment |= {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        self.log.touch(0o600)
         with self.log.open("w") as log:
             process = psutil.Popen(
                 argv, cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                start_new_session=True,
+                start_new_session=True, umask=0o077,
             )  # fmt: skip
+        server = Server(port=port, ui_port=ui_port, pid=process.pid)
+        server.birth, server.started_at = birth_of(process), process.create_time()
         threading.Thread(target=process.wait, daemon=True).start()  # Else it would linger as a zombie.
-        return self._remember(Server(port=port, ui_port=ui_port, pid=process.pid, started_at=process.create_time()))
+        return self._remember(server)
 
     def _remember(self, server: Server) -> Server:
         draft = self._folder / "server.json.new"
+        draft.touch(0o600)
         draft.write_text(server.model_dump_json())
         draft.replace(self._folder / "server.json")
         return server
