@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,13 +13,24 @@ import sqlalchemy as sql
 from sqlalchemy import exc
 
 from perdure.errors import PerdureError
-from perdure.home import home, locked
+from perdure.home import home, locked, make_private
 
 from . import tables
 
 T = TypeVar("T")
 _MIGRATION_LOCK = 0x70657264
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+_READ_ONLY, _DISK_FULL = "25006", "53100"
+_POSTGRES_OPTIONS = {
+    "connect_timeout": 5,
+    # A server that vanishes is noticed in 25 s, whether or not something was being sent to it.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+    # Behind a pooler such as PgBouncer, the next transaction may be in a session that has prepared other statements.
+    "prepare_threshold": None,
+}
 
 
 class StoreUnavailable(PerdureError):
@@ -39,6 +50,9 @@ class Database:
         self.files = [Path(f"{self.url.database}{ending}") for ending in endings]
         self.on_outage: Callable[[str], None] | None = None
         """Set this to wait out an outage instead of raising. It is called once with each outage's cause."""
+        self.outage = ""
+        """The cause of the present outage. It stands until something succeeds and nothing is left waiting."""
+        self._waiting_threads: set[int] = set()
         self.outage_seconds = 0.0
         """How long this process has waited out outages, in all."""
         self._outage_counted_until = 0.0
@@ -46,9 +60,13 @@ class Database:
         # SQLite makes a second writer poll. Queueing this process's writers is faster.
         self._write_lock = threading.Lock() if self.is_sqlite else nullcontext()
         self._engine = self._create_engine()
+        if self.is_sqlite:
+            self._create_file()
         if self.read(_revision) != tables.REVISION:
             self._migrate()
         self.id: str = self.read(lambda db: db.execute(sql.select(tables.identity)).scalar_one())
+        if self.is_sqlite:  # Only now is it known that the file is a store.
+            make_private(*self.files, *(Path(f"{self.files[0].resolve()}{ending}") for ending in endings))
 
     def read(self, work: Callable[[sql.Connection], T]) -> T:
         def attempt() -> T:
@@ -86,34 +104,54 @@ class Database:
         self._engine.dispose()
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
-        warned = False
-        while True:
-            began = time.monotonic()
-            try:
-                return attempt()
-            except exc.SQLAlchemyError as error:
-                cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
-                message = f"Cannot use the store at {self.name}: {cause}. Check PERDURE_STORE and the database."
-                is_outage = isinstance(error, _OUTAGES) or getattr(error, "connection_invalidated", False)
-                if not is_outage or not self.on_outage or self._closed.wait(0.5):
-                    raise StoreUnavailable(message) from error
-                if not warned:
-                    self.on_outage(message)
-                warned = True
-                # Several threads wait side by side, and each moment counts once.
-                since, self._outage_counted_until = max(began, self._outage_counted_until), (now := time.monotonic())
-                self.outage_seconds += now - since
+        thread = threading.get_ident()
+        try:
+            while True:
+                began = time.monotonic()
+                try:
+                    done = attempt()
+                    break
+                except exc.SQLAlchemyError as error:
+                    self._wait_out(error, thread, began)
+        finally:
+            self._waiting_threads.discard(thread)
+        if not self._waiting_threads:  # Reads succeed in a store that is full or read-only.
+            self.outage = ""
+        return done
+
+    def _wait_out(self, error: exc.SQLAlchemyError, thread: int, began: float) -> None:
+        """Pause before the next try, or raise `StoreUnavailable` if there is to be none."""
+        cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+        message = f"Cannot use the store at {self.name}: {cause}. Check PERDURE_STORE and the database."
+        if not (isinstance(error, _OUTAGES) or getattr(error, "connection_invalidated", False)):
+            raise StoreUnavailable(message) from error
+        is_first = thread not in self._waiting_threads
+        self._waiting_threads.add(thread)
+        self.outage = cause
+        if not self.on_outage or self._closed.wait(0.5):
+            raise StoreUnavailable(message) from error
+        if is_first:
+            self.on_outage(message)
+        # Several threads wait side by side, and each moment counts once.
+        since, self._outage_counted_until = max(began, self._outage_counted_until), (now := time.monotonic())
+        self.outage_seconds += now - since
+
+    def _create_file(self) -> None:
+        """SQLite would let everyone read it. Its other files get the mode of this one."""
+        # Closing a file drops this process's locks on it, so nobody may open it meanwhile. SQLite reports any fault.
+        with suppress(OSError), locked(self.files[-1]):
+            self.files[0].resolve().touch(0o600, exist_ok=False)
 
     def _create_engine(self) -> sql.Engine:
-        options: dict[str, Any] = {"timeout": 30, "isolation_level": None}
-        if not self.is_sqlite:
-            options = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+        options: dict[str, Any] = {"timeout": 30, "isolation_level": None} if self.is_sqlite else _POSTGRES_OPTIONS
         try:
             engine = sql.create_engine(self.url, connect_args=options, pool_pre_ping=not self.is_sqlite)
         except ImportError:
             raise PerdureError('PostgreSQL needs the "postgres" extra: pip install ".[postgres]"') from None
         if self.is_sqlite:
             sql.event.listen(engine, "connect", _tune_sqlite)
+        else:
+            sql.event.listen(engine, "handle_error", _leave_unwritable_server)
         return engine
 
     def _migrate(self) -> None:
@@ -156,6 +194,12 @@ def _parse(text: str) -> sql.URL:
 
 def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")  # A claim must survive a power cut.
+
+
+def _leave_unwritable_server(context: sql.engine.ExceptionContext) -> None:
+    """After a failover the address leads to a new primary, while open connections stay with the old one."""
+    if getattr(context.original_exception, "sqlstate", None) in (_READ_ONLY, _DISK_FULL):
+        context.is_disconnect = True
 
 
 def _revision(db: sql.Connection) -> str | None:
