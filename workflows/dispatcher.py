@@ -11,6 +11,7 @@ from temporalio.exceptions import ActivityError, FailureError
 
 from perdure.protocol.activities import ActivityResult, Cursor, MarkInput
 from perdure.protocol.budget import Usage
+from perdure.protocol.labels import plain_markdown
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
@@ -35,7 +36,7 @@ def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing)
         name,
         job,
         result_type=returns,
-        summary=summary,
+        summary=plain_markdown(summary),
         start_to_close_timeout=_NO_TIMEOUT,
         heartbeat_timeout=timedelta(seconds=timing.heartbeat),
         retry_policy=_AFTER_A_CRASH,
@@ -45,7 +46,7 @@ def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing)
 
 async def start_locally(name: str, job: Value, returns: type[T], summary: str) -> T | None:
     """Try an activity once inside the workflow's own task. Gives `None` if it fails or is slow."""
-    once = RetryPolicy(maximum_attempts=1)
+    once, summary = RetryPolicy(maximum_attempts=1), plain_markdown(summary)
     try:
         done: T = await workflow.execute_local_activity(
             name, job, result_type=returns, summary=summary, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=once

@@ -7,6 +7,7 @@ import httpx2
 from perdure.context import turns
 from perdure.masking import mask
 from perdure.protocol.activities import ActivityResult, SaveInput
+from perdure.protocol.labels import plain_chat
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
@@ -48,7 +49,7 @@ async def notify(runtime: AgentRuntime, status: RunStatus) -> None:
     """Raises `ConnectionError`, with no part of the URL, which is often a secret."""
     if not runtime.agent.notify_url:
         return
-    body = status.model_dump(mode="json") | {"text": f"{status.id}: {status.detail}"}
+    body = status.model_dump(mode="json") | {"text": plain_chat(f"{status.id}: {status.detail}")}
     try:
         async with httpx2.AsyncClient(timeout=10) as http:
             response = await http.post(runtime.agent.notify_url, json=body)

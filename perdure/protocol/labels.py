@@ -1,13 +1,16 @@
 """Short names for things, shared by the Temporal UI, the terminal and the report."""
 
+import html
 import re
 import shlex
 
-from .text import preview
+from .text import preview, visible
 from .transcript import Stage
 from .values import Json
 
 _STAGE_MARKS = {"pending": " ", "active": ">", "done": "x", "skipped": "-"}
+_MARKDOWN = re.compile(r"[\\`*~\[\]<>]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
+_CHAT_MARKUP = re.compile(r"(?<![A-Za-z0-9])@|@(?=everyone|here)|\](?=[(:])")
 
 
 def call_label(tool: str, arguments: Json, max_chars: int = 60) -> str:
@@ -25,5 +28,13 @@ def command(verb: str, run_id: str, rest: str = "") -> str:
 
 
 def plain_markdown(text: str) -> str:
-    """The Temporal UI reads a summary as Markdown, and would load an image that one names."""
-    return re.sub(r"[\\`*\[\]<>]", lambda found: f"\\{found[0]}", text)
+    """The Temporal UI reads a summary as Markdown, and would load an image that one names. Its CLI prints it."""
+    return _MARKDOWN.sub(lambda found: f"\\{found[0]}", visible(text))
+
+
+def plain_chat(text: str) -> str:
+    """Text that calls nobody and hides no link in a chat, be that Slack or one that reads Markdown.
+
+    Slack knows no backslash escapes, so mentions and links are broken by a space of no width.
+    """
+    return _CHAT_MARKUP.sub(lambda found: f"{found[0]}\u200b", html.escape(visible(text), quote=False))
