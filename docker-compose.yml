@@ -74,8 +74,12 @@ services:
     restart: unless-stopped
     init: true
     user: ${WORKER_USER:-1000:1000}
-    stop_grace_period: 30s
+    # A call with an effect may finish after SIGTERM, so this must exceed the longest timeout of such a tool.
+    stop_grace_period: ${WORKER_STOP_GRACE:-330s}
+    # Keys, under whatever names the agent and its tools use. What is set below wins.
+    env_file: [{ path: .env, required: false }]
     environment:
+      PERDURE_HOME: /data
       TEMPORAL_ADDRESS: temporal:7233
       PERDURE_STORE: postgresql://perdure:${POSTGRES_PASSWORD:-perdure}@postgres/perdure
       OPENAI_API_KEY:
