@@ -11,7 +11,7 @@ import platformdirs
 
 from .errors import PerdureError
 
-_FOLDERS = ("calls", "launches", "server")
+_FOLDERS = ("background", "calls", "launches", "server")
 
 
 def home(*inside: str) -> Path:
@@ -26,7 +26,7 @@ def home(*inside: str) -> Path:
         root.joinpath(*inside).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot use {root}: {error.strerror}. Set PERDURE_HOME to a folder of yours.") from None
-    make_private(*(root / name for name in inside[:1] or _FOLDERS))
+    make_private(*(root / name for name in {*_FOLDERS, *inside[:1]}))
     return root.joinpath(*inside)
 
 

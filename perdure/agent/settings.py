@@ -150,6 +150,8 @@ class McpSettings(_Table):
     """Variables for the command. `$NAME` in a value is taken from the worker's environment."""
     headers: dict[str, str] = {}
     """Headers for the URL, with `$NAME` likewise."""
+    tools: list[str] | None = Field(None, min_length=1)
+    """The tools to offer, by name or by a pattern such as `get_*`. Default: all."""
     start_timeout: Seconds = 60
     """How long the server may take to answer at first."""
 

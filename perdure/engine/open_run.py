@@ -160,6 +160,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
         await runtime.notice(run, 0, "warning", warning)
     parts = [
         *prompt.stable_tier(agent, tools, skills, runtime.answer_checks.schema, is_child),
+        *runtime.toolbox.mcp_instructions,
         agent.instructions.strip(),
         notes,
         *prompt.volatile_tier(run.id, model.name, profile, [memory for memory in recalled if memory not in profile]),

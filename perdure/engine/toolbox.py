@@ -1,14 +1,12 @@
 """An agent's tools, gathered from its sets, files and MCP servers, and the gates in front of them."""
 
-import asyncio
 import difflib
-from collections import Counter
 from collections.abc import Container, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.agent import Agent, load_module
 from perdure.agent.settings import ToolSettings
@@ -31,6 +29,9 @@ from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_sk
 from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.sandbox import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
+
+if TYPE_CHECKING:
+    from perdure.toolsets.mcp_toolset import McpToolset
 
 _LIVE_CHARS = 2000
 
@@ -66,10 +67,19 @@ class Toolbox:
         tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
         _, job = sets[TERMINAL]
         others = [tool for tool in tools if tool is not job]
-        others += await _mcp_tools(agent, others, self._secrets.environment(), stack)
+        mcp = _mcp_toolset(agent, self._secrets)
+        from_mcp = await mcp.open(stack, others) if mcp else []
         if any(tool is job for tool in tools):  # It yields its name to a tool of the user's.
-            others.append(replace(job, name="terminal_job") if any(t.name == job.name for t in others) else job)
-        self.tools = _configure(agent, others)
+            is_taken = any(tool.name == job.name for tool in others + from_mcp)
+            others.append(replace(job, name="terminal_job") if is_taken else job)
+        self.mcp_instructions = mcp.instructions() if mcp else []
+        self._offer(others, mcp)
+        if mcp:
+            mcp.on_change(lambda: self._offer(others, mcp))
+
+    def _offer(self, tools: list[Tool], mcp: "McpToolset | None") -> None:
+        from_mcp, known = (mcp.tools(tools), mcp.known_names()) if mcp else ([], set())
+        self.tools, self._gates = _configure(self._agent, tools + from_mcp, known), {}
 
     async def end_run(self, run: RunContext) -> None:
         """Let go of what the run's tools have left running. A second call does no harm."""
@@ -88,11 +98,11 @@ class Toolbox:
         """The tools of a run. The deepest child cannot delegate, and a run with no skills cannot load one."""
         delegates = depth < self._agent.delegate.max_depth
         has_skills = bool(self._agent.skills) or (workspace / WORKSPACE_SKILLS).is_dir()
-        if (delegates, has_skills) not in self._gates:
+        if (delegates, has_skills) not in (gates := self._gates):  # An MCP server may change its tools meanwhile.
             unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            self._gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets)
-        return self._gates[delegates, has_skills]
+            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets)
+        return gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
         agent = self._agent
@@ -164,35 +174,26 @@ def _usable(tool: Any) -> Tool:
     return tool
 
 
-async def _mcp_tools(agent: Agent, taken: list[Tool], environment: dict[str, str], stack: AsyncExitStack) -> list[Tool]:
-    """A name that is used twice gets its server's name in front."""
+def _mcp_toolset(agent: Agent, secrets: Secrets) -> "McpToolset | None":
     if not agent.mcp:
-        return []
-    from perdure.toolsets.mcp_servers import McpServer, sendable_name
+        return None
+    from perdure.toolsets.mcp_toolset import McpToolset  # Slow to import.
 
-    servers = [McpServer(name, settings, agent.folder, environment) for name, settings in agent.mcp.items()]
-    for server in servers:
-        stack.push_async_callback(server.close)
-    listed = await asyncio.gather(*(server.tools() for server in servers), return_exceptions=True)
-    found: list[tuple[str, Tool]] = []
-    for server, tools in zip(servers, listed, strict=True):
-        if isinstance(tools, BaseException):
-            raise tools
-        found += [(server.name, tool) for tool in tools]
-    uses = Counter([tool.name for tool in taken] + [tool.name for _, tool in found])
-    return [replace(t, name=sendable_name(f"{name}_{t.name}")) if uses[t.name] > 1 else t for name, t in found]
+    return McpToolset(agent, secrets.environment())
 
 
-def _configure(agent: Agent, tools: list[Tool]) -> dict[str, Tool]:
+def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[str, Tool]:
     """By name, with the agent's overrides. A guard on a tool that does not exist would guard nothing."""
     by_name: dict[str, Tool] = {}
     for tool in tools:
         if by_name.setdefault(tool.name, tool) is not tool:
             raise PerdureError(f'Two tools are named {tool.name}. Rename one with @tool(name="…").')
     for key, names in (("guard.approve", agent.guard.approve), ("tool", agent.tool)):
-        if missing := next((name for name in names if name not in by_name), None):
+        if missing := next((name for name in names if name not in by_name and name not in known), None):
             raise _unknown(key, missing, by_name, "one of this agent's tools")
     for name, settings in agent.tool.items():
+        if name not in by_name:  # An MCP server's, which it may offer again.
+            continue
         if settings.effect and by_name[name].effect == "control":
             raise PerdureError(f"tool.{name}.effect: this tool only directs the loop, so it has no effect to set.")
         if settings.setup is not None and not (name == TERMINAL and by_name[name].runs_detached):

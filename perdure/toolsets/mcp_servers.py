@@ -1,142 +1,145 @@
-"""Tools from MCP servers, over stdio or streamable HTTP. A server that has died is started again."""
+"""An MCP server and its tools. One that has died, or hangs, is started again."""
 
 import asyncio
-import base64
-import json
-import os
 import re
-import tempfile
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from string import Template
-from typing import IO, Any
+from typing import Any
 
-import httpx2
-import mcp
+import structlog
 from mcp import types
-from mcp.client.streamable_http import streamable_http_client
 
-from perdure.agent.settings import McpSettings
-from perdure.errors import NotHappened, OutcomeUnknown, PerdureError, ToolError
+from perdure.agent.settings import McpSettings, ToolSettings
+from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
 from perdure.masking import masked_preview
-from perdure.protocol import prompts
 from perdure.protocol.transcript import Effect
-from perdure.tools.results import Output
-from perdure.tools.tool import Tool
+from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool
 
-_CHECK_SECONDS = 10
+from .mcp_connection import Connection, cause_of, http_statuses
+from .mcp_results import failure_of, value_of
+
+_RELIST_PATIENCE_SECONDS = 2
+_MIN_OVERTIME_SECONDS = 30
 
 
 class McpServer:
     def __init__(self, name: str, settings: McpSettings, folder: Path, environment: dict[str, str]) -> None:
-        self.name, self._settings, self._folder, self._environment = name, settings, folder, environment
-        self._client: mcp.Client | None = None
-        self._keeper: asyncio.Task[None] | None = None
-        self._closing = asyncio.Event()
+        self.name, self._settings = name, settings
+        self.instructions = ""
+        self.on_change: Callable[[], None] = lambda: None
+        self._open = partial(Connection, name, settings, folder, environment, self._list_again)
+        self._connection: Connection | None = None
+        self._retired: list[Connection] = []
         self._lock = asyncio.Lock()
-        self._calls_in_flight = 0
+        self._listed: list[types.Tool] = []
+        self._is_list_stale = False
+        self._listing: asyncio.Task[None] | None = None
 
     async def tools(self) -> list[Tool]:
-        client, cursor, found = await self._connect(), None, list[types.Tool]()
-        try:
-            async with asyncio.timeout(self._settings.start_timeout):
-                while True:
-                    page = await client.list_tools(cursor=cursor)
-                    found += page.tools
-                    if not (cursor := page.next_cursor):
-                        return [self._wrap(listed) for listed in found]
-        except (mcp.MCPError, TimeoutError) as error:
-            raise PerdureError(f"The MCP server {self.name} did not list its tools: {error!r}") from None
+        """Start it. Raises `PerdureError` if that fails."""
+        connection = await self._connect()
+        self.instructions = (await connection.client()).instructions or ""
+        await self._list(connection)
+        for pattern in self._settings.tools or ():
+            if not any(_matches(listed, pattern) for listed in self._listed):
+                names = ", ".join(listed.name for listed in self._listed)
+                raise PerdureError(f'mcp.{self.name}.tools: "{pattern}" matches none of its tools: {names}.')
+        return [self.wrap(listed, sendable_name(listed.name), ToolSettings()) for listed in self.offered()]
 
-    async def close(self) -> None:
-        self._client = None
-        self._closing.set()
-        if self._keeper:
-            await asyncio.wait([self._keeper], timeout=_CHECK_SECONDS)
-            self._keeper.cancel()
+    def chosen(self) -> list[types.Tool]:
+        patterns = self._settings.tools or ["*"]
+        return [listed for listed in self._listed if any(_matches(listed, pattern) for pattern in patterns)]
 
-    def _wrap(self, listed: types.Tool) -> Tool:
-        async def call(**arguments: Any) -> Any:
-            return await self._call(listed.name, arguments)
+    def offered(self) -> list[types.Tool]:
+        """Perdure does not speak MCP's tasks, so each call of a tool that needs them would fail."""
+        return [each for each in self.chosen() if not (each.execution and each.execution.task_support == "required")]
 
+    def wrap(self, listed: types.Tool, name: str, overrides: ToolSettings) -> Tool:
         hints = listed.annotations or types.ToolAnnotations()
         effect: Effect = "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "once"
-        return Tool(sendable_name(listed.name), listed.description or "", listed.input_schema, call, effect)
+        effect, timeout_seconds = overrides.effect or effect, overrides.timeout or DEFAULT_TIMEOUT_SECONDS
 
-    async def _call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        async def call(**arguments: Any) -> Any:
+            return await self._call(listed.name, arguments, effect, timeout_seconds)
+
+        return Tool(name, listed.description or "", listed.input_schema, call, effect)
+
+    async def close(self) -> None:
+        connections, self._connection = filter(None, [self._connection, *self._retired]), None
+        if self._listing:
+            self._listing.cancel()
+        await asyncio.gather(*(connection.close() for connection in connections))
+
+    async def _call(self, tool: str, arguments: dict[str, Any], effect: Effect, timeout_seconds: float) -> Any:
         try:
-            client = await self._connect()
+            client = await (connection := await self._connect()).client()
         except PerdureError as error:
             raise NotHappened(str(error)) from None
-        self._calls_in_flight += 1
+        # A `once` call may be slow and not hung. So past its timeout it keeps this server, and later calls get another.
+        overdue = asyncio.get_running_loop().call_later(timeout_seconds, connection.retire)
+        if effect != "once":
+            overdue.cancel()
         try:
-            result = await client.call_tool(tool, arguments)
+            with http_statuses() as statuses, connection.calling():
+                async with asyncio.timeout(timeout_seconds + max(timeout_seconds, _MIN_OVERTIME_SECONDS)):
+                    result = await client.call_tool(tool, arguments)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and not isinstance(error, mcp.ConnectionClosedError):
-                raise ToolError(str(error)) from None
-            raise OutcomeUnknown(f"The connection to the MCP server {self.name} was lost.") from None
-        finally:
-            self._calls_in_flight -= 1
-        images: list[bytes] = []
-        text = "\n".join(_text(block, images) for block in result.content)
-        if not text and result.structured_content is not None:
-            text = json.dumps(result.structured_content, ensure_ascii=False)
-        if result.is_error or images:
-            return Output(text or "The tool failed.", ok=not result.is_error, progress_key=text, images=images)
-        return text or None
-
-    async def _connect(self) -> mcp.Client:
-        async with self._lock:
-            if self._client and self._calls_in_flight:
-                return self._client  # It may be too busy to answer a check.
-            # Found dead now, the call has not been sent. Found dead during it, its outcome would be unknown.
-            if self._client:
-                with suppress(Exception):
-                    async with asyncio.timeout(_CHECK_SECONDS):
-                        await self._client.list_tools(cache_mode="bypass")
-                    return self._client
-            await self.close()
-            self._closing, ready = asyncio.Event(), asyncio.get_running_loop().create_future()
-            self._keeper = asyncio.create_task(self._keep(ready, self._closing))
-            client: mcp.Client = await asyncio.shield(ready)
-            self._client = client
-            return client
-
-    async def _keep(self, ready: "asyncio.Future[mcp.Client]", closing: asyncio.Event) -> None:
-        """The client must be entered and left by one task."""
-        with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
-                async with asyncio.timeout(self._settings.start_timeout) as deadline, AsyncExitStack() as stack:
-                    transport = await self._transport(stack, log)
-                    ready.set_result(await stack.enter_async_context(mcp.Client(transport)))
-                    deadline.reschedule(None)
-                    await closing.wait()
-            except Exception as error:
-                if not ready.done():
-                    log.seek(0)
-                    ready.set_exception(self._did_not_start(error, log.read()[-400:]))
+                return failure_of(self.name, error, statuses, effect)
+            except OutcomeUnknown as unknown:
+                structlog.get_logger().warning(masked_preview(str(unknown), 400), tool=tool)
+                raise unknown from None
+        finally:
+            overdue.cancel()
+        if self._is_list_stale:
+            self._list_again()
+        if self._listing:  # If this call changed the tools, the model's next request should have them.
+            await asyncio.wait([self._listing], timeout=_RELIST_PATIENCE_SECONDS)
+        return value_of(result)
 
-    async def _transport(self, stack: AsyncExitStack, log: IO[str]) -> Any:
-        settings = self._settings
-        if settings.command:
-            program, *arguments = settings.command
-            server = mcp.StdioServerParameters(
-                command=program, args=arguments, env=self._environment | _expanded(settings.env), cwd=self._folder
-            )
-            return mcp.stdio_client(server, errlog=log)  # type: ignore[arg-type]
-        http = httpx2.AsyncClient(headers=_expanded(settings.headers), timeout=httpx2.Timeout(30, read=None))
-        return streamable_http_client(str(settings.url), http_client=await stack.enter_async_context(http))
+    async def _connect(self) -> Connection:
+        async with self._lock:
+            if (old := self._connection) and not await old.is_usable():
+                self._retired = [each for each in (*self._retired, old) if not each.keeper.done()]
+                self._connection, self._is_list_stale = None, True
+                if old.retire():
+                    await old.close()  # It may hold a lock or a port that the next one needs.
+            self._connection = connection = self._connection or self._open()
+            await connection.client()
+            return connection
 
-    def _did_not_start(self, error: BaseException, said: str) -> PerdureError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
-        cause = f"the variable {cause} is not set" if isinstance(error, KeyError) else cause
-        where = " ".join(self._settings.command or [str(self._settings.url)])
-        return PerdureError(
-            f"The MCP server {self.name} ({masked_preview(where)}) did not start: {cause}. "
-            f"{f'It said: {masked_preview(said, 400)} ' if said.strip() else ''}Check [mcp.{self.name}]."
-        )
+    async def _list(self, connection: Connection) -> None:
+        client, cursor, found = await connection.client(), None, list[types.Tool]()
+        try:
+            with http_statuses() as statuses:
+                async with asyncio.timeout(self._settings.start_timeout):
+                    while True:
+                        page = await client.list_tools(cursor=cursor)
+                        found += page.tools
+                        if not (cursor := page.next_cursor):
+                            break
+        except Exception as error:
+            cause = masked_preview(cause_of(error, statuses), 400)
+            raise PerdureError(f"The MCP server {self.name} did not list its tools: {cause}.") from None
+        if found != self._listed:
+            self._listed = found
+            self.on_change()
+
+    def _list_again(self) -> None:
+        async def until_current() -> None:
+            try:
+                while self._is_list_stale and self._connection:
+                    self._is_list_stale = False
+                    await self._list(self._connection)
+            except PerdureError as error:
+                self._is_list_stale = True  # For after the next call.
+                structlog.get_logger().warning(str(error))
+
+        self._is_list_stale = True
+        if not self._listing or self._listing.done():
+            self._listing = asyncio.create_task(until_current())
 
 
 def sendable_name(name: str) -> str:
@@ -144,17 +147,5 @@ def sendable_name(name: str) -> str:
     return (name if name[:1].isalpha() else f"mcp_{name}")[:64]
 
 
-def _expanded(values: dict[str, str]) -> dict[str, str]:
-    return {name: Template(value).substitute(os.environ) for name, value in values.items()}
-
-
-def _text(block: types.ContentBlock, images: list[bytes]) -> str:
-    """An image is added to `images`, and leaves its number."""
-    inner = block.resource if isinstance(block, types.EmbeddedResource) else block
-    encoded = getattr(inner, "data", None) or getattr(inner, "blob", None)
-    if encoded and str(getattr(inner, "mime_type", "")).startswith("image/"):
-        with suppress(ValueError):
-            images.append(base64.b64decode(encoded))
-            return prompts.IMAGE.format(number=len(images))
-    text = getattr(inner, "text", None)
-    return text if isinstance(text, str) else f"[{block.type} {getattr(inner, 'uri', 'that cannot be shown')}]"
+def _matches(listed: types.Tool, pattern: str) -> bool:
+    return fnmatchcase(listed.name, pattern) or fnmatchcase(sendable_name(listed.name), pattern)

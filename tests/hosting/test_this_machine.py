@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from perdure import PerdureError
-from perdure.home import home, scratch
+from perdure.home import home
 from perdure.hosting.launches import Launch
 from perdure.hosting.server import EmbeddedServer, Server
 from perdure.processes import may_be_at_work, this_process
@@ -107,7 +107,7 @@ def test_a_pid_that_was_used_again_is_another_worker():
 
 
 def test_own_files_are_private_in_a_home_that_is_not(open_home):
-    scratch("key", 0).mkdir()
+    home("calls")
     Launch(folder=open_home).save()
     with closing(Store()):
         assert {"store.db-wal", "store.db-shm", "calls", "launches"} <= {path.name for path in open_home.iterdir()}

@@ -1,9 +1,13 @@
 """A small MCP server: over stdio, or over HTTP if a port is given."""
 
+import asyncio
 import os
 import sys
+import time
+from pathlib import Path
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
@@ -25,6 +29,26 @@ def fail() -> str:
 @server.tool()
 def die() -> str:
     os._exit(1)
+
+
+@server.tool()
+async def hang(wholly: bool, until_file: str = "never") -> str:
+    """Until there is that file. Unless `wholly`, the server still answers other requests."""
+
+    def wait():
+        Path("hanging").write_text(str(os.getpid()))
+        while not Path(until_file).exists():
+            time.sleep(0.02)
+
+    wait() if wholly else await asyncio.to_thread(wait)
+    return "late"
+
+
+@server.tool()
+async def learn(context: Context) -> str:
+    server.add_tool(lambda: "ta-da", name="trick")
+    await context.notify_tools_changed()
+    return "learnt"
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import asyncio
 import socket
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 from perdure import PerdureError
 from perdure.hosting.server import free_port
 from perdure.testing import call, until
-from tests.helpers import finished, ledger, page, waiting_for
+from tests.helpers import finished, is_gone, ledger, page, waiting_for
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -57,3 +58,42 @@ async def test_a_server_that_will_not_start_gets_a_clear_message(stack, settings
     settings = {key: value.format(port=free_port()) if key == "url" else value for key, value in settings.items()}
     with pytest.raises(PerdureError, match=rf"(?s)The MCP server books .* did not start.*{said}.*\[mcp.books\]"):
         await stack.serve(mcp={"books": settings})
+
+
+@pytest.mark.parametrize("wholly", [True, False])
+async def test_a_server_that_hangs_in_a_once_call_is_restarted(stack, wholly, monkeypatch):
+    monkeypatch.setattr("perdure.toolsets.mcp_servers._MIN_OVERTIME_SECONDS", 0, raising=False)
+    stack.model.replies(call("hang", wholly=wholly), call("page", number=1), lambda request: request.results[1])
+    await stack.serve(mcp={"books": {"command": [sys.executable, SERVER]}}, tool={"hang": {"timeout": 1}})
+    await waiting_for(run := await stack.submit(), "unknown_effect")
+    hung = int(await until(lambda: (path := stack.folder / "hanging").exists() and path.read_text()))
+    await until(lambda: is_gone(hung), 30)
+    await run.resolve(skip=True)
+    assert (await finished(run)).answer.startswith("pid ")
+
+
+async def test_a_late_call_keeps_its_server_while_other_runs_get_a_new_one(stack):
+    def script(request):
+        asked = call("hang", wholly=True, until_file="go") if "Hang" in request.text else call("page", number=1)
+        return request.results[0] if request.results else asked
+
+    stack.model.script = script
+    await stack.serve(mcp={"books": {"command": [sys.executable, SERVER]}}, tool={"hang": {"timeout": 1}})
+    await waiting_for(late := await stack.submit("Hang"), "unknown_effect")
+    hung = await until(lambda: (path := stack.folder / "hanging").exists() and path.read_text())
+    await asyncio.sleep(1)  # The server's count of the timeout began when the call was sent.
+    assert (await stack.run()).answer.removeprefix("pid ") != hung
+    (stack.folder / "go").touch()
+    assert (await finished(late)).answer == "late"
+    await until(lambda: is_gone(int(hung)))
+
+
+async def test_a_tool_that_a_server_gains_can_be_called(stack):
+    def script(request):
+        if "trick" in str(request.body["tools"]):
+            return "done" if "ta-da" in request.results else call("trick")
+        return call("sleep", seconds=0.2 * request.turn) if request.results else call("learn")
+
+    stack.model.script = script
+    await stack.serve(mcp={"books": {"command": [sys.executable, SERVER]}}, tools=["sleep"])
+    assert (await stack.run(steps=8)).answer == "done"
