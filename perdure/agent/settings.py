@@ -1,5 +1,6 @@
 """The agent file as typed objects. Each key's description is also its entry in the reference."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from perdure.errors import PerdureError
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, parse_seconds
 from perdure.protocol.values import Json
+
+from .keys import is_foreign, providers_of
 
 
 def seconds_between_calls(rate: str) -> float:
@@ -53,29 +57,30 @@ class Price(_Table):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached_input: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
 
 
 class ModelSettings(_Table):
     name: str | None = None
-    """Else `PERDURE_MODEL`, else the server's only model, or the default at OpenAI."""
+    """Else `PERDURE_MODEL`, else the server's only model, or the default at OpenAI or Anthropic."""
     base_url: Url | None = None
-    """Else `OPENAI_BASE_URL`, else OpenAI."""
+    """Else `OPENAI_BASE_URL`, else OpenAI. For Anthropic's API, `ANTHROPIC_BASE_URL`, else Anthropic."""
     api_key_env: str = "OPENAI_API_KEY"
-    """The name of the variable that holds the key."""
-    api: Literal["auto", "chat", "responses", "text"] = "auto"
-    """`auto` is Responses at OpenAI and Chat Completions elsewhere."""
+    """The name of the variable that holds the key. For Anthropic's API the default is `ANTHROPIC_API_KEY`."""
+    api: Literal["auto", "chat", "responses", "anthropic", "text"] = "auto"
+    """`auto` is Responses at OpenAI and Chat Completions elsewhere, or Anthropic if only its key is set."""
     context_window: int | None = Field(None, ge=2000)
     """In tokens. Else the known size, else 8192 with a warning."""
     images: bool | None = None
     """Whether it takes images. Else Perdure goes by its name, and by the server's answer."""
     price: Price | None = None
-    """USD per million tokens: `input`, `output` and, optionally, `cached_input`."""
+    """USD per million tokens: `input`, `output` and, optionally, `cached_input` and `cache_write`."""
     params: Json = {}
     """Added to each request as they are."""
     rate: Rate | None = None
     """Requests, such as `"60/m"`, across all runs and workers."""
     first_token_timeout: Seconds = 600
-    """How long a request may bring nothing at first."""
+    """How long a request may bring nothing at first, or while the model reasons."""
     idle_timeout: Seconds = 120
     """How long a stream may bring nothing after that."""
 
@@ -83,6 +88,19 @@ class ModelSettings(_Table):
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
+
+    def is_anthropic(self) -> bool:
+        """Whether the model is asked by Anthropic's API, in this environment."""
+        if self.api != "auto" or self.base_url or os.environ.get("OPENAI_BASE_URL"):
+            return self.api == "anthropic"
+        has_openai, has_anthropic = (os.environ.get(f"{name}_API_KEY", "").strip() for name in ("OPENAI", "ANTHROPIC"))
+        named = self.api_key_env if "api_key_env" in self.model_fields_set else None
+        return not has_openai and ("ANTHROPIC" in providers_of(named) if named else bool(has_anthropic))
+
+    def key_name(self) -> str:
+        """The variable that holds the model's key."""
+        is_default = "api_key_env" not in self.model_fields_set
+        return "ANTHROPIC_API_KEY" if is_default and self.is_anthropic() else self.api_key_env
 
 
 class BudgetSettings(Budget):
@@ -239,12 +257,26 @@ class Agent(_Table):
         sent = [value for server in self.mcp.values() for value in server.headers.values()]
         sent += [v for server in self.mcp.values() for name, v in server.env.items() if SECRET_NAME.search(name)]
         named = [name for value in sent for name in Template(value).get_identifiers()]
-        return [model.api_key_env for model in self.all_models()] + named
+        return [self._beside_main(model).key_name() for model in self.all_models()] + named
 
     def located(self, model: ModelSettings) -> ModelSettings:
-        """A model with no server of its own is on the main model's."""
-        shared = set() if model.base_url else {"base_url", "api_key_env"} - model.model_fields_set
-        return model.model_copy(update={key: getattr(self.model, key) for key in shared})
+        """A model with no server of its own is on the main model's. Another provider's key may not follow it there."""
+        located = self._beside_main(model)
+        key, url = located.key_name(), None if model.base_url else located.base_url
+        if url and not providers_of(key) & providers_of(self.model.key_name()) and is_foreign(key, url):
+            raise PerdureError(
+                f"{model.name or 'A model'} has no base_url, so the key in {key} would go to the main model's server. "
+                "Give it the base_url that the key is for."
+            )
+        return located
+
+    def _beside_main(self, model: ModelSettings) -> ModelSettings:
+        main = self.model
+        if model.base_url or (model.api != "auto" and (model.api == "anthropic") != main.is_anthropic()):
+            return model
+        shared = {key: getattr(main, key) for key in {"base_url", "api_key_env"} & main.model_fields_set}
+        own = {key: getattr(model, key) for key in shared.keys() & model.model_fields_set}
+        return model.model_copy(update=shared | own | ({"api": "anthropic"} if main.is_anthropic() else {}))
 
     def all_models(self) -> list[ModelSettings]:
         """Every model that the agent names, the main one first."""

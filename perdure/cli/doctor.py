@@ -21,8 +21,9 @@ from perdure.store import Store
 
 _MODEL_SECONDS = 120
 _REMEDIES = {
-    "unreachable": "Start it, or mend base_url or OPENAI_BASE_URL.",
+    "unreachable": "Start it, or mend base_url, or OPENAI_BASE_URL or ANTHROPIC_BASE_URL.",
     "denied": "Check the key and the account.",
+    "filtered": "Ask the provider why.",
     "rejected": "Check the model's name, `api` and `params`.",
 }
 
@@ -42,7 +43,7 @@ async def examine(agent_file: Path | None) -> list[Check]:
         return [*checks, Check("Agent", False, str(error))]
     checks.append(Check("Agent", True, agent.name))
     for settings in agent.all_models():
-        checks.append(await _check("Model", _model(agent.located(settings), settings is agent.embedding_model)))
+        checks.append(await _check("Model", _model(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
     scrub = Secrets(agent.key_names()).scrub
@@ -73,12 +74,12 @@ def _store() -> str:
         return store.database.name
 
 
-async def _model(settings: ModelSettings, embeds: bool) -> str:
-    endpoint = Endpoint(settings)
+async def _model(agent: Agent, settings: ModelSettings) -> str:
+    endpoint = Endpoint(agent.located(settings))
     try:
         await endpoint.open()
         async with asyncio.timeout(_MODEL_SECONDS):
-            if embeds:
+            if settings is agent.embedding_model:
                 return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0])} numbers"
             shape, _ = await endpoint.complete([], [Message("user", "Reply with the word OK.")], lambda _: None)
     finally:
@@ -87,7 +88,8 @@ async def _model(settings: ModelSettings, embeds: bool) -> str:
         "" if endpoint.info.window_tokens else " (assumed: set context_window)"
     )
     price = "a known price" if endpoint.has_price else "no known price"
-    return f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
+    found = f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
+    return ". ".join(filter(None, [found, endpoint.address.warning]))
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:

@@ -76,7 +76,7 @@ class Context:
         return label + "\n\n".join(filter(None, [text if result.ok else f"Error: {text}", result.note]))
 
     def _result_message(self, result: Result | None, cite: bool, call: ToolCall | None = None) -> Message:
-        message = Message("tool", self.result_text(result, cite), call=call)
+        message = Message("tool", self.result_text(result, cite), call=call, failed=bool(result and not result.ok))
         if result and result.keep_chars is None:
             message.images = self._pictures(result.attachments)
         elif result and result.attachments:

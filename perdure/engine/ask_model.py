@@ -12,7 +12,7 @@ from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Completion, Message, ToolSpec
 from perdure.protocol.activities import AskInput, AskResult, Cursor
-from perdure.protocol.limits import MAX_ATTEMPTS
+from perdure.protocol.limits import MAX_ATTEMPTS, MAX_PAID_FAULTS
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply
 from perdure.store.runs import RunContext
@@ -77,8 +77,8 @@ async def _reason_not_to_ask(model_request: ModelRequest, job: AskInput, request
             verdict="overflow", text=f"It has about {request.tokens:,} tokens, for a window of {window.tokens:,}."
         )
     closing_tokens = request.tokens - runtime.counter.request([], request.tools) + REPLY_TOKENS
-    if limit := model_request.short_of(request.tokens + max(closing_tokens, REPLY_TOKENS)):
-        return AskResult(verdict="unaffordable", limit=limit)
+    if limit := model_request.short_of(input_tokens := request.tokens + max(closing_tokens, REPLY_TOKENS)):
+        return AskResult(verdict="unaffordable", limit=limit, needs=model_request.needs(input_tokens).of(limit))
     if endpoint.settings.rate:
         if delay := await model_request.queue(has_slot=job.has_slot or model_request.attempt.number > 1):
             return AskResult(verdict="later", delay_seconds=delay)
@@ -105,6 +105,7 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
     reply = Reply(
         step=run.step + 1, model=settings.model, origin=settings.origin, usage=usage, withheld=settings.withheld
     )
+    reply.forgets_reasoning = settings.forgets_reasoning
     reply.counted_tokens, reply.reported_tokens = request.counted_tokens, done.usage.input_tokens if done.usage else 0
     last = request.context.last_reply(settings.origin)
     if _seems_cut(reply) and not (last and _seems_cut(last)):
@@ -142,6 +143,9 @@ async def _after_fault(model_request: ModelRequest, job: AskInput, request: Draf
     if model_request.may_retry(fault, 1 if job.probing or wrong_address else MAX_ATTEMPTS):
         await runtime.notice(run, run.step + 1, "retry", cause)
         raise model_request.attempt.retry(cause, fault.delay_seconds)
+    # An outage costs nothing, and is waited out. Replies that keep breaking off are billed, and count as no step.
+    if model_request.attempt.details.paid.tokens and job.paid_faults >= MAX_PAID_FAULTS * len(runtime.models):
+        return AskResult(verdict="failed", text=f"the model's replies keep breaking off, and each is paid for. {cause}")
     return AskResult(
         verdict="unavailable", text=cause, delay_seconds=fault.delay_seconds, denied=not fault.is_transient
     )

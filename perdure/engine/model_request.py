@@ -39,9 +39,12 @@ class ModelRequest:
         usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, estimated=True)
         return self.endpoint.info.priced(usage)
 
+    def needs(self, input_tokens: int) -> Usage:
+        return self.estimate(input_tokens, REPLY_TOKENS)
+
     def short_of(self, input_tokens: int) -> Limit | None:
         """The limit that cannot pay for this much input and a reply."""
-        cost = self.attempt.details.paid + self.estimate(input_tokens, REPLY_TOKENS)
+        cost = self.attempt.details.paid + self.needs(input_tokens)
         limits: tuple[Limit, ...] = ("tokens", "usd")
         return next((limit for limit in limits if limit in self.left and cost.of(limit) > self.left[limit]), None)
 
@@ -68,11 +71,6 @@ class ModelRequest:
             done = partial
             on_text(partial.text or partial.reasoning)
 
-        def cost() -> Usage:
-            written = done.text + done.reasoning + "".join(f"{call.name}{call.arguments}" for call in done.calls)
-            guess = self.estimate(input_tokens, max(1, self.runtime.counter.text(written)))
-            return self.endpoint.info.priced(done.usage) if done.usage else guess
-
         seconds = self.left["time"] - self.attempt.details.seconds if "time" in self.left else None
         about: Attributes = {"gen_ai.request.model": self.endpoint.name, "gen_ai.conversation.id": self.run.id}
         with self.runtime.telemetry.span(self.run.uid, "chat", self.endpoint.name, about):
@@ -82,19 +80,28 @@ class ModelRequest:
             except BaseException as error:
                 # A server that answers with an error bills nothing. One that we hang up on does.
                 if done.size or not isinstance(error, Fault):
-                    self.attempt.pay(cost())
+                    self.attempt.pay(self._cost(done, input_tokens))
                 if isinstance(error, TimeoutError):
                     raise OutOfTime from None
                 raise
-            self.attempt.pay(usage := cost())
+            self.attempt.pay(usage := self._cost(done, input_tokens))
             about |= {
                 "gen_ai.usage.input_tokens": usage.input_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
             }
-            about["gen_ai.provider.name"] = "openai"
+            about["gen_ai.provider.name"] = "anthropic" if settings.api == "anthropic" else "openai"
         scrub = self.runtime.secrets.scrub
         done.text, done.reasoning, done.extra = scrub(done.text), scrub(done.reasoning), map_text(done.extra, scrub)
         return settings, done, usage
+
+    def _cost(self, done: Completion, input_tokens: int) -> Usage:
+        """What the server reported. Of a reply that broke off, it has reported the input at most."""
+        usage = done.usage or Usage(input_tokens=input_tokens, estimated=True)
+        if not done.usage or not done.finish:
+            written = done.text + done.reasoning + "".join(f"{call.name}{call.arguments}" for call in done.calls)
+            if (output_tokens := max(1, self.runtime.counter.text(written))) > usage.output_tokens:
+                usage = usage.model_copy(update={"output_tokens": output_tokens, "estimated": True})
+        return self.endpoint.info.priced(usage, done.tariff)
 
 
 def utility_model(

@@ -1,1 +1,1 @@
-"""Model servers behind one neutral interface. Only `endpoint` imports `openai`, so readers of runs need not."""
+"""Model servers behind one neutral interface. Only `transport` imports `openai`, so readers of runs need not."""

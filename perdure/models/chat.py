@@ -24,7 +24,12 @@ from .messages import (
 )
 
 PATH = "/chat/completions"
-_FINISHES: dict[str, Any] = {"length": "length", "model_length": "length", "content_filter": "refused"}
+_FINISHES: dict[str, Any] = {name: finish for finish, names in vendors.FINISHES.items() for name in names.split()}
+_STREAMED_PARTS = ("text", "summary", "data")
+
+
+def headers(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def body(settings: RequestSettings, messages: list[Message]) -> Json:
@@ -32,9 +37,12 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
     for message in _with_images_moved(messages):
         if message.role == "user" and wire and wire[-1]["role"] == "tool":
             wire.append({"role": "assistant", "content": prompts.BRIDGE})  # Mistral refuses user after tool.
-        wire.append(_message(message, settings.origin))
+        wire.append(_message(message))
+    for each in wire if settings.placeholders else ():
+        _add_placeholders(each, settings.placeholders)
     tools = [{"type": "function", "function": dict(tool)} for tool in settings.tools]
-    return {"messages": wire, **({"tools": tools} if tools else {}), "stream_options": {"include_usage": True}}
+    ours = {"messages": wire, **({"tools": tools} if tools else {}), "stream_options": {"include_usage": True}}
+    return settings.params | ours
 
 
 def _with_images_moved(messages: list[Message]) -> Iterator[Message]:
@@ -55,24 +63,42 @@ def _with_images_moved(messages: list[Message]) -> Iterator[Message]:
         yield Message("user", prompts.IMAGES_OF_RESULTS, images=held)
 
 
-def _message(message: Message, origin: str) -> Json:
+def _message(message: Message) -> Json:
     wire: Json = {"role": message.role, "content": message.text or None}
     if images := [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]:
         wire["content"] = [{"type": "text", "text": message.text}, *images]
     if message.call:
         wire["tool_call_id"] = wire_id(message.call.id)
-    is_own = message.reply is not None and message.reply.origin == origin
     if message.calls:
         wire["tool_calls"] = [
             {
                 "id": wire_id(call.id),
                 "type": "function",
                 "function": {"name": call.tool, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
-                **(call.extra if is_own else {}),
+                **call.extra,
             }
             for call in message.calls
         ]
-    return wire | (message.reply.extra if message.reply and is_own else {})
+    extra = dict(message.reply.extra) if message.reply else {}
+    if their_ids := extra.pop("call_ids", None):
+        ours = {theirs: {"id": wire_id(call.id)} for theirs, call in zip(their_ids, message.calls, strict=False)}
+        extra["reasoning_details"] = [
+            each | ours.get(as_text(each.get("id")), {}) for each in extra["reasoning_details"]
+        ]
+    return wire | extra
+
+
+def _add_placeholders(wire: Json, names: list[str]) -> None:
+    if "reasoning_content" in names and wire["role"] == "assistant":
+        wire.setdefault("reasoning_content", "")
+    if "thought_signature" in names and "tool_calls" in wire:
+        wire["tool_calls"][0].setdefault(
+            "extra_content", {"google": {"thought_signature": vendors.UNCHECKED_SIGNATURE}}
+        )
+
+
+def reader(request: Json) -> "Reader":
+    return Reader()
 
 
 class Reader:
@@ -85,12 +111,26 @@ class Reader:
     def feed(self, chunk: Json) -> None:
         done = self.completion
         done.usage = read_usage(chunk.get("usage"), "prompt_tokens", "completion_tokens") or done.usage
+        done.tariff.service_tier = as_text(chunk.get("service_tier")) or done.tariff.service_tier
         for choice in as_dicts(chunk.get("choices"))[:1]:
             if choice.get("error") or choice.get("finish_reason") == "error":
                 raise ServerError(choice.get("error") or "the stream ended with an error")
             self._read_delta(as_dict(choice.get("delta") or choice.get("message")))
-            if (reason := as_text(choice.get("finish_reason"))) and done.finish in (None, "stop"):
-                done.finish = _FINISHES.get(reason, "stop")
+            done.may_pause = not done.calls and (not done.text or done.text.isspace())
+            if (reason := as_text(choice.get("finish_reason"))) not in ("", "null"):
+                self._finish(reason)
+
+    def _finish(self, reason: str) -> None:
+        done, word = self.completion, reason.lower().partition(":")[0]
+        if "malformed_function_call" in reason.lower():
+            word, done.problem = "stop", "its tool call was malformed"
+        if done.finish in (None, "stop"):
+            done.finish = _FINISHES.get(word)
+        if not done.finish:
+            raise ServerError(f'the reply broke off with the reason "{reason}"')
+        named = [as_text(each.get("id")) for each in done.extra.get("reasoning_details", [])]
+        if any(call.wire_id and call.wire_id in named for call in done.calls):
+            done.extra["call_ids"] = [call.wire_id for call in done.calls]
 
     def _read_delta(self, delta: Json) -> None:
         done = self.completion
@@ -102,11 +142,16 @@ class Reader:
         done.reasoning += reasoning
         done.size += len(text) + len(reasoning)
         for name in vendors.ECHOED_FIELDS:
-            if (value := delta.get(name)) is not None:
+            if (value := delta.get(name)) is None:
+                continue
+            if name == "reasoning_details":
+                for piece in as_dicts(value):
+                    _merge_detail(done.extra.setdefault(name, []), piece)
+            else:
                 before = done.extra.get(name)
                 adds_on = isinstance(value, str | list) and type(before) is type(value)
                 done.extra[name] = before + value if adds_on else value
-                done.size += bool(value)
+            done.size += bool(value)
         for part in as_dicts(delta.get("tool_calls")):
             self._read_call(part)
 
@@ -128,6 +173,22 @@ class Reader:
             call.arguments = arguments
         call.extra |= {field: part[field] for field in vendors.ECHOED_FIELDS if part.get(field)}
         self.completion.size += len(name) + len(str(arguments or ""))
+
+
+def _merge_detail(details: list[Json], piece: Json) -> None:
+    """OpenRouter streams a block of reasoning in pieces, and its signature holds only for the whole."""
+    is_numbered = piece.get("index") is not None
+    for known in reversed(details if is_numbered else details[-1:] if "data" not in piece else []):
+        is_same = all(known.get(name) == piece.get(name) for name in ("type", "index"))
+        is_other = any(
+            known.get(name) and piece.get(name) not in (None, "", known[name]) for name in ("id", "signature")
+        )
+        if is_same and not is_other:
+            for name, value in piece.items():
+                if value:
+                    known[name] = as_text(known.get(name)) + as_text(value) if name in _STREAMED_PARTS else value
+            return
+    details.append(dict(piece))
 
 
 def _starts_another(call: RawCall, part_id: str, name: str, arguments: Any) -> bool:

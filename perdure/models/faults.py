@@ -47,8 +47,9 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str], server: 
     error = _inner_error(body)
     if status is None and re.fullmatch(r"[45]\d\d", code := str(error.get("code") or error.get("status"))):
         status = int(code)
+    status = status or vendors.ERROR_STATUSES.get(as_text(error.get("type")))
     said = preview(as_text(error.get("message")) or text, 300)
-    kind, verb = _kind(status, text, key_name)
+    kind, verb = _policy_stop(error, said) or _kind(status, text, key_name)
     fault = Fault(kind, f"The model server at {server} {verb}: {said}", _delay(headers, text), body=text)
     if kind == "overflow" and (stated := vendors.STATED_WINDOW.search(text)):
         fault.window_tokens = int(next(filter(None, stated.groups())).replace(",", "") or 0) or None
@@ -61,11 +62,19 @@ def _inner_error(body: Any) -> dict[str, Any]:
     return {"message": inner} if isinstance(inner, str) else as_dict(inner)
 
 
+def _policy_stop(error: dict[str, Any], said: str) -> tuple[Kind, str] | None:
+    if code := next(filter(vendors.POLICY_CODE.search, (as_text(error.get(name)) for name in ("code", "type"))), None):
+        return "filtered", f"stopped the request by its policy ({preview(code, 60)})"
+    return ("filtered", "stopped the request by its policy") if vendors.POLICY_MESSAGE.search(said) else None
+
+
 def _kind(status: int | None, text: str, key_name: str) -> tuple[Kind, str]:
     if status in (401, 403) or vendors.BAD_KEY.search(text):
         return "denied", f"refused the key in {key_name}"
     if status == 402 or (vendors.NO_CREDIT.search(text) and not vendors.PER_MINUTE.search(text)):
         return "denied", "says that the account is out of credit"
+    if vendors.OVER_RATE.search(text):
+        return "overflow", "found the request too long"
     if status == 429:
         return "transient", "is limiting requests (429)"
     if status == 413 or vendors.OVERFLOW.search(text):

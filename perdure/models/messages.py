@@ -9,7 +9,7 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Attachment, Reply, ToolCall
 from perdure.protocol.values import Json, Ref, Value, digest
 
-Api = Literal["chat", "responses", "text"]
+Api = Literal["chat", "responses", "anthropic", "text"]
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Message:
     call: ToolCall | None = None
     """For a tool: the call that this answers."""
     images: list[Picture] = field(default_factory=list)
+    failed: bool = False
+    """For a tool: whether this is an error."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -57,6 +59,10 @@ class RequestSettings(Value):
     """Fields of ours that this server refuses."""
     withheld: list[Ref] = []
     """Images that a sentence stands in for."""
+    placeholders: list[str] = []
+    """Fields of reasoning that this server demands, even of a reply that has none."""
+    forgets_reasoning: bool = False
+    """Whether all earlier reasoning is left out, because the server refused it."""
 
 
 @dataclass
@@ -70,17 +76,30 @@ class RawCall:
 
 
 @dataclass
+class Tariff:
+    """What a server says about the rate at which it billed a request."""
+
+    service_tier: str = ""
+    speed: str = ""
+    hour_write_tokens: int = 0
+    """The part of the cache writes that is kept for an hour."""
+
+
+@dataclass
 class Completion:
     text: str = ""
     reasoning: str = ""
     calls: list[RawCall] = field(default_factory=list)
     finish: Literal["stop", "length", "refused"] | None = None
     usage: Usage | None = None
+    tariff: Tariff = field(default_factory=Tariff)
     extra: Json = field(default_factory=dict)
     problem: str = ""
     """Why the reply cannot be used as it is."""
     size: int = 0
     """Characters of real content so far. Keep-alives do not raise it."""
+    may_pause: bool = False
+    """Whether the model is at work that can be silent for long, such as reasoning."""
 
 
 @lru_cache(4096)
@@ -103,18 +122,23 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def read_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
-    def number(value: Any) -> int:
-        return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+def as_count(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
 
+
+def read_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
     usage = as_dict(usage)
-    if not (input_tokens := number(usage.get(input_name))):
+    if not (input_tokens := as_count(usage.get(input_name))):
         return None
-    cached = as_dict(usage.get(f"{input_name}_details")).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    details = as_dict(usage.get(f"{input_name}_details"))
+    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
+    cached_tokens = min(input_tokens, as_count(read))
     return Usage(
         input_tokens=input_tokens,
         # Gemini leaves its thinking out of the output, but bills it and counts it in the total.
-        output_tokens=max(number(usage.get(output_name)), number(usage.get("total_tokens")) - input_tokens),
-        cached_tokens=min(input_tokens, number(cached or usage.get("cached_tokens"))),
-        reasoning_tokens=number(as_dict(usage.get(f"{output_name}_details")).get("reasoning_tokens")),
+        output_tokens=max(as_count(usage.get(output_name)), as_count(usage.get("total_tokens")) - input_tokens),
+        cached_tokens=cached_tokens,
+        cache_write_tokens=min(input_tokens - cached_tokens, as_count(written)),
+        reasoning_tokens=as_count(as_dict(usage.get(f"{output_name}_details")).get("reasoning_tokens")),
     )

@@ -4,24 +4,34 @@ import json
 
 from perdure.protocol.values import Json
 
+from . import chat, vendors
 from .faults import ServerError
 from .messages import Completion, Message, RawCall, RequestSettings, as_dict, as_dicts, as_text, read_usage, wire_id
 
 PATH = "/responses"
+headers = chat.headers
 
 
 def body(settings: RequestSettings, messages: list[Message]) -> Json:
-    items = [item for message in messages for item in _items(message, settings.origin)]
+    items = [item for message in messages for item in _items(message)]
     # Left out, `strict` would make every optional argument required.
     tools = [{"type": "function", **dict(tool), "strict": False} for tool in settings.tools]
     stateless = {"store": False, "include": ["reasoning.encrypted_content"]}
-    return {"input": items, **({"tools": tools} if tools else {}), **stateless}
+    return _params(settings.params) | {"input": items, **({"tools": tools} if tools else {}), **stateless}
 
 
-def _items(message: Message, origin: str) -> list[Json]:
+def _params(given: Json) -> Json:
+    """Parameters written for Chat Completions keep working when `api = "auto"` picks Responses."""
+    renamed = {"max_output_tokens" if name in vendors.SWAPPED_PARAMS else name: value for name, value in given.items()}
+    if effort := renamed.pop("reasoning_effort", None):
+        renamed["reasoning"] = {"effort": effort, **renamed.get("reasoning", {})}
+    return renamed
+
+
+def _items(message: Message) -> list[Json]:
     if message.call:
         return [{"type": "function_call_output", "call_id": wire_id(message.call.id), "output": _content(message)}]
-    own = message.reply.extra if message.reply and message.reply.origin == origin else {}
+    own = message.reply.extra if message.reply else {}
     items = list(own.get("reasoning", []))
     if message.text:
         items.append({"role": message.role, "content": _content(message)} | own.get("message", {}))
@@ -36,6 +46,10 @@ def _content(message: Message) -> str | list[Json]:
     return [{"type": "input_text", "text": message.text}, *images] if images else message.text
 
 
+def reader(request: Json) -> "Reader":
+    return Reader()
+
+
 class Reader:
     """Deltas only show progress. The finished items are the reply."""
 
@@ -45,12 +59,13 @@ class Reader:
 
     def feed(self, event: Json) -> None:
         kind, delta = as_text(event.get("type")), as_text(event.get("delta"))
-        self.completion.size += len(delta)
+        if delta or kind.startswith("response.output_item."):
+            self.completion.size += len(delta) or 1
+            self.completion.may_pause = not delta or "reasoning" in kind
         if kind == "response.output_text.delta":
             self.completion.text += delta
         elif kind == "response.output_item.done":
             self._items.append(as_dict(event.get("item")))
-            self.completion.size += 1
         elif kind == "error":
             raise ServerError(event)
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
@@ -61,28 +76,43 @@ class Reader:
     def _finish(self, response: Json, status: str) -> None:
         done = self.completion
         done.usage = read_usage(response.get("usage"), "input_tokens", "output_tokens")
-        if status == "failed" or response.get("error"):
-            raise ServerError(response.get("error") or "the response failed")
-        filtered = as_dict(response.get("incomplete_details")).get("reason") == "content_filter"
-        done.finish = "refused" if filtered else "length" if status == "incomplete" else "stop"
-        streamed, done.text = done.text, ""
-        for item in as_dicts(response.get("output")) or self._items:
+        done.tariff.service_tier = as_text(response.get("service_tier"))
+        if status not in ("completed", "incomplete", "") or response.get("error"):
+            raise ServerError(response.get("error") or f'the response ended with the status "{status}"')
+        reason = as_text(as_dict(response.get("incomplete_details")).get("reason"))
+        is_filtered = reason == "content_filter" or vendors.POLICY_CODE.search(reason)
+        done.finish = "refused" if is_filtered else "length" if status == "incomplete" else "stop"
+        items = as_dicts(response.get("output")) or self._items
+        for item in items:
             self._read_item(item)
-        done.text = done.text or streamed
+        self._read_messages([item for item in items if item.get("type") == "message"])
 
     def _read_item(self, item: Json) -> None:
-        done, parts = self.completion, as_dicts(item.get("content"))
-        match item.get("type"):
-            case "function_call":
-                done.calls.append(RawCall(as_text(item.get("name")), item.get("arguments")))
-            case "reasoning":
-                done.reasoning += "".join(as_text(part.get("text")) for part in as_dicts(item.get("summary")) or parts)
-                if item.get("encrypted_content"):
-                    kept = {name: value for name, value in item.items() if name != "status" and value is not None}
-                    done.extra.setdefault("reasoning", []).append(kept)
-            case "message":
-                done.text += "".join(as_text(part.get("text") or part.get("refusal")) for part in parts)
-                if any(part.get("refusal") for part in parts):
-                    done.finish = "refused"
-                if item.get("phase"):
-                    done.extra["message"] = {"phase": item["phase"]}
+        done = self.completion
+        if item.get("type") == "function_call":
+            done.calls.append(RawCall(as_text(item.get("name")), item.get("arguments")))
+        elif item.get("type") == "reasoning":
+            done.reasoning += _text(item.get("summary") or item.get("content"))
+            if item.get("encrypted_content"):
+                kept = {name: value for name, value in item.items() if name != "status" and value is not None}
+                done.extra.setdefault("reasoning", []).append(kept)
+
+    def _read_messages(self, messages: list[Json]) -> None:
+        """Commentary is what the model says as it works. It is the reply's text only where there is no answer."""
+        done = self.completion
+        if any(part.get("refusal") for message in messages for part in as_dicts(message.get("content"))):
+            done.finish = "refused"
+        messages = [message for message in messages if _text(message.get("content"))]
+        finals = [message for message in messages if message.get("phase") == "final_answer"]
+        answers = finals or [message for message in messages if message.get("phase") != "commentary"]
+        chosen = answers or messages
+        done.text = "\n\n".join(dict.fromkeys(_text(message["content"]) for message in chosen)) or done.text
+        done.reasoning += "".join(_text(message["content"]) for message in messages if message not in chosen)
+        if chosen and chosen[-1].get("phase"):
+            done.extra["message"] = {"phase": chosen[-1]["phase"]}
+        if messages and not answers and not done.calls and done.finish == "stop":
+            done.problem = "it was commentary, with neither a call nor a final answer"
+
+
+def _text(parts: object) -> str:
+    return "".join(as_text(part.get("text") or part.get("refusal")) for part in as_dicts(parts))

@@ -1,8 +1,10 @@
 """JSON Schemas: simplified for servers, and in full for checking."""
 
 import json
+import math
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import jsonschema
@@ -12,15 +14,24 @@ from perdure.protocol.text import preview
 from perdure.protocol.values import Json
 
 from .messages import as_dict, as_dicts
+from .schema_dialects import is_sound, resolve, types_of
 
 _UNIONS = ("anyOf", "oneOf", "allOf")
-_NOISE = {"title", "$defs", "definitions", "$schema", "$id", "$ref", "discriminator", "additionalProperties"}
+_NOISE = {"title", "$defs", "definitions", "$schema", "$id", "id", "$anchor", "$ref", "discriminator"}
+_NESTED = {"type", "properties", "additionalProperties", "items", "prefixItems", *_UNIONS}
+_HOLD_SCHEMAS = {"properties", "items", "prefixItems", "additionalProperties", "patternProperties", "anyOf", "allOf"}
 _MAX_PROBLEMS = 5
+_MAX_NESTED_REFS = 32
+_MAX_GROWTH = 4
+_FREE_CHARS = 8000
 
 
 def simplify(schema: Json) -> Json:
     """A schema that every server takes: an object at the top, no references, and items for each array."""
-    simple = _simplify(schema, schema, ())
+    try:
+        simple = _Inliner(schema, _FREE_CHARS + _MAX_GROWTH * len(str(schema))).inline(schema, "", ("#",))
+    except _TooLarge:
+        simple = _Inliner(schema, math.inf).inline(schema, "", ("#",))
     for union in _UNIONS:
         for branch in as_dicts(simple.pop(union, None)):
             simple["properties"] = as_dict(branch.get("properties")) | simple.get("properties", {})
@@ -28,51 +39,109 @@ def simplify(schema: Json) -> Json:
     return kept | {"type": "object", "properties": simple.get("properties", {})}
 
 
-def _simplify(node: Any, root: Json, trail: tuple[str, ...]) -> Json:
-    node = as_dict(node)
-    if isinstance(ref := node.get("$ref"), str):
-        if ref in trail:
-            return {"type": "object"}
-        node, trail = _resolve(node, root), (*trail, ref)
-    simple = {name: value for name, value in node.items() if name not in _NOISE and value is not None}
-    if "properties" in simple:
-        simple["properties"] = {k: _simplify(v, root, trail) for k, v in as_dict(simple["properties"]).items()}
-    if isinstance(node.get("additionalProperties"), dict):
-        simple["additionalProperties"] = _simplify(node["additionalProperties"], root, trail)
-    if "array" in _types(simple):
-        positions = as_dicts(simple.pop("prefixItems", None))
-        simple["items"] = _simplify(simple.get("items") or (positions[0] if positions else {}), root, trail)
-    for union in _UNIONS:
-        branches = [_simplify(b, root, trail) for b in as_dicts(simple.pop(union, None)) if b.get("type") != "null"]
-        if len(branches) == 1:
-            simple = branches[0] | simple
-        elif branches:
-            simple[union] = branches
-    return simple
+class _TooLarge(Exception):
+    pass
 
 
-def _resolve(node: Json, root: Json) -> Json:
-    target: Any = root
-    for part in str(node["$ref"]).split("/")[1:]:
-        target = as_dict(target).get(part)
-    return as_dict(target) | {name: value for name, value in node.items() if name != "$ref"}
+class _Inliner:
+    """Copies a definition to each place that uses it, while there is room.
+
+    With no limit on room it copies each just once, and later places name the first, so that nothing multiplies.
+    """
+
+    def __init__(self, root: Json, room_chars: float) -> None:
+        self._root, self._room_chars = root, room_chars
+        self._first_places: dict[str, str] = {}
+
+    def inline(self, node: Any, path: str, trail: tuple[str, ...]) -> Json:
+        node = as_dict(node)
+        while isinstance(ref := node.get("$ref"), str):
+            target = resolve(node, self._root)
+            if ref in self._first_places and len(str(target)) > 200:
+                about = f"{node.get('description') or ''} Has the same form as {self._first_places[ref]}.".strip()
+                return {"description": about} | ({"type": "object"} if "properties" in target else {})
+            if ref in trail or len(trail) > _MAX_NESTED_REFS:
+                return {"type": "object"}
+            if self._room_chars == math.inf:
+                self._first_places.setdefault(ref, path or "the arguments")
+            node, trail = target, (*trail, ref)
+        simple = _own_keywords(node)
+        self._room_chars -= len(str(simple)) + len(path.rpartition(".")[2])
+        if self._room_chars < 0:
+            raise _TooLarge
+        return self._with_unions(simple | self._members(node, path, trail), node, path, trail)
+
+    def _members(self, node: Json, path: str, trail: tuple[str, ...]) -> Json:
+        members: Json = {}
+        if node.get("properties") is not None:
+            given = as_dict(node["properties"])
+            members["properties"] = {k: self.inline(v, f"{path}.{k}".lstrip("."), trail) for k, v in given.items()}
+        if isinstance(node.get("additionalProperties"), dict):
+            members["additionalProperties"] = self.inline(node["additionalProperties"], f"{path}.*", trail)
+        if "array" in types_of(node) or "items" in node:
+            positions = as_dicts(node.get("prefixItems") or node.get("items"))
+            forms = [self.inline(each, f"{path}[]", trail) for each in [as_dict(node.get("items"))] if each]
+            forms = forms or [self.inline(each, f"{path}[{i}]", trail) for i, each in enumerate(positions)] or [{}]
+            members["items"] = forms[0] if all(form == forms[0] for form in forms) else {"anyOf": forms}
+        return members
+
+    def _with_unions(self, simple: Json, node: Json, path: str, trail: tuple[str, ...]) -> Json:
+        for union in _UNIONS:
+            branches = [self.inline(b, path, trail) for b in as_dicts(node.get(union)) if b.get("type") != "null"]
+            if len(branches) == 1:
+                simple = branches[0] | simple
+            elif branches:
+                simple[union] = branches
+        return simple
 
 
-def _types(node: Json) -> set[str]:
-    kinds = node.get("type") or []
-    return {kinds} if isinstance(kinds, str) else set(kinds)
+def _own_keywords(node: Json) -> Json:
+    """Those that hold no schema to simplify, without any that a server would refuse."""
+    own = {
+        name: value
+        for name, value in node.items()
+        if name not in _NOISE | _NESTED and value is not None and "'$ref'" not in str(value) and is_sound(name, value)
+    }
+    if kinds := types_of(node):
+        own = {"type": kinds if isinstance(node["type"], list) else kinds[0]} | own
+    if flagged := [k for k, v in as_dict(node.get("properties")).items() if as_dict(v).get("required") is True]:
+        own["required"] = list(dict.fromkeys([*own.get("required", []), *flagged]))
+    return own
+
+
+@cache
+def _tolerant(draft: Any, skips_unresolved: bool) -> Any:
+    """The draft's validator, which skips each keyword that it cannot make sense of. The schema's owner checks those."""
+
+    def tolerating(keyword: str, check: Any) -> Any:
+        def checked(validator: Any, value: Any, instance: Any, schema: Json) -> list[Any]:
+            # `not` and `oneOf` are skipped whole, since a part that is skipped there would become an objection.
+            if keyword not in _HOLD_SCHEMAS and not is_sound(keyword, value, draft):
+                return []
+            try:
+                return list(check(validator, value, instance, schema) or ())
+            except Exception as error:
+                if isinstance(error, referencing.exceptions.Unresolvable) and not skips_unresolved:
+                    raise
+                return []
+
+        return checked
+
+    return jsonschema.validators.extend(
+        draft, {name: tolerating(name, each) for name, each in draft.VALIDATORS.items()}
+    )  # type: ignore[no-untyped-call]
 
 
 class Checker:
-    def __init__(self, schema: Json) -> None:
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    def __init__(self, schema: Json, *, skips_unresolved: bool = False) -> None:
+        self._draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         self._schema = schema
         # An empty registry, because the default one would fetch any URL that a schema names.
-        self._validator = kind(schema, registry=referencing.Registry())
+        self._validator = _tolerant(self._draft, skips_unresolved)(schema, registry=referencing.Registry())
 
     def check_itself(self) -> None:
         try:
-            self._validator.check_schema(self._schema)
+            self._draft.check_schema(self._schema)
         except jsonschema.SchemaError as error:
             raise ValueError(error.message) from None
 
@@ -82,8 +151,6 @@ class Checker:
             errors = list(self._validator.iter_errors(value))[:_MAX_PROBLEMS]
         except referencing.exceptions.Unresolvable as error:
             return [f"the schema refers to {error.ref}, which is not in it"]
-        except re.error:  # A pattern in another dialect. Whoever wrote it will check it.
-            return []
         return [_problem(error) for error in errors]
 
     def coerce(self, value: Any, repairs: list[str]) -> Any:
@@ -102,18 +169,23 @@ class Checker:
         if not isinstance(changed, dict):
             return changed
         fields, properties = {}, as_dict(shape.get("properties"))
+        required = shape["required"] if isinstance(shape.get("required"), list) else []
         for name, item in changed.items():
             inner, kinds = f"{path}.{name}".lstrip("."), [_types(b) for b in self._branches(properties.get(name), 0)]
-            if item is None and name not in shape.get("required", []) and all(k and "null" not in k for k in kinds):
+            if item is None and name not in required and all(k and "null" not in k for k in kinds):
                 repairs.append(f"{inner}: null was left out")
             else:
                 fields[name] = self._coerce(item, properties.get(name), inner, repairs)
         return fields
 
     def _branches(self, node: Any, depth: int) -> list[Json]:
-        node = _resolve(node, self._schema) if "$ref" in as_dict(node) else as_dict(node)
+        node = resolve(node, self._schema) if "$ref" in as_dict(node) else as_dict(node)
         options = as_dicts(node.get("anyOf") or node.get("oneOf")) if depth < 8 and "type" not in node else []
         return [branch for option in options for branch in self._branches(option, depth + 1)] or [node]
+
+
+def _types(node: Json) -> set[str]:
+    return set(types_of(node))
 
 
 def _retyped(value: Any, branches: list[Json]) -> Any:

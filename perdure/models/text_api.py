@@ -12,6 +12,7 @@ from perdure.protocol.values import Json
 from . import chat
 from .messages import Completion, Message, RawCall, RequestSettings
 
+PATH, headers, reader = chat.PATH, chat.headers, chat.reader
 _MAX_STARTS = 200
 
 
@@ -23,7 +24,7 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
         if plain and plain[-1].role == role:
             text, images = f"{plain[-1].text}\n\n{text}", plain.pop().images + images
         plain.append(Message(role, text, images=images))
-    return chat.body(settings.model_copy(update={"tools": []}), plain)
+    return chat.body(settings.model_copy(update={"tools": [], "placeholders": []}), plain)
 
 
 def _text(message: Message, settings: RequestSettings) -> str:

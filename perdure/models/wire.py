@@ -1,14 +1,13 @@
 """The one place where a request's body is made and a reply is tidied, whichever the API."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from perdure.protocol import prompts
 from perdure.protocol.values import Json, Ref
 
-from . import chat, responses, text_api, vendors
+from . import anthropic, chat, responses, text_api, vendors
 from .messages import Api, Completion, Message, RequestSettings
 
 
@@ -20,28 +19,43 @@ class Reader(Protocol):
     def feed(self, event: Json, /) -> None: ...
 
 
-@dataclass(frozen=True)
-class WireFormat:
-    path: str
-    body: Callable[[RequestSettings, list[Message]], Json]
-    reader: Callable[[], Reader]
+class WireFormat(Protocol):
+    """What the module of an API holds."""
+
+    PATH: str
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def body(self, settings: RequestSettings, messages: list[Message]) -> Json: ...
+
+    def reader(self, request: Json) -> Reader: ...
 
 
-APIS: dict[Api, WireFormat] = {
-    "chat": WireFormat(chat.PATH, chat.body, chat.Reader),
-    "responses": WireFormat(responses.PATH, responses.body, responses.Reader),
-    "text": WireFormat(chat.PATH, text_api.body, chat.Reader),
-}
+APIS: dict[Api, WireFormat] = {"chat": chat, "responses": responses, "anthropic": anthropic, "text": text_api}
 _TOOL_PARAMS = ("tool_choice", "parallel_tool_calls")
+_CLOSING_TAG = "</think>"
 
 
 def request_body(settings: RequestSettings, messages: list[Message]) -> Json:
+    messages = _with_usable_reasoning(settings, messages)
     messages = [_without(message, settings.withheld) for message in messages] if settings.withheld else messages
-    body = {"model": settings.model, **APIS[settings.api].body(settings, messages), "stream": True}
-    params = {name: value for name, value in settings.params.items() if "tools" in body or name not in _TOOL_PARAMS}
-    if settings.api == "responses":
-        params = _for_responses(params)
-    return params | {name: value for name, value in body.items() if name not in settings.dropped}
+    body = APIS[settings.api].body(settings, messages) | {"model": settings.model, "stream": True}
+    left_out = [*settings.dropped, *(() if "tools" in body else _TOOL_PARAMS)]
+    return {name: value for name, value in body.items() if name not in left_out}
+
+
+def _with_usable_reasoning(settings: RequestSettings, messages: list[Message]) -> list[Message]:
+    """What a server wants back goes to that server and model only, and nothing that it has once refused."""
+    usable, is_refused = [], settings.forgets_reasoning
+    for message in reversed(messages):
+        if reply := message.reply:
+            is_own = reply.origin == settings.origin
+            if (is_refused or not is_own) and (reply.extra or any(call.extra for call in reply.calls)):
+                calls = [call.model_copy(update={"extra": {}}) for call in reply.calls]
+                message = replace(message, reply=reply.model_copy(update={"extra": {}, "calls": calls}))
+            is_refused |= is_own and reply.forgets_reasoning
+        usable.append(message)
+    return usable[::-1]
 
 
 def _without(message: Message, withheld: list[Ref]) -> Message:
@@ -50,19 +64,11 @@ def _without(message: Message, withheld: list[Ref]) -> Message:
     return replace(message, text=text, images=sent)
 
 
-def _for_responses(params: Json) -> Json:
-    """Parameters written for Chat Completions keep working when `api = "auto"` picks Responses."""
-    renamed = {"max_output_tokens" if name in vendors.SWAPPED_PARAMS else name: value for name, value in params.items()}
-    if effort := renamed.pop("reasoning_effort", None):
-        renamed["reasoning"] = {"effort": effort, **renamed.get("reasoning", {})}
-    return renamed
-
-
 def tidy(done: Completion, settings: RequestSettings) -> None:
     """Split off leading reasoning, and notice a call that came as text."""
-    thought, closed, rest = done.text.partition("</think>")
-    opened = thought.lstrip().startswith("<think>")
-    if opened or (closed and "<think>" not in thought and not thought.endswith("`")):
+    thought, closed, rest = done.text.partition(_CLOSING_TAG)
+    reasons_apart = done.reasoning or vendors.NEVER_THINKS_IN_TEXT.match(settings.model)
+    if thought.lstrip().startswith("<think>") or (closed and not reasons_apart and not _is_mention(thought, rest)):
         done.reasoning += thought.strip().removeprefix("<think>").strip()
         done.text = rest.lstrip()
     if not done.text.strip():
@@ -71,3 +77,11 @@ def tidy(done: Completion, settings: RequestSettings) -> None:
         text_api.interpret(done)
     elif not done.calls and vendors.LEAKED_CALL.search(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", done.text)):
         done.problem = "it held a tool call as text. Use function calling"
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Some servers put the opening tag in the prompt. So a closing one ends a thought, unless it is in a sentence."""
+    line = before.rpartition("\n")[2]
+    in_code = before.count("```") % 2 or line.count("`") % 2
+    in_sentence = re.search(r"[^\s.!?] +$|(^|\s)[\"'“‘(\[*]+$", line[-80:]) or re.match(r"[.,;:?)\]”’]| +[a-z]", after)
+    return bool("<think>" in before or in_code or in_sentence)

@@ -52,6 +52,7 @@ class AskInput(Job):
     has_slot: bool = False
     compacted: bool = False
     reasks: int = 0
+    paid_faults: int = 0
 
 
 class AskResult(ActivityResult):
@@ -65,6 +66,8 @@ class AskResult(ActivityResult):
     window_tokens: int | None = None
     delay_seconds: float = 0
     limit: Limit | None = None
+    needs: float = 0
+    """How much of that limit the step needs."""
     denied: bool = False
     """Whether the server refused the key or the request, which time will not mend."""
 

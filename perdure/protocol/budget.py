@@ -40,6 +40,8 @@ class Usage(Value):
     output_tokens: int = 0
     cached_tokens: int = 0
     """The part of the input that the provider read from its cache."""
+    cache_write_tokens: int = 0
+    """The part of the input that the provider wrote to its cache, at a higher price."""
     reasoning_tokens: int = 0
     """The part of the output that was reasoning."""
     usd: float | None = None
@@ -67,6 +69,7 @@ class Usage(Value):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             usd=round((self.usd or 0) + (other.usd or 0), 9) if priced else None,
             seconds=round(self.seconds + other.seconds, 3),

@@ -48,6 +48,8 @@ MAX_ATTEMPTS = 5
 """Attempts of one request, call or notification."""
 MAX_REASKS = 3
 """Times in a row that an unusable reply is asked for again."""
+MAX_PAID_FAULTS = 3
+"""Times in a row that a run comes back to a model whose replies break off, and are paid for."""
 MAX_OVERFLOWS = 3
 """Compactions in a row after overflow errors."""
 MAX_UNKNOWN_NAME_STEPS = 3

@@ -174,6 +174,7 @@ class Streaks(Value):
     unknown_name_steps: int = 0
     reasks: int = 0
     overflows: int = 0
+    paid_faults: int = 0
     objections: int = 0
     reflected: bool = False
     tool_failures: dict[str, int] = {}
@@ -229,6 +230,8 @@ class RunState(Value):
     spent: Usage = Usage()
     refunds: int = 0
     short_of: Limit | None = None
+    needs: float = 0
+    """How much of `short_of` the next step needs."""
     """A limit that is not yet reached, but cannot pay for another step."""
     compaction: Literal["due", "done", ""] = ""
     route: Route = Route()

@@ -94,6 +94,8 @@ class Reply(_Entry):
     usage: Usage = Usage()
     withheld: list[Ref] = []
     """The images that this model was not sent."""
+    forgets_reasoning: bool = False
+    """Whether the server refused the reasoning of earlier replies, which is then never sent again."""
     counted_tokens: int = 0
     reported_tokens: int = 0
 

@@ -15,10 +15,11 @@ from .model import ScriptedModel
 @contextmanager
 def isolated(home: Path) -> Iterator[ScriptedModel]:
     """A scripted model, and an environment that points to it and to `home`."""
-    theirs = ("OPENAI_", "PERDURE_", "TEMPORAL_", "OTEL_")
+    theirs = ("OPENAI_", "ANTHROPIC_", "PERDURE_", "TEMPORAL_", "OTEL_")
     with ScriptedModel() as model:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(theirs)} | {
             "OPENAI_BASE_URL": model.url,
+            "ANTHROPIC_BASE_URL": model.url,
             "PERDURE_HOME": str(home),
             "PERDURE_MODEL": "scripted",
             "PERDURE_TOKENIZER": "estimate",

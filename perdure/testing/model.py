@@ -1,4 +1,4 @@
-"""A scripted model, served over HTTP on loopback. It speaks Chat Completions and Responses, and is strict."""
+"""A scripted model, served over HTTP on loopback. It speaks each API that Perdure does, and is strict."""
 
 import base64
 import json
@@ -15,7 +15,8 @@ from perdure.models.counting import estimate
 from perdure.protocol import prompts
 from perdure.protocol.values import Json
 
-from .strictness import chat_messages, image_urls, violation
+from . import anthropic
+from .strictness import anthropic_violation, chat_messages, image_urls, violation
 
 
 @dataclass
@@ -28,9 +29,12 @@ class Reply:
     finish: str | None = None
     hold: threading.Event | None = None
     """The reply does not end until this is set, or the client hangs up."""
+    thinking: str = ""
+    """By Anthropic's API, it comes with a signature that binds it to the request."""
 
     def __add__(self, other: "Reply") -> "Reply":
-        return replace(self, text=self.text + other.text, calls=self.calls + other.calls)
+        thinking = self.thinking + other.thinking
+        return replace(self, text=self.text + other.text, calls=self.calls + other.calls, thinking=thinking)
 
     def held(self, until: threading.Event | None = None) -> "Reply":
         """The same reply, which hangs until the event is set."""
@@ -50,6 +54,11 @@ class Raw:
 def say(text: str) -> Reply:
     """A reply with this text."""
     return Reply(text)
+
+
+def think(text: str) -> Reply:
+    """Reasoning, to add to a reply: `think("It is in the log.") + call("read_file", …)`."""
+    return Reply(thinking=text)
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:
@@ -73,14 +82,23 @@ class Request:
     hung_up_at: float | None = None
 
     @property
+    def is_anthropic(self) -> bool:
+        """Whether it came by Anthropic's Messages API."""
+        return self.path.partition("?")[0].endswith("/messages")
+
+    @property
+    def _neutral(self) -> Json:
+        return anthropic.as_chat(self.body) if self.is_anthropic else self.body
+
+    @property
     def messages(self) -> list[Json]:
         """The messages in the form of Chat Completions, whichever API was used. Their images are in `images`."""
-        return chat_messages(self.body)
+        return chat_messages(self._neutral)
 
     @property
     def images(self) -> list[bytes]:
         """The images in all messages, in order."""
-        return [base64.b64decode(url.partition(",")[2]) for url in image_urls(self.body)]
+        return [base64.b64decode(url.partition(",")[2]) for url in image_urls(self._neutral)]
 
     @property
     def tools(self) -> list[str]:
@@ -125,6 +143,7 @@ class ScriptedModel:
         self.script: Script = lambda _: error(400, "the model has no script")
         self.embed: Callable[[list[str]], list[list[float]]] | None = None
         self.port = port
+        self._cache = anthropic.PromptCache()
         self._server: ThreadingHTTPServer | None = None
 
     @property
@@ -167,15 +186,25 @@ class ScriptedModel:
             vectors = self.embed(request.body["input"]) if self.embed else None
             return Raw({"data": [{"embedding": vector} for vector in vectors]}) if vectors else error(404)
         self.requests.append(request)
-        if problem := violation(request.body):
+        if request.is_anthropic and anthropic.lacks_thinking(request.body):
+            return Raw(
+                anthropic.error_body(anthropic.NEEDS_THINKING), 400
+            )  # Not every model does, so it is no violation.
+        problem = (
+            anthropic_violation(request.body, request.headers) if request.is_anthropic else violation(request.body)
+        )
+        if problem:
             self.violations.append(problem)
-            return error(400, f"malformed request: {problem}")
+            return error(400, f"malformed request: {problem}", type="invalid_request_error")
         response = self.script(request)
         if isinstance(response, Raw):
             return response
         reply = say(response) if isinstance(response, str) else response
-        events = _responses_events if request.path.endswith("/responses") else _chat_events
         calls = [(name, given if isinstance(given, str) else json.dumps(given)) for name, given in reply.calls]
+        if request.is_anthropic:
+            usage = self._cache.usage(request.body, request.tokens)
+            return Raw(events=anthropic.events(reply, calls, request.body, usage))
+        events = _responses_events if request.path.endswith("/responses") else _chat_events
         return Raw(events=events(reply, calls, request.tokens, max(1, estimate(reply.text + str(calls or "")))))
 
 
@@ -187,6 +216,8 @@ def _chat_events(reply: Reply, calls: list[tuple[str, str]], read: int, written:
     def delta(finish: str | None = None, **fields: Any) -> Json:
         return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
+    if reply.thinking:
+        yield delta(reasoning=reply.thinking)
     yield delta(role="assistant", content=reply.text)
     if reply.hold:
         yield reply.hold
@@ -207,6 +238,7 @@ def _responses_events(reply: Reply, calls: list[tuple[str, str]], read: int, wri
         yield reply.hold
     output: list[Json] = [{"type": "message", "content": [{"type": "output_text", "text": reply.text}]}]
     output += [{"type": "function_call", "call_id": "c", "name": name, "arguments": given} for name, given in calls]
+    output[:0] = [{"type": "reasoning", "summary": [{"text": reply.thinking}]}] if reply.thinking else []
     response = {"output": output, "usage": {"input_tokens": read, "output_tokens": written}}
     yield {"type": "response.incomplete" if reply.finish == "length" else "response.completed", "response": response}
 

@@ -79,7 +79,7 @@ class Gate:
         secrets: Secrets | None = None,
     ) -> None:
         self.tools, self._guard, self._quick, self._secrets = tools, guard, quick, secrets or Secrets()
-        self._checkers = {name: Checker(tool.schema) for name, tool in tools.items()}
+        self._checkers = {name: Checker(tool.schema, skips_unresolved=True) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
             for name, tool in tools.items()

@@ -19,6 +19,7 @@ _WRITING_VERB = re.compile(
     r"(set|put|add|del|rm|mv|cut|pay|send|edit|drop|kill|lock|post|save|reset|un)[a-z]*", re.ASCII
 )
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,\s*(?=[}\]])', re.DOTALL)
+_MAX_COPIES = 4
 
 
 class BrokenArguments(Exception):
@@ -82,11 +83,26 @@ def _decode(text: str, repairs: list[str], maybe_cut: bool) -> Any:
             repairs.append("a trailing comma was removed")
     except (ValueError, RecursionError) as error:
         raise BrokenArguments("were cut off" if maybe_cut else f"were not valid JSON ({error})") from None
-    if rest := text[end:].strip():
-        if rest != text[:end]:
-            raise BrokenArguments("held more than one JSON object")
-        repairs.append("arguments were sent twice")
-    return value
+    return _only_value(value, text[end:].strip(), repairs, maybe_cut)
+
+
+def _only_value(value: Any, rest: str, repairs: list[str], maybe_cut: bool) -> Any:
+    """Some servers stream an empty object beside the arguments, or the arguments again."""
+    for _ in range(_MAX_COPIES):
+        if not rest:
+            return value
+        try:
+            other, end = json.JSONDecoder(strict=False).raw_decode(rest)
+        except (ValueError, RecursionError):
+            break
+        if json.dumps(other, sort_keys=True) == json.dumps(value, sort_keys=True):
+            repairs.append("arguments were sent twice")
+        elif {} in (value, other) and isinstance(value, dict) and isinstance(other, dict):
+            repairs.append("an empty object beside the arguments was removed")
+        else:
+            break
+        value, rest = value or other, rest[end:].lstrip()
+    raise BrokenArguments("were cut off" if maybe_cut else "held more than one JSON object")
 
 
 def check_value(value: Any, depth: int = 0) -> None:

@@ -24,7 +24,13 @@ def out_of_time(state: RunState) -> bool:
 
 
 def describe_spent(state: RunState, limit: Limit) -> str:
-    return f"the budget of {describe(limit, state.budget[limit])} is spent"
+    whole, rest = f"the budget of {describe(limit, state.budget[limit])}", left(state)[limit]
+    if limit != state.short_of or not 0 < rest < state.needs:
+        return f"{whole} is spent"
+    return (
+        f"{whole} has {describe(limit, rest)} left, and the next step needs about {describe(limit, state.needs)}, "
+        "with the reserve for its reply and a closing summary"
+    )
 
 
 def charge(state: RunState, usage: Usage) -> None:

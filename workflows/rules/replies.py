@@ -26,6 +26,7 @@ def next_ask(state: RunState, at: Cursor) -> AskInput:
         has_slot=bool(route.not_before),
         compacted=state.compaction == "done",
         reasks=state.streaks.reasks,
+        paid_faults=state.streaks.paid_faults,
     )
 
 
@@ -52,9 +53,10 @@ def take_reply(state: RunState, asked: AskResult) -> None:
         case "later":
             route.not_before = state.now + asked.delay_seconds
         case "unavailable":
+            streaks.paid_faults += asked.usage.tokens > 0
             _fall_back(state, asked)
         case "unaffordable":
-            state.short_of = asked.limit
+            state.short_of, state.needs = asked.limit, asked.needs
         case "failed":
             steps.end(state, "failed", asked.text)
 
@@ -62,6 +64,7 @@ def take_reply(state: RunState, asked: AskResult) -> None:
 def _note_answered(state: RunState) -> None:
     route = state.route
     route.answered, route.probing, route.outages, state.compaction = True, False, 0, ""
+    state.streaks.paid_faults = 0
     if route.model and not route.since:
         route.since = state.now
 

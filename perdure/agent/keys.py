@@ -1,0 +1,30 @@
+"""Whose key a variable holds, going by its name, so that no key is sent to another provider by default."""
+
+import re
+from urllib.parse import urlsplit
+
+_HOSTS = {
+    "ANTHROPIC": r"anthropic\.com",
+    "AZURE": r"azure\.com|azure-api\.net",
+    "DASHSCOPE": r"aliyuncs\.com",
+    "DEEPSEEK": r"deepseek\.com",
+    "GEMINI": r"googleapis\.com",
+    "GOOGLE": r"googleapis\.com",
+    "GROQ": r"groq\.com",
+    "MISTRAL": r"mistral\.ai",
+    "MOONSHOT": r"moonshot\.(ai|cn)",
+    "OPENAI": r"openai\.com",
+    "OPENROUTER": r"openrouter\.ai",
+    "TOGETHER": r"together\.(ai|xyz)",
+    "XAI": r"x\.ai",
+}
+
+
+def providers_of(key_name: str) -> set[str]:
+    return set(key_name.upper().split("_")) & _HOSTS.keys()
+
+
+def is_foreign(key_name: str, url: str) -> bool:
+    """Whether the variable is named after a provider, and the URL is not that provider's."""
+    hosts = "|".join(_HOSTS[provider] for provider in providers_of(key_name))
+    return bool(hosts and not re.search(rf"(^|\.)({hosts})$", urlsplit(url).hostname or ""))

@@ -1,0 +1,112 @@
+"""Which server a model is on, by which API it is asked, and with which key."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import urlsplit
+
+from perdure.agent.keys import is_foreign
+from perdure.agent.settings import ModelSettings, checked_url
+from perdure.errors import PerdureError
+
+from . import vendors
+from .messages import Api
+
+_NO_MODEL = (
+    "No model is set. Set OPENAI_API_KEY to use OpenAI, ANTHROPIC_API_KEY to use Anthropic, or OPENAI_BASE_URL for "
+    "another server, such as http://127.0.0.1:11434/v1 for Ollama. PERDURE_MODEL or [model] in the agent file names "
+    "the model."
+)
+
+
+@dataclass
+class Address:
+    url: str
+    api: Api
+    key_name: str
+    url_name: str
+    """The variable that gives the URL where the agent file does not."""
+    key: str = field(repr=False)
+    warning: str = ""
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Self:
+        """Raises `PerdureError` if the key is missing, or would go to the wrong provider."""
+        is_anthropic = settings.is_anthropic()
+        url_name = "ANTHROPIC_BASE_URL" if is_anthropic else "OPENAI_BASE_URL"
+        named = settings.base_url or os.environ.get(url_name)
+        try:
+            url = checked_url(named or (vendors.ANTHROPIC_URL if is_anthropic else vendors.OPENAI_URL)).rstrip("/")
+        except ValueError as error:
+            raise PerdureError(f"{url_name} {error}, such as http://127.0.0.1:11434/v1.") from None
+        api: Api = settings.api if settings.api != "auto" else "responses" if _is_at(url, "api.openai.com") else "chat"
+        if is_anthropic:  # Its base URLs are written both with and without the version.
+            api, url = "anthropic", re.sub(r"(/v1)?/?(?=\?|$)", "/v1", url, count=1)
+        key_name = settings.key_name()
+        address = cls(url, api, key_name, url_name, os.environ.get(key_name, "").strip())
+        address._check_key(settings, is_default=not named)
+        return address
+
+    @property
+    def shown(self) -> str:
+        return without_credentials(self.url)
+
+    @property
+    def is_openai(self) -> bool:
+        return _is_at(self.url, "api.openai.com")
+
+    @property
+    def default_model(self) -> str | None:
+        if self.api == "anthropic":
+            return vendors.DEFAULT_CLAUDE if _is_at(self.url, "api.anthropic.com") else None
+        return vendors.DEFAULT_MODEL if self.is_openai else None
+
+    def _check_key(self, settings: ModelSettings, is_default: bool) -> None:
+        name, usual = self.key_name, "ANTHROPIC_API_KEY" if self.api == "anthropic" else "OPENAI_API_KEY"
+        if not self.key and name != usual:
+            raise PerdureError(f"api_key_env names a variable that is not set here. Export it, for {self.shown}.")
+        if not self.key and self.default_model:
+            raise PerdureError(f"Set {name} to use Anthropic." if self.api == "anthropic" else _NO_MODEL)
+        if not self.key.isascii() or not self.key.isprintable():
+            raise PerdureError(f"{name} holds characters that no key has. Set it again.")
+        if not self.key or not is_foreign(name, self.url):
+            return
+        if is_default:
+            raise PerdureError(
+                f"The key in {name} would go to {self.shown}. Give that model its base_url, "
+                'or api = "anthropic" if it is at Anthropic.'
+            )
+        if settings.base_url and "api_key_env" not in settings.model_fields_set and not is_loopback(self.url):
+            self.warning = f"The key in {name} is sent to {self.shown}. Set api_key_env to the variable that is meant."
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"//[^/]*@|\?.*", lambda part: "//" if part[0].startswith("//") else "", url)
+
+
+def is_loopback(url: str) -> bool:
+    ip = _ip(url)
+    return ip.is_loopback or ip.is_unspecified if ip else _is_at(url, "localhost")
+
+
+def is_local(url: str) -> bool:
+    """Whether the server is on this machine or a private network."""
+    ip = _ip(url)
+    return not ip.is_global if ip else bool(re.fullmatch(r"[^.]+|.*\.(localhost|local|lan|internal|svc)", _host(url)))
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def _is_at(url: str, domain: str) -> bool:
+    return f".{_host(url)}".endswith(f".{domain}")
+
+
+def _ip(url: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(_host(url))
+    except ValueError:
+        return None
