@@ -120,10 +120,13 @@ def _turns(messages: list[Message], fingerprint: _Fingerprint) -> list[Json]:
 
 
 def _own_blocks(message: Message, fingerprint: _Fingerprint) -> list[Json]:
+    """The reply as it came, unless it has since been repaired or shortened, or what came before it has changed."""
     extra = message.reply.extra if message.reply else {}
     content = as_dicts(extra.get("content"))
-    has_all_calls = sum(block["type"] == "tool_use" for block in content) == len(message.calls)
-    return content if content and has_all_calls and fingerprint.with_reply(content) == extra["fingerprint"] else []
+    text = "".join(block["text"] for block in content if block["type"] == "text")
+    inputs = [block["input"] for block in content if block["type"] == "tool_use"]
+    is_unchanged = text.split() == message.text.split() and inputs == [call.arguments for call in message.calls]
+    return content if content and is_unchanged and fingerprint.with_reply(content) == extra["fingerprint"] else []
 
 
 def _assistant_blocks(message: Message) -> list[Json]:

@@ -1,11 +1,13 @@
 """Reading JSON Schemas as servers really write them: in old drafts, in other dialects, and with mistakes."""
 
 import json
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any
 from urllib.parse import unquote
 
 import jsonschema
+import referencing.exceptions
 
 from perdure.protocol.values import Json
 
@@ -21,6 +23,7 @@ _TYPE_NAMES = {
     "null": "none",
 }
 _TYPES = {name: kind for kind, names in _TYPE_NAMES.items() for name in (kind, *names.split())}
+_HOLD_SCHEMAS = {"properties", "items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
 
 
 def types_of(node: Json) -> list[str]:
@@ -60,3 +63,33 @@ def _is_sound(schema: str, draft: Any) -> bool:
     return bool(
         draft(draft.META_SCHEMA, format_checker=jsonschema.FormatChecker(["regex"])).is_valid(json.loads(schema))
     )
+
+
+class _Unchecked(jsonschema.ValidationError):
+    """Stands for a keyword that made no sense. To pass it instead would make `not` and `oneOf` object."""
+
+
+@cache
+def tolerant(draft: Any, skips_unresolved: bool) -> Any:
+    """The draft's validator, which goes on past a keyword that it cannot check. The schema's owner checks those."""
+
+    def tolerating(keyword: str, check: Any) -> Any:
+        def checked(validator: Any, value: Any, instance: Any, schema: Json) -> list[Any]:
+            try:
+                if keyword in _HOLD_SCHEMAS or is_sound(keyword, value, draft):
+                    return list(check(validator, value, instance, schema) or ())
+            except Exception as error:
+                if isinstance(error, referencing.exceptions.Unresolvable) and not skips_unresolved:
+                    raise
+            return [_Unchecked(keyword)]
+
+        return checked
+
+    checks = {keyword: tolerating(keyword, check) for keyword, check in draft.VALIDATORS.items()}
+    return jsonschema.validators.extend(draft, checks)  # type: ignore[no-untyped-call]
+
+
+def is_unchecked(error: jsonschema.ValidationError) -> bool:
+    """Whether this is no objection: a keyword that made no sense, or a union with a branch that fails only by those."""
+    branches = groupby(error.context or [], lambda each: each.relative_schema_path[0])
+    return isinstance(error, _Unchecked) or any(all(map(is_unchecked, errors)) for _, errors in branches)

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import jsonschema
@@ -14,24 +13,24 @@ from perdure.protocol.text import preview
 from perdure.protocol.values import Json
 
 from .messages import as_dict, as_dicts
-from .schema_dialects import is_sound, resolve, types_of
+from .schema_dialects import is_sound, is_unchecked, resolve, tolerant, types_of
 
 _UNIONS = ("anyOf", "oneOf", "allOf")
 _NOISE = {"title", "$defs", "definitions", "$schema", "$id", "id", "$anchor", "$ref", "discriminator"}
 _NESTED = {"type", "properties", "additionalProperties", "items", "prefixItems", *_UNIONS}
-_HOLD_SCHEMAS = {"properties", "items", "prefixItems", "additionalProperties", "patternProperties", "anyOf", "allOf"}
 _MAX_PROBLEMS = 5
 _MAX_NESTED_REFS = 32
 _MAX_GROWTH = 4
 _FREE_CHARS = 8000
+_SMALL_CHARS = 200
 
 
 def simplify(schema: Json) -> Json:
     """A schema that every server takes: an object at the top, no references, and items for each array."""
     try:
-        simple = _Inliner(schema, _FREE_CHARS + _MAX_GROWTH * len(str(schema))).inline(schema, "", ("#",))
+        simple = _Inliner(schema, _FREE_CHARS + _MAX_GROWTH * len(str(schema))).inline(schema, "", ())
     except _TooLarge:
-        simple = _Inliner(schema, math.inf).inline(schema, "", ("#",))
+        simple = _Inliner(schema, math.inf).inline(schema, "", ())
     for union in _UNIONS:
         for branch in as_dicts(simple.pop(union, None)):
             simple["properties"] = as_dict(branch.get("properties")) | simple.get("properties", {})
@@ -57,7 +56,7 @@ class _Inliner:
         node = as_dict(node)
         while isinstance(ref := node.get("$ref"), str):
             target = resolve(node, self._root)
-            if ref in self._first_places and len(str(target)) > 200:
+            if ref in self._first_places and (len(str(target)) > _SMALL_CHARS or _refers(target)):
                 about = f"{node.get('description') or ''} Has the same form as {self._first_places[ref]}.".strip()
                 return {"description": about} | ({"type": "object"} if "properties" in target else {})
             if ref in trail or len(trail) > _MAX_NESTED_REFS:
@@ -95,12 +94,16 @@ class _Inliner:
         return simple
 
 
+def _refers(value: Any) -> bool:
+    return "'$ref': " in repr(value)
+
+
 def _own_keywords(node: Json) -> Json:
     """Those that hold no schema to simplify, without any that a server would refuse."""
     own = {
         name: value
         for name, value in node.items()
-        if name not in _NOISE | _NESTED and value is not None and "'$ref'" not in str(value) and is_sound(name, value)
+        if name not in _NOISE | _NESTED and value is not None and not _refers(value) and is_sound(name, value)
     }
     if kinds := types_of(node):
         own = {"type": kinds if isinstance(node["type"], list) else kinds[0]} | own
@@ -109,35 +112,12 @@ def _own_keywords(node: Json) -> Json:
     return own
 
 
-@cache
-def _tolerant(draft: Any, skips_unresolved: bool) -> Any:
-    """The draft's validator, which skips each keyword that it cannot make sense of. The schema's owner checks those."""
-
-    def tolerating(keyword: str, check: Any) -> Any:
-        def checked(validator: Any, value: Any, instance: Any, schema: Json) -> list[Any]:
-            # `not` and `oneOf` are skipped whole, since a part that is skipped there would become an objection.
-            if keyword not in _HOLD_SCHEMAS and not is_sound(keyword, value, draft):
-                return []
-            try:
-                return list(check(validator, value, instance, schema) or ())
-            except Exception as error:
-                if isinstance(error, referencing.exceptions.Unresolvable) and not skips_unresolved:
-                    raise
-                return []
-
-        return checked
-
-    return jsonschema.validators.extend(
-        draft, {name: tolerating(name, each) for name, each in draft.VALIDATORS.items()}
-    )  # type: ignore[no-untyped-call]
-
-
 class Checker:
     def __init__(self, schema: Json, *, skips_unresolved: bool = False) -> None:
         self._draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         self._schema = schema
         # An empty registry, because the default one would fetch any URL that a schema names.
-        self._validator = _tolerant(self._draft, skips_unresolved)(schema, registry=referencing.Registry())
+        self._validator = tolerant(self._draft, skips_unresolved)(schema, registry=referencing.Registry())
 
     def check_itself(self) -> None:
         try:
@@ -148,7 +128,7 @@ class Checker:
     def problems(self, value: Any) -> list[str]:
         """What is wrong with the value, each with the field's name."""
         try:
-            errors = list(self._validator.iter_errors(value))[:_MAX_PROBLEMS]
+            errors = [each for each in self._validator.iter_errors(value) if not is_unchecked(each)][:_MAX_PROBLEMS]
         except referencing.exceptions.Unresolvable as error:
             return [f"the schema refers to {error.ref}, which is not in it"]
         return [_problem(error) for error in errors]
@@ -207,7 +187,7 @@ def _retyped(value: Any, branches: list[Json]) -> Any:
 
 
 def _problem(error: jsonschema.ValidationError) -> str:
-    while inner := [each for each in error.context or [] if each.validator_value != "null"]:
+    while inner := [each for each in error.context or [] if each.validator_value != "null" and not is_unchecked(each)]:
         error = inner[0]
     path, message = ".".join(map(str, error.absolute_path)), error.message
     if len(message) > 600:  # It starts with the value, and ends with what is wrong.

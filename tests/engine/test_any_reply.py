@@ -66,7 +66,7 @@ async def meddle(run, dice, requests):
         await run.stop()
 
 
-@pytest.mark.parametrize(("seed", "api"), [(1, "chat"), (2, "responses"), (3, "text")])
+@pytest.mark.parametrize(("seed", "api"), [(1, "chat"), (2, "responses"), (3, "text"), (4, "anthropic")])
 async def test_every_request_is_well_formed(stack, seed, api):
     dice = random.Random(seed)
     stack.model.script = lambda _: any_reply(dice)
