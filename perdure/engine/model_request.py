@@ -79,7 +79,7 @@ class ModelRequest:
                     settings, done = await self.endpoint.complete(tools, messages, on_progress)
             except BaseException as error:
                 # A server that answers with an error bills nothing. One that we hang up on does.
-                if done.size or not isinstance(error, Fault):
+                if done.size or not isinstance(error, Fault) or error.is_billed:
                     self.attempt.pay(self._cost(done, input_tokens))
                 if isinstance(error, TimeoutError):
                     raise OutOfTime from None

@@ -108,23 +108,32 @@ class Endpoint:
         self, settings: RequestSettings, messages: list[Message], on_progress: Callable[[Completion], None]
     ) -> Completion:
         api, body = wire.APIS[settings.api], wire.request_body(settings, messages)
-        reader, idle, first = api.reader(body), self.settings.idle_timeout, self.settings.first_token_timeout
+        reader, has_begun = api.reader(body), False
         done = reader.completion
-        async with self._transport.faults(), asyncio.timeout(first) as deadline:
-            async with self._transport.stream(api.PATH, body) as events:
+        try:
+            async with (
+                self._transport.faults(),
+                asyncio.timeout(self.settings.first_token_timeout) as deadline,
+                self._transport.stream(api.PATH, body) as events,
+            ):
                 async for event in events:
-                    size = done.size
+                    size, has_begun = done.size, True
                     reader.feed(event)
                     if done.size > MAX_REPLY_BYTES:
                         raise ServerError(f"the reply is over {MAX_REPLY_BYTES:,} characters and has not ended")
                     if done.size > size:
-                        patience = max(first, idle) if done.may_pause else idle
-                        deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                        deadline.reschedule(asyncio.get_running_loop().time() + self._patience_seconds(done))
                         on_progress(done)
             if not done.finish:
-                raise ServerError("the reply ended before it was finished")
+                raise Fault("transient", f"{self._transport.at} failed: the reply ended before it was finished")
+        except Fault as fault:
+            fault.is_billed = has_begun and not fault.body
+            raise
         wire.tidy(done, settings)
         return done
+
+    def _patience_seconds(self, done: Completion) -> float:
+        return max(self.settings.idle_timeout, self.settings.first_token_timeout if done.may_pause else 0)
 
 
 def _reasoning_to_omit(settings: RequestSettings, messages: list[Message], error: str) -> Json:

@@ -25,6 +25,9 @@ class Fault(Exception):
     delay_seconds: float = 0
     window_tokens: int | None = None
     body: str = ""
+    """What the server said, if it said anything."""
+    is_billed: bool = False
+    """Whether the model had begun on the request, and the stream was then cut without a word."""
 
     def __str__(self) -> str:
         return self.message

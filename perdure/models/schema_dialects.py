@@ -91,5 +91,5 @@ def tolerant(draft: Any, skips_unresolved: bool) -> Any:
 
 def is_unchecked(error: jsonschema.ValidationError) -> bool:
     """Whether this is no objection: a keyword that made no sense, or a union with a branch that fails only by those."""
-    branches = groupby(error.context or [], lambda each: each.relative_schema_path[0])
+    branches = groupby(error.context or [], lambda each: list(each.relative_schema_path)[:1])
     return isinstance(error, _Unchecked) or any(all(map(is_unchecked, errors)) for _, errors in branches)

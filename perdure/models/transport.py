@@ -30,8 +30,9 @@ _FAILURES = (openai.APIError, httpx2.HTTPError, SOCKSError, ServerError, Timeout
 class Transport:
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         url = httpx2.URL(address.url)
-        self._key_name, self._proxy = address.key_name, _proxy_for(url)
-        self._server = address.shown + (f" (through the proxy at {self._proxy})" if self._proxy else "")
+        self._key_name, proxy = address.key_name, _proxy_for(url)
+        self._server = address.shown + (f" (through the proxy at {proxy})" if proxy else "")
+        self.at = f"The model server at {self._server}"
         self._options: openai.RequestOptions = {"headers": {} if address.is_openai else _omissions() | headers}
         self._client = openai.AsyncOpenAI(
             base_url=url.copy_with(query=None),
@@ -74,7 +75,7 @@ class Transport:
             raise self._fault(error) from None
 
     def _fault(self, error: Exception) -> Fault:
-        at, cause = f"The model server at {self._server}", error.__cause__ or error
+        at, cause = self.at, error.__cause__ or error
         match error:
             case openai.APIStatusError():
                 body = error.body or ""

@@ -20,8 +20,9 @@ async def test_a_providers_stop_fails_the_run_with_no_retry_and_no_fallback(stac
     assert "misalignment_policy_violation" in status.detail
 
 
-async def test_replies_that_always_break_off_are_not_paid_for_without_end(stack):
-    stack.model.replies(CUT)
+@pytest.mark.parametrize("cut", [CUT, Raw(events=[delta(role="assistant")])], ids=["in its text", "while it reasons"])
+async def test_replies_that_always_break_off_are_not_paid_for_without_end(stack, cut):
+    stack.model.replies(cut)
     await stack.serve(timing={"outage": 0.02})
     status = await finished(run := await stack.submit(steps=1))
     assert (status.status, len(stack.model.requests)) == ("failed", 8)
@@ -32,7 +33,7 @@ async def test_replies_that_always_break_off_are_not_paid_for_without_end(stack)
 
 
 async def test_an_outage_that_costs_nothing_is_waited_out_however_long(stack):
-    stack.model.in_order(*[error(503)] * 10, CUT, "done")
+    stack.model.in_order(*[error(503), Raw(events=[delta(role="assistant"), {"error": "overloaded"}])] * 5, CUT, "done")
     await stack.serve(timing={"outage": 0.01})
     assert (await finished(await stack.submit())).answer == "done"
 

@@ -67,6 +67,7 @@ def test_a_definition_that_is_used_twice_is_shown_twice():
         ({"patternProperties": {r"^\p{L}$": {}}, "additionalProperties": False}, {"é": 1}, {}),
         ({"not": ref("Missing")}, 1, {}),
         (ref("Missing"), 1, {}),
+        ({"anyOf": [False, {"type": "int"}]}, 1, {"type": "integer"}),
         ({"oneOf": [ref("Missing"), ref("Gone")]}, 1, {"oneOf": [{}, {}]}),
         ({"$ref": "#/properties/odd"}, 1, {"type": "object"}),
     ],
