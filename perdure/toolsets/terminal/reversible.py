@@ -70,6 +70,8 @@ class _Trace:
         self._recovery, self._workspace = recovery, recovery.workspace
         self._in_setup = True
         self._touched: set[Path] = set()
+        self._scratch: set[Path] = set()
+        """Files that are not there yet, and that the script's own redirections make."""
         self._files_changed = False
         """Whether something has run that may have made or changed any file."""
         self._commands = 0
@@ -101,7 +103,8 @@ class _Trace:
                 return self._chain(node, shells)
             case "redirected_statement" if body := node.child_by_field_name("body"):
                 self._substitutions(redirects := node.children_by_field_name("redirect"), shells)
-                self._files_changed |= body.type not in ("command", "list", "pipeline") and _writes(redirects)
+                if body.type not in ("command", "list", "pipeline") and _written_files(redirects):
+                    self._files_changed = True
                 return self._statement(body, shells)
             case "negated_command":
                 good, bad = self._statement(node.named_children[0], shells)
@@ -173,7 +176,7 @@ class _Trace:
         name = re.sub("^(/usr)?/bin/", "", " ".join(self._expand(words[:1], shell)))
         if name in rules.STEERS_THE_SHELL or _steers(name, " ".join(map(text, words[1:]))):
             raise Unknowable
-        self._files_changed |= _writes(syntax.redirects(node))
+        self._note_writes(syntax.redirects(node), shell)
         if name == "cd":
             return self._cd(self._expand(words[1:], shell), shell)
         if name == "exit":
@@ -184,6 +187,13 @@ class _Trace:
         elif name not in ("set", "mkdir", "rmdir", ":") and not self._deletes(name, node, shell):
             self._other(node)
         return {shell}, {shell}
+
+    def _note_writes(self, redirects: list[Node], shell: _Shell) -> None:
+        for file in _written_files(redirects):
+            self._files_changed = True
+            with suppress(Unknowable):
+                paths = [(shell.folder / name).resolve() for name in self._expand([file], shell)]
+                self._scratch |= {path for path in paths if not path.exists()}
 
     def _cd(self, args: list[str], shell: _Shell) -> _Outcome:
         if len(args) != 1 or args[0].startswith("-") or os.environ.get("CDPATH"):
@@ -262,9 +272,12 @@ class _Trace:
         is_named = not _WILDCARD.search(text(node))
         return name in ("rm", "unlink") and all(
             self._recovery.covers(target)
-            and (self._recovery.is_rebuilt(target.path) or (is_named and target.path.is_file()))
+            and (self._recovery.is_rebuilt(target.path) or (is_named and self._is_known_file(target.path)))
             for target in targets
         )
+
+    def _is_known_file(self, path: Path) -> bool:
+        return path.is_file() or path in self._scratch
 
     def _record(self, node: Node, passes: bool) -> None:
         if not self._in_setup:
@@ -301,9 +314,9 @@ def _steers(name: str, args: str) -> bool:
     return (name == "printf" and args.startswith("-v")) or (name == "time" and args.startswith(("cd", "{", "(")))
 
 
-def _writes(redirects: list[Node]) -> bool:
+def _written_files(redirects: list[Node]) -> list[Node]:
     files = filter(None, map(syntax.output_file, redirects))
-    return any(not rules.HARMLESS_DEVICE.match(text(file)) for file in files)
+    return [file for file in files if not rules.HARMLESS_DEVICE.match(text(file))]
 
 
 def _on_the_way(folder: Path) -> set[Path]:

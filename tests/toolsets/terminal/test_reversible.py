@@ -46,6 +46,8 @@ rm -rf src; mv app.db src
 rm a.py && rm -r src
 python -m pytest -q; rm -rf .pytest_cache build
 python a.py && rm a.py
+echo x > new.txt; rm new.txt
+cd src && pytest > out.log 2>&1; tail out.log; rm -f out.log
 make && find . -name '*.pyc' -delete
 find . -name '*.pyc' -delete
 find . -type d -name __pycache__ -prune -exec rm -rf {} +
@@ -118,7 +120,14 @@ python -c "import os; os.rename('app.db', 'a.py')"; rm a.py
 ./export.sh && rm -rf src
 ./export.sh && rm -f *.csv
 ./export.sh && find . -name '*.csv' -delete
-echo x > new.txt; rm new.txt
+echo x > app.db; rm app.db
+echo x >> data/shop.db; rm to_data/shop.db
+echo x > new.txt; rm new.txt app.db
+echo x > new.db; rm -f *.db
+echo x > ../outside/new; rm ../outside/new
+echo x > new.txt; mv app.db new.txt; rm new.txt
+echo x > src/new.gz; gzip -c app.db | tee new.gz; rm new.gz
+gzip app.db; rm app.db.gz
 rm() { command rm -f app.db; }; rm a.py
 sh -c 'rm -rf data'
 python -c "import os; os.remove('app.db')"
@@ -200,6 +209,11 @@ def test_what_could_be_brought_back_goes_unasked(project, command):
 @pytest.mark.parametrize("command", [*ASKS.strip().splitlines(), "rm -f app\\\n.db", "ls\n\\rm app.db"])
 def test_what_could_be_lost_is_asked_about(project, command):
     assert asks(command, project)
+
+
+@pytest.mark.parametrize("start", ["cat > repro.py <<'EOF'", "cat <<'EOF' > repro.py"])
+def test_a_script_that_is_written_run_and_deleted_in_one_command_goes_unasked(project, start):
+    assert asks(f"{start}\nprint(1)\nEOF\npython repro.py && rm repro.py", project) == []
 
 
 def test_a_file_that_changed_since_the_snapshot_is_asked_about(project):
