@@ -13,7 +13,7 @@ from perdure.snapshots.history import Edit, edits_of, gaps_in, net_changes
 from perdure.snapshots.recorder import caught_up, is_here
 from perdure.snapshots.scanner import Scanner, TooLarge
 from perdure.snapshots.trees import Change, Trees
-from perdure.snapshots.unified import unified
+from perdure.snapshots.unified import is_spelled_out, unified
 from perdure.store import Store
 from perdure.store.runs import RunRow
 
@@ -74,7 +74,11 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
                 now = Scanner(Path(edit.row.workspace), store, Secrets(), unstored.update).scan()
                 edit.row = caught_up(store, trees, edit.row, now)
     diff = _summary(trees, edits)
-    diff.text = "".join(part for each in net_changes(trees, edits) if each.is_held for part in unified(trees, each))
+    held = [change for change in net_changes(trees, edits) if change.is_held]
+    diff.text = "".join(part for change in held for part in unified(trees, change))
+    if inexact := [change.path for change in held if is_spelled_out(trees, change)]:
+        paths = clean(", ".join(inexact[:20]))
+        diff.notes.append(f"Not for `git apply`, since control characters or bytes outside UTF-8 are escaped: {paths}")
     return diff
 
 

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from perdure.protocol.text import visible
+
 from .trees import Change, Item, Trees
 
 _MAX_SHOWN_BYTES = 1_000_000
@@ -41,6 +43,15 @@ def unified(trees: Trees, change: Change) -> Iterator[str]:
         yield f"Large files {old_name} and {new_name} differ\n"
     else:
         yield hunks(old.decode(errors="backslashreplace"), new.decode(errors="backslashreplace"), old_name, new_name)
+
+
+def is_spelled_out(trees: Trees, change: Change) -> bool:
+    """Whether its lines have bytes that a printed diff can only give as escapes."""
+    contents = [_content(trees, item) for item in (change.before, change.after) if item and item.kind != "folder"]
+    if len(set(contents)) < len(contents) or any(b"\0" in each or len(each) > _MAX_SHOWN_BYTES for each in contents):
+        return False
+    texts = [each.decode(errors="surrogateescape").replace("\r\n", "\n") for each in contents]
+    return any(visible(text) != text for text in texts)
 
 
 def _lines(text: str) -> list[str]:

@@ -17,7 +17,7 @@ from perdure.snapshots.history import Edit, net_changes
 from perdure.snapshots.recorder import Recorder
 from perdure.snapshots.restore import undo
 from perdure.snapshots.trees import free_unused
-from perdure.snapshots.unified import unified
+from perdure.snapshots.unified import is_spelled_out, unified
 from perdure.store import Store, tables
 from tests.helpers import tree_of
 
@@ -172,6 +172,14 @@ def test_the_diff_is_one_that_git_applies(bench, tmp_path_factory):
     subprocess.run(["git", "apply"], input=bench.diff().encode(), cwd=copy, check=True, capture_output=True)
     contents = [{name: text for name, (_, text) in tree_of(folder).items()} for folder in (copy, bench.folder)]
     assert contents[0] == contents[1]
+
+
+def test_files_that_a_printed_diff_cannot_give_exactly_are_known(bench):
+    bench.person(r"printf 'caf\351' > moded; printf 'caf\351' > gone")
+    bench.call(r"printf 'caf\351' > legacy; printf 'a\fb' > paged; chmod 700 moded; rm gone")
+    bench.call(r"printf 'café\t\r\n' > plain; printf '\0\351' > binary; mkdir folder")
+    changes = net_changes(trees := bench.recorder.trees, bench.edits)
+    assert [change.path for change in changes if is_spelled_out(trees, change)] == ["gone", "legacy", "paged"]
 
 
 def test_an_unchanged_file_is_not_read_again_and_a_changed_one_is(bench, monkeypatch):
