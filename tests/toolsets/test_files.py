@@ -63,6 +63,12 @@ def test_an_edit_changes_one_exact_match_or_says_why_not(context, old, why):
     assert file.read_text() == before
 
 
+def test_an_edit_with_the_wrong_spacing_is_told_where_to_look(context):
+    (context.workspace / "f").write_text("a\nb\nif x:\n\n\ty()\n")
+    with pytest.raises(ToolError, match="different spacing, at line 3"):
+        edit_file(context, "f", "if x:\n    y()", "new")
+
+
 def test_mixed_line_ends_elsewhere_are_left_alone(context):
     (file := context.workspace / "f").write_bytes(b"a\r\nb\nc\r\n")
     edit_file(context, "f", "c", "d")

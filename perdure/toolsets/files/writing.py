@@ -164,7 +164,9 @@ def _why_no_edit(text: str, old: str, lines: list[int]) -> str:
             "`old` differs from the file only in no-break spaces or in how accents are stored. Leave those out of it."
         )
     if old.strip() and " ".join(old.split()) in " ".join(text.split()):
-        return "`old` was found only with different spacing. Copy it exactly from the file."
+        found = re.search(r"\s+".join(map(re.escape, old.split())), text)
+        where = f", at line {_line(text, found.start())}" if found else ""
+        return f"`old` was found only with different spacing{where}. Copy it exactly from the file."
     if re.match(r"\d+\t", old):
         return "`old` was not found in the file. Leave out the line numbers."
     return "`old` was not found in the file. Read the file and copy the text exactly."
