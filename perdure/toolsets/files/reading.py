@@ -46,6 +46,8 @@ def read_file(
     if target.is_file() and is_image(target) and not encoding:
         return Image(read_bytes(target))
     text, notes, version = (run.transcripts.text(file.ref), [], "") if file else _open(target, encoding)
+    if file and encoding:
+        notes.append("[`encoding` has no effect on an attachment, which was decoded when it was attached.]")
     lines, first = re.findall(r"[^\n]*\n|[^\n]+", NEWLINE.sub("\n", text)), max(offset, 1)
     if first > max(len(lines), 1):
         raise ToolError(f"{path} has only {count(len(lines), 'line')}.")
