@@ -3,7 +3,6 @@
 Each docstring says what a second execution does.
 """
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,6 +24,7 @@ from perdure.protocol import activities as jobs
 from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 from perdure.store.database import SchemaTooNew
+from perdure.threads import in_thread
 
 from .heartbeat import Heartbeats
 
@@ -106,7 +106,7 @@ class AgentActivities:
         """Sets or lifts the same mark. One that is left behind is cleared when an activity runs into it."""
         runs = self._runtime.store.runs
         mark = partial(runs.lift, job.uid, job.signal.id) if job.lift else partial(runs.halt, [job.uid], job.signal)
-        await self._run_attempt(lambda _: asyncio.to_thread(mark))
+        await self._run_attempt(lambda _: in_thread(mark))
 
     @activity.defn
     async def notify(self, status: RunStatus) -> None:

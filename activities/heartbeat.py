@@ -1,17 +1,22 @@
-"""What every activity needs from Temporal: heartbeats, the count of attempts, retries and cancellation."""
+"""What every activity needs from Temporal: heartbeats, the count of attempts, retries and cancellation.
+
+A worker that is only slow misses its heartbeats too. So work runs apart from the attempt that began it, and a retry
+that comes to the same worker adopts the work, or its result, instead of doing it again.
+"""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
 from perdure.engine.runtime import AgentRuntime
+from perdure.log import logger
 from perdure.protocol.activities import ActivityResult
 from perdure.store.database import SchemaTooNew
 from perdure.store.runs import UnknownRun
@@ -21,50 +26,87 @@ BEAT_SECONDS = 0.3
 _SLOWEST_BEAT_SECONDS = 1.3
 _BEATS_A_SECOND = 20
 _STUCK_PAUSE_SECONDS = 2
+_ORPHAN_SECONDS = 3
+"""How long work goes on after its attempt has timed out."""
+_RESULT_SECONDS = 30
 _NOT_HERE = (UnknownRun, SchemaTooNew)
+
+
+@dataclass
+class _Work(Generic[T]):
+    attempt: Attempt
+    task: "asyncio.Task[T]"
+    started: float
+    watchers: int = 0
+    ended: float | None = None
 
 
 class Heartbeats:
     def __init__(self, runtime: AgentRuntime) -> None:
         self._runtime = runtime
         self._running = 0
+        self._adoptable: dict[tuple[str | None, str], _Work[Any]] = {}
 
-    async def run_attempt(self, work: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
-        """Do the work as this attempt of the activity. A `Done` is given its cost and its duration."""
-        runtime, info, started = self._runtime, activity.info(), self._active_clock()
-        details = (
-            HeartbeatDetails.model_validate(info.heartbeat_details[0]) if info.heartbeat_details else HeartbeatDetails()
-        )
-        attempt = Attempt(info.attempt - details.skipped, details, runtime.agent.timing.retry)
-
-        def seconds() -> float:
-            return round(details.seconds + max(0, self._active_clock() - started), 2)
-
-        def beat(extra_seconds: float = 0) -> None:
-            activity.heartbeat(details.model_copy(update={"seconds": seconds() + extra_seconds}))
-
-        async def keep_beating() -> None:
-            while True:
-                await asyncio.sleep(self._beat_seconds(info.heartbeat_timeout))
-                beat()
-                # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
-                if runtime.in_foreground and runtime.claimed_calls.draining and when_cancelled is not None and working:
-                    working.cancel()
-
-        working, beating = asyncio.current_task(), asyncio.create_task(keep_beating())
+    async def run_attempt(self, action: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
+        """Do the action as this attempt of the activity. An `ActivityResult` is given its cost and its duration."""
+        info = activity.info()
+        work: _Work[T] = self._adopt(info) or self._begin(info, action)
+        beating = asyncio.create_task(self._keep_beating(work, info, may_abandon=when_cancelled is not None))
         self._running += 1
         try:
-            result = await _or_retry(runtime, work, attempt, when_cancelled)
+            result = await _or_retry(self._runtime, work, when_cancelled)
         except Retry as retry:
-            beat(retry.delay_seconds)
+            self._beat(work, retry.delay_seconds)
             delay = timedelta(seconds=retry.delay_seconds)
             raise ApplicationError(str(retry), type="Retry", next_retry_delay=delay) from None
         finally:
             self._running -= 1
             beating.cancel()
         if isinstance(result, ActivityResult):
-            result.usage, result.seconds = result.usage + details.paid, seconds()
+            usage = result.usage + work.attempt.details.paid
+            return cast(T, result.model_copy(update={"usage": usage, "seconds": self._seconds(work)}))
         return result
+
+    def _adopt(self, info: activity.Info) -> _Work[Any] | None:
+        if work := self._adoptable.get((info.workflow_run_id, info.activity_id)) if info.attempt > 1 else None:
+            work.attempt.details.skipped = max(work.attempt.details.skipped, info.attempt - work.attempt.number)
+        return work
+
+    def _begin(self, info: activity.Info, action: Callable[[Attempt], Awaitable[T]]) -> _Work[T]:
+        details = HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
+        attempt = Attempt(info.attempt - details.skipped, details, self._runtime.agent.timing.retry)
+        work = _Work(attempt, asyncio.ensure_future(action(attempt)), self._active_clock())
+        key = info.workflow_run_id, info.activity_id
+
+        def end(task: "asyncio.Task[T]") -> None:
+            work.ended = self._active_clock()
+            # The attempt may have timed out without our knowing, and then Temporal does not take its result.
+            if task.cancelled() or task.exception():
+                self._adoptable.pop(key, None)
+            else:
+                task.get_loop().call_later(_RESULT_SECONDS, self._adoptable.pop, key, None)
+
+        if not info.is_local:
+            self._adoptable[key] = work
+            work.task.add_done_callback(end)
+        return work
+
+    async def _keep_beating(self, work: _Work[Any], info: activity.Info, may_abandon: bool) -> None:
+        while True:
+            await asyncio.sleep(self._beat_seconds(info.heartbeat_timeout))
+            self._beat(work)
+            # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
+            if may_abandon and self._runtime.in_foreground and self._runtime.claimed_calls.draining:
+                work.task.cancel()
+
+    def _beat(self, work: _Work[Any], extra_seconds: float = 0) -> None:
+        outage = getattr(self._runtime.store.database, "outage", "")
+        activity.heartbeat(
+            work.attempt.details.model_copy(update={"seconds": self._seconds(work) + extra_seconds, "outage": outage})
+        )
+
+    def _seconds(self, work: _Work[Any]) -> float:
+        return round(work.attempt.details.seconds + max(0, (work.ended or self._active_clock()) - work.started), 2)
 
     def _active_clock(self) -> float:
         """Stands still while the store is down, which is not the run's time."""
@@ -76,14 +118,29 @@ class Heartbeats:
         return min(slowest, max(BEAT_SECONDS, self._running / _BEATS_A_SECOND))
 
 
-async def _or_retry(
-    runtime: AgentRuntime, work: Callable[[Attempt], Awaitable[T]], attempt: Attempt, when_cancelled: T | None
-) -> T:
+async def _watch(work: _Work[T]) -> T:
+    """The work's result. Cancelling this ends the work, unless a retry may want it."""
+    work.watchers += 1
     try:
-        return await work(attempt)
+        return await asyncio.shield(work.task)
     except asyncio.CancelledError:
         why = activity.cancellation_details()
-        if why and why.cancel_requested and when_cancelled is not None:
+        if why and (why.timed_out or why.not_found) and not activity.info().is_local:
+            asyncio.get_running_loop().call_later(_ORPHAN_SECONDS, lambda: work.watchers or work.task.cancel())
+            raise
+        work.attempt.is_interrupted = bool(why and why.cancel_requested)
+        work.task.cancel()
+        return await work.task
+    finally:
+        work.watchers -= 1
+
+
+async def _or_retry(runtime: AgentRuntime, work: _Work[T], when_cancelled: T | None) -> T:
+    attempt = work.attempt
+    try:
+        return await _watch(work)
+    except asyncio.CancelledError:
+        if attempt.is_interrupted and when_cancelled is not None:
             return when_cancelled  # A result rather than a cancellation, so that what was spent gets charged.
         if runtime.claimed_calls.draining:
             raise attempt.pass_on("The worker shut down.", 0.1) from None
@@ -93,7 +150,7 @@ async def _or_retry(
     except Exception as error:
         # Nothing can go on without this activity. The run stays open, says why, and a mended worker picks it up.
         cause = runtime.secrets.scrub(_cause(runtime, error))
-        structlog.get_logger().error(cause, run=activity.info().workflow_id, exc_info=not isinstance(error, _NOT_HERE))
+        logger.error(cause, run=activity.info().workflow_id, exc_info=not isinstance(error, _NOT_HERE))
         if isinstance(error, _NOT_HERE):
             raise attempt.pass_on(cause, _STUCK_PAUSE_SECONDS) from None
         # This attempt counts, so that a bug cannot pay for the same request for ever.

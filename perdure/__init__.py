@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .record.story import Story as Story
     from .serving import serve as serve
     from .snapshots.restore import Undone as Undone
+    from .store.commands import Command as Command
     from .store.memories import Memory as Memory
     from .tools.images import Image as Image
     from .tools.tool import Tool as Tool
@@ -41,6 +42,7 @@ _HOMES = {
     "CallResult": "client",
     "ChangedFile": "record.changes",
     "Client": "client",
+    "Command": "store.commands",
     "Diff": "record.changes",
     "Forked": "client",
     "Image": "tools.images",

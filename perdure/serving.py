@@ -5,9 +5,8 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 
-import structlog
 from temporalio.runtime import (
     LogForwardingConfig,
     LoggingConfig,
@@ -22,16 +21,22 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from .activities import AgentActivities
 from .activities.heartbeat import BEAT_SECONDS
+from .activities.scrubbing import Scrubbing
+from .activities.slots import Slots
 from .agent import Agent
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
 from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
+from .log import logger
+from .protocol.activities import control_queue
 from .store import Store
+from .threads import in_thread
 from .workflows.agent_run import AgentRun
 
 _MAX_ACTIVITIES = 200
+_MAX_CONTROL_ACTIVITIES = 200
 _WATCH_SECONDS = 1
 
 
@@ -59,15 +64,19 @@ async def open_workers(
     if len({agent.name for agent in agents}) < len(agents):
         raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
     async with AsyncExitStack() as stack:
-        store = await asyncio.to_thread(Store)
+        store = await in_thread(Store)
         stack.callback(store.close)
         runtimes = [
             await stack.enter_async_context(AgentRuntime.open(a, store, in_foreground=bool(queue))) for a in agents
         ]
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
-        store.database.on_outage = structlog.get_logger().error
+        store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
-        workers = [_worker(connection, runtime, queue or runtime.agent.name, searchable) for runtime in runtimes]
+        cluster, workers = await connection.cluster(), list[Worker]()
+        for runtime in runtimes:
+            runtime.cluster, slots = cluster, Slots(_MAX_ACTIVITIES, store, queue or runtime.agent.name)
+            stack.callback(slots.close)
+            workers += _workers(connection, runtime, slots, searchable)
         await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))
         for worker in workers:
             await stack.enter_async_context(worker)
@@ -81,7 +90,9 @@ async def open_workers(
                 runtime.claimed_calls.draining = True
 
 
-def _worker(connection: Connection, runtime: AgentRuntime, queue: str, searchable: bool) -> Worker:
+def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, searchable: bool) -> list[Worker]:
+    """One for control, with a queue and slots of its own, and one for the workflow and its work."""
+
     async def wake(run_id: str, call_id: str) -> None:
         with suppress(RPCError):  # The run has ended. It finds the result if it is resumed.
             await worker.client.get_workflow_handle(run_id).signal(
@@ -89,21 +100,31 @@ def _worker(connection: Connection, runtime: AgentRuntime, queue: str, searchabl
             )
 
     runtime.on_late_result = wake
-    worker = Worker(
+    scrubbing = Scrubbing(runtime.secrets)
+    new_worker = partial(
+        Worker,
         connection.client,
-        task_queue=queue,
-        workflows=[AgentRun],
         activities=AgentActivities(runtime, searchable).all(),
-        workflow_runner=workflow_runner(),
-        max_concurrent_activities=_MAX_ACTIVITIES,
-        max_concurrent_local_activities=_MAX_ACTIVITIES,
-        # How long a run's next task waits for the worker that had it, which may be dead.
-        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         # A stop travels by heartbeat.
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
     )
-    return worker
+    control = new_worker(
+        task_queue=control_queue(slots.queue),
+        interceptors=[scrubbing],
+        max_concurrent_activities=_MAX_CONTROL_ACTIVITIES,
+    )
+    worker = new_worker(
+        task_queue=slots.queue,
+        workflows=[AgentRun],
+        workflow_runner=workflow_runner(),
+        interceptors=[slots, scrubbing],
+        max_concurrent_activities=slots.size,
+        max_concurrent_local_activities=_MAX_CONTROL_ACTIVITIES,
+        # How long a run's next task waits for the worker that had it, which may be dead.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+    )
+    return [control, worker]
 
 
 @cache  # A runtime has threads of its own, which never end.
@@ -124,11 +145,11 @@ async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker
         await asyncio.sleep(_WATCH_SECONDS)
         try:
             if (known := server.known()).pid and not known.process():
-                known = await asyncio.to_thread(server.start, only_if_crashed=True)
+                known = await in_thread(server.start, only_if_crashed=True)
             if known.pid and known.address != address:  # Another program took its port.
                 moved = await connect(runtime=core)
                 address = moved.address
                 for worker in workers:
                     worker.client = moved.client
         except PerdureError as error:
-            structlog.get_logger().error(str(error))
+            logger.error(str(error))

@@ -6,14 +6,14 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from perdure.protocol.signals import Kind, Signal, parse_signal
+from perdure.protocol.signals import Kind, Signal, parse_signal, sender_of
 from perdure.protocol.state import WORKFLOW, RunState
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import preview
 from perdure.protocol.values import Value, explain
 
-from .loop import Loop
-from .publisher import log
-from .rules.signals import ReceivedSignal, awaited_calls
+from .loop import VERDICTS, Loop
+from .rules.signals import ReceivedSignal, awaited_calls, is_repeat
 from .rules.status import status_of
 from .start import open_run
 
@@ -51,6 +51,9 @@ class AgentRun:
         return status
 
     async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
+        if self._state and workflow.info().attempt > 1 and workflow.patched("retry-goes-on"):
+            # A caller's retry policy starts again from this input, and the run has got further since.
+            given, self._state = ({"task": self._state.task or "…", "uid": self._state.uid},), None
         self._state = self._state or await open_run(given, self._inbox)
         if not self._state:
             return self.status().model_copy(update={"status": "stopped", "detail": "No worker could open the run."})
@@ -60,8 +63,11 @@ class AgentRun:
         try:
             signal = parse_signal(kind, payloads)
         except ValueError as error:
-            log("signal ignored", signal=kind, why=explain(error))
+            if workflow.patched(VERDICTS):
+                self._inbox.append(ReceivedSignal(sender_of(kind, payloads), problem=preview(explain(error), 300)))
         else:
+            if self._state and is_repeat(self._state, signal) and workflow.patched(VERDICTS):
+                return
             # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
             awaited = awaited_calls(self._state) if self._state else None if kind == "resume" else []
             self._inbox.append(ReceivedSignal(signal, awaited))

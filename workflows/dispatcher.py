@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from perdure.protocol.activities import ActivityResult, Cursor, MarkInput
+from perdure.protocol.activities import CONTROL, ActivityResult, Cursor, MarkInput, control_queue
 from perdure.protocol.budget import Usage
 from perdure.protocol.labels import plain_markdown
 from perdure.protocol.signals import Signal
@@ -37,11 +37,16 @@ def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing)
         job,
         result_type=returns,
         summary=plain_markdown(summary),
+        task_queue=queue_of(name),
         start_to_close_timeout=_NO_TIMEOUT,
         heartbeat_timeout=timedelta(seconds=timing.heartbeat),
         retry_policy=_AFTER_A_CRASH,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
     )
+
+
+def queue_of(activity: str) -> str | None:
+    return control_queue(workflow.info().task_queue) if activity in CONTROL else None
 
 
 async def start_locally(name: str, job: Value, returns: type[T], summary: str) -> T | None:
@@ -73,6 +78,10 @@ class Dispatcher:
         """Read the clock into the state. Returns the seconds since it was last read."""
         before, self.state.now = self.state.now, workflow.time()
         return self.state.now - before
+
+    def received(self) -> list[Signal]:
+        """The well-formed signals in the inbox."""
+        return [each.signal for each in self.inbox if not each.problem]
 
     def cursor(self) -> Cursor:
         state = self.state
@@ -109,7 +118,7 @@ class Dispatcher:
             return all(handle.done() for handle in handles)
 
         def interrupted() -> bool:
-            return any(cancel_on(received.signal) for received in self.inbox)
+            return any(map(cancel_on, self.received()))
 
         while True:
             await workflow.wait_condition(lambda: finished() or interrupted() or self._takeover() is not marked)  # noqa: B023
@@ -124,7 +133,7 @@ class Dispatcher:
 
     def _takeover(self) -> Signal | None:
         """The takeover in the inbox, unless a later signal lifts it."""
-        said = [received.signal for received in self.inbox if received.signal.kind in ("takeover", "resume", "release")]
+        said = [signal for signal in self.received() if signal.kind in ("takeover", "resume", "release")]
         return said[-1] if said and said[-1].kind == "takeover" else None
 
     async def _mirror_takeover(self, marked: Signal | None) -> Signal | None:

@@ -76,7 +76,7 @@ async def review(dispatcher: Dispatcher) -> None:
         "review", job, ReviewResult, f"{state.step} · review the answer", _outdates_request
     )
     # A signal that came meanwhile must find the run still open, so the answer is reviewed again after it.
-    if reviewed and not (dispatcher.inbox and reviewed.verdict == "accept"):
+    if reviewed and not (dispatcher.received() and reviewed.verdict == "accept"):
         replies.take_review(state, reviewed)
 
 

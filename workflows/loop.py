@@ -18,6 +18,8 @@ from .rules.moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, R
 from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
+VERDICTS = "verdicts"
+"""The patch under which refusals are saved, repeats interrupt nothing, and a stop stands against a racing resume."""
 _MAX_UNSAVED_BYTES = 30_000
 _ENTRY_BYTES = 100
 _MAX_HISTORY_BYTES = 8_000_000
@@ -83,11 +85,21 @@ class Loop:
         while self._inbox and not self._is_full():
             received = self._inbox.pop(0)
             self._unsaved_bytes += len(received.signal.to_json()) + _ENTRY_BYTES
-            try:
-                signals.apply_signal(self._state, received)
+            self._apply(received)
+
+    def _apply(self, received: ReceivedSignal) -> None:
+        state, signal = self._state, received.signal
+        if signal.id not in state.heard and signals.is_repeat(state, signal) and workflow.patched(VERDICTS):
+            return
+        if signals.crosses_a_stop(state, signal) and workflow.patched(VERDICTS):
+            received.problem = "a person ended the run first. To go on all the same, resume it again"
+        try:
+            signals.apply_signal(state, received)
+            self._dispatcher.must_save = True
+        except signals.SignalRejected as why:
+            log("signal ignored", signal=signal.kind, why=str(why))
+            if state.verdicts and workflow.patched(VERDICTS):
                 self._dispatcher.must_save = True
-            except signals.SignalRejected as why:
-                log("signal ignored", signal=received.signal.kind, why=str(why))
 
     def _is_full(self) -> bool:
         """A flood of messages is saved in parts, since each call of a batch carries what is unsaved."""

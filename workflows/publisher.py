@@ -2,16 +2,16 @@
 
 from datetime import timedelta
 
-import structlog
 from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
 
+from perdure.log import logger
 from perdure.protocol.activities import ActivityResult, SaveInput
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
-from .dispatcher import Dispatcher
+from .dispatcher import Dispatcher, queue_of
 from .rules.status import details_page, status_of, waiting_for
 
 
@@ -39,6 +39,7 @@ class Publisher:
         state, at, status = self._state, self._dispatcher.cursor(), status_of(self._state)
         self._saved, self._dispatcher.must_save = _headline(state, status), False
         job = SaveInput(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
+        state.verdicts, state.lost_before = [], 0
         summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
         # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
         if not (status.finished and await self._dispatcher.try_locally("save", job, ActivityResult, summary)):
@@ -68,6 +69,7 @@ class Publisher:
                 "notify",
                 status,
                 summary="notify",
+                task_queue=queue_of("notify"),
                 start_to_close_timeout=timedelta(seconds=15),
                 retry_policy=RetryPolicy(maximum_attempts=MAX_ATTEMPTS),
             )
@@ -79,13 +81,13 @@ def _occasion(status: RunStatus) -> object:
 
 
 def _headline(state: RunState, status: RunStatus) -> object:
-    return status.model_dump(exclude={"usage"}), state.heard[-1:]
+    return status.model_dump(exclude={"usage", "until"}), state.heard[-1:]
 
 
 def log(event: str, **fields: object) -> None:
     if not workflow.unsafe.is_replaying():
         with workflow.unsafe.sandbox_unrestricted():
-            structlog.get_logger().info(event, run=workflow.info().workflow_id, **fields)
+            logger.info(event, run=workflow.info().workflow_id, **fields)
 
 
 def log_step(state: RunState, tally: Tally) -> None:

@@ -22,10 +22,14 @@ async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunSt
     # The firings of a cron workflow share a first execution, and must not share their calls' keys.
     execution = info.run_id if info.cron_schedule else info.first_execution_run_id
     job = OpenInput(input=_parse_input(given), execution=execution, order=order_at(workflow.time()))
+    job.parent_id = info.parent.workflow_id if info.parent else ""
+    job.is_retry, job.is_cron = info.attempt > 1, bool(info.cron_schedule)
     if state := await start_locally("open_run", job, RunState, "open the run"):
         return state
     opening = start("open_run", job, RunState, "open the run", Timing())
-    await workflow.wait_condition(lambda: opening.done() or any(received.signal.kind == "stop" for received in inbox))
+    await workflow.wait_condition(
+        lambda: opening.done() or any(r.signal.kind == "stop" and not r.problem for r in inbox)
+    )
     if not opening.done():
         with suppress(TimeoutError):
             await workflow.wait_condition(opening.done, timeout=_PATIENCE_SECONDS, timeout_summary="before the stop")

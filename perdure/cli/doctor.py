@@ -18,6 +18,7 @@ from perdure.models.faults import Fault
 from perdure.models.messages import Message
 from perdure.protocol.text import count
 from perdure.store import Store
+from perdure.threads import in_thread
 
 _MODEL_SECONDS = 120
 _REMEDIES = {
@@ -36,7 +37,7 @@ class Check:
 
 
 async def examine(agent_file: Path | None) -> list[Check]:
-    checks = [await _check("Temporal", _temporal()), await _check("Store", asyncio.to_thread(_store))]
+    checks = [await _check("Temporal", _temporal()), await _check("Store", in_thread(_store))]
     try:
         agent = load_agent(agent_file)
     except PerdureError as error:

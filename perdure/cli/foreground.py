@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from perdure.client.backend import Unreachable
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.protocol.status import RunStatus
+from perdure.threads import widen_default_pool
 
 from .logs import configure_logs
 from .menus import Later, ask
@@ -29,22 +30,31 @@ _SETTLE_SECONDS = 4
 
 
 @asynccontextmanager
-async def hosted(queue: str, *, needs_price: bool = False) -> AsyncIterator["AgentRuntime | None"]:
-    """Host the queue's worker, if it is that of a `perdure run` whose process is gone."""
-    if not (launch := launches.Launch.of(queue)):
-        yield None
-        return
-    with launches.hosting(queue) as is_ours:
-        if not is_ours:
+async def hosted(
+    queue: str, *, needs_price: bool = False, only_to_end: bool = False
+) -> AsyncIterator["AgentRuntime | None"]:
+    """Host the queue's worker, if it is that of a `perdure run` whose process is gone.
+
+    With `only_to_end`, an agent that cannot be loaded any more is no obstacle.
+    """
+    async with AsyncExitStack() as stack:
+        if not (launch := launches.Launch.of(queue)) or not stack.enter_context(launches.hosting(queue)):
             yield None
             return
         from perdure.serving import open_workers
 
         configure_logs(quiet=True)
-        async with open_workers([launch.agent()], queue=queue) as [runtime]:
-            if needs_price:
-                runtime.require_prices()
-            yield runtime
+        widen_default_pool()
+        try:
+            [runtime] = await stack.enter_async_context(open_workers([launch.agent()], queue=queue))
+        except PerdureError as error:
+            if not only_to_end:
+                raise
+            tell(f"{error}\nEnding the run without its agent.", "yellow")
+            [runtime] = await stack.enter_async_context(open_workers([launches.bare_agent()], queue=queue))
+        if needs_price:
+            runtime.require_prices()
+        yield runtime
 
 
 def can_ask() -> bool:

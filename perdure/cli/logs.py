@@ -1,12 +1,35 @@
 """How a worker's log is written."""
 
 import logging
+import os
+import select
 import sys
 from typing import Any
 
 import structlog
 
+from perdure.log import logger
+
 from .output import tell, to_json
+
+_PATIENCE_SECONDS = 0.1
+
+
+class _Lines:
+    """Writes to standard error while that is being read. A reader that has stalled loses lines, and stalls no run."""
+
+    _is_stalled = False
+
+    def write(self, line: str) -> None:
+        data = f"{line}\n".encode(errors="replace")
+        while data:
+            patience = 0 if _Lines._is_stalled else _PATIENCE_SECONDS
+            _Lines._is_stalled = not select.select([], [sys.stderr], [], patience)[1]
+            if _Lines._is_stalled:
+                return
+            data = data[os.write(sys.stderr.fileno(), data[: select.PIPE_BUF]) :]
+
+    info = warning = error = critical = write
 
 
 def configure_logs(*, quiet: bool = False, as_json: bool = False) -> None:
@@ -30,12 +53,13 @@ def configure_logs(*, quiet: bool = False, as_json: bool = False) -> None:
             structlog.processors.format_exc_info,
             as_line if sys.stderr.isatty() and not as_json else as_object,
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Lines(),
     )
 
     class Relay(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            structlog.get_logger().log(record.levelno, record.getMessage()[:500], exc_info=record.exc_info)
+            write = logger.error if record.levelno >= logging.ERROR else logger.warning
+            write(record.getMessage()[:500], exc_info=record.exc_info)
 
     logging.basicConfig(handlers=[Relay()], level=logging.WARNING)
     # Each retry is logged above with its cause. Temporal's own line for it is a page of traceback.

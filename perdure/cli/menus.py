@@ -9,12 +9,13 @@ from functools import partial
 
 from perdure.client import Run
 from perdure.errors import PerdureError
+from perdure.protocol.detail import needs_approval, sentence
 from perdure.protocol.status import Pending, RunStatus
 
 from .options import json_object
 from .output import beside_diff, console, quoted, styled, tell, to_json
 
-Action = Callable[[], Awaitable[None]]
+Action = Callable[[], Awaitable[object]]
 
 
 class Later(Exception):
@@ -26,7 +27,7 @@ async def ask(run: Run, status: RunStatus) -> Action:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # A key that was pressed earlier approves nothing.
     if status.waiting_child:
         tell(f"The child run {status.waiting_child} waits.", "yellow")
-    cause = status.detail.partition(" To go on:")[0]
+    cause = sentence(status.cause or status.detail)
     match status.waiting_for:
         case "takeover":
             tell("You have taken over. Nothing new starts, and a call that is running goes on.", "yellow")
@@ -42,7 +43,7 @@ async def ask(run: Run, status: RunStatus) -> Action:
             tell(cause, "yellow")
             return await _more_budget(run, status)
         case "question":
-            tell(status.detail.rpartition("\nTo answer:")[0], "yellow")
+            tell(f"The agent asks: {status.question}" if status.question else status.detail, "yellow")
             if answer := await _line("Your answer (empty to leave it for later): "):
                 return partial(run.resume, answer)
     raise Later
@@ -74,7 +75,7 @@ def _show(call: Pending) -> None:
 
 async def _approval(run: Run, status: RunStatus) -> Action:
     call = next(pending for pending in status.pending if pending.waiting_for == "approval")
-    tell(status.detail.partition(": perdure approve")[0] + ":", "yellow")
+    tell(f"{needs_approval(call)}:", "yellow")
     _show(call)
     while True:
         match await _choose("yes", "no", "always", "edit"):

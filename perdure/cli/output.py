@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,10 +34,11 @@ def styled(text: str, style: str = "") -> "Text":
 
 
 def tell(text: str, style: str = "") -> None:
-    if sys.stderr.isatty():
-        console().print(styled(text, style), soft_wrap=True)
-    else:
-        print(visible(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # Its reader has gone, and this process may be hosting a run.
+        if sys.stderr.isatty():
+            console().print(styled(text, style), soft_wrap=True)
+        else:
+            print(visible(text), file=sys.stderr, flush=True)
 
 
 def emit(text: str) -> None:

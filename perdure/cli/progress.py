@@ -1,6 +1,5 @@
 """A run as it happens: each call and its outcome, and on a terminal the text that is arriving and the budget."""
 
-import asyncio
 import sys
 
 from rich.console import Group
@@ -15,6 +14,7 @@ from perdure.protocol.transcript import Action, Entry, Plan, Reply, Result, Tool
 from perdure.record.story import notes_of
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
+from perdure.threads import in_thread
 
 from .output import console, styled, tell
 
@@ -31,9 +31,9 @@ class Progress:
         self._live: Live | None = None
 
     async def update(self) -> RunRow | None:
-        if not (row := await asyncio.to_thread(self._store.runs.find, self._run_id)):
+        if not (row := await in_thread(self._store.runs.find, self._run_id)):
             return None
-        for text, style in await asyncio.to_thread(self._new_lines, row):
+        for text, style in await in_thread(self._new_lines, row):
             if self._with_steps:
                 tell(text, style)
         if sys.stderr.isatty():

@@ -12,13 +12,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
-from perdure.protocol.labels import plain_markdown
+from perdure.protocol.labels import command, plain_markdown
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import preview
 from perdure.store import Store
 from perdure.store.runs import RunRow
+from perdure.threads import in_thread
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
 _STORE_MEMO = "perdure_store"
@@ -45,7 +46,7 @@ class Backend:
         return known
 
     async def row(self, run_id: str) -> RunRow:
-        if row := await asyncio.to_thread(self.store.runs.find, run_id):
+        if row := await in_thread(self.store.runs.find, run_id):
             return row
         raise self.unknown(run_id)
 
@@ -62,13 +63,24 @@ class Backend:
             "Set PERDURE_STORE or PERDURE_HOME to the one that it was submitted with."
         )
 
+    async def is_own_cluster(self, row: RunRow) -> bool:
+        """Whether this is known to be the Temporal that the run was started in."""
+        return row.cluster is not None and row.cluster == await (await self.connection()).cluster()
+
+    def elsewhere(self, run_id: str) -> PerdureError:
+        return PerdureError(
+            f"Nothing was changed: the store has run {run_id} as open, and this Temporal does not know it. Check that "
+            f"TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are those of its workers. If the run's Temporal is gone for "
+            f"good, go on here with: {command('resume', run_id)}"
+        )
+
     async def start(self, row: RunRow, signal: Signal | None = None) -> None:
         """Start the run's workflow unless it is open. A run that has been opened before goes on from the store."""
         with suppress(Unreachable):
             described = await self.describe(row.id) if signal else None
             if described and not described.close_time and await self.is_foreign(described):
                 raise self.foreign(row.id)
-        given = await asyncio.to_thread(self.store.runs.input_of, row.uid)
+        given = await in_thread(self.store.runs.input_of, row.uid)
         with _delivering(row.id):
             await (await self.connection()).client.start_workflow(
                 WORKFLOW,
@@ -86,9 +98,7 @@ class Backend:
             )
 
     async def signal(self, run_id: str, signal: Signal) -> None:
-        with _delivering(run_id):
-            handle = (await self.connection()).client.get_workflow_handle(run_id)
-            await handle.signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
+        await send_signal(await self.connection(), run_id, signal)
 
     async def describe(self, run_id: str) -> WorkflowExecutionDescription | None:
         try:
@@ -117,6 +127,11 @@ class Backend:
             pass
         except (PerdureError, RPCError):
             await asyncio.Event().wait()
+
+
+async def send_signal(connection: Connection, run_id: str, signal: Signal) -> None:
+    with _delivering(run_id):
+        await connection.client.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
 
 
 @contextmanager

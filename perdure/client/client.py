@@ -22,9 +22,11 @@ from perdure.snapshots.trees import free_unused
 from perdure.store import Store
 from perdure.store.memories import Memory
 from perdure.store.runs import RunRow
+from perdure.threads import in_thread
 
-from .backend import Backend
-from .run import Run, checked_input, read_attachments, start_run
+from .backend import Backend, Unreachable
+from .run import Run
+from .starting import checked_input, read_attachments, start_run
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -48,7 +50,7 @@ class Client:
     @classmethod
     async def connect(cls) -> Self:
         """Open the store. Temporal is reached, and the embedded server started, when a command first needs it."""
-        return cls(Backend(await asyncio.to_thread(Store)))
+        return cls(Backend(await in_thread(Store)))
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,7 +67,7 @@ class Client:
         task: str,
         *,
         agent: "str | Agent" = "default",
-        id: str | None = None,  # noqa: A002
+        id: str | None = None,
         pins: Sequence[str] = (),
         attach: Sequence[str | Path] = (),
         steps: int | None = None,
@@ -80,8 +82,9 @@ class Client:
         pins = [pins] if isinstance(pins, str) else list(pins)
         given = checked_input(task=task, pins=pins, steps=steps, tokens=tokens, usd=usd, time=time)
         name = agent if isinstance(agent, str) else agent.name
-        files = await asyncio.to_thread(read_attachments, attach)
-        return await start_run(self.backend, given, id, name, queue=name, files=files)
+        files = await in_thread(read_attachments, attach)
+        row = await start_run(self.backend, given, id, name, queue=name, files=files)
+        return Run(self.backend, row.id, is_new=row.uid == given.uid)
 
     def run(self, run_id: str) -> Run:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""
@@ -108,34 +111,42 @@ class Client:
             raise PerdureError(f"{error}.") from None
         runs, deleted = self.backend.store.runs, list[str]()
         families: dict[str, list[RunRow]] = defaultdict(list)
-        for row in await asyncio.to_thread(runs.latest):
+        for row in await in_thread(runs.latest):
             families[row.family].append(row)
-        for family, rows in families.items():
-            is_old = all(row.updated_at <= before for row in rows)
-            if not is_old or not all([(await self.run(row.id).status()).finished for row in rows]):
+        old = {family: rows for family, rows in families.items() if all(row.updated_at <= before for row in rows)}
+        await self._check_temporal([row for rows in old.values() for row in rows if not row.status.finished])
+        for family, rows in old.items():
+            if not all([(await self.run(row.id).status()).finished for row in rows]):
                 continue
-            if dry_run or await asyncio.to_thread(runs.delete_family, family, before):
+            if dry_run or await in_thread(runs.delete_family, family, before):
                 deleted += [row.id for row in rows]
                 for row in rows if not dry_run else ():
                     launches.forget(row.queue)
         if deleted and not dry_run:
-            await asyncio.to_thread(free_unused, self.backend.store.snapshots)
+            await in_thread(free_unused, self.backend.store.snapshots)
         return deleted
+
+    async def _check_temporal(self, open_rows: Sequence[RunRow]) -> None:
+        """To the wrong Temporal, a run that waits looks like one that was terminated and then forgotten."""
+        for row in open_rows:
+            with suppress(Unreachable):
+                if not await self.backend.describe(row.id) and not await self.backend.is_own_cluster(row):
+                    raise self.backend.elsewhere(row.id)
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
         """What one agent remembers, or all agents, the newest first."""
-        return await asyncio.to_thread(self.backend.store.memories.latest, agent and clean(agent))
+        return await in_thread(self.backend.store.memories.latest, agent and clean(agent))
 
     async def forget(self, memory_id: str) -> None:
         """Delete one memory."""
-        if not await asyncio.to_thread(self.backend.store.memories.forget, clean(memory_id)):
+        if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
 
     async def list(self, *, waiting: bool = False, limit: int | None = 50) -> Sequence[RunStatus]:
         """The newest runs first."""
         if limit is not None and limit < 1:
             raise PerdureError("The limit must be at least 1, or None for all runs.")
-        rows = await asyncio.to_thread(self.backend.store.runs.latest, None if waiting else limit, only_open=waiting)
+        rows = await in_thread(self.backend.store.runs.latest, None if waiting else limit, only_open=waiting)
         turns = asyncio.Semaphore(16)
 
         async def status(row: RunRow) -> RunStatus:

@@ -1,21 +1,26 @@
 """How the store's word and Temporal's add up to a run's status."""
 
-import asyncio
+import json
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.service import RPCError
 
 from perdure.hosting import launches
+from perdure.protocol.detail import describe_delay, describe_wait
 from perdure.protocol.labels import command
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunRow
+from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
 
+_SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
 _STARTING_SECONDS = 15
 _UNSERVED_SECONDS = 5
 
@@ -24,7 +29,7 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     try:
         # Temporal first: once it says that a run has closed, the store's last word is there to be read.
         described = await backend.describe(run_id)
-        if not (row := await asyncio.to_thread(backend.store.runs.find, run_id)):
+        if not (row := await in_thread(backend.store.runs.find, run_id)):
             return await _unopened(backend, run_id, described)
         if not row.status.finished and not _is_open(described):
             described = await backend.describe(run_id)  # It may have just been started again.
@@ -52,7 +57,7 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
 async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> RunStatus:
     status, resume = row.status, command("resume", row.id)
     if status.finished:
-        status.status, status.detail, status.answer = "running", "", None
+        status.status, status.detail, status.answer, status.cause = "running", "", None, None
     if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
         status.detail = f"A person has taken over. Work that was under way may still finish. To hand it back: {resume}"
@@ -61,12 +66,14 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
         await _show_waiting_child(backend, status)
     if launches.lacks_host(row.queue) and (row.unheard or not status.needs_person):
         status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
-        status.detail = f"The process that ran it is gone. To go on: {resume}"
+        status.detail = describe_wait(status)
     elif row.unheard and status.status == "waiting":
         status.needs_person = False
-        status.detail = f"A command is on its way to the run. {_trouble(row, described)}".strip()
+        await _add_delay(backend, row, described)
+        status.detail = f"A command is on its way to the run. {describe_delay(status)}".strip()
     elif status.status == "running":
-        status.detail = _trouble(row, described) or status.detail
+        await _add_delay(backend, row, described)
+        status.detail = describe_delay(status) or status.detail
     if row.halt and row.halt.kind != "takeover":
         status.detail = (
             f"Nothing more will start, and it ends as soon as a worker hears of that. {status.detail}".strip()
@@ -76,11 +83,12 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
 
 async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
     for child_id in status.children:
-        if row := await asyncio.to_thread(backend.store.runs.find, child_id):
+        if row := await in_thread(backend.store.runs.find, child_id):
             child = row.status if row.status.finished else await status_of(backend, child_id)
             if child.waiting_for not in (None, "worker") and not status.needs_person:
                 status.status, status.waiting_for, status.pending = "waiting", child.waiting_for, child.pending
                 status.needs_person, status.waiting_child = child.needs_person, child.waiting_child or child_id
+                status.question, status.cause, status.limit = child.question, child.cause, child.limit
                 status.detail = f"Its child {child_id} waits. {child.detail}"
 
 
@@ -102,6 +110,7 @@ async def _ended_outside(
 ) -> RunStatus:
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
     status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
+    status.question = status.cause = status.limit = status.delay = status.until = None
     status.status = "stopped" if how in ("terminated", "canceled") else "failed"
     status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', status.id)}"
     if how == "failed":
@@ -118,24 +127,36 @@ def _is_open(described: WorkflowExecutionDescription | None) -> bool:
     return described is not None and described.status in going
 
 
-def _trouble(row: RunRow, described: WorkflowExecutionDescription | None) -> str:
-    """Why a run that should be moving is not."""
+async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> None:
+    """Say in the row's status why a run that should be moving is not."""
+    status, rates = row.status, backend.store.rates
     if not described:
-        return "Temporal cannot be reached, so this is the store's last word. See: perdure doctor"
+        status.delay = "no_temporal"
+        return
     raw = described.raw_description
     activities = [each for each in raw.pending_activities if each.activity_type.name != "notify"]
-    queued = [
-        each.scheduled_time
-        for each in activities
-        if each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-    ]
+    queued = [each.scheduled_time for each in activities if each.state == _SCHEDULED]
     if raw.HasField("pending_workflow_task"):
-        if raw.pending_workflow_task.attempt > 2:
-            return "Its workflow task keeps failing. See the worker's log, and docs/upgrades.md."
         queued.append(raw.pending_workflow_task.scheduled_time)
     is_unopened = bool(queued) and not row.execution and not activities
     is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
-    if is_unserved and not launches.Launch.of(row.queue):
-        return f'No worker has taken it from the queue "{row.queue}". If none is running: perdure worker'
-    failures = [each.last_failure.message for each in activities if each.last_failure.message]
-    return f"Retrying after: {failures[0]}" if failures else ""
+    if raw.pending_workflow_task.attempt > 2:
+        status.delay = "broken"
+    elif any(each.state == _SCHEDULED for each in activities) and await in_thread(rates.is_busy, row.queue):
+        status.delay, status.cause = "busy_worker", row.queue
+    elif is_unserved and not launches.Launch.of(row.queue):
+        status.delay, status.cause = "no_worker", row.queue
+    elif outage := next(filter(None, map(_outage_of, activities)), None):
+        status.delay, status.cause = "store_outage", outage
+    elif failure := next(filter(None, (each.last_failure.message for each in activities)), None):
+        status.delay, status.cause = "retry", failure
+    elif not activities and (turn := await in_thread(rates.next_turn, row.uid)):
+        status.delay, status.cause, status.until = "rate_limit", turn[0], datetime.fromtimestamp(turn[1], UTC)
+
+
+def _outage_of(activity: PendingActivityInfo) -> str:
+    """A worker that cannot write to the store says so in its heartbeats."""
+    with suppress(ValueError, IndexError):
+        if activity.state != _SCHEDULED:
+            return str(json.loads(activity.heartbeat_details.payloads[0].data).get("outage", ""))
+    return ""

@@ -16,9 +16,11 @@ from perdure.protocol.limits import MAX_ATTEMPTS, MAX_PAID_FAULTS
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 
 from .attempt import Attempt
 from .model_request import REPLY_TOKENS, ModelRequest, OutOfTime
+from .quarantine import SUSPECT_AFTER_LOSSES
 from .reply_reader import ReplyReader
 from .runtime import AgentRuntime
 
@@ -54,8 +56,10 @@ async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> A
         run = runtime.store.runs.advance(job.at)
         return run, draft(runtime, endpoint, Context.load(run.transcripts, run.head), runtime.toolbox.gate(run).specs)
 
-    run, request = await asyncio.to_thread(prepare)
+    run, request = await in_thread(prepare)
     model_request = ModelRequest(runtime, run, attempt, endpoint, job.left)
+    if attempt.number > SUSPECT_AFTER_LOSSES:
+        runtime.quarantine.shelter()
     attempt.pay_for_lost(model_request.estimate(request.tokens))
     asked = await _reason_not_to_ask(model_request, job, request) or await _ask(model_request, job, request)
     asked.head, asked.context_tokens = asked.head or run.head, asked.context_tokens or request.tokens
@@ -80,9 +84,9 @@ async def _reason_not_to_ask(model_request: ModelRequest, job: AskInput, request
     if limit := model_request.short_of(input_tokens := request.tokens + max(closing_tokens, REPLY_TOKENS)):
         return AskResult(verdict="unaffordable", limit=limit, needs=model_request.needs(input_tokens).of(limit))
     if endpoint.settings.rate:
-        if delay := await model_request.queue(has_slot=job.has_slot or model_request.attempt.number > 1):
+        if delay := await model_request.queue(stays=model_request.attempt.number > 1):
             return AskResult(verdict="later", delay_seconds=delay)
-        if halt := await asyncio.to_thread(runtime.store.runs.halt_of, run.uid):
+        if halt := await in_thread(runtime.store.runs.halt_of, run.uid):
             return AskResult(verdict="nothing", halt=halt)
     return None
 
@@ -117,7 +121,7 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
         )
     reader = ReplyReader(runtime, run, request.context, job.reasks)
     try:
-        return await asyncio.to_thread(reader.read, settings, done, reply)
+        return await in_thread(reader.read, settings, done, reply)
     except PerdureError:
         raise
     except Exception as error:  # Asking again would be paid for, and would most likely end the same way.
@@ -162,7 +166,7 @@ async def _shown_live(runtime: AgentRuntime, at: Cursor) -> AsyncIterator[Callab
             await asyncio.sleep(_LIVE_SECONDS)
             if latest[0] != shown:
                 shown = latest[0]
-                await asyncio.to_thread(runtime.store.runs.show_live, at, runtime.secrets.scrub(shown)[-_LIVE_CHARS:])
+                await in_thread(runtime.store.runs.show_live, at, runtime.secrets.scrub(shown)[-_LIVE_CHARS:])
 
     publishing = asyncio.create_task(publish())
     try:

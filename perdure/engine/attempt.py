@@ -25,6 +25,8 @@ class HeartbeatDetails(Value):
     """Attempts whose cost is in `paid`."""
     paid: Usage = Usage()
     seconds: float = 0
+    outage: str = ""
+    """Why the worker cannot use the store just now."""
 
 
 @dataclass
@@ -32,6 +34,13 @@ class Attempt:
     number: int
     details: HeartbeatDetails
     first_pause_seconds: float
+    is_interrupted: bool = False
+    """Whether the workflow has cancelled it, which it does only for a person."""
+
+    @property
+    def lost_in_a_row(self) -> int:
+        """How many attempts just before this one died with their worker."""
+        return self.number - 1 - self.details.accounted
 
     @property
     def is_last(self) -> bool:

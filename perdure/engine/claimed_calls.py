@@ -11,20 +11,24 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from perdure.errors import NotHappened, OutcomeUnknown
+from perdure.log import logger
 from perdure.processes import may_be_at_work
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.transcript import Result
 from perdure.store.claims import ENDED, Claim, ClaimRequest, Claims
-from perdure.tools.tool import Tool, ToolContext
+from perdure.threads import in_thread
+from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool, ToolContext
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.1
+_RENEW_SECONDS = 0.5
 _STOP_GRACE_SECONDS = 1
+_CLOSE_GRACE_SECONDS = 1
 
 
 class Detached(Exception):
@@ -40,17 +44,18 @@ class Work:
     """Raises `NotHappened` if it may be tried again, and `OutcomeUnknown` if that cannot be said."""
     reconcile: Callable[[], Awaitable[CallOutcome | None]]
     after_record: Callable[[bool], Awaitable[None]]
-    """Told whether the run had given the outcome up as unknown."""
+    """Called once the claim is settled, and told whether the run had given the outcome up as unknown."""
     may_start: bool = True
     heed_halt: bool = True
     stop: bool = False
+    began: float = field(default_factory=time.monotonic)
 
 
 class ClaimedCalls:
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
         self._turns: set[asyncio.Task[CallOutcome | None]] = set()
-        self._running: set[str] = set()
+        self._running: dict[str, Work] = {}
         self.draining = False
 
     async def settle(self, work: Work, patience_seconds: float | None) -> CallOutcome:
@@ -66,9 +71,21 @@ class ClaimedCalls:
                     await asyncio.sleep(_POLL_SECONDS)
         return await self._unknown(work)
 
-    async def close(self, grace_seconds: float) -> None:
+    def interrupt(self, key: str) -> None:
+        """End a call of this worker's. Unlike a stop through its claim, this needs no store."""
+        if work := self._running.get(key):
+            work.context.stopped.set()
+
+    async def close(self, lets_finish: bool) -> None:
+        """With `lets_finish`, a `once` call is not cut halfway before its timeout has passed."""
+        seconds: float = _CLOSE_GRACE_SECONDS
+        for work in self._running.values() if lets_finish else ():
+            if work.tool.effect == "once" and not work.tool.runs_detached and not work.context.stopped.is_set():
+                left = work.began + (work.tool.timeout_seconds or DEFAULT_TIMEOUT_SECONDS) - time.monotonic()
+                logger.warning(f"Letting {work.tool.name} finish. Another signal ends it.", run=work.context.run_id)
+                seconds = max(seconds, left)
         if self._turns:
-            await asyncio.wait(self._turns, timeout=grace_seconds)
+            await asyncio.wait(self._turns, timeout=seconds)
         for turn in self._turns:
             turn.cancel()
 
@@ -80,7 +97,7 @@ class ClaimedCalls:
     async def _take_turn(self, work: Work) -> CallOutcome | None:
         """Ask for the claim, and do what it allows. `None` means: ask again."""
         request = replace(work.request, holder=uuid.uuid4().hex)
-        claim = await asyncio.to_thread(
+        claim = await in_thread(
             self._claims.acquire,
             request,
             may_start=work.may_start,
@@ -114,10 +131,10 @@ class ClaimedCalls:
         try:
             outcome = await self._under_lease(work, request, work.perform())
         except NotHappened:
-            await asyncio.to_thread(self._claims.release, request, None)
+            await work.after_record(await in_thread(self._claims.release, request, None))
             raise
         except (OutcomeUnknown, Detached) as error:
-            await asyncio.to_thread(self._claims.release, request, ENDED)
+            await in_thread(self._claims.release, request, ENDED)
             if isinstance(error, Detached):
                 raise
             return None
@@ -130,8 +147,11 @@ class ClaimedCalls:
         process: str | None = claim.process
         try:
             if work.tool.effect == "idempotent":
-                process = None
-                return CallOutcome(result=Result(ok=False, text=prompts.INTERRUPTED)) if work.stop else None
+                # The write of a frozen worker would land after the repeat, and after whatever follows that.
+                if claim.process != request.process and may_be_at_work(claim.process):
+                    return None
+                process, cut = None, Result(ok=False, text=prompts.INTERRUPTED, note=prompts.MAY_HAVE_HAPPENED)
+                return CallOutcome(result=cut) if work.stop else None
             if outcome := await self._under_lease(work, request, work.reconcile()):
                 return await self._record(work, outcome)
         except NotHappened:
@@ -142,31 +162,40 @@ class ClaimedCalls:
         except OutcomeUnknown:
             pass
         finally:
-            await asyncio.to_thread(self._claims.release, request, process)
+            await in_thread(self._claims.release, request, process)
         return await self._unknown(work)
 
     async def _under_lease(self, work: Work, request: ClaimRequest, action: Awaitable[T]) -> T:
-        task = asyncio.ensure_future(action)
-        self._running.add(request.key)
-        cancel_at = math.inf
+        task, renewing = asyncio.ensure_future(action), asyncio.create_task(self._keep_renewing(work, request))
+        self._running[request.key], cancel_at = work, math.inf
         try:
-            while not (await asyncio.wait([task], timeout=min(0.5, request.lease_seconds / 4)))[0]:
+            while not (await asyncio.wait([task], timeout=_RENEW_SECONDS))[0]:
                 if self.draining and work.tool.runs_detached:
                     raise Detached
-                if await asyncio.to_thread(self._claims.renew, request):
-                    work.context.stopped.set()
+                if work.context.stopped.is_set():
                     cancel_at = min(cancel_at, time.monotonic() + _STOP_GRACE_SECONDS)
-                # A thread cannot be cancelled, so a sync tool keeps its lease until it returns.
-                if time.monotonic() > cancel_at and inspect.iscoroutinefunction(work.tool.function):
+                # A thread cannot be cancelled, so a sync tool keeps its lease until it returns. And a command that was
+                # told to stop does, however long the store then takes to keep its output.
+                is_cancellable = inspect.iscoroutinefunction(work.tool.function) and not work.tool.runs_detached
+                if time.monotonic() > cancel_at and is_cancellable:
                     raise OutcomeUnknown
             return task.result()
         finally:
             task.cancel()
-            self._running.discard(request.key)
+            renewing.cancel()
+            self._running.pop(request.key, None)
+
+    async def _keep_renewing(self, work: Work, request: ClaimRequest) -> None:
+        """Beside the call, since a renewal that fails or hangs must never end it."""
+        while True:
+            await asyncio.sleep(min(_RENEW_SECONDS, request.lease_seconds / 4))
+            with suppress(Exception):
+                if await in_thread(self._claims.renew, request):
+                    work.context.stopped.set()
 
     async def _record(self, work: Work, outcome: CallOutcome) -> CallOutcome:
-        await work.after_record(await asyncio.to_thread(self._claims.record, work.request.key, outcome))
+        await work.after_record(await in_thread(self._claims.record, work.request.key, outcome))
         return outcome
 
     async def _unknown(self, work: Work) -> CallOutcome:
-        return await asyncio.to_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown")
+        return await in_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown")

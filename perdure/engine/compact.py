@@ -1,12 +1,12 @@
 """Compacting a run's context between steps, with the utility model paid from its budget."""
 
-import asyncio
 import time
 
 from perdure.context.compaction import Compactor
 from perdure.context.view import Context
 from perdure.models import counting
 from perdure.protocol.activities import ActivityResult, CompactInput
+from perdure.threads import in_thread
 
 from .attempt import Attempt
 from .model_request import utility_model
@@ -15,7 +15,7 @@ from .runtime import AgentRuntime
 
 async def compact(runtime: AgentRuntime, job: CompactInput, attempt: Attempt) -> ActivityResult:
     run, endpoint = await runtime.enter(job.at), runtime.model(job.model)
-    context = await asyncio.to_thread(Context.load, run.transcripts, run.head)
+    context = await in_thread(Context.load, run.transcripts, run.head)
     tools, last = runtime.toolbox.gate(run).specs, context.last_reply(endpoint.request_settings([]).origin)
 
     def measure(candidate: Context) -> int:
@@ -29,6 +29,6 @@ async def compact(runtime: AgentRuntime, job: CompactInput, attempt: Attempt) ->
     if run.halt:
         return ActivityResult(head=run.head, halt=run.halt)
     compaction.step, compaction.at, compaction.usage = run.step, time.time(), attempt.details.paid
-    head = await asyncio.to_thread(run.transcripts.append, run.head, [compaction])
-    await asyncio.to_thread(run.transcripts.release, run.head)
+    head = await in_thread(run.transcripts.append, run.head, [compaction])
+    await in_thread(run.transcripts.release, run.head)
     return ActivityResult(head=head)

@@ -13,6 +13,7 @@ from perdure.protocol.budget import Amounts, Limit, Usage
 from perdure.protocol.text import map_text
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
+from perdure.threads import in_thread
 
 from .attempt import Attempt
 from .runtime import AgentRuntime
@@ -48,10 +49,10 @@ class ModelRequest:
         limits: tuple[Limit, ...] = ("tokens", "usd")
         return next((limit for limit in limits if limit in self.left and cost.of(limit) > self.left[limit]), None)
 
-    async def queue(self, *, has_slot: bool) -> float:
+    async def queue(self, *, stays: bool) -> float:
         endpoint = self.endpoint
-        name = f"model {endpoint.server} {endpoint.name}"
-        return await self.runtime.queue_for(name, endpoint.settings.rate, has_slot=has_slot)
+        name = f"model {endpoint.name} at {endpoint.server}"
+        return await self.runtime.queue_for(name, endpoint.settings.rate, self.run, "request", stays=stays)
 
     def may_retry(self, fault: Fault, most: int) -> bool:
         return fault.is_transient and self.attempt.number < most and fault.delay_seconds <= _MAX_PAUSE_SECONDS
@@ -116,8 +117,8 @@ def utility_model(
         if attempt.is_past_limit or model_request.short_of(tokens + reserve_tokens):
             raise Unavailable("the budget cannot pay for it" if not attempt.is_past_limit else "its worker was lost")
         attempt.pay_for_lost(model_request.estimate(tokens))
-        await model_request.queue(has_slot=True)
-        run.halt = await asyncio.to_thread(runtime.store.runs.halt_of, run.uid)
+        await model_request.queue(stays=True)
+        run.halt = await in_thread(runtime.store.runs.halt_of, run.uid)
         if not run.may_ask:
             raise Unavailable("the run was halted, or has moved on")
         try:

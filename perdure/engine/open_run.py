@@ -1,7 +1,7 @@
 """The start of a workflow: a new run, a fork, a child, or a finished run that goes on."""
 
-import asyncio
 import time
+from contextlib import suppress
 from datetime import date
 
 from perdure.context import prompt, turns
@@ -17,29 +17,39 @@ from perdure.protocol.values import Ref
 from perdure.store.claims import call_key
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, RunRow, UnknownRun
+from perdure.threads import in_thread
 from perdure.tools.gate import Vetted
 from perdure.toolsets.control import plan_at
 from perdure.toolsets.skills import WORKSPACE_SKILLS, find_skills
 
 from .runtime import AgentRuntime
 
+_CRON_WARNING = (
+    "This is a cron workflow. If one of its runs grows long enough to continue as new, Temporal never fires it again. "
+    "Use a Temporal Schedule instead."
+)
+
 
 async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str, searchable: bool) -> RunState:
     """Raises `PerdureError` if the run cannot start, and `UnknownRun` if it lives in another store."""
     runs, given = runtime.store.runs, job.input
-    await asyncio.to_thread(runtime.store.database.check_schema)
+    await in_thread(runtime.store.database.check_schema)
     if given.store not in ("", runtime.store.database.id):
         raise UnknownRun(given.uid)
     given.uid = given.uid or job.execution
-    row = await asyncio.to_thread(_find_or_create, runtime, given, run_id, queue)
+    row = await in_thread(_find_or_create, runtime, job, run_id, queue)
     rules = _rules(runtime, row, searchable)
-    if row.execution not in (None, job.execution):
-        return await asyncio.to_thread(_restore, runtime, row, rules)
+    if row.execution and (row.execution != job.execution or job.is_retry):
+        await in_thread(runs.note_opened, row.uid, None, runtime.cluster)
+        state = await in_thread(_restore, runtime, row, rules, job.is_retry)
+        state.lost_before = job.order / 1000
+        return state
+    await in_thread(runs.note_opened, row.uid, given, runtime.cluster)
     try:
         return await _begin(runtime, job, row, rules)
     except PerdureError as error:
         refused = row.status.model_copy(update={"status": "failed", "detail": str(error)})
-        await asyncio.to_thread(runs.refuse, row.uid, refused)
+        await in_thread(runs.refuse, row.uid, refused)
         raise
 
 
@@ -53,27 +63,40 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     transcripts = runtime.store.objects.transcripts(row.family)
     if given.fork:
         state.head, state.step = given.fork.head, given.fork.step
-        state.plan = await asyncio.to_thread(plan_at, transcripts, state.head)
+        state.plan = await in_thread(plan_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
     run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step)
     at.new = [e.model_copy(update={"step": state.step, "at": time.time()}) for e in await _first(runtime, given, run)]
+    if job.is_cron:
+        await runtime.notice(run, 0, "warning", _CRON_WARNING)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
-    state.head = (await asyncio.to_thread(runs.save, at, state, status, job.execution)).head
+    state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
 
 
-def _find_or_create(runtime: AgentRuntime, given: RunInput, run_id: str, queue: str) -> RunRow:
-    runs = runtime.store.runs
+def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str) -> RunRow:
+    """Anyone can write an input, so it is believed only where Temporal's own facts agree."""
+    runs, given = runtime.store.runs, job.input
     try:
-        return runs.get(given.uid)
+        row = runs.get(given.uid)
     except UnknownRun:
         if given.store:
             raise
+    else:
+        if job.parent_id is not None and run_id not in (row.id, row.id.rpartition("~")[0]):
+            raise PerdureError("The input's `uid` is another run's. Leave it out.")
+        return row
+    if job.is_retry and job.is_cron and (earlier := runs.find(run_id)) and not earlier.status.finished:
+        return earlier  # Each attempt of a firing is an execution of its own.
     if given.fork:
         raise PerdureError("A fork starts with `perdure fork`.")
     status = RunStatus(id=run_id, agent=runtime.agent.name, task=masked_preview(given.task, 300))
-    parent = runs.get(given.parent) if given.parent else None
+    parent = None
+    with suppress(UnknownRun):
+        parent = runs.get(given.parent) if given.parent else None
+    if given.parent and not (parent and job.parent_id in (None, parent.id)):
+        raise PerdureError("Only the run that starts a child can name itself as its `parent`. Leave that out.")
     # Temporal lets a finished workflow's id be used again, for example by a cron schedule.
     return runs.create(status, queue, given, parent, replace=True)
 
@@ -97,15 +120,21 @@ def _rules(runtime: AgentRuntime, row: RunRow, searchable: bool) -> Rules:
     )
 
 
-def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules) -> RunState:
+def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -> RunState:
+    """A retry goes on by itself. Otherwise the signal that started the workflow decides."""
     state = runtime.store.runs.state_of(row.uid)
     if row.position > state.order:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
         state.calls, state.tally, state.answer = _calls_under_way(runtime, row), None, None
-    state.ending = state.ending or Ending(status="stopped", cause="the run was ended in Temporal")
+    if state.ending:
+        state.ending.signal = None
+    elif is_retry:
+        state.record(Event(what="retry", text="the workflow was started again by its retry policy, and goes on"))
+    else:
+        state.ending = Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order = row.id, rules, row.position
-    if state.ending.status == "completed":
+    if state.ending and state.ending.status == "completed":
         for note in _new_date(runtime.store.objects.transcripts(row.family), state.head):
             state.record(note)
     return state
@@ -143,7 +172,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
         event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}")
-        return [event, *await asyncio.to_thread(_said_to_fork, run, scrub(given.task)), *pins]
+        return [event, *await in_thread(_said_to_fork, run, scrub(given.task)), *pins]
     agent, workspace, is_child = runtime.agent, runtime.toolbox.workspace(run), run.depth > 0
     try:
         workspace.mkdir(parents=True, exist_ok=True)
@@ -154,8 +183,8 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     tools, model = set(runtime.toolbox.gate(run).tools), runtime.models[0]
     warnings: list[str] = []
     folders = [*map(agent.path, agent.skills), workspace / WORKSPACE_SKILLS]
-    skills = await asyncio.to_thread(find_skills, folders, warnings.append)
-    notes = await asyncio.to_thread(prompt.workspace_notes, workspace, model.window_tokens, warnings.append)
+    skills = await in_thread(find_skills, folders, warnings.append)
+    notes = await in_thread(prompt.workspace_notes, workspace, model.window_tokens, warnings.append)
     for warning in warnings:
         await runtime.notice(run, 0, "warning", warning)
     parts = [
@@ -168,7 +197,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)
     for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
-        await asyncio.to_thread(run.transcripts.text, attachment.ref)
+        await in_thread(run.transcripts.text, attachment.ref)
     return [system, Said(text=scrub(given.task), source="task", attachments=given.attachments), *pins]
 
 

@@ -1,6 +1,5 @@
 """Whether an answer counts: its schema, the agent's level of review, and its owner's checks."""
 
-import asyncio
 import json
 import time
 
@@ -12,6 +11,7 @@ from perdure.protocol.activities import ReviewInput, ReviewResult
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Entry, Event, Pin, Result, Said, calls_of
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
 
 from . import citations
@@ -34,7 +34,7 @@ async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> R
     entries: list[Entry] = [Event(step=run.step, at=now, what="review", text=summary, usage=paid)]
     if reviewed.verdict in told:
         entries.append(Said(step=run.step, at=now, text=told[reviewed.verdict], source="perdure"))
-    reviewed.head = await asyncio.to_thread(run.transcripts.append, run.head, entries)
+    reviewed.head = await in_thread(run.transcripts.append, run.head, entries)
     return reviewed
 
 
@@ -70,8 +70,8 @@ async def _objections(runtime: AgentRuntime, run: RunContext, job: ReviewInput, 
     found = await runtime.answer_checks.objections(job.answer)
     if runtime.agent.review not in ("cited", "strict"):
         return found
-    entries = await asyncio.to_thread(run.transcripts.entries, run.head)
-    found += await asyncio.to_thread(_check_citations, run, entries, job.answer)
+    entries = await in_thread(run.transcripts.entries, run.head)
+    found += await in_thread(_check_citations, run, entries, job.answer)
     if runtime.agent.review == "strict" and not found:
         return await _compare(runtime, run, job, attempt, entries)
     return found
@@ -116,7 +116,7 @@ async def _compare(
     text = prompts.COMPARE_INPUT.format(
         task=_task_at_hand(entries),
         tools=preview("; ".join(f"{spec.name} ({preview(spec.description, 60)})" for spec in specs), 1500),
-        observations="\n".join(await asyncio.to_thread(lambda: [observation(r) for r in results if r in chosen])),
+        observations="\n".join(await in_thread(lambda: [observation(r) for r in results if r in chosen])),
         answer=job.answer[: fitting_chars(job.answer, utility.input_tokens // 3)],
     )
     for verdict, _ in json_values(await utility.ask(prompts.COMPARE, text)):

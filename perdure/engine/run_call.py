@@ -1,6 +1,7 @@
 """Running one call."""
 
 import asyncio
+import inspect
 import math
 import shutil
 from contextlib import suppress
@@ -8,22 +9,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-import httpx2
-
-from perdure.errors import NotHappened, OutcomeUnknown, ToolError, TryAgain
+from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.home import scratch
 from perdure.masking import masked_preview
 from perdure.processes import this_process
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
-from perdure.protocol.limits import MAX_ATTEMPTS
-from perdure.protocol.state import child_uid
+from perdure.protocol.state import Call, child_uid
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import Json, digest
 from perdure.store.claims import ClaimRequest, call_key
 from perdure.store.runs import RunContext, UnknownRun
 from perdure.telemetry import Attributes
+from perdure.threads import in_thread
 from perdure.tools.gate import arguments_of
 from perdure.tools.progress import progress_key
 from perdure.tools.results import Output, as_output, store_output
@@ -31,28 +30,16 @@ from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolCon
 
 from .attempt import Attempt
 from .claimed_calls import Detached, Work
+from .failures import is_own_word, is_transient, message_of
+from .quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
 from .quick_read import NotQuick
 from .runtime import AgentRuntime
 from .snapshot_call import between_snapshots
 
-_TRANSIENT = (TryAgain, NotHappened, OutcomeUnknown, TimeoutError, ConnectionError, httpx2.TransportError)
-_TRANSIENT_NAMES = {"ConnectionError", "Timeout", "TransportError", "ClientConnectionError", "APIConnectionError"}
-"""The same faults in requests, httpx, aiohttp and API clients, which share no base class with Python's."""
+_THREAD_PATIENCE_SECONDS = 60
 _STOP_PATIENCE_SECONDS = 2
 
 Mode = Literal["run", "quick", "end"]
-
-
-def _is_transient(error: BaseException | None) -> bool:
-    if isinstance(error, OSError) and isinstance(reason := getattr(error, "reason", None), OSError):
-        error = reason  # urllib wraps them.
-    return isinstance(error, _TRANSIENT) or any(kind.__name__ in _TRANSIENT_NAMES for kind in type(error).__mro__)
-
-
-def _message(error: BaseException) -> str:
-    if isinstance(error, TimeoutError) and not str(error):
-        return "The call timed out."
-    return str(error) if isinstance(error, ToolError) and str(error) else f"{type(error).__name__}: {error}".strip(": ")
 
 
 async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode: Mode = "run") -> CallOutcome:
@@ -63,23 +50,26 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
         run = runtime.store.runs.advance(job.at)
         return run, arguments_of(call, run.transcripts)
 
-    run, arguments = await asyncio.to_thread(prepare)
+    run, arguments = await in_thread(prepare)
     if run.is_late:
         return CallOutcome(verdict="nothing")
-    if tool := runtime.undo if call.is_undo else runtime.toolbox.gate(run).tools.get(call.tool):
-        about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
-        with runtime.telemetry.span(run.uid, "execute_tool", call.tool, about):
-            call_attempt = _CallAttempt(runtime, run, job, attempt, tool, arguments)
-            outcome = await (
-                call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(stop=mode == "end")
-            )
-            about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
-    else:
-        outcome = CallOutcome(result=Result(ok=False, ran=False, text=f"This worker has no tool {call.tool}."))
-        if call.effect == "once" and (call.doubted or attempt.number > 1):
-            outcome = CallOutcome(verdict="unknown")
+    tool = runtime.undo if call.is_undo else runtime.toolbox.gate(run).tools.get(call.tool)
+    about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
+    with runtime.telemetry.span(run.uid, "execute_tool", call.tool, about):
+        call_attempt = _CallAttempt(runtime, run, job, attempt, tool or _missing(call), arguments)
+        outcome = await (call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(stop=mode == "end"))
+        about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
     outcome.head = outcome.head or run.head
     return outcome
+
+
+def _missing(call: Call) -> Tool:
+    """Stands in for a tool that a deploy has removed. An earlier worker may have started it, which its claim tells."""
+
+    async def refuse(**_: Any) -> CallOutcome:
+        return CallOutcome(result=Result(ok=False, ran=False, text=f"This worker has no tool {call.tool}."))
+
+    return Tool(call.tool, "", {}, refuse, call.effect)
 
 
 @dataclass
@@ -90,6 +80,7 @@ class _CallAttempt:
     attempt: Attempt
     tool: Tool
     arguments: Json
+    _tries_alone: int = 0
 
     def __post_init__(self) -> None:
         run, call, left = self.run, self.job.call, self.job.left
@@ -113,47 +104,70 @@ class _CallAttempt:
         return CallOutcome(verdict="nothing")
 
     async def execute(self, stop: bool) -> CallOutcome:
-        call, attempt, halt = self.job.call, self.attempt, self.run.halt
-        is_claimed = self.effect in ("once", "idempotent")
+        call, attempt, runtime = self.job.call, self.attempt, self.runtime
         if self.tool.rate and not stop:
-            name, has_slot = f"tool {call.tool}", bool(call.not_before) or attempt.number > 1 or call.doubted
-            if delay := await self.runtime.queue_for(name, self.tool.rate, has_slot=has_slot):
+            name, stays = f"tool {call.tool}", attempt.number > 1 or call.doubted
+            if delay := await runtime.queue_for(name, self.tool.rate, self.run, call.id, stays=stays):
                 return CallOutcome(verdict="later", delay_seconds=delay)
-            halt = await asyncio.to_thread(self.runtime.store.runs.halt_of, self.run.uid)
-        if halt and not is_claimed and not call.by_person:
-            return CallOutcome(verdict="nothing", halt=halt)
-        if attempt.is_past_limit and not is_claimed:
-            return CallOutcome(result=Result(ok=False, text=prompts.KILLS_WORKER))
+            self.run.halt = await in_thread(runtime.store.runs.halt_of, self.run.uid)
         try:
-            if is_claimed:
-                settle, may_start = partial(self._claimed, stop), not stop and (call.by_person or not halt)
-                return await between_snapshots(
-                    self.runtime, self.tool, self.context, self.arguments, settle, may_start=may_start
-                )
-            value = await self.runtime.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
-            return await self._keep(value)
+            if stop or self.tool.runs_detached or attempt.lost_in_a_row < SUSPECT_AFTER_LOSSES:
+                return await self._run(stop, may_start=not (self.tool.runs_detached and attempt.is_past_limit))
+            async with runtime.quarantine.alone():
+                return await self._run(stop, may_start=await self._may_try_alone())
         except Detached:
             raise attempt.pass_on("The worker is draining. The next one attaches to the command.", 0.1) from None
         except NotHappened as error:
-            cause = masked_preview(self.runtime.secrets.scrub(f"{call.tool}: {_message(error)}"), 300)
-            await self.runtime.notice(self.run, self.run.step, "retry", cause)
+            cause = masked_preview(runtime.secrets.scrub(f"{call.tool}: {message_of(error)}"), 300)
+            await runtime.notice(self.run, self.run.step, "retry", cause)
             raise attempt.retry(cause) from None
 
-    async def _claimed(self, stop: bool) -> CallOutcome:
+    async def _may_try_alone(self) -> bool:
+        """Each try is noted in the store first, since its worker may not live to tell."""
+        runs, call = self.runtime.store.runs, self.job.call
+        text = f"{call.id} {call.tool} has lost its worker twice, so it runs apart from other such calls."
+        self._tries_alone = [notice.text for notice in await in_thread(runs.notices, self.run.uid)].count(text)
+        await self.runtime.notice(self.run, self.run.step, "retry", text)
+        self.run.halt = await in_thread(runs.halt_of, self.run.uid)
+        return self._tries_alone < MAX_TRIES_ALONE
+
+    async def _run(self, stop: bool, may_start: bool) -> CallOutcome:
+        call, halt = self.job.call, None if self.job.call.by_person else self.run.halt
+        if self.effect in ("once", "idempotent"):
+            settle, starts = partial(self._claimed, stop, may_start), may_start and not stop and not halt
+            return await between_snapshots(
+                self.runtime, self.tool, self.context, self.arguments, settle, may_start=starts
+            )
+        if halt:
+            return CallOutcome(verdict="nothing", halt=halt)
+        if not may_start:
+            return CallOutcome(result=Result(ok=False, text=prompts.KILLS_WORKER))
+        return await self._keep(
+            await self.runtime.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
+        )
+
+    async def _claimed(self, stop: bool, may_start: bool) -> CallOutcome:
         run, call, tool = self.run, self.job.call, self.tool
         lease = self.runtime.agent.timing.heartbeat
-        if self.attempt.number > 4 * MAX_ATTEMPTS and not tool.runs_detached:
+        if self._tries_alone > 2 * MAX_TRIES_ALONE:
             return CallOutcome(verdict="unknown")  # Its reconcile hook kills the worker too.
         key, order = self.context.call_key, self.job.at.order
         request = ClaimRequest(key, run.uid, order, run.transcripts.family, call.generation, "", this_process(), lease)
         work = Work(
             request, replace(tool, effect=self.effect), self.context, self._perform, self._reconcile, self._after_record
         )
-        work.may_start, work.heed_halt, work.stop = not self.attempt.is_past_limit, not call.by_person, stop
-        patience = tool.timeout_seconds if self.effect == "once" else None
+        work.may_start, work.heed_halt, work.stop = may_start, not call.by_person, stop
+        patience = tool.timeout_seconds
+        if patience and self.effect == "idempotent":  # It is timed itself, but its thread may not end.
+            patience += max(patience, _THREAD_PATIENCE_SECONDS)
         # A later attempt may first have to sit out the lease of one that died.
         patience = patience and patience + lease * (self.attempt.number > 1)
-        return await self.runtime.claimed_calls.settle(work, lease + _STOP_PATIENCE_SECONDS if stop else patience)
+        try:
+            return await self.runtime.claimed_calls.settle(work, lease + _STOP_PATIENCE_SECONDS if stop else patience)
+        except asyncio.CancelledError:
+            if self.attempt.is_interrupted:
+                self.runtime.claimed_calls.interrupt(key)
+            raise
 
     async def _perform(self) -> CallOutcome:
         return await self._keep(await self._invoke())
@@ -162,26 +176,41 @@ class _CallAttempt:
         """The tool's value, or its failure as an `Output`. Raises `NotHappened` to be tried again."""
         tool, may_repeat = self.tool, self.effect != "once"
         limits = [tool.timeout_seconds, self.context.internals.seconds_left] if may_repeat else []
+        # A thread cannot be cancelled, and its write must not land after a later one.
+        outlives = self.effect == "idempotent" and not inspect.iscoroutinefunction(tool.function)
+        thread = asyncio.create_task(self._call()) if outlives else None
         try:
             async with asyncio.timeout(min(filter(None, limits), default=None)) as deadline:
-                return await tool.invoke(tool.function, self.context, self.arguments)
+                return await (asyncio.shield(thread) if thread else self._call())
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 self.context.stopped.set()
                 raise
-            return Output(_message(error), ok=False)  # The tool's own doing.
-        except (Exception, SystemExit) as error:
+            return self._failure(error)  # The tool's own doing.
+        except Exception as error:
             if isinstance(error, OutcomeUnknown) and not may_repeat:
                 raise
             seconds_left = self.context.internals.seconds_left
             if deadline.expired():
                 self.context.stopped.set()
+                await asyncio.gather(*filter(None, [thread]), return_exceptions=True)
             is_out_of_time = deadline.expired() and seconds_left and seconds_left <= (tool.timeout_seconds or math.inf)
-            again = isinstance(error, NotHappened) or (may_repeat and _is_transient(error) and not is_out_of_time)
+            again = isinstance(error, NotHappened) or (may_repeat and is_transient(error) and not is_out_of_time)
             if again and not self.attempt.is_last:
-                raise NotHappened(_message(error)) from None
-            doubt = prompts.MAY_HAVE_HAPPENED if _is_transient(error) and not again and self.effect != "read" else ""
-            return Output(_message(error), ok=False, note=doubt)
+                raise NotHappened(message_of(error)) from None
+            return self._failure(error)
+
+    async def _call(self) -> Any:
+        try:
+            return await self.tool.invoke(self.tool.function, self.context, self.arguments)
+        except SystemExit as error:  # Out of a task, it would end the event loop.
+            return self._failure(error)
+
+    def _failure(self, error: BaseException) -> Output:
+        is_certain = (
+            self.effect in ("read", "control") or isinstance(error, NotHappened) or is_own_word(error, self.tool)
+        )
+        return Output(message_of(error), ok=False, note="" if is_certain else prompts.MAY_HAVE_HAPPENED)
 
     async def _reconcile(self) -> CallOutcome | None:
         tool = self.tool
@@ -193,13 +222,13 @@ class _CallAttempt:
         except (NotHappened, OutcomeUnknown):
             raise
         except (Exception, SystemExit) as error:
-            await self.runtime.notice(self.run, self.run.step, "warning", f"reconcile failed: {_message(error)}")
+            await self.runtime.notice(self.run, self.run.step, "warning", f"reconcile failed: {message_of(error)}")
             return None
         return None if value is None else await self._keep(value)
 
     async def _after_record(self, was_doubted: bool) -> None:
         if self.tool.runs_detached:
-            await asyncio.to_thread(shutil.rmtree, self.context.internals.scratch, ignore_errors=True)
+            await in_thread(shutil.rmtree, self.context.internals.scratch, ignore_errors=True)
         if was_doubted and self.runtime.on_late_result:
             await self.runtime.on_late_result(self.run.id, self.job.call.id)
 
@@ -220,7 +249,7 @@ class _CallAttempt:
             output.seen = self.context.internals.seen
             return keep_output(self.runtime, self.run, call.id, output)
 
-        return await asyncio.to_thread(store)
+        return await in_thread(store)
 
 
 def keep_output(runtime: AgentRuntime, run: RunContext, call_id: str, output: Output) -> CallOutcome:
@@ -239,7 +268,7 @@ async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
         refused = {"state": "approval", "edit": None, "who": "", "text": f"the edit was refused. {vetted.message}"}
         return CallOutcome(verdict="vetted", head=run.head, call=call.model_copy(update=refused))
     vetted.asks, vetted.twins = [], call.twins
-    ready = await asyncio.to_thread(vetted.as_call, run.transcripts)
+    ready = await in_thread(vetted.as_call, run.transcripts)
     ready.who, ready.quick = call.who, False
     return CallOutcome(verdict="vetted", head=run.head, call=ready)
 
@@ -247,14 +276,15 @@ async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
 async def collect_child(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
     run = await runtime.enter(job.at)
     try:
-        child = (await asyncio.to_thread(runtime.store.runs.get, child_uid(run.uid, job.call))).status
+        child = (await in_thread(runtime.store.runs.get, child_uid(run.uid, job.call))).status
     except UnknownRun:
         return CallOutcome(head=run.head, result=Result(ok=False, text="The child run did not start."))
     text = child.answer or ""
     if child.status != "completed":
         text = f"The child run ended as {child.status if child.finished else 'terminated'}.\n{text}".strip()
     output = Output(text, ok=child.status == "completed", progress_key=f"{job.call.arguments}{text}")
-    outcome = await asyncio.to_thread(keep_output, runtime, run, job.call.id, output)
+    output.note = prompts.PARTLY_DONE if child.status != "completed" and child.usage.steps else ""
+    outcome = await in_thread(keep_output, runtime, run, job.call.id, output)
     outcome.head, outcome.usage = run.head, child.usage.model_copy(update={"seconds": 0})
     outcome.child_seconds = child.usage.seconds
     return outcome

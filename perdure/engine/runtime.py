@@ -5,12 +5,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import structlog
-
 from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
 from perdure.context.compaction import Window
 from perdure.errors import PerdureError
+from perdure.log import logger
 from perdure.masking import Secrets
 from perdure.models.catalog import no_price
 from perdure.models.counting import Counter
@@ -21,10 +20,12 @@ from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.runs import RunContext
 from perdure.telemetry import Telemetry
+from perdure.threads import in_thread
 from perdure.toolsets.undo import undo_tool
 
 from .answer_checks import AnswerChecks
 from .claimed_calls import ClaimedCalls
+from .quarantine import Quarantine
 from .quick_read import QuickReads
 from .toolbox import Toolbox
 
@@ -39,11 +40,15 @@ class AgentRuntime:
         self.in_foreground = in_foreground
         """Whether `perdure run` hosts this, so that someone is waiting to hear of a wrong address."""
         self.secrets = Secrets(agent.key_names(), agent.guard.pass_env)
+        logger.secrets.add(self.secrets)
         self.answer_checks = AnswerChecks(agent)
         self.telemetry = Telemetry()
         self.counter = Counter()
         self.claimed_calls = ClaimedCalls(store.claims)
         self.quick_reads = QuickReads()
+        self.quarantine = Quarantine()
+        self.cluster: str | None = None
+        """The Temporal that this worker serves."""
         self.recorder = Recorder(store, self.secrets)
         self.undo = undo_tool(store, self.recorder)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
@@ -58,7 +63,7 @@ class AgentRuntime:
         async with AsyncExitStack() as stack:
             stack.callback(runtime.telemetry.close)
             if unmasked := runtime.secrets.unmasked:
-                structlog.get_logger().warning(
+                logger.warning(
                     f"Not masked in results, since the value is an ordinary word, number or path: {', '.join(unmasked)}"
                 )
             await runtime._open_models(stack)
@@ -71,7 +76,7 @@ class AgentRuntime:
                 runtime.quick_reads.tools,
             )
             await runtime.toolbox.load(stack)
-            stack.push_async_callback(runtime.claimed_calls.close, 1)
+            stack.push_async_callback(runtime.claimed_calls.close, "drain" not in agent.timing.model_fields_set)
             yield runtime
 
     async def _open_models(self, stack: AsyncExitStack) -> None:
@@ -88,13 +93,13 @@ class AgentRuntime:
             if not agent.embedding_model.name:
                 raise PerdureError("[embedding_model] needs a name.")
             self.embedder = await reach(agent.embedding_model)
-            await asyncio.to_thread(self.store.memories.enable_vectors)
+            await in_thread(self.store.memories.enable_vectors)
         if agent.budget.usd:
             self.require_prices()
         for model in self.models:
             if not model.info.window_tokens:
                 warning = f"The context window of {model.name} is not known, so {model.window_tokens} is assumed."
-                structlog.get_logger().warning(f"{warning} Set context_window under [model].")
+                logger.warning(f"{warning} Set context_window under [model].")
 
     def require_prices(self) -> None:
         if unpriced := next((m for m in (*self.models, self.utility) if m and not m.has_price), None):
@@ -107,25 +112,26 @@ class AgentRuntime:
         return Window(job.window_tokens or self.model(job.model).window_tokens, self.agent.context)
 
     async def enter(self, at: Cursor) -> RunContext:
-        return await asyncio.to_thread(self.store.runs.advance, at)
+        return await in_thread(self.store.runs.advance, at)
 
     async def notice(self, run: RunContext, step: int, what: str, text: str) -> None:
         text = self.secrets.scrub(text)
-        structlog.get_logger().warning(what, run=run.id, round=step, cause=text)
-        await asyncio.to_thread(
-            self.store.runs.add_notice, run.uid, Event(step=step, at=time.time(), what=what, text=text)
-        )
+        logger.warning(what, run=run.id, round=step, cause=text)
+        await in_thread(self.store.runs.add_notice, run.uid, Event(step=step, at=time.time(), what=what, text=text))
 
-    async def queue_for(self, name: str, rate: str | None, *, has_slot: bool) -> float:
-        """Returns how long to wait on a durable timer. Zero means go, and may come after a short wait here.
+    async def queue_for(self, name: str, rate: str | None, run: RunContext, holder: str, *, stays: bool) -> float:
+        """Returns how long to wait on a durable timer. Zero means go, and may come after a wait here.
 
-        A slot in the queue spreads the calls out. They can bunch up again on the way back from their timers, or
-        by retrying, so each also takes its turn right before it starts.
+        A retry `stays`, since a new activity would count its attempts afresh.
         """
         if not rate:
             return 0
-        reserve, interval = self.store.rates.reserve, seconds_between_calls(rate)
-        if not has_slot and (delay := await asyncio.to_thread(reserve, f"queue {name}", interval)) > _SHORT_SECONDS:
-            return delay
-        await asyncio.sleep(await asyncio.to_thread(reserve, f"start {name}", interval))
+        rates, interval = self.store.rates, seconds_between_calls(rate)
+        if stays:
+            seconds = await in_thread(rates.reserve, name, interval)
+        else:
+            seconds, is_taken = await in_thread(rates.queue, name, interval, run.uid, holder)
+            if not is_taken:
+                return max(seconds, _SHORT_SECONDS)
+        await asyncio.sleep(seconds)
         return 0

@@ -1,7 +1,5 @@
 """Telling the store and the webhook where a run stands, at each wait and at its end."""
 
-import asyncio
-
 import httpx2
 
 from perdure.context import turns
@@ -11,6 +9,7 @@ from perdure.protocol.labels import plain_chat
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
+from perdure.threads import in_thread
 from perdure.toolsets.memory import QUESTION_CHARS
 
 from .pending import fill_in
@@ -29,19 +28,19 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
                 fill_in(pending, calls[pending.call], transcripts, workspace, runtime.secrets)
         return runs.save(job.at, job.state, status)
 
-    run = await asyncio.to_thread(write)
+    run = await in_thread(write)
     if run.is_late:
         return ActivityResult(head=run.head)
     if status.finished:
         await runtime.toolbox.end_run(run)
     if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:
-        said = turns.said_in_turn(await asyncio.to_thread(run.transcripts.entries, run.head))
+        said = turns.said_in_turn(await in_thread(run.transcripts.entries, run.head))
         question = turns.question_of([mask(runtime.secrets.scrub(text)) for text in said], QUESTION_CHARS)
         await runtime.toolbox.memory.keep_run(run.id, question, status.answer or "")
     if status.finished and runtime.telemetry.is_on:
         about: Attributes = {"gen_ai.conversation.id": run.id, "perdure.status": status.status}
         about |= {"error.type": status.status} if status.status == "failed" else {}
-        runtime.telemetry.root(run.uid, status.agent, (await asyncio.to_thread(runs.get, run.uid)).created_at, about)
+        runtime.telemetry.root(run.uid, status.agent, (await in_thread(runs.get, run.uid)).created_at, about)
     return ActivityResult(head=run.head)
 
 

@@ -1,6 +1,5 @@
 """Summing up a run that ends without an answer."""
 
-import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
@@ -16,6 +15,7 @@ from perdure.protocol.labels import call_label, plan_lines
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply, Result, Said
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 from perdure.toolsets.control import plan_at
 
 from .ask_model import draft
@@ -34,26 +34,26 @@ async def summarise(runtime: AgentRuntime, job: SummariseInput, attempt: Attempt
     if job.ask_model and run.may_ask and attempt.number == 1:
         with suppress(Fault, OutOfTime):
             if reply := await _closing_reply(runtime, run, job, attempt):
-                head = await asyncio.to_thread(run.transcripts.append, run.head, [reply])
+                head = await in_thread(run.transcripts.append, run.head, [reply])
                 return SummaryResult(head=head, text=fit_answer(reply.text.strip()))
-    return SummaryResult(head=run.head, text=await asyncio.to_thread(_from_record, run, job.cause))
+    return SummaryResult(head=run.head, text=await in_thread(_from_record, run, job.cause))
 
 
 async def _closing_reply(runtime: AgentRuntime, run: RunContext, job: SummariseInput, attempt: Attempt) -> Reply | None:
     endpoint = runtime.model(job.model)
     model_request = ModelRequest(runtime, run, attempt, endpoint, job.left | {"time": _CLOSING_SECONDS})
     asking = Said(step=run.step, text=prompts.CLOSING.format(cause=job.cause), source="perdure")
-    context = await asyncio.to_thread(Context.load, run.transcripts, run.head)
-    request = await asyncio.to_thread(draft, runtime, endpoint, context, [], asking.text)
+    context = await in_thread(Context.load, run.transcripts, run.head)
+    request = await in_thread(draft, runtime, endpoint, context, [], asking.text)
     if model_request.short_of(request.tokens) or (endpoint.info.window_tokens or request.tokens) < request.tokens:
         return None
-    await model_request.queue(has_slot=True)
+    await model_request.queue(stays=True)
     settings, done, usage = await model_request.complete([], request.messages, request.tokens)
     if not done.text or done.problem or done.finish == "refused":
         return None
     reply = Reply(use="closing", step=run.step, at=time.time(), text=done.text, model=settings.model, usage=usage)
     reply.shape, reply.prompt = (
-        await asyncio.to_thread(run.transcripts.put_text, settings.to_json().decode()),
+        await in_thread(run.transcripts.put_text, settings.to_json().decode()),
         asking.text,
     )
     return reply

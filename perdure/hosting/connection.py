@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
@@ -15,6 +16,7 @@ from temporalio.service import RPCError
 from perdure.errors import PerdureError
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
+from perdure.threads import in_thread
 
 from .server import EmbeddedServer
 
@@ -31,6 +33,15 @@ class Connection:
 
     def link(self, run_id: str) -> str | None:
         return self.ui and f"{self.ui}/namespaces/{self.client.namespace}/workflows/{quote(run_id, safe='')}"
+
+    async def cluster(self) -> str | None:
+        """The namespace's own id, which no other cluster or namespace has."""
+        with suppress(RPCError):
+            request = DescribeNamespaceRequest(namespace=self.client.namespace)
+            return (
+                await self.client.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
+            ).namespace_info.id
+        return None
 
     async def is_searchable(self) -> bool:
         """Whether our search attributes are registered. Writing one that is not would block a run for good."""
@@ -50,7 +61,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
     embedded, ui = None, os.environ.get("PERDURE_UI_URL", "").rstrip("/") or None
     if not settings.get("target_host"):
         embedded = EmbeddedServer()
-        server = await asyncio.to_thread(embedded.start) if start else embedded.known()
+        server = await in_thread(embedded.start) if start else embedded.known()
         if not server.process():
             raise PerdureError("The embedded Temporal server is not running. Start it: perdure server start")
         settings, ui = {"target_host": server.address}, server.ui

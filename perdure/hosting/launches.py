@@ -69,6 +69,12 @@ class Launch(BaseModel):
         return agent
 
 
+def bare_agent() -> Agent:
+    """Enough to end a run and its command. Its model is never asked, since the run has a halt mark."""
+    model = {"name": "none", "base_url": "http://none.invalid", "context_window": 8192}
+    return Agent.model_validate({"tools": ["terminal"], "model": model, "folder": home()})
+
+
 def _file(queue: str, suffix: str) -> Path:
     return home("launches") / f"{Path(queue).name}.{suffix}"
 

@@ -12,6 +12,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from perdure.store import Store
+from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import RPC_TIMEOUT
@@ -40,14 +41,14 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
 
 async def sweep(store: Store, temporal: Client) -> None:
     # The commands are listed before the run is asked about, which spares those of a run that is resumed meanwhile.
-    for commands in await asyncio.to_thread(BackgroundCommands(store.database.id).by_run):
+    for commands in await in_thread(BackgroundCommands(store.database.id).by_run):
         with suppress(OSError):  # Another worker is ending them.
             if await _has_ended(store, temporal, *commands.run()):
                 await commands.end()
 
 
 async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str) -> bool:
-    row = await asyncio.to_thread(store.runs.find, run_id)
+    row = await in_thread(store.runs.find, run_id)
     if not row or row.uid != uid:  # It was deleted, or a later run has its id.
         return True
     try:

@@ -9,8 +9,14 @@ from .status import RunStatus
 from .transcript import Entry, Pin, Plan, Result
 from .values import Ref, Value
 
+CONTROL = {"open_run", "save", "mark_halt", "end_call", "vet_call", "collect_child", "notify"}
+"""The activities that have a queue and slots of their own, so that work cannot crowd them out."""
 BAD_INPUT = "BadInput"
 """The error type of a run that cannot start."""
+
+
+def control_queue(queue: str) -> str:
+    return f"{queue}/control"
 
 
 class Cursor(Value):
@@ -42,6 +48,11 @@ class OpenInput(Value):
     input: RunInput
     execution: str
     order: int
+    parent_id: str | None = None
+    """The id of the workflow that started this one, by Temporal's word. `None` if that was not asked."""
+    is_retry: bool = False
+    """Whether a caller's retry policy started this workflow."""
+    is_cron: bool = False
 
 
 class AskInput(Job):
@@ -49,7 +60,6 @@ class AskInput(Job):
     window_tokens: int | None = None
     probing: bool = False
     answered: bool = True
-    has_slot: bool = False
     compacted: bool = False
     reasks: int = 0
     paid_faults: int = 0

@@ -36,6 +36,8 @@ MAX_BACKGROUND_BYTES = 4_000_000
 """Bytes of a background command's output on disk. The oldest half gives way."""
 MAX_BACKGROUND_COMMANDS = 16
 """Background commands that one run has going at once. More are refused."""
+MAX_REMEMBERED_SIGNALS = 2_000
+"""Ids of signals from Temporal's own tools that a run knows again. Perdure's commands have no such limit."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, Field, model_validator
 from .budget import Budget
 from .limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
 from .text import clean, map_text
-from .values import Json
+from .values import Json, Value
 
 Kind = Literal[
     "stop", "takeover", "resume", "steer", "approve", "deny", "resolve", "finish", "call", "undo", "release", "recheck"
@@ -19,7 +19,7 @@ Kind = Literal[
 _FIELDS: dict[Kind, set[str]] = {
     "stop": {"text"},
     "takeover": {"text"},
-    "resume": {"text", "steps", "tokens", "usd", "time"},
+    "resume": {"text", "steps", "tokens", "usd", "time", "call", "after"},
     "steer": {"text", "now", "pin"},
     "approve": {"call", "arguments", "always"},
     "deny": {"call", "text"},
@@ -47,6 +47,8 @@ class Signal(Budget):
     happened: str | None = None
     retry: bool = False
     skip: bool = False
+    after: str = Field("", max_length=64)
+    """The id of a stop that the sender of a `resume` knows of, although it may not have been applied yet."""
     to: int | None = Field(None, ge=0, le=10**15)
 
     @model_validator(mode="after")
@@ -68,6 +70,17 @@ class Signal(Budget):
         return self
 
 
+class Verdict(Value):
+    """What the workflow made of a signal."""
+
+    id: str = ""
+    kind: Kind
+    who: str = ""
+    call: str = ""
+    refusal: str = ""
+    """Why it was refused. Empty if it was applied."""
+
+
 def parse_signal(kind: Kind, payloads: Sequence[Any]) -> Signal:
     """Read no payload, a string or an object. Raises ValueError."""
     match [payload for payload in payloads if payload is not None]:
@@ -80,6 +93,13 @@ def parse_signal(kind: Kind, payloads: Sequence[Any]) -> Signal:
         case _:
             raise ValueError("send nothing, one string or one object")
     return Signal.model_validate(map_text(fields, clean) | {"kind": kind})
+
+
+def sender_of(kind: Kind, payloads: Sequence[Any]) -> Signal:
+    """What can be told of a malformed signal, to record its refusal."""
+    fields = payloads[0] if payloads and isinstance(payloads[0], dict) else {}
+    known = {name: clean(fields[name])[:64] for name in ("id", "who") if isinstance(fields.get(name), str)}
+    return Signal.model_construct(None, kind=kind, **known)  # type: ignore[arg-type]
 
 
 def _from_text(kind: Kind, text: str) -> Json:

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from .budget import Amounts, Budget, Limit, Usage
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
-from .signals import Signal
+from .signals import Signal, Verdict
 from .status import Finished
 from .text import Seconds, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
@@ -61,7 +61,7 @@ class Timing(Value):
     reuse: Seconds = 60
     """How long the result of a read may be reused."""
     drain: Seconds = 20
-    """How long a worker that was told to end lets its calls finish."""
+    """How long a worker that was told to end lets work finish. Unless this is set, a `once` call gets its timeout."""
     continue_after_events: int = Field(2000, ge=20, le=20_000)
     """The length of history at which the workflow continues as new."""
 
@@ -213,6 +213,8 @@ class Ending(Value):
     output: Any = None
     verified: bool | None = None
     needs_summary: bool = False
+    signal: str | None = None
+    """The id of the `stop` or `finish` that is ending this workflow. A `resume` that knows nothing of it is refused."""
 
 
 class RunState(Value):
@@ -251,6 +253,12 @@ class RunState(Value):
     hold: Hold | None = None
     heard: list[str] = []
     """The ids of the latest signals that the loop has taken in, so that a repeat counts once."""
+    heard_before: str = ""
+    """Short hashes of earlier ids, end to end."""
+    verdicts: list[Verdict] = []
+    """Those that the store does not have yet."""
+    lost_before: float = 0
+    """Set until the next save: a command that was sent before this time went to a workflow that ended unawares."""
     for_children: list[Signal] = []
     ending: Ending | None = None
 

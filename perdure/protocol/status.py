@@ -1,16 +1,18 @@
 """Where a run stands: the JSON of `status`, of the query of that name, and of the workflow's result."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from .budget import Amounts, Usage
+from .budget import Amounts, Limit, Usage
 from .transcript import Stage
 from .values import Json
 
 Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
 Status = Literal["running", "waiting"] | Finished
 Reason = Literal["takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker"]
+Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
 
 AGENT_ATTRIBUTE = "PerdureAgent"
 STATUS_ATTRIBUTE = "PerdureStatus"
@@ -27,6 +29,8 @@ class Pending(BaseModel):
     tool: str
     arguments: Json
     waiting_for: Reason = "approval"
+    reasons: list[str] = []
+    """Why it needs approval, if a guard has said."""
     diff: str | None = None
     """What an edit that waits for approval would do to its file."""
 
@@ -54,6 +58,16 @@ class RunStatus(BaseModel):
     """The child runs that are still open."""
     waiting_child: str | None = None
     """Set when it is this child run that needs a person."""
+    question: str | None = None
+    """What the model asks."""
+    cause: str | None = None
+    """What led to the wait, the delay or the ending."""
+    limit: Limit | None = None
+    """The part of the budget that is spent."""
+    delay: Delay | None = None
+    """Why a run that needs no person is not moving."""
+    until: datetime | None = None
+    """When it goes on by itself, if that is known."""
 
     @property
     def finished(self) -> bool:

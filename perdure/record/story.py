@@ -167,6 +167,10 @@ class Story:
 def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
     transcripts = store.objects.transcripts(row.family, preload=True)
     entries, notices = transcripts.entries(row.head), store.runs.notices(row.uid)
+    # A command that was applied is in the transcript.
+    for sent in (each for each in store.commands.of_run(row.uid) if each.verdict != "applied"):
+        text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), sent.reason]))
+        notices.append(Event(step=sent.step, at=sent.at, what=f"{sent.verdict} command", text=text, who=sent.who))
     steps: dict[int, Step] = {0: Step(0)}
     calls: dict[str, CallRecord] = {}
     for entry in [*notices, *entries]:

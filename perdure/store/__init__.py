@@ -1,6 +1,7 @@
 """The SQL store: SQLite by default, PostgreSQL by URL. Its methods block, so async code calls them in a thread."""
 
 from .claims import Claims
+from .commands import Commands
 from .database import Database
 from .memories import Memories
 from .objects import Objects
@@ -14,7 +15,8 @@ class Store:
         """Open the store at `url`, else at `PERDURE_STORE`, else in the home folder, and bring it up to date."""
         self.database = Database(url)
         self.objects = Objects(self.database)
-        self.runs = Runs(self.database, self.objects)
+        self.commands = Commands(self.database)
+        self.runs = Runs(self.database, self.objects, self.commands)
         self.claims = Claims(self.database)
         self.snapshots = Snapshots(self.database)
         self.rates = Rates(self.database)

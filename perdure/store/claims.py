@@ -74,10 +74,11 @@ class Claims:
             update = claims.update().where(claims.c.key == request.key)
             if row.outcome:
                 return Claim("recorded", CallOutcome.model_validate_json(row.outcome))
-            if stop:
-                db.execute(update.values(stopped=True))
             lease = {"holder": request.holder, "lease_until": time.time() + request.lease_seconds}
             reopened = request.generation > row.generation
+            if stop:
+                unstarted = {"generation": request.generation, "process": None} if reopened else {}
+                db.execute(update.values(stopped=True, **unstarted))
             if row.process and not reopened:
                 if row.holder == request.holder and row.process == request.process:
                     return Claim("granted")  # This very request committed, and the connection broke.
@@ -121,10 +122,13 @@ class Claims:
         update = self._held(request).values(note=note).returning(claims.c.key)
         return bool(self._database.write(lambda db: db.scalar(update)))
 
-    def release(self, request: ClaimRequest, process: str | None) -> None:
-        """Give up the lease. `process` is the one that may still be at work, `ENDED`, or `None` for no effect."""
-        update = self._held(request).values(lease_until=0, holder="", process=process)
-        self._database.write(lambda db: db.execute(update))
+    def release(self, request: ClaimRequest, process: str | None) -> bool:
+        """Give up the lease. `process` is the one that may still be at work, `ENDED`, or `None` for no effect.
+
+        Returns whether the run was told that the outcome is unknown.
+        """
+        update = self._held(request).values(lease_until=0, holder="", process=process).returning(claims.c.doubted)
+        return bool(self._database.write(lambda db: db.scalar(update)))
 
     def record(self, key: str, outcome: CallOutcome) -> bool:
         """Keep the outcome, even without the lease. Returns whether the run was told that it is unknown."""

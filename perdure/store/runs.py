@@ -2,9 +2,11 @@
 
 import time
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 
 import sqlalchemy as sql
 
+from perdure.errors import PerdureError
 from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
 from perdure.protocol.signals import Signal
@@ -13,9 +15,10 @@ from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Event
 from perdure.protocol.values import Ref, digest
 
+from .commands import Commands
 from .database import Database
 from .objects import Objects, Transcripts
-from .tables import claims, notices, objects, places, runs, snapshots
+from .tables import claims, commands, notices, objects, places, runs, snapshots, turns
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
@@ -78,6 +81,8 @@ class RunRow:
     updated_at: float
     execution: str | None
     """The Temporal execution that opened it. `None` until a worker has."""
+    cluster: str | None
+    """Which Temporal cluster and namespace that was in, if it is known."""
     status: RunStatus
     position: int
     head: Ref
@@ -90,8 +95,8 @@ class RunRow:
 
 
 class Runs:
-    def __init__(self, database: Database, objects: Objects) -> None:
-        self._database, self._objects = database, objects
+    def __init__(self, database: Database, objects: Objects, commands: Commands) -> None:
+        self._database, self._objects, self._commands = database, objects, commands
 
     def create(
         self, status: RunStatus, queue: str, given: RunInput, relative: RunRow | None = None, *, replace: bool = False
@@ -108,6 +113,10 @@ class Runs:
         halt = relative.halt.to_json().decode() if relative and given.parent and relative.halt else None
 
         def insert(db: sql.Connection) -> None:
+            # This also keeps `delete_family` off.
+            touch = places.update().where(places.c.uid == (relative.uid if relative else "")).values(updated_at=now)
+            if relative and not db.execute(touch).rowcount:
+                raise PerdureError(f"Run {relative.id} has just been deleted.")
             if replace:
                 renamed = runs.c.id + "~" + sql.func.substr(runs.c.uid, sql.func.length(runs.c.uid) - 7)
                 db.execute(runs.update().where(runs.c.id == status.id, runs.c.uid != uid).values(id=renamed))
@@ -153,14 +162,25 @@ class Runs:
         def write(db: sql.Connection) -> RunContext:
             run = self._advance(db, at)
             if not run.is_late:
-                saved = state.model_copy(update={"head": run.head, "unsaved": []}).to_json().decode()
-                values = {"state": saved, "status": status.model_dump_json(), "heard": " ".join(state.heard)}
+                saved = state.model_copy(update={"head": run.head, "unsaved": [], "verdicts": []}).to_json().decode()
+                values = {
+                    "state": saved,
+                    "status": status.model_dump_json(),
+                    "heard": " ".join(map(quote, state.heard)),
+                }
+                self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before)
                 db.execute(_SAVE, {"u": at.uid, "e": execution, "finished": status.finished, **values})
                 if run.halt and (run.halt.id in state.heard or status.finished):
                     self._lift(db, at.uid, run.halt.id)
             return run
 
         return self._database.write(write)
+
+    def note_opened(self, uid: str, given: RunInput | None, cluster: str | None) -> None:
+        """`given` replaces the input, since only a worker knows which secrets to mask in it."""
+        update = runs.update().where(runs.c.uid == uid).values(cluster=cluster)
+        update = update.values(input=given.to_json().decode()) if given else update
+        self._database.write(lambda db: db.execute(update))
 
     def refuse(self, uid: str, status: RunStatus) -> None:
         """Keep why a run could not be opened, since Temporal will forget."""
@@ -180,9 +200,6 @@ class Runs:
     def halt_of(self, uid: str) -> Signal | None:
         return _signal(self._field(places.c.halt, uid))
 
-    def note_sent(self, uid: str, signal_id: str) -> None:
-        self._database.write(lambda db: db.execute(places.update().where(places.c.uid == uid).values(sent=signal_id)))
-
     def show_live(self, at: Cursor | RunContext, text: str) -> None:
         """Publish text that is still arriving: a reply, or the output of a command."""
         self._database.write(lambda db: db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": text}))
@@ -201,7 +218,7 @@ class Runs:
             times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
-            for table in (notices, places, snapshots):
+            for table in (commands, notices, snapshots, turns, places):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):
                 db.execute(table.delete().where(table.c.family == family))
@@ -221,8 +238,9 @@ class Runs:
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
-        same = places.c.halt.contains(f'"id":"{signal_id}"', autoescape=True)
-        db.execute(places.update().where(places.c.uid == uid, same).values(halt=None))
+        mark = db.scalar(sql.select(places.c.halt).where(places.c.uid == uid))
+        if (halt := _signal(mark)) and halt.id == signal_id:
+            db.execute(places.update().where(places.c.uid == uid, places.c.halt == mark).values(halt=None))
 
     def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
         query = sql.select(column).where(column.table.c.uid == uid)
@@ -242,7 +260,7 @@ def _signal(text: str | None) -> Signal | None:
 def _row(found: sql.RowMapping) -> RunRow:
     status = RunStatus.model_validate_json(found["status"])
     status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
-    heard = (found["heard"] or "").split()
+    heard = list(map(unquote, (found["heard"] or "").split()))
     plain = {name: found[name] for name in RunRow.__annotations__.keys() - {"status", "halt", "unheard", "heard"}}
     unheard = bool(found["sent"]) and found["sent"] not in heard
     return RunRow(**plain, status=status, halt=_signal(found["halt"]), unheard=unheard, heard=heard)

@@ -34,6 +34,7 @@ runs = Table(
     Column("status", Text, nullable=False),
     Column("state", Text),
     Column("heard", Text),
+    Column("cluster", Text),
 )
 
 # Apart from `runs`, so that the writes of each step do not rewrite a long task.
@@ -98,7 +99,39 @@ snapshots = Table(
     Column("problem", Text, nullable=False),
 )
 
-rates = Table("rates", metadata, Column("name", Text, primary_key=True), Column("free_at", Double, nullable=False))
+commands = Table(
+    "commands",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("who", Text, nullable=False),
+    Column("call", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("sent", Boolean, nullable=False),
+)
+
+rates = Table(
+    "rates",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("free_at", Double, nullable=False),
+    Column("taken_at", Double),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("uid", Text, primary_key=True, index=True),
+    Column("holder", Text, primary_key=True),
+    Column("interval", Double, nullable=False),
+    Column("at", Double, nullable=False),
+)
 
 memories = Table(
     "memories",

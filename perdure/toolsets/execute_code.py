@@ -15,6 +15,7 @@ import pydantic_core
 
 from perdure.agent.settings import CodeSettings
 from perdure.masking import Secrets
+from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import CODE_TOOL, Script
 from perdure.protocol.transcript import Action, Result
@@ -78,7 +79,7 @@ class _ScriptSegment:
                 value = at.output
         except monty.MontyError as error:
             trace = error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else error
-            return Output(f"{earlier}{printer.output}{trace}", ok=False)
+            return Output(f"{earlier}{printer.output}{trace}", ok=False, note=prompts.PARTLY_DONE * bool(script))
         ending = "" if value is None else value if isinstance(value, str) else repr(value)
         text = f"{earlier}{printer.output}{ending}".strip()
         return Output(text, progress_key=text, note="" if text else "The script printed and returned nothing.")
@@ -92,12 +93,17 @@ class _ScriptSegment:
     def _value_of(self, result: Result) -> Any:
         text = self.context.internals.run.transcripts.whole(result)
         if not result.ok:
-            return {"exception": RuntimeError(text)}
+            doubt = f" {prompts.MAY_HAVE_HAPPENED}" * (prompts.MAY_HAVE_HAPPENED in result.note)
+            return {"exception": RuntimeError(text + doubt)}
         return {"return_value": json.loads(text) if result.is_json else text}
 
     def _pause(self, at: Any, printed: str, number: int) -> CallOutcome | Output:
         if number > self.settings.max_calls:
-            return Output(f"{printed}The script was ended at its limit of {self.settings.max_calls} calls.", ok=False)
+            return Output(
+                f"{printed}The script was ended at its limit of {self.settings.max_calls} calls.",
+                ok=False,
+                note=prompts.PARTLY_DONE,
+            )
         run, name = self.context.internals.run, self._tool_name(at.function_name)
         names = [*self.gate.tools[name].schema.get("properties", {}), *(f"argument_{n}" for n in range(len(at.args)))]
         given = pydantic_core.to_json(

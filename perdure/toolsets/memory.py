@@ -4,12 +4,13 @@ import asyncio
 from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
-import structlog
 from pydantic import Field
 
+from perdure.log import logger
 from perdure.models.faults import Fault
 from perdure.protocol.text import preview
 from perdure.store.memories import Memories, Memory, MemoryKind
+from perdure.threads import in_thread
 from perdure.tools.tool import Tool, ToolContext, from_function
 
 if TYPE_CHECKING:
@@ -30,17 +31,17 @@ class LongTermMemory:
         self._memories, self._agent, self._embedder = memories, agent, embedder
 
     async def keep(self, kind: MemoryKind, text: str, run_id: str) -> None:
-        await asyncio.to_thread(self._memories.add, self._agent, kind, text, run_id)
+        await in_thread(self._memories.add, self._agent, kind, text, run_id)
 
     async def keep_run(self, run_id: str, task: str, answer: str) -> None:
         await self.keep("run", f"Task: {preview(task, QUESTION_CHARS)} Answer: {preview(answer, 580)}", run_id)
 
     async def profile(self) -> list[Memory]:
-        return (await asyncio.to_thread(self._memories.latest, self._agent, "preference", _PROFILE))[::-1]
+        return (await in_thread(self._memories.latest, self._agent, "preference", _PROFILE))[::-1]
 
     async def search(self, query: str) -> list[Memory]:
         """The best by words and by meaning, merged by their ranks."""
-        by_words = await asyncio.to_thread(self._memories.by_words, self._agent, query, 2 * _RECALLED)
+        by_words = await in_thread(self._memories.by_words, self._agent, query, 2 * _RECALLED)
         scores: dict[str, float] = defaultdict(float)
         found = {}
         for ranking in (by_words, await self._by_meaning(query)):
@@ -56,14 +57,14 @@ class LongTermMemory:
         memories, agent, name = self._memories, self._agent, embedder.name
         try:
             async with asyncio.timeout(_EMBEDDING_SECONDS):
-                while batch := await asyncio.to_thread(memories.without_embedding, agent, name, _EMBEDDED_AT_ONCE):
+                while batch := await in_thread(memories.without_embedding, agent, name, _EMBEDDED_AT_ONCE):
                     for memory, vector in zip(batch, await embedder.embed([each.text for each in batch]), strict=True):
-                        await asyncio.to_thread(memories.set_embedding, memory.id, name, vector)
+                        await in_thread(memories.set_embedding, memory.id, name, vector)
                 [vector] = await embedder.embed([query[:MAX_MEMORY_CHARS]])
         except (Fault, TimeoutError) as error:
-            structlog.get_logger().warning("recalling by words alone", why=str(error) or "embedding took too long")
+            logger.warning("recalling by words alone", why=str(error) or "embedding took too long")
             return []
-        return await asyncio.to_thread(memories.by_meaning, agent, name, vector, 2 * _RECALLED)
+        return await in_thread(memories.by_meaning, agent, name, vector, 2 * _RECALLED)
 
     def tools(self) -> list[Tool]:
         async def remember(

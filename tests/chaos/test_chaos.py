@@ -4,8 +4,8 @@ from tests.chaos.trial import Case, judge, trial
 
 
 def test_a_dozen_runs_come_through_one_fault_of_each_kind():
-    report = trial(seed=1, runs=12, faults=7)
-    assert report["problems"] == [] and len(report["faults"]) == 7 and report["effects"]["pay"]
+    report = trial(seed=1, runs=12, faults=9)
+    assert report["problems"] == [] and len(report["faults"]) == 9 and report["effects"]["pay"]
 
 
 def test_the_judge_sees_each_kind_of_problem():
@@ -16,6 +16,7 @@ def test_the_judge_sees_each_kind_of_problem():
         model.requests.append(Request("", {"messages": messages, "tools": [{"name": "pay"}]}, {}))
     model.violations.append("wrong")
     cases = [Case("r1 pay shell", 1, True, done, ["a note"]), Case("r2 pay", 9, False)]
+    cases[0].answers, cases[0].undecided = [("pay:r1:0", ["approve 0", "deny 0"])], ["a steer"]
     kinds = {problem.partition(":")[0] for problem in judge(cases, ["pay:r1:0"] * 2, model)}
     assert kinds == {
         "malformed request",
@@ -24,4 +25,7 @@ def test_the_judge_sees_each_kind_of_problem():
         "lost signal",
         "lost effect",
         "lost run",
+        "two answers counted",
+        "lost denial",
+        "command with no verdict",
     }

@@ -1,5 +1,6 @@
 """The tools of the chaos runs. Their ledger is what the judge reads."""
 
+import asyncio
 import time
 
 from perdure import ToolContext, tool
@@ -28,3 +29,11 @@ def sync(context: ToolContext, entry: str) -> str:
 @tool(approval=True)
 def refund(context: ToolContext, entry: str) -> str:
     return pay(context, entry)
+
+
+@tool(effect="read")
+async def hog(context: ToolContext, entry: str) -> str:
+    """Takes more threads than the event loop's default pool has."""
+    await asyncio.gather(*(asyncio.to_thread(time.sleep, 2) for _ in range(40)))
+    note(context, entry)
+    return entry

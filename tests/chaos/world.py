@@ -2,17 +2,27 @@
 
 import asyncio
 import os
+import re
 import signal
+import socket
+import subprocess
+import sys
 import threading
+import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-from perdure.hosting.server import EmbeddedServer
+from perdure.hosting.server import EmbeddedServer, free_port
 from perdure.testing import Raw, call, error
+from tests.chaos.bank import Gateway
 from tests.helpers import delta, part
 
+NAME = "chaos"
 AGENT = """
+name = "chaos"
 tools = [{tools!r}, "terminal", "delegate"]
+mcp.bank.url = "{bank}"
 model = {{ context_window = 100_000, price = {{ input = 1, output = 1 }} }}
 timing = {{ retry = 0.2, outage = 1, heartbeat = 3 }}
 {sabotage}
@@ -20,6 +30,8 @@ timing = {{ retry = 0.2, outage = 1, heartbeat = 3 }}
 SABOTAGE = 'tool.pay.effect = "idempotent"'
 """Breaks the claim: a payment whose worker died is simply run again."""
 FAULTS = ["kill worker"] * 5 + ["freeze worker"] * 2 + ["kill temporal", "kill postgres", "429", "500", "cut stream"]
+FAULTS += ["gateway 504", "read-only store"]
+SETTLED = re.compile("denied|may have taken effect|not known|child run ended")
 
 
 def entries_of(task):
@@ -29,15 +41,33 @@ def entries_of(task):
 
 
 class World:
-    def __init__(self, stack, postgres, dice, sabotage):
-        self.stack, self.postgres, self.dice = stack, postgres, dice
+    def __init__(self, folder, model, postgres, dice, sabotage):
+        self.folder, self.postgres, self.dice = folder, postgres, dice
         self.faults, self._model_faults, self._lock = Counter(), [], threading.Lock()
         self.workers = []
-        tools = str(Path(__file__).with_name("tools.py"))
-        stack.write_agent(AGENT.format(tools=tools, sabotage=SABOTAGE if sabotage else ""))
-        stack.model.script = self._script
+        self._bank_port = free_port()
+        self.gateway, tools = Gateway(self._bank_port), str(Path(__file__).with_name("tools.py"))
+        agent = AGENT.format(tools=tools, bank=self.gateway.url, sabotage=SABOTAGE if sabotage else "")
+        (folder / "agent.toml").write_text(agent)
+        model.script = self._script
 
-    async def start(self):
+    def __enter__(self):
+        bank = [sys.executable, "-P", Path(__file__).with_name("bank.py"), str(self._bank_port)]
+        self._bank = subprocess.Popen(bank, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while self._bank.poll() is None:
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self._bank_port)):
+                break
+            time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_):
+        self._bank.kill()
+        self._bank.wait()
+        self.gateway.shutdown()
+        self.gateway.server_close()
+
+    async def start(self, stack):
+        self.stack = stack
         self.workers = await asyncio.gather(*(self.stack.start_worker() for _ in range(3)))
 
     def _script(self, request):
@@ -45,9 +75,11 @@ class World:
             if self._model_faults:
                 return self._model_faults.pop()
         entries = entries_of(request.messages[1]["content"])
-        if not request.tools or len(request.results) >= len(entries):
+        # As a real model would, it tries again what it is told has plainly failed.
+        done = sum(not text.startswith("Error") or bool(SETTLED.search(text)) for text in request.results)
+        if not request.tools or done >= len(entries):
             return "done"
-        step, entry = entries[len(request.results)]
+        step, entry = entries[done]
         if step == "child":
             return call("delegate_task", task=f"{entry.replace(':', '-')} pay sync")
         if step == "shell":
@@ -75,6 +107,12 @@ class World:
                 await asyncio.to_thread(self.postgres.kill)
                 await asyncio.sleep(self.dice.uniform(0.2, 4))
                 await asyncio.to_thread(self.postgres.start)
+            case "read-only store":
+                await asyncio.to_thread(self.postgres.set_read_only, True)
+                await asyncio.sleep(self.dice.uniform(1, 5))
+                await asyncio.to_thread(self.postgres.set_read_only, False)
+            case "gateway 504":
+                self.gateway.failures.append(504)
             case _:
                 cut = Raw(events=[delta(tool_calls=[part("pay", '{"entry": "pay:cut:0"}')])])
                 reply = {"429": error(429, headers={"retry-after": "1"}), "500": error(500), "cut stream": cut}[fault]

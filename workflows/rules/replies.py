@@ -23,7 +23,6 @@ def next_ask(state: RunState, at: Cursor) -> AskInput:
         window_tokens=route.windows.get(route.model),
         probing=route.probing,
         answered=route.answered,
-        has_slot=bool(route.not_before),
         compacted=state.compaction == "done",
         reasks=state.streaks.reasks,
         paid_faults=state.streaks.paid_faults,

@@ -3,21 +3,28 @@
 from dataclasses import dataclass
 
 from perdure.protocol import prompts
-from perdure.protocol.signals import Signal
+from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
+from perdure.protocol.signals import Signal, Verdict
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
-from perdure.protocol.values import Json
+from perdure.protocol.values import Json, digest
 
 from . import budget, steps
 from .moves import CALL_REASONS
 from .status import waiting_for
 
 _REMEMBERED_SIGNALS = 100
+_HASH_CHARS = 10
+_MAX_UNSAVED_REFUSALS = 200
 
 
 class SignalRejected(Exception):
     pass
+
+
+class AlreadySo(SignalRejected):
+    """There is nothing to change, since its sender has what they asked for."""
 
 
 @dataclass
@@ -27,6 +34,8 @@ class ReceivedSignal:
     signal: Signal
     awaited: list[str] | None = None
     """The calls that waited for a person when it arrived. It can answer no others: its sender never saw them."""
+    problem: str = ""
+    """Why it is refused, whatever the state."""
 
 
 def awaited_calls(state: RunState) -> list[str]:
@@ -38,10 +47,38 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
     if signal.id:
         if signal.id in state.heard:
             return
+        state.heard_before += "".join(map(_hash, state.heard[:-_REMEMBERED_SIGNALS]))
+        state.heard_before = state.heard_before[-_HASH_CHARS * MAX_REMEMBERED_SIGNALS :]
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
-    if state.ending and signal.kind not in ("resume", "steer", "finish", "undo"):
-        raise SignalRejected("the run has ended")
-    _HANDLERS[signal.kind](state, received)
+    verdict = Verdict(id=signal.id, kind=signal.kind, who=signal.who, call=signal.call)
+    if signal.kind not in ("release", "recheck") and (signal.id or len(state.verdicts) < _MAX_UNSAVED_REFUSALS):
+        state.verdicts.append(verdict)
+    awaited = awaited_calls(state)
+    try:
+        if received.problem:
+            raise SignalRejected(received.problem)
+        if state.ending and signal.kind not in ("resume", "steer", "finish", "undo"):
+            raise SignalRejected("the run has ended")
+        _HANDLERS[signal.kind](state, received)
+    except SignalRejected as why:
+        verdict.refusal = "" if isinstance(why, AlreadySo) else str(why)
+        raise
+    if signal.kind in ("approve", "deny", "resolve") and not verdict.call:
+        verdict.call = next((call for call in awaited if call not in awaited_calls(state)), "")
+
+
+def is_repeat(state: RunState, signal: Signal) -> bool:
+    return bool(signal.id) and (signal.id in state.heard or _hash(signal.id) in state.heard_before)
+
+
+def crosses_a_stop(state: RunState, signal: Signal) -> bool:
+    """Whether a `resume` was sent before its sender could know that a person was ending the run."""
+    stop = state.ending and state.ending.signal
+    return signal.kind == "resume" and stop is not None and not (signal.after and signal.after == stop)
+
+
+def _hash(signal_id: str) -> str:
+    return digest(signal_id, chars=_HASH_CHARS)
 
 
 def _who(signal: Signal) -> str:
@@ -84,12 +121,14 @@ def _end(state: RunState, received: ReceivedSignal) -> None:
         steps.end(state, "completed", f"{_who(signal)} gave the answer", signal.text)
     else:
         steps.end(state, "stopped", f"{_who(signal)} stopped the run" + (f": {signal.text}" if signal.text else ""))
+    assert state.ending
+    state.ending.signal = signal.id
     state.for_children.append(Signal(kind="stop", id=signal.id, who=signal.who))
 
 
 def _takeover(state: RunState, received: ReceivedSignal) -> None:
     if state.taken_over:
-        raise SignalRejected("the run is taken over already")
+        raise AlreadySo("the run is taken over already")
     state.taken_over = True
     _note(state, received.signal, received.signal.text)
     state.for_children.append(received.signal)
@@ -107,6 +146,8 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
     if ending and ending.status == "completed" and not text:
         raise SignalRejected("a completed run needs a follow-up")
     questions = _awaiting(state, received, "question")
+    if signal.call and signal.call not in [call.id for call in questions]:
+        raise SignalRejected("that question is not waiting for an answer")
     halted = ending or questions or waiting_for(state) not in (None, "approval", "question")
     # The client sends `resume` to a run that is merely left without a worker, and that one must not be lost.
     if not halted and not signal.id:

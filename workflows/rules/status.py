@@ -4,6 +4,7 @@ import json
 import re
 from datetime import UTC, datetime
 
+from perdure.protocol.detail import MORE, describe_wait, sentence
 from perdure.protocol.labels import command, plan_lines
 from perdure.protocol.state import Call, Ending, RunState
 from perdure.protocol.status import Pending, Reason, RunStatus
@@ -11,7 +12,6 @@ from perdure.protocol.status import Pending, Reason, RunStatus
 from . import budget
 from .moves import CALL_REASONS, Wait, agent_move
 
-_MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "time": "--time 30m"}
 _SIGNALS: dict[Reason | None, str] = {
     None: "`steer` with a text, `takeover` or `stop`",
     "takeover": "`resume` (a text is a note to the model), `finish` with the answer, or `stop`",
@@ -45,10 +45,7 @@ def status_of(state: RunState) -> RunStatus:
         agent=state.rules.agent,
         status="waiting" if reason else "running",
         waiting_for=reason,
-        pending=[
-            Pending(call=c.id, tool=c.tool, arguments=c.arguments, waiting_for=CALL_REASONS[c.state]) for c in pending
-        ],
-        detail=_detail(state, reason),
+        pending=list(map(_pending, pending)),
         usage=state.spent,
         needs_person=bool(reason) and not (reason == "provider" and state.hold and state.hold.may_pass),
         task=state.task,
@@ -56,55 +53,44 @@ def status_of(state: RunState) -> RunStatus:
         plan=state.plan,
         children=[child_id(state, call) for call in state.calls_in("delegated")],
     )
+    _add_facts(status, state)
+    status.detail = describe_wait(status)
     if (ending := state.ending) and not ending.needs_summary and not status.children:
         status.status, status.detail = ending.status, _ending_detail(state, ending)
         status.answer, status.output, status.verified = ending.answer, ending.output, ending.verified
+        status.cause = ending.cause or None
     return status
 
 
-def _detail(state: RunState, reason: Reason | None) -> str:
-    resume = command("resume", state.id)
-    match reason:
-        case "takeover":
-            return f"A person has taken over. To hand it back: {resume}"
-        case "approval":
-            return "\n".join(_approval_detail(state, call) for call in state.calls_in("approval"))
+def _pending(call: Call) -> Pending:
+    reasons = list(filter(None, [*call.asks, call.text])) if call.state == "approval" else []
+    reason = CALL_REASONS[call.state]
+    return Pending(call=call.id, tool=call.tool, arguments=call.arguments, waiting_for=reason, reasons=reasons)
+
+
+def _add_facts(status: RunStatus, state: RunState) -> None:
+    """What the wait is about."""
+    match status.waiting_for:
         case "question":
-            return f'The agent asks: {state.calls_in("question")[0].text}\nTo answer: {resume} "your answer"'
-        case "unknown_effect":
-            call = state.calls_in("unknown")[0]
-            resolve = command("resolve", state.id, f'{call.id} --happened "result"')
-            return f"It is not known whether {call.tool} took effect. Check, then: {resolve} (or --retry, or --skip)"
+            status.question = state.calls_in("question")[0].text
         case "budget":
-            limit = "time" if budget.out_of_time(state) else budget.spent_limit(state) or "steps"
-            return f"{_sentence(budget.describe_spent(state, limit))} To go on: {resume} {_MORE[limit]}"
+            status.limit = "time" if budget.out_of_time(state) else budget.spent_limit(state) or "steps"
+            status.cause = budget.describe_spent(state, status.limit)
         case "stall" if state.hold:
-            return f'{_sentence(state.hold.cause)} To go on: {resume} "your advice"'
+            status.cause = state.hold.cause
         case "provider" if state.hold:
-            advice = "The run keeps trying. To try now" if state.hold.may_pass else "Mend that, then"
-            return f"{_sentence(state.hold.cause)}\n{advice}: {resume}"
-    if sleeping := state.calls_in("sleeping"):
-        return f"Sleeping until {datetime.fromtimestamp(sleeping[0].not_before, UTC):%Y-%m-%d %H:%M:%S} UTC."
-    return ""
-
-
-def _approval_detail(state: RunState, call: Call) -> str:
-    why = "; ".join(filter(None, [*call.asks, call.text]))
-    return f"{call.tool} needs approval{f' ({why})' if why else ''}: {command('approve', state.id, call.id)}"
+            status.cause, status.until = state.hold.cause, datetime.fromtimestamp(state.route.not_before, UTC)
+        case None if sleeping := state.calls_in("sleeping"):
+            status.delay, status.until = "sleep", datetime.fromtimestamp(sleeping[0].not_before, UTC)
 
 
 def _ending_detail(state: RunState, ending: Ending) -> str:
-    parts = [_sentence(ending.cause)] if ending.cause else []
+    parts = [sentence(ending.cause)] if ending.cause else []
     parts += [f"It is not known whether {call.tool} ({call.id}) took effect." for call in state.calls if call.doubted]
     if ending.status != "completed":
         limit = budget.spent_limit(state)
-        parts.append(f"To go on: {command('resume', state.id, _MORE[limit] if limit else '')}")
+        parts.append(f"To go on: {command('resume', state.id, MORE[limit] if limit else '')}")
     return " ".join(parts)
-
-
-def _sentence(text: str) -> str:
-    text = text[0].upper() + text[1:] if text.startswith(("the ", "every ")) else text
-    return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def details_page(status: RunStatus) -> str:

@@ -173,7 +173,7 @@ def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> Non
         if kept or (call.by_person and not state.ending):
             continue
         if call.script or call.state == "sleeping":
-            answer(state, call, prompts.INTERRUPTED, ok=False)
+            answer(state, call, prompts.INTERRUPTED, ok=False, note=prompts.PARTLY_DONE * bool(call.script))
         else:
             refuse(state, call, prompts.NOT_RUN.format(why=why))
         state.streaks.tool_failures.pop(call.tool, None)

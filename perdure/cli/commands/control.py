@@ -1,5 +1,6 @@
 """The commands that move a run on."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
@@ -13,20 +14,22 @@ from .workspace import able_to_undo, tell_undone
 if TYPE_CHECKING:
     from perdure.client import Client, Run
 
-Command = Callable[["Run"], Awaitable[None]]
+Send = Callable[["Run"], Awaitable[object]]
 
 
-def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True, ends: bool = False) -> None:
+def _deliver(run_id: str, command: Send, as_json: bool, *, hosts: bool = True, ends: bool = False) -> None:
     """Send a command. If the run's `perdure run` is gone, take its place."""
 
     async def work(client: "Client") -> int:
         run = client.run(run_id)
         if hosts and (queue := await run.unhosted_queue()):
             return await _host(client, run, queue, command, as_json, ends)
-        await command(run)
+        sent = await command(run)
         if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
             return await _host(client, run, queue, None, as_json, ends)  # It left just now.
         status = await run.wait(timeout=3) if ends else await run.status()
+        if getattr(sent, "verdict", None) == "queued" and not status.finished:
+            tell("The command is queued. `perdure show` gives its verdict once the run has heard it.", "dim")
         tell_status(status)
         if as_json:
             emit_json(status)
@@ -35,7 +38,7 @@ def _deliver(run_id: str, command: Command, as_json: bool, *, hosts: bool = True
     with_client(work)
 
 
-async def _host(client: "Client", run: "Run", queue: str, command: Command | None, as_json: bool, ends: bool) -> int:
+async def _host(client: "Client", run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
     from ..foreground import Foreground, hosted
 
     # The worker serves the whole tree, so it stays until the run at its top comes to rest.
@@ -47,7 +50,7 @@ async def _host(client: "Client", run: "Run", queue: str, command: Command | Non
     foreground.progress.pause()
     if command:
         await command(run)  # Before there is a worker, so that it cannot start what this command would stop.
-    async with hosted(queue):
+    async with hosted(queue, only_to_end=ends):
         await foreground.stay()
     code = print_outcome(status := await top.status(), as_json)
     return 0 if ends and status.finished else code
@@ -55,7 +58,16 @@ async def _host(client: "Client", run: "Run", queue: str, command: Command | Non
 
 def stop(run_id: RunId, as_json: AsJson = False) -> None:
     """End a run now and keep its work."""
-    _deliver(run_id, lambda run: run.stop(), as_json, ends=True)
+    from perdure.client.delivery import stop_without_store
+    from perdure.store.database import StoreUnavailable
+
+    try:
+        _deliver(run_id, lambda run: run.stop(), as_json, ends=True)
+    except StoreUnavailable as error:
+        asyncio.run(stop_without_store(run_id))
+        tell(f"{error}\nTemporal has the stop, and a worker ends what is running. The run ends once the store is back.")
+        if as_json:
+            emit_json({"id": run_id, "verdict": "queued"})
 
 
 def takeover(run_id: RunId, as_json: AsJson = False) -> None:
@@ -79,14 +91,15 @@ def resume(
 ) -> None:
     """Go on, whatever halted the run. The budget flags add to its limits."""
 
-    async def command(run: "Run") -> None:
+    async def command(run: "Run") -> object:
         from ..foreground import can_ask
 
         is_bare = not (text or steps or tokens or usd or time)
         comes_back = is_bare and can_ask() and (await run.status()).waiting_for in ("approval", "question")
         # Whoever left a prompt for later gets it again.
-        if not (comes_back and await run.unhosted_queue()):
-            await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time)
+        if comes_back and await run.unhosted_queue():
+            return None
+        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time)
 
     _deliver(run_id, command, as_json)
 
@@ -134,10 +147,11 @@ def resolve(
 ) -> None:
     """Settle a call whose outcome is unknown."""
 
-    async def command(run: "Run") -> None:
-        await run.resolve(call, happened=happened, retry=retry, skip=skip)
+    async def command(run: "Run") -> object:
+        sent = await run.resolve(call, happened=happened, retry=retry, skip=skip)
         if retry:
             tell("Warning: if the first attempt took effect, or its worker is only frozen, this repeats it.", "yellow")
+        return sent
 
     _deliver(run_id, command, as_json)
 

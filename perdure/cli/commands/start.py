@@ -10,6 +10,7 @@ import typer
 
 from perdure.errors import PerdureError
 from perdure.protocol.text import clean
+from perdure.threads import in_thread, widen_default_pool
 
 from ..options import AgentFile, AsJson, NewId, Steps, Time, Tokens, Usd, with_client
 from ..output import emit, emit_json, print_outcome, tell
@@ -42,7 +43,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client.run import checked_input, read_attachments, start_run
+    from perdure.client import Run
+    from perdure.client.starting import checked_input, read_attachments, start_run
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
@@ -51,7 +53,7 @@ def run(
     files = read_attachments(attach or [])
 
     async def work(client: "Client") -> int:
-        earlier = await asyncio.to_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
+        earlier = await in_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
         if earlier and (status := await client.run(earlier.id).status()).finished:
             tell(f"Run {earlier.id} exists, so nothing new was started.")
             return print_outcome(status, as_json)
@@ -60,7 +62,8 @@ def run(
         try:
             async with hosted(queue, needs_price=bool(usd)) as runtime:
                 name = runtime.agent.name if runtime else "default"
-                started = await start_run(client.backend, given, run_id, name, queue, files=files)
+                row = await start_run(client.backend, given, run_id, name, queue, files=files)
+                started = Run(client.backend, row.id, is_new=row.uid == given.uid)
                 await _announce(started)
                 await Foreground(client, started, from_start=True).stay()
         finally:
@@ -121,9 +124,8 @@ def worker(
     as_json: AsJson = False,
 ) -> None:
     """Serve agents until SIGTERM or Ctrl-C, and then let running calls finish."""
-    import structlog
-
     from perdure.agent import load_agent
+    from perdure.log import logger
     from perdure.serving import serve
 
     from ..logs import configure_logs
@@ -134,15 +136,16 @@ def worker(
 
     async def work() -> None:
         loop, ending = asyncio.get_running_loop(), asyncio.Event()
+        widen_default_pool()
         async with serve(*agents, metrics_address=address):
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, ending.set)
-            structlog.get_logger().info("worker ready", agents=[each.name for each in agents])
+            logger.info("worker ready", agents=[each.name for each in agents])
             await ending.wait()
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.remove_signal_handler(number)
                 signal.signal(number, signal.SIG_DFL)
-            structlog.get_logger().info("worker draining", hint="a second signal ends it at once")
+            logger.info("worker draining", hint="a second signal ends it at once")
 
     asyncio.run(work())
 

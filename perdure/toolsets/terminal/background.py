@@ -18,6 +18,7 @@ from perdure.protocol.limits import MAX_BACKGROUND_BYTES, MAX_BACKGROUND_COMMAND
 from perdure.protocol.text import preview
 from perdure.protocol.values import digest
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
 
@@ -47,7 +48,7 @@ class BackgroundCommand:
     async def report(self, call_key: str) -> Output:
         """Where it stands, and what it has printed that no other call has been given."""
         state = self._state()  # First, so that an ending comes with all of the output.
-        printed = await asyncio.to_thread(self._unread, call_key)
+        printed = await in_thread(self._unread, call_key)
         text = f"{printed}\n[Job {self.id} {state}]".lstrip("\n")
         return Output(text, progress_key=f"{self.id} {state} {printed}")
 
@@ -58,7 +59,7 @@ class BackgroundCommand:
             started, ended = self.folder / "started", self.folder / "ended"
             # Its supervisor was killed.
             if not ended.exists() and (pid := started.read_text()) and living(int(pid), started.stat().st_mtime):
-                await asyncio.to_thread(end_session, int(pid))
+                await in_thread(end_session, int(pid))
                 ended.write_text("stopped")
 
     def _state(self) -> str:
@@ -142,7 +143,7 @@ class BackgroundCommands:
         folder.parent.mkdir(parents=True, exist_ok=True)
         (draft := folder.parent / f"run.{context.call_key}").write_text(json.dumps([run.uid, run.id]))
         draft.replace(folder.parent / "run")
-        await asyncio.to_thread(shell.launch, context, command, folder, math.inf, _PART_BYTES)
+        await in_thread(shell.launch, context, command, folder, math.inf, _PART_BYTES)
         if output := await self.find(context):
             return output
         raise lost(folder)
@@ -163,7 +164,7 @@ class BackgroundCommands:
         return None
 
     def tool(self) -> Tool:
-        async def job(context: ToolContext, id: str, action: Literal["read", "end"] = "read") -> Output:  # noqa: A002
+        async def job(context: ToolContext, id: str, action: Literal["read", "end"] = "read") -> Output:
             """Read the new output of a background command, or end it."""
             commands = {command.id: command for command in self.of(context.internals.run).commands}
             if id not in commands:

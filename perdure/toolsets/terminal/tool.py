@@ -13,6 +13,7 @@ from perdure.home import is_locked
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 from perdure.tools.progress import without_noise
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
@@ -66,7 +67,7 @@ def terminal_tool(
         if background:
             return await in_background.start(shell, context, command)
         seconds = min(filter(None, [timeout, max_seconds, context.internals.seconds_left]))
-        await asyncio.to_thread(shell.launch, context, command, context.internals.scratch, seconds, MAX_RESULT_BYTES)
+        await in_thread(shell.launch, context, command, context.internals.scratch, seconds, MAX_RESULT_BYTES)
         return await _attach(context, command, show_live)
 
     async def find_command(context: ToolContext, command: str, background: bool = False, **_: float) -> Output | None:
@@ -96,7 +97,7 @@ async def _attach(context: ToolContext, command: str, show_live: ShowLive) -> Ou
         publishing.cancel()
     if not (folder / "ended").exists():
         raise lost(folder)
-    return await asyncio.to_thread(_read_output, folder, command, context.workspace)
+    return await in_thread(_read_output, folder, command, context.workspace)
 
 
 async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
@@ -113,7 +114,7 @@ async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
     while True:
         await asyncio.sleep(_LIVE_SECONDS)
         if output.exists() and (size := output.stat().st_size) != shown_bytes:
-            await asyncio.to_thread(show, shown_bytes := size)
+            await in_thread(show, shown_bytes := size)
 
 
 def _read_output(folder: Path, command: str, workspace: Path) -> Output:

@@ -1,0 +1,52 @@
+"""Whether a command fits a run's status. Each check raises `NotDelivered`, saying what to do instead."""
+
+from perdure.protocol.labels import command
+from perdure.protocol.signals import Signal
+from perdure.protocol.status import RunStatus
+
+from .delivery import refusal
+
+
+def is_open(status: RunStatus, _: Signal) -> None:
+    if status.finished:
+        resume = command("resume", status.id, '"a follow-up"' if status.status == "completed" else "")
+        raise refusal(f"run {status.id} has finished ({status.status}). To go on: {resume}")
+
+
+def answers_a_call(status: RunStatus, signal: Signal) -> None:
+    """Also names the call, if only one is pending."""
+    is_open(status, signal)
+    reason, what = ("unknown_effect", "a verdict on its outcome") if signal.kind == "resolve" else ("approval",) * 2
+    pending = [each.call for each in status.pending if each.waiting_for == reason]
+    if not pending:
+        raise refusal(f"no call of run {status.id} waits for {what}. {status.detail}")
+    if signal.call not in pending and (signal.call or len(pending) > 1):
+        raise refusal(f"name one of the calls that wait for {what}: {', '.join(pending)}.")
+    signal.call = signal.call or pending[0]
+
+
+def can_resume(status: RunStatus, signal: Signal) -> None:
+    """Also names the question that it answers."""
+    if status.status == "completed" and not signal.text.strip():
+        follow_up = command("resume", status.id, '"a follow-up"')
+        raise refusal(f"run {status.id} has completed. To give it more to do: {follow_up}")
+    if status.waiting_for == "approval" and status.needs_person:
+        raise refusal(f"`resume` approves nothing. {status.detail}")
+    if status.status == "running" and not signal.text and not signal.amounts():
+        raise refusal(f"run {status.id} is running. {status.detail}")
+    if status.status == "budget_exhausted" and not signal.amounts():
+        raise refusal(f"run {status.id} needs more budget. {status.detail}")
+    if status.waiting_for == "question" or (status.waiting_for == "worker" and signal.text):
+        signal.call = next((each.call for each in status.pending if each.waiting_for == "question"), "")
+
+
+def is_waiting(status: RunStatus, signal: Signal) -> None:
+    is_open(status, signal)
+    if status.status != "waiting" or status.waiting_child:
+        raise refusal(f"run {status.id} is not waiting. First: {command('takeover', status.id)}")
+
+
+def is_at_rest(status: RunStatus, _: Signal) -> None:
+    if status.status == "running" or status.children:
+        first = command("stop" if status.children else "takeover", status.id)
+        raise refusal(f"run {status.id} is still at work. First: {first}")
