@@ -83,6 +83,7 @@ services:
       TEMPORAL_ADDRESS: temporal:7233
       PERDURE_STORE: postgresql://perdure:${POSTGRES_PASSWORD:-perdure}@postgres/perdure
       OPENAI_API_KEY:
+      ANTHROPIC_API_KEY:
       OPENAI_BASE_URL:
       PERDURE_MODEL:
     extra_hosts: ["host.docker.internal:host-gateway"]

@@ -100,7 +100,7 @@ class Heartbeats:
                 work.task.cancel()
 
     def _beat(self, work: _Work[Any], extra_seconds: float = 0) -> None:
-        outage = getattr(self._runtime.store.database, "outage", "")
+        outage = self._runtime.store.database.outage
         activity.heartbeat(
             work.attempt.details.model_copy(update={"seconds": self._seconds(work) + extra_seconds, "outage": outage})
         )

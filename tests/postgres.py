@@ -68,6 +68,12 @@ class Postgres:
         while not all(is_gone(process.pid) for process in family):
             time.sleep(0.02)
 
+    def set_read_only(self, is_read_only):
+        """For every connection, as on a standby."""
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"ALTER SYSTEM SET default_transaction_read_only = {is_read_only}")
+            connection.execute("SELECT pg_reload_conf()")
+
     def url(self, database):
         return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
 

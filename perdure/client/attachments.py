@@ -5,6 +5,7 @@ from pathlib import Path
 
 from perdure.errors import PerdureError, ToolError
 from perdure.masking import Secrets
+from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Attachment
@@ -46,5 +47,8 @@ def _read(path: Path) -> Scaled | str:
         raise ToolError(f"It must be a file of at most {MAX_RESULT_BYTES:,} bytes.")
     if is_image(data := path.read_bytes()):
         return scale(data)
-    is_parsed = is_document(path) or is_pdf(path)
-    return Secrets().scrub(document_text(path) if is_parsed else NEWLINE.sub("\n", TextFile.read(path).text))
+    if is_document(path) or is_pdf(path):
+        return Secrets().scrub(document_text(path))
+    file = TextFile.read(path)
+    remark = prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed
+    return Secrets().scrub(remark + NEWLINE.sub("\n", file.text))

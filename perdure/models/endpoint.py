@@ -4,10 +4,9 @@ import asyncio
 import os
 from collections.abc import Callable
 
-import structlog
-
 from perdure.agent.settings import ModelSettings
 from perdure.errors import PerdureError
+from perdure.log import logger
 from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_REPLY_BYTES
 from perdure.protocol.values import Json, Ref, digest
@@ -32,7 +31,7 @@ class Endpoint:
     async def open(self) -> None:
         """Settle which model this is."""
         if self.address.warning:
-            structlog.get_logger().warning(self.address.warning)
+            logger.warning(self.address.warning)
         self.name = self.name or self.address.default_model or await self._only_model()
         self.info = ModelInfo(self.settings, self.name, self.base_url)
         self.window_tokens = self.info.window_tokens or self.info.assumed_window_tokens

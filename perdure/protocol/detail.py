@@ -47,7 +47,7 @@ def describe_delay(status: RunStatus) -> str:
         case "no_worker":
             return f'No worker has taken it from the queue "{status.cause}". If none is running: perdure worker'
         case "store_outage":
-            return f"Its worker waits for the store. {status.cause}"
+            return f"Its worker waits for the store: {status.cause}"
         case "no_temporal":
             return "Temporal cannot be reached, so this is the store's last word. See: perdure doctor"
         case "broken":

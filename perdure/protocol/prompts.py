@@ -51,6 +51,7 @@ IMAGE_STUB = '[An image is not shown here. read_result(call="{call}") shows it.]
 IMAGE_WITHHELD = "[There is an image here that you cannot see, since this model does not take it. Do not guess at it.]"
 ATTACHED_IMAGE = "[Attached: {name}]"
 ATTACHED_DOCUMENT = '[Attached: {name}. read_result(call="{name}") opens it.]'
+ENCODING_GUESSED = "[Read as {encoding}, which is a guess. If the text looks wrong, ask for a copy saved as UTF-8.]\n"
 BINARY = "The result is {size:,} bytes of binary data, which cannot be shown."
 REUSED = "This is the result of the same call a moment ago. It was not run again."
 TWIN = "This call was in the reply twice. It ran once, at its first place."
@@ -95,7 +96,10 @@ FORKED = "This run is a fork. The original went on from here, and these calls of
 FORK_RESTORED = "Only what they did to the workspace's files has been put back."
 MORE_CALLS = "- {calls} of {tool}"
 PINNED = "Pinned, and binding for the rest of the task: {text}"
-UNDONE = "The workspace's files were put back as they were after step {step}. Read a file again before you rely on it."
+UNDONE = (
+    "The workspace's files were put back as they were after step {step}, except those under `kept`. "
+    "Read a file again before you rely on it."
+)
 DISCARDED = "(This reply could not be used.)"
 REASK = "Your last reply could not be used: {problem}. Nothing was run. Try again."
 NO_PLAN = "it did not start with update_plan"

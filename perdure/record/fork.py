@@ -5,7 +5,7 @@ from collections import Counter
 
 from perdure.errors import PerdureError
 from perdure.protocol import prompts
-from perdure.protocol.state import DELEGATE_TOOL, Fork
+from perdure.protocol.state import DELEGATE_TOOL, UNDO_TOOL, Fork
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Action, Entry, Event, Pin, Prompt, Reply, Result, Said, ToolCall, calls_of
 from perdure.store import Store
@@ -37,6 +37,7 @@ def fork_point(store: Store, row: RunRow, step: int, restores: bool = False) -> 
     later = [
         call for entry in entries[length:] for call in calls_of(entry) if call.id[0] != "p" or call.tool not in reads
     ]
+    later = [call for call in later if not (restores and call.tool == UNDO_TOOL)]
     effects = [call for call in later if _may_stand(transcripts, call, results.get(call.id))]
     told: list[Entry] = [unstarted[c.id] for entry in entries[:length] for c in calls_of(entry) if c.id in unstarted]
     # If this run is a fork itself, what it was told still stands.

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import structlog
 from mcp import types
 
 from perdure.agent.settings import McpSettings, ToolSettings
 from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
+from perdure.log import logger
 from perdure.masking import masked_preview
 from perdure.protocol.transcript import Effect
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool
@@ -89,7 +89,7 @@ class McpServer:
             try:
                 return failure_of(self.name, error, statuses, effect)
             except OutcomeUnknown as unknown:
-                structlog.get_logger().warning(masked_preview(str(unknown), 400), tool=tool)
+                logger.warning(masked_preview(str(unknown), 400), tool=tool)
                 raise unknown from None
         finally:
             overdue.cancel()
@@ -135,7 +135,7 @@ class McpServer:
                     await self._list(self._connection)
             except PerdureError as error:
                 self._is_list_stale = True  # For after the next call.
-                structlog.get_logger().warning(str(error))
+                logger.warning(str(error))
 
         self._is_list_stale = True
         if not self._listing or self._listing.done():

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-import structlog
-
 from perdure.agent.settings import Agent, ToolSettings
+from perdure.log import logger
 from perdure.protocol import prompts
 from perdure.tools.tool import Tool
 
@@ -68,7 +67,7 @@ class McpToolset:
         ]
 
     def _warn(self, tool_count: int) -> None:
-        log = structlog.get_logger()
+        log = logger
         for server in self._servers:
             if names := sorted({each.name for each in server.chosen()} - {each.name for each in server.offered()}):
                 log.warning(f"Not offered, since they need MCP tasks: {', '.join(names)}, of [mcp.{server.name}].")

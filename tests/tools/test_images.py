@@ -7,6 +7,7 @@ import pytest
 from PIL import Image as Pillow
 
 from perdure import Image, PerdureError, ToolError, tool
+from perdure.client.attachments import read_files
 from perdure.record.report import render
 from perdure.testing import call, error, say
 from perdure.tools.images import scale
@@ -144,6 +145,11 @@ async def test_read_file_opens_an_attached_document_or_image(stack, tmp_path_fac
     await stack.run(attach=[ROOT / "examples/expenses/receipts/city-cabs.pdf", photo])
     assert "City Cabs" in stack.model.requests[-1].results[0]
     assert stack.model.requests[-1].images == [picture()] * 2
+
+
+def test_an_attachment_whose_encoding_is_a_guess_says_so(tmp_path):
+    (path := tmp_path / "staff.csv").write_bytes("name\nŁukasz\n".encode("cp1250"))
+    assert "which is a guess" in read_files([path])["staff.csv"]
 
 
 async def test_a_file_that_cannot_be_attached_starts_nothing(stack):

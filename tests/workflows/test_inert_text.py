@@ -67,7 +67,6 @@ async def test_every_summary_is_inert(stack):
     assert all("<!channel> \\u001b[2J ![i](//x.test/a)" in text for text in shown)
 
 
-@pytest.mark.xfail(strict=True, reason="the details' code blocks do not pass through `visible`")
 async def test_the_details_are_inert(stack):
     stack.model.replies(call("ask_user", question=MARKUP))
     await stack.serve()

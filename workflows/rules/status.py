@@ -8,6 +8,7 @@ from perdure.protocol.detail import MORE, describe_wait, sentence
 from perdure.protocol.labels import command, plan_lines
 from perdure.protocol.state import Call, Ending, RunState
 from perdure.protocol.status import Pending, Reason, RunStatus
+from perdure.protocol.text import visible
 
 from . import budget
 from .moves import CALL_REASONS, Wait, agent_move
@@ -110,6 +111,6 @@ def details_page(status: RunStatus) -> str:
 
 def _quoted(lines: list[str]) -> str:
     """A code block that the text cannot break out of, so that it stays text."""
-    text = "\n".join(filter(None, lines))
+    text = visible("\n".join(filter(None, lines)))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}" if text else ""

@@ -124,7 +124,7 @@ class BackgroundCommands:
     """Those on this host, of the runs in one store."""
 
     def __init__(self, store_id: str) -> None:
-        self._folder = home() / "background" / store_id
+        self._folder = home("background") / store_id
 
     def of(self, run: RunContext) -> RunCommands:
         return RunCommands.at(self._folder / digest(run.uid))
