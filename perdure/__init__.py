@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
+    from .agent import load_agent as load_agent
     from .client import CallResult as CallResult
     from .client import Client as Client
     from .client import Forked as Forked
@@ -22,6 +23,15 @@ if TYPE_CHECKING:
     from .protocol.transcript import ToolCall as ToolCall
     from .record.changes import ChangedFile as ChangedFile
     from .record.changes import Diff as Diff
+    from .record.events import CallEvent as CallEvent
+    from .record.events import CommandEvent as CommandEvent
+    from .record.events import EndEvent as EndEvent
+    from .record.events import NoteEvent as NoteEvent
+    from .record.events import ReplyEvent as ReplyEvent
+    from .record.events import ResultEvent as ResultEvent
+    from .record.events import RunEvent as RunEvent
+    from .record.events import TextEvent as TextEvent
+    from .record.events import WaitEvent as WaitEvent
     from .record.story import CallRecord as CallRecord
     from .record.story import Note as Note
     from .record.story import Step as Step
@@ -65,9 +75,14 @@ _HOMES = {
     "TryAgain": "errors",
     "Undone": "snapshots.restore",
     "Usage": "protocol.budget",
+    "load_agent": "agent",
     "serve": "serving",
     "tool": "tools.tool",
 }
+_HOMES |= dict.fromkeys(
+    "CallEvent CommandEvent EndEvent NoteEvent ReplyEvent ResultEvent RunEvent TextEvent WaitEvent".split(),
+    "record.events",
+)
 __all__ = list(_HOMES)
 
 

@@ -24,6 +24,7 @@ from .activities.heartbeat import BEAT_SECONDS
 from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
+from .agent.team import team_of
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
@@ -46,19 +47,20 @@ def workflow_runner() -> SandboxedWorkflowRunner:
 
 
 @asynccontextmanager
-async def serve(*agents: Agent, metrics_address: str | None = None) -> AsyncIterator[None]:
+async def serve(*agents: Agent, metrics_address: str | None = None, deps: object = None) -> AsyncIterator[None]:
     """Serve the agents while the block runs, and then let their calls finish.
 
     Args:
         metrics_address: Where to offer Prometheus metrics, such as "127.0.0.1:9464".
+        deps: What tools find in `context.deps`, such as a connection pool.
     """
-    async with open_workers(agents, metrics_address):
+    async with open_workers(agents, metrics_address, deps=deps):
         yield
 
 
 @asynccontextmanager
 async def open_workers(
-    agents: Sequence[Agent], metrics_address: str | None = None, queue: str | None = None
+    agents: Sequence[Agent], metrics_address: str | None = None, queue: str | None = None, deps: object = None
 ) -> AsyncIterator[list[AgentRuntime]]:
     """`queue` is that of a `perdure run`, to serve in place of the agent's own."""
     if len({agent.name for agent in agents}) < len(agents):
@@ -66,15 +68,16 @@ async def open_workers(
     async with AsyncExitStack() as stack:
         store = await in_thread(Store)
         stack.callback(store.close)
-        runtimes = [
-            await stack.enter_async_context(AgentRuntime.open(a, store, in_foreground=bool(queue))) for a in agents
-        ]
+        members = [member for agent in agents for member in team_of(agent, queue or agent.name)]
+        keys = [name for member in members for name in member.agent.key_names()]
+        opening = partial(AgentRuntime.open, store=store, in_foreground=bool(queue), other_keys=keys)
+        runtimes = [await stack.enter_async_context(opening(m.agent, specialists=m.specialists)) for m in members]
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
         cluster, workers = await connection.cluster(), list[Worker]()
-        for runtime in runtimes:
-            runtime.cluster, slots = cluster, Slots(_MAX_ACTIVITIES, store, queue or runtime.agent.name)
+        for member, runtime in zip(members, runtimes, strict=True):
+            runtime.cluster, runtime.deps, slots = cluster, deps, Slots(_MAX_ACTIVITIES, store, member.queue)
             stack.callback(slots.close)
             workers += _workers(connection, runtime, slots, searchable)
         await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))

@@ -89,6 +89,10 @@ class AgentRun:
     def resume(self, *payloads: Any) -> None:
         self._receive("resume", payloads)
 
+    @workflow.signal(description="A message, as a string: it steers, answers a question, or starts the next turn.")
+    def send(self, *payloads: Any) -> None:
+        self._receive("send", payloads)
+
     @workflow.signal(description='A message for the next step: a string, or {"text": "…", "now": true, "pin": true}.')
     def steer(self, *payloads: Any) -> None:
         self._receive("steer", payloads)

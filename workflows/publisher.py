@@ -12,7 +12,7 @@ from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
 from .dispatcher import Dispatcher, queue_of
-from .rules.status import details_page, status_of, waiting_for
+from .rules.status import details_page, occasion_of, status_of, waiting_for
 
 
 class Publisher:
@@ -38,7 +38,9 @@ class Publisher:
     async def save(self) -> None:
         state, at, status = self._state, self._dispatcher.cursor(), status_of(self._state)
         self._saved, self._dispatcher.must_save = _headline(state, status), False
-        job = SaveInput(at=at, state=state.model_copy(update={"unsaved": []}), status=status)
+        if is_news := state.occasion != occasion_of(status):
+            state.occasion, state.since = occasion_of(status), state.now
+        job = SaveInput(at=at, state=state.model_copy(update={"unsaved": []}), status=status, is_news=is_news)
         state.verdicts, state.lost_before = [], 0
         summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
         # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
@@ -81,7 +83,7 @@ def _occasion(status: RunStatus) -> object:
 
 
 def _headline(state: RunState, status: RunStatus) -> object:
-    return status.model_dump(exclude={"usage", "until"}), state.heard[-1:]
+    return status.model_dump(exclude={"usage", "until", "ended_at", "waiting_since"}), state.heard[-1:]
 
 
 def log(event: str, **fields: object) -> None:

@@ -20,11 +20,11 @@ from .settings import Agent
 DEFAULT_FILE = Path("agent.toml")
 
 
-def load_agent(path: Path | None = None) -> Agent:
+def load_agent(path: Path | str | None = None) -> Agent:
     """The agent in a TOML or Python file. With no path: `agent.toml` if it is there, else the defaults."""
     if path is None and not DEFAULT_FILE.exists():
         return Agent()
-    path = path or DEFAULT_FILE
+    path = Path(path or DEFAULT_FILE)
     if path.is_dir():
         path /= DEFAULT_FILE
     if not path.is_file():

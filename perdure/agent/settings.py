@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from string import Template
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +13,7 @@ from perdure.errors import PerdureError
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
+from perdure.protocol.run_labels import check_label_name
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, parse_seconds
 from perdure.protocol.values import Json
@@ -114,6 +115,8 @@ class BudgetSettings(Budget):
     """Needs a known price."""
     time: Seconds | None = None
     """Active time. Waiting for a person does not count."""
+    per: Literal["run", "turn"] = "run"
+    """With `turn`, each follow-up starts with the full limits."""
     on_exhausted: Literal["finish", "wait"] = "finish"
     """End with a summary, or wait for a person to add more."""
 
@@ -180,7 +183,14 @@ class McpSettings(_Table):
         return self
 
 
+class MemorySettings(_Table):
+    scope: Annotated[str, AfterValidator(check_label_name)] | None = None
+    """A label, such as `"customer"`. Memories stay within one value of it, and a run without it is refused."""
+
+
 class DelegateSettings(_Table):
+    agents: list[Any] = []
+    """Specialists to delegate to by name: agent files or, in Python, `Agent` objects."""
     max_children: int = Field(3, ge=1)
     """Child runs at once. The rest queue."""
     max_depth: int = Field(1, ge=1, le=MAX_DELEGATION_DEPTH)
@@ -203,6 +213,8 @@ class Agent(_Table):
 
     name: Annotated[str, AfterValidator(_checked_name)] = "default"
     """Also the task queue."""
+    description: str = ""
+    """What another agent is told of this one, if it may delegate to it."""
     instructions: str = ""
     """Added to the system prompt."""
     tools: list[Any] = ["files", "terminal", "plan", "ask"]
@@ -236,6 +248,7 @@ class Agent(_Table):
     guard: GuardSettings = Field(default_factory=GuardSettings)
     tool: dict[str, ToolSettings] = {}
     mcp: dict[str, McpSettings] = {}
+    memory: MemorySettings = Field(default_factory=MemorySettings)
     delegate: DelegateSettings = Field(default_factory=DelegateSettings)
     code: CodeSettings = Field(default_factory=CodeSettings)
     timing: Timing = Field(default_factory=Timing)
@@ -251,6 +264,11 @@ class Agent(_Table):
         # Temporal allows any id, so one from there could try to climb out.
         safe_id = re.sub(r"[/\\]|^\.", "_", run_id)
         return self.path(str(self.workspace).replace("{run_id}", safe_id))
+
+    def check_labels(self, labels: Mapping[str, str]) -> None:
+        """Raises `PerdureError` if a run with these labels must not start."""
+        if (name := self.memory.scope) and name not in labels:
+            raise PerdureError(f"The memory of {self.name} is scoped by {name}, so a run needs --label {name}=VALUE.")
 
     def key_names(self) -> list[str]:
         """The variables that hold this agent's credentials, whatever they are called."""

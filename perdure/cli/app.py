@@ -2,7 +2,7 @@
 
 import typer
 
-from .commands import admin, control, follow, start, workspace
+from .commands import admin, control, follow, many, start, workspace
 
 _GROUPS = {
     "Start": [start.run, start.submit, start.worker],
@@ -17,6 +17,7 @@ _GROUPS = {
         follow.export,
     ],
     "Control": [
+        control.send,
         control.stop,
         control.takeover,
         control.call,
@@ -29,7 +30,7 @@ _GROUPS = {
         workspace.undo,
         control.fork,
     ],
-    "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune],
+    "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune, many.delete],
 }
 
 app = typer.Typer(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.agent.settings import ModelSettings
+from perdure.agent.team import team_of
 from perdure.engine.toolbox import Toolbox
 from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
@@ -111,5 +112,5 @@ async def _tools(agent: Agent, with_mcp: bool) -> str:
     with tempfile.TemporaryDirectory() as folder, closing(Store(f"sqlite:///{folder}/store.db")) as store:
         async with AsyncExitStack() as stack:
             toolbox = Toolbox(agent, store, Secrets(agent.key_names(), agent.guard.pass_env))
-            await toolbox.load(stack)
+            await toolbox.load(stack, team_of(agent, agent.name)[0].specialists)
             return ", ".join(toolbox.gate_for(agent.workspace_of(""), depth=0).tools)

@@ -9,8 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
-from perdure.client import Client, Run
-from perdure.client.backend import Unreachable
+from perdure.client import Run
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.protocol.status import RunStatus
@@ -46,7 +45,7 @@ async def hosted(
         configure_logs(quiet=True)
         widen_default_pool()
         try:
-            [runtime] = await stack.enter_async_context(open_workers([launch.agent()], queue=queue))
+            [runtime, *_] = await stack.enter_async_context(open_workers([launch.agent()], queue=queue))
         except PerdureError as error:
             if not only_to_end:
                 raise
@@ -62,11 +61,12 @@ def can_ask() -> bool:
 
 
 class Foreground:
-    def __init__(self, client: Client, run: Run, *, from_start: bool) -> None:
-        self._client, self._run = client, run
+    def __init__(self, run: Run, after: str | None = None) -> None:
+        """`after` is the cursor from which progress is shown."""
+        self._run = run
         self._asks = can_ask()
         # Off a terminal, the worker's log has a line for each step.
-        self.progress = Progress(client, run.id, from_start=from_start, with_steps=sys.stderr.isatty())
+        self.progress = Progress(run, after, with_steps=sys.stderr.isatty())
         self._interrupted = self._leaving = self._took_over = False
 
     async def stay(self) -> None:
@@ -98,8 +98,8 @@ class Foreground:
                 return
             if self._interrupted:
                 await self._take_over()
-            row = await self.progress.update()
-            is_moving = row and row.status.status == "running" and not row.halt and not self._took_over
+            saved = await self.progress.update()
+            is_moving = saved and saved.status == "running" and not self._took_over
             if not is_moving or not turn % _ASK_TEMPORAL_EVERY:
                 status = await self._run.status()
                 sits_through = status.waiting_for == "takeover" and not self._took_over
@@ -145,15 +145,5 @@ class Foreground:
     async def _let_notifications_go(self) -> None:
         """The webhook is called just after a run starts to wait, and this worker is about to end."""
         deadline = time.monotonic() + _SETTLE_SECONDS
-        with suppress(Unreachable):
-            while not self._leaving and time.monotonic() < deadline:
-                described = await self._client.backend.describe(
-                    (await self._run.status()).waiting_child or self._run.id
-                )
-                raw = described.raw_description if described else None
-                unsent = raw and any(
-                    a.activity_type.name in ("save", "notify") and a.attempt < 2 for a in raw.pending_activities
-                )
-                if not raw or not (unsent or raw.HasField("pending_workflow_task")):
-                    return
-                await asyncio.sleep(_POLL_SECONDS)
+        while not self._leaving and time.monotonic() < deadline and not await self._run.is_settled():
+            await asyncio.sleep(_POLL_SECONDS)

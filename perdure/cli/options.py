@@ -11,6 +11,7 @@ from perdure.errors import PerdureError
 
 if TYPE_CHECKING:
     from perdure.client import Client
+    from perdure.client.listing import Filters
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 CallId = Annotated[str | None, typer.Argument(help="The call's id, such as 3.1. Not needed if only one is pending.")]
@@ -21,6 +22,21 @@ AgentFile = Annotated[
 NewId = Annotated[
     str | None, typer.Option("--id", metavar="NAME", help="An id of your own. Given again, it starts nothing new.")
 ]
+Who = Annotated[str | None, typer.Option(metavar="NAME", help="Who sends it, for the record. Default: your login.")]
+Attach = Annotated[
+    list[Path] | None, typer.Option("--attach", metavar="FILE", help="An image or a document to go with it. Repeats.")
+]
+Label = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="A label of the run. Repeats.")]
+WithStatus = Annotated[str | None, typer.Option("--status", help="Only runs with this status, such as failed.")]
+OfAgent = Annotated[
+    str | None, typer.Option("--agent", metavar="NAME", help="Only this agent's runs. Its file will do.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Only runs that started this recently, such as 12h.")
+]
+Waiting = Annotated[bool, typer.Option("--waiting", help="Only runs that wait.")]
+AnyRun = Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 Steps = Annotated[int | None, typer.Option(help="Budget in steps.")]
 Tokens = Annotated[int | None, typer.Option(help="Budget in tokens.")]
 Usd = Annotated[float | None, typer.Option(help="Budget in dollars.")]
@@ -36,6 +52,27 @@ def with_client(work: Callable[["Client"], Awaitable[int | None]]) -> None:
             return await work(client)
 
     raise typer.Exit(asyncio.run(connected()) or 0)
+
+
+def parse_labels(pairs: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs or []):
+        if not equals or labels.setdefault(name, value) != value:
+            raise PerdureError(f"--label takes KEY=VALUE, with one value for each key. Look at {name!r}.")
+    return labels
+
+
+def agent_name(given: str | None) -> str | None:
+    from perdure.agent import load_agent
+
+    return load_agent(Path(given)).name if given and given.endswith((".toml", ".py")) else given
+
+
+def filters_of(
+    status: str | None, agent: str | None, label: list[str] | None, since: str | None, waiting: bool
+) -> "Filters":
+    name = agent_name(agent) if agent else None
+    return {"status": status, "agent": name, "labels": parse_labels(label), "since": since, "waiting": waiting}
 
 
 def json_object(text: str) -> dict[str, Any]:

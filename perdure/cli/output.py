@@ -101,6 +101,9 @@ def quoted(text: str) -> str:
 
 def print_status(status: RunStatus, link: str | None) -> None:
     lines = [headline(status), f"Agent: {status.agent}", f"Task: {status.task}" if status.task else ""]
+    times = {"Started": status.started_at, "Waiting since": status.waiting_since, "Ended": status.ended_at}
+    lines += [f"{name}: {time:%Y-%m-%d %H:%M:%S} UTC" for name, time in times.items() if time]
+    lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
     lines += [*pending_lines(status), status.detail, f"Temporal UI: {link}" if link else ""]
     emit("\n".join(filter(None, lines)) + (f"\n\n{status.answer}" if status.answer else ""))

@@ -6,15 +6,12 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from perdure.client import Client
+from perdure.client import Run
 from perdure.masking import masked_preview
 from perdure.protocol.labels import call_label, plan_lines
 from perdure.protocol.status import RunStatus
-from perdure.protocol.transcript import Action, Entry, Plan, Reply, Result, ToolCall
-from perdure.record.story import notes_of
-from perdure.store.objects import Transcripts
-from perdure.store.runs import RunRow
-from perdure.threads import in_thread
+from perdure.record.events import CallEvent, CommandEvent, NoteEvent, ReplyEvent, ResultEvent, RunEvent
+from perdure.record.story import Note
 
 from .output import console, styled, tell
 
@@ -23,27 +20,28 @@ _BAR_CELLS = 12
 
 
 class Progress:
-    def __init__(self, client: Client, run_id: str, *, from_start: bool, with_steps: bool = True) -> None:
-        self._store, self._run_id = client.backend.store, run_id
-        self._from_start, self._with_steps = from_start, with_steps
-        self._seen: tuple[int, int] | None = None
-        """How many entries and notices have been shown."""
+    def __init__(self, run: Run, after: str | None = None, *, with_steps: bool = True) -> None:
+        self._run, self._cursor, self._with_steps = run, after, with_steps
         self._live: Live | None = None
 
-    async def update(self) -> RunRow | None:
-        if not (row := await in_thread(self._store.runs.find, self._run_id)):
-            return None
-        for text, style in await in_thread(self._new_lines, row):
-            if self._with_steps:
+    async def update(self) -> RunStatus | None:
+        """Show what is new. Gives the store's last word, once there is one."""
+        arriving, width = "", max(40, console().width - 12)
+        async for event in self._run.events(self._cursor, follow=False):
+            self._cursor, arriving = event.cursor, event.text if event.kind == "text" else ""
+            for text, style in _lines(event, width) if self._with_steps else ():
                 tell(text, style)
+        if not self._cursor:
+            return None
+        status = await self._run.last_saved()
         if sys.stderr.isatty():
             # A display that is started again would first erase as many lines as it last had.
             self._live = self._live or Live(
                 console=console(), transient=True, auto_refresh=False, redirect_stdout=False
             )
             self._live.start()
-            self._live.update(_footer(row), refresh=True)
-        return row
+            self._live.update(_footer(arriving, status), refresh=True)
+        return status
 
     def pause(self) -> None:
         """Clear the lines that change, until the next update."""
@@ -51,45 +49,28 @@ class Progress:
             self._live.stop()
         self._live = None
 
-    def _new_lines(self, row: RunRow) -> list[tuple[str, str]]:
-        transcripts = self._store.objects.transcripts(row.family)
-        if not self._seen:
-            head = transcripts.node(row.head) if row.head and not self._from_start else None
-            self._seen = (head.start + len(head.entries), len(self._store.runs.notices(row.uid))) if head else (0, 0)
-        entries = transcripts.entries(row.head, self._seen[0])
-        notices = self._store.runs.notices(row.uid, self._seen[1])
-        self._seen = self._seen[0] + len(entries), self._seen[1] + len(notices)
-        merged: list[Entry] = list(entries)
-        for notice in notices:  # Each belongs before the first thing that happened after it.
-            merged.insert(next((i for i, entry in enumerate(merged) if entry.at > notice.at), len(merged)), notice)
-        width = max(40, console().width - 12)
-        return [line for entry in merged for line in _lines(entry, transcripts, width)]
+
+def _lines(event: RunEvent, width: int) -> list[tuple[str, str]]:
+    match event:
+        case ReplyEvent() if event.calls and (thinking := masked_preview(event.text or event.reasoning, width)):
+            return [(f"{'':6} {thinking}", "italic dim")]
+        case CallEvent(call=call):
+            label = masked_preview(call_label(call.tool, call.arguments, width), width)
+            return [(f"{call.id:>6} {label}{f' (by {event.who})' if event.who else ''}", "bold")]
+        case ResultEvent():
+            text = masked_preview(event.text, width)
+            return [(f"{event.call:>6} {'✓' if event.ok else '✗'} {text}", "dim" if event.ok else "red")]
+        case NoteEvent(what="plan"):
+            return [(f"{'':6} {line}", "cyan") for line in plan_lines(event.plan)]
+        case NoteEvent() | CommandEvent() if event.what not in ("task", "summary"):
+            note = Note(event.what, event.text, getattr(event, "who", ""))
+            return [(f"{'':6} {masked_preview(str(note), 400)}", "magenta" if note.who else "yellow")]
+    return []
 
 
-def _lines(entry: Entry, transcripts: Transcripts, width: int) -> list[tuple[str, str]]:
-    def call_line(call: ToolCall, by: str = "") -> tuple[str, str]:
-        return f"{call.id:>6} {masked_preview(call_label(call.tool, call.arguments, width), width)}{by}", "bold"
-
-    match entry:
-        case Reply(use="step") if entry.calls:
-            thinking = masked_preview(entry.text or entry.reasoning, width)
-            lines = [(f"{'':6} {thinking}", "italic dim")] * bool(thinking) + list(map(call_line, entry.calls))
-        case Action():
-            lines = [call_line(entry.call, f" (by {entry.who})" if entry.who else "")]
-        case Result():
-            text = masked_preview(transcripts.readable(entry), width)
-            lines = [(f"{entry.call:>6} {'✓' if entry.ok else '✗'} {text}", "dim" if entry.ok else "red")]
-        case Plan():
-            return [(f"{'':6} {line}", "cyan") for line in plan_lines(entry.stages)]
-        case _:
-            lines = []
-    notes = [note for note in notes_of(entry) if note.kind not in ("task", "summary")]
-    return lines + [(f"{'':6} {masked_preview(str(n), 400)}", "magenta" if n.who else "yellow") for n in notes]
-
-
-def _footer(row: RunRow) -> Group:
-    arriving = styled(row.live, "italic dim").wrap(console(), console().width)[-_LIVE_LINES:] if row.live else []
-    return Group(*arriving, _bars(row.status))
+def _footer(arriving: str, status: RunStatus) -> Group:
+    lines = styled(arriving, "italic dim").wrap(console(), console().width)[-_LIVE_LINES:] if arriving else []
+    return Group(*lines, _bars(status))
 
 
 def _bars(status: RunStatus) -> Text:

@@ -1,15 +1,18 @@
 """Runs, steps and requests, laid out for reading."""
 
+import csv
 import math
 import re
+import sys
 from collections.abc import Sequence
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from perdure.masking import masked_preview
-from perdure.protocol.budget import describe
+from perdure.protocol.budget import Usage, describe
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import count, visible
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
@@ -42,6 +45,33 @@ def print_runs(statuses: Sequence[RunStatus]) -> None:
         cells = styled(status.id), styled(status.agent), styled(state(status), STYLES.get(status.status, ""))
         table.add_row(*cells, str(status.usage.steps), task)
     _print(table)
+
+
+def total_of(statuses: Sequence[RunStatus]) -> str:
+    """A child's cost is part of its parent's."""
+    ids = {status.id for status in statuses}
+    tops = [status for status in statuses if status.parent not in ids]
+    total = sum((status.usage for status in tops), Usage())
+    cost = "no known price" if total.usd is None else describe("usd", total.usd)
+    unpriced = sum(each.usage.usd is None and each.usage.tokens > 0 for each in tops if total.usd is not None)
+    without = f", and {count(unpriced, 'run')} with no known price" * bool(unpriced)
+    return f"Total for {count(len(statuses), 'run')}: {count(total.tokens, 'token')}, {cost}{without}."
+
+
+def print_csv(statuses: Sequence[RunStatus]) -> None:
+    names = sorted({name for status in statuses for name in status.labels})
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    own = ["id", "agent", "status", "waiting_for", "started_at", "ended_at"]
+    writer.writerow([*own, "steps", "tokens", "usd", *(f"label:{name}" for name in names), "task", "answer"])
+    for status in statuses:
+        fields, usage = status.model_dump(mode="json", include=set(own)), status.usage
+        cells = [*map(fields.get, own), usage.steps, usage.tokens, usage.usd, *map(status.labels.get, names)]
+        writer.writerow(map(_as_text, [*cells, status.task, status.answer]))
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a text that starts like a formula."""
+    return "'" * bool(re.match(r"\s*[=+@-]", cell)) + visible(cell) if isinstance(cell, str) else cell
 
 
 def sparkline(values: Sequence[int]) -> str:

@@ -1,7 +1,7 @@
 """The client's two sources of truth: the store and Temporal."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -63,9 +63,26 @@ class Backend:
             "Set PERDURE_STORE or PERDURE_HOME to the one that it was submitted with."
         )
 
-    async def is_own_cluster(self, row: RunRow) -> bool:
-        """Whether this is known to be the Temporal that the run was started in."""
-        return row.cluster is not None and row.cluster == await (await self.connection()).cluster()
+    async def check_temporal(self, open_rows: Sequence[RunRow]) -> None:
+        """To the wrong Temporal, a run that waits looks like one that was terminated and then forgotten."""
+        for row in open_rows:
+            with suppress(Unreachable):
+                is_known = await self.describe(row.id)
+                if not is_known and not (row.cluster and row.cluster == await (await self.connection()).cluster()):
+                    raise self.elsewhere(row.id)
+
+    async def ended_outside(self) -> list[str]:
+        """The latest runs that were terminated, timed out or failed, of which the store may not have heard."""
+        endings = " OR ".join(
+            f"ExecutionStatus = '{each}'" for each in ("Terminated", "TimedOut", "Canceled", "Failed")
+        )
+        with suppress(PerdureError, RPCError):
+            client = (await self.connection(start=False)).client
+            listed = client.list_workflows(
+                f"WorkflowType = '{WORKFLOW}' AND ({endings})", limit=200, rpc_timeout=_LOOK_TIMEOUT
+            )
+            return [each.id async for each in listed]
+        return []
 
     def elsewhere(self, run_id: str) -> PerdureError:
         return PerdureError(

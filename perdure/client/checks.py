@@ -40,6 +40,11 @@ def can_resume(status: RunStatus, signal: Signal) -> None:
         signal.call = next((each.call for each in status.pending if each.waiting_for == "question"), "")
 
 
+def takes_a_message(status: RunStatus, _: Signal) -> None:
+    if status.status in ("stopped", "blocked"):
+        raise refusal(f"run {status.id} is {status.status}. {status.detail}")
+
+
 def is_waiting(status: RunStatus, signal: Signal) -> None:
     is_open(status, signal)
     if status.status != "waiting" or status.waiting_child:

@@ -1,12 +1,11 @@
 """Submitting runs, finding them, and tidying up after them."""
 
-import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -16,20 +15,24 @@ from temporalio.service import RPCError
 from perdure.errors import PerdureError
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
 from perdure.snapshots.trees import free_unused
 from perdure.store import Store
 from perdure.store.memories import Memory
-from perdure.store.runs import RunRow
+from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
-from .backend import Backend, Unreachable
+from .backend import Backend
+from .listing import Filters, find_runs
 from .run import Run
 from .starting import checked_input, read_attachments, start_run
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
+
+    from .attachments import Contents
 
 _POLL_INTERVAL_SECONDS = 70
 """A live worker polls at least once a minute."""
@@ -58,6 +61,11 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def store_name(self) -> str:
+        """The store's URL, without its password."""
+        return self.backend.store.database.name
+
     def close(self) -> None:
         """Close the store's connections. Runs go on."""
         self.backend.store.close()
@@ -70,6 +78,8 @@ class Client:
         id: str | None = None,
         pins: Sequence[str] = (),
         attach: Sequence[str | Path] = (),
+        labels: Mapping[str, str] | None = None,
+        who: str | None = None,
         steps: int | None = None,
         tokens: int | None = None,
         usd: float | None = None,
@@ -78,13 +88,28 @@ class Client:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run.
 
         `attach` names images and documents on this machine. They are copied to the store, where any worker finds them.
+        `labels` are for you and your tools, never for the model. `who` names the task's sender in the record.
         """
         pins = [pins] if isinstance(pins, str) else list(pins)
-        given = checked_input(task=task, pins=pins, steps=steps, tokens=tokens, usd=usd, time=time)
+        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
+        given = checked_input(task=task, pins=pins, labels=labels or {}, who=who or "", **limits)
+        if not isinstance(agent, str):
+            agent.check_labels(given.labels)
         name = agent if isinstance(agent, str) else agent.name
         files = await in_thread(read_attachments, attach)
-        row = await start_run(self.backend, given, id, name, queue=name, files=files)
+        return await self.launch(given, id, name, name, files)
+
+    async def launch(
+        self, given: RunInput, run_id: str | None, agent: str, queue: str, files: "Contents | None"
+    ) -> Run:
+        """`submit` for `perdure run`, which has checked the input and serves a queue of its own."""
+        row = await start_run(self.backend, given, run_id, agent, queue, files=files)
         return Run(self.backend, row.id, is_new=row.uid == given.uid)
+
+    async def queue_of(self, run_id: str) -> str | None:
+        """The task queue of a run, if there is one with that id."""
+        row = await in_thread(self.backend.store.runs.find, clean(run_id))
+        return row.queue if row else None
 
     def run(self, run_id: str) -> Run:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""
@@ -114,7 +139,7 @@ class Client:
         for row in await in_thread(runs.latest):
             families[row.family].append(row)
         old = {family: rows for family, rows in families.items() if all(row.updated_at <= before for row in rows)}
-        await self._check_temporal([row for rows in old.values() for row in rows if not row.status.finished])
+        await self.backend.check_temporal([row for rows in old.values() for row in rows if not row.status.finished])
         for family, rows in old.items():
             if not all([(await self.run(row.id).status()).finished for row in rows]):
                 continue
@@ -126,13 +151,6 @@ class Client:
             await in_thread(free_unused, self.backend.store.snapshots)
         return deleted
 
-    async def _check_temporal(self, open_rows: Sequence[RunRow]) -> None:
-        """To the wrong Temporal, a run that waits looks like one that was terminated and then forgotten."""
-        for row in open_rows:
-            with suppress(Unreachable):
-                if not await self.backend.describe(row.id) and not await self.backend.is_own_cluster(row):
-                    raise self.backend.elsewhere(row.id)
-
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
         """What one agent remembers, or all agents, the newest first."""
         return await in_thread(self.backend.store.memories.latest, agent and clean(agent))
@@ -142,16 +160,40 @@ class Client:
         if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
 
-    async def list(self, *, waiting: bool = False, limit: int | None = 50) -> Sequence[RunStatus]:
-        """The newest runs first."""
+    async def list(
+        self, *, limit: int | None = 50, before: str | None = None, **filters: Unpack[Filters]
+    ) -> Sequence[RunStatus]:
+        """The newest runs first. For the next page, give the id of this one's last run as `before`."""
         if limit is not None and limit < 1:
             raise PerdureError("The limit must be at least 1, or None for all runs.")
-        rows = await in_thread(self.backend.store.runs.latest, None if waiting else limit, only_open=waiting)
-        turns = asyncio.Semaphore(16)
+        return [status for _, status in await find_runs(self.backend, filters, limit, before)]
 
-        async def status(row: RunRow) -> RunStatus:
-            async with turns:
-                return row.status if row.status.finished and not row.unheard else await self.run(row.id).status()
+    async def delete(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> Sequence[str]:
+        """Delete the runs that match, each with its children and forks and all that they stored. Gives the ids.
 
-        statuses = await asyncio.gather(*map(status, rows))
-        return [each for each in statuses if each.status == "waiting" or not waiting][:limit]
+        If one of them is open, nothing is deleted. If one label is the only filter, that scope's memories go too.
+        """
+        from .deleting import delete_families
+
+        if not (given := [name for name, value in filters.items() if value]):
+            raise PerdureError("Name a run or give a filter. To delete all old runs: perdure prune")
+        firsts = [row for row, _ in await find_runs(self.backend, filters) if row.family == family_of(row.uid)]
+        labels = [f"{name}={value}" for name, value in (filters.get("labels") or {}).items()]
+        scope = labels[0] if len(given) == len(labels) == 1 else None
+        return await delete_families(self.backend, firsts, scope, dry_run=dry_run)
+
+    async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:
+        """The open runs that match, without the children of those, which end with them."""
+        found = await find_runs(self.backend, filters, otherwise="open")
+        uids = {row.uid for row, _ in found}
+        return [status for row, status in found if not status.finished and row.parent not in uids]
+
+    async def resumable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:
+        """The runs that match and that `resume` moves on without an answer. With no `status`, those that wait."""
+        found = await find_runs(self.backend, filters, otherwise="waiting")
+        needs_more = ("running", "completed", "approval", "question", "unknown_effect")
+        return [
+            status
+            for row, status in found
+            if not row.parent and (status.waiting_for or status.status) not in needs_more
+        ]

@@ -48,8 +48,8 @@ def refusal(why: str) -> NotDelivered:
     return NotDelivered(f"{_REFUSAL}{why}".strip())
 
 
-async def stop_without_store(run_id: str) -> None:
-    await send_signal(await connect(), run_id, new_signal("stop"))
+async def stop_without_store(run_id: str, who: str | None) -> None:
+    await send_signal(await connect(), run_id, new_signal("stop", who))
 
 
 @dataclass
@@ -74,22 +74,30 @@ class Delivery:
         store, signal = self.backend.store, self.signal
         # The row is read first, so that whatever is applied after it counts as unseen.
         row = await in_thread(store.runs.find, self.run_id)
-        earlier = await in_thread(store.commands.get, row.uid, signal.id) if row else None
-        if earlier and earlier.verdict != "queued":
-            return _unless_refused(earlier)
         status = await status_of(self.backend, self.run_id)
-        if status.waiting_child and signal.kind in ANSWERS:
-            row = await self.backend.row(status.waiting_child)
-        if not row:  # It was started from Temporal's own tools, and no worker has opened it yet.
-            check(status, signal)
+        if not (row := row or await in_thread(store.runs.find, self.run_id)):
+            check(status, signal)  # It was started from Temporal's own tools, and no worker has opened it yet.
             await self.backend.signal(self.run_id, signal)
             return self._queued()
+        if status.finished:
+            await in_thread(store.commands.refuse_lost, row.uid, self._began)
+        if earlier := await in_thread(store.commands.find, row.uid, signal.id):
+            if earlier.is_sent or earlier.command.verdict != "queued":
+                return _unless_refused(earlier.command)
+            row, signal.call = await in_thread(store.runs.get, earlier.uid), earlier.command.call
+        elif status.waiting_child and (signal.kind in ANSWERS or (signal.kind == "send" and status.question)):
+            row = await self.backend.row(status.waiting_child)
+        is_entered = earlier is not None
         try:
-            await self._enter(row, status, check)
+            if not is_entered:
+                await self._enter(row, status, check)
+            is_entered = True
             await self._send(row, status)
         except NotDelivered as error:
-            await in_thread(store.commands.refuse, row.uid, signal, row.step, str(error).removeprefix(_REFUSAL))
-            raise
+            why = str(error).removeprefix(_REFUSAL)
+            return _unless_refused(
+                await in_thread(store.commands.refuse, row.uid, signal, row.step, why, is_entered=is_entered)
+            )
         return _unless_refused(await self._verdict(row))
 
     async def _enter(self, row: RunRow, status: RunStatus, check: Check) -> None:
@@ -102,8 +110,6 @@ class Delivery:
                 raise NotDelivered(f"{error} {_was_first(first, row.id)}") from None
             raise
         await self.backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        if status.finished:
-            await in_thread(commands.refuse_lost, row.uid, self._began)
         if first := await in_thread(commands.enter, row.uid, signal, row.position):
             raise refusal(_was_first(first, row.id))
 
@@ -117,8 +123,8 @@ class Delivery:
         if status.finished and row.halt:  # Its workflow ended without a last save, which lifts the mark.
             await in_thread(runs.lift, row.uid, row.halt.id)
         try:
-            # Only a command that was meant for a finished run may start its workflow again.
-            if status.finished or (signal.kind == "resume" and not row.execution):
+            # Only a message, or a command that was meant for a finished run, may start its workflow again.
+            if status.finished or signal.kind == "send" or (signal.kind == "resume" and not row.execution):
                 await self.backend.start(row, signal)
             else:
                 await self.backend.signal(row.id, signal)
@@ -135,10 +141,11 @@ class Delivery:
     async def _verdict(self, row: RunRow) -> Command:
         """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
         commands, signal = self.backend.store.commands, self.signal
-        is_note = signal.kind == "steer" and not signal.now
+        is_note = signal.kind in ("steer", "send") and not signal.now
         moves_run = not is_note or row.status.waiting_for in (None, "stall")
+        moves_run |= signal.kind == "send" and row.status.waiting_for == "question"
         # A message is applied between steps, which can be far apart.
-        is_prompt = (not is_note or row.status.status == "waiting") and not launches.lacks_host(row.queue)
+        is_prompt = (not is_note or row.status.status != "running") and not launches.lacks_host(row.queue)
         deadline, found = time.monotonic() + _APPLY_SECONDS * is_prompt, None
         with suppress(StoreUnavailable):  # Temporal has it, so its sender must not think that it failed.
             await in_thread(commands.note_sent, row.uid, signal.id, moves_run=moves_run)

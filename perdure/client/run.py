@@ -2,14 +2,16 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
+from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
 from perdure.protocol.signals import Signal
 from perdure.protocol.status import RunStatus
@@ -22,13 +24,14 @@ from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from . import checks
-from .backend import Backend
+from .backend import Backend, Unreachable
 from .delivery import Check, Delivery, new_signal
-from .starting import check_id, checked_input, start_run
+from .starting import check_id, checked_input, read_attachments, start_run
 from .status import status_of
 
 if TYPE_CHECKING:
     from perdure.record.changes import Diff
+    from perdure.record.events import RunEvent
     from perdure.record.story import Story
     from perdure.snapshots.restore import Undone
 
@@ -87,7 +90,44 @@ class Run:
     async def unhosted_queue(self) -> str | None:
         """The run's queue, if the run began with `perdure run` and no process hosts it now."""
         row = await in_thread(self._runs.find, self.id)
-        return row.queue if row and launches.lacks_host(row.queue) else None
+        return top_queue(row.queue) if row and launches.lacks_host(row.queue) else None
+
+    async def last_saved(self) -> RunStatus:
+        """The store's last word. It is cheap, but knows nothing of takeovers under way, children or lost workers."""
+        return (await self._backend.row(self.id)).status
+
+    async def top(self) -> "Run":
+        """The run at the top of the open tree that this one is a child in, or else this one."""
+        row = await self._backend.row(self.id)
+        while row.parent and not (parent := await in_thread(self._runs.get, row.parent)).status.finished:
+            row = parent
+        return Run(self._backend, row.id)
+
+    async def is_settled(self) -> bool:
+        """Whether its worker has nothing left to say about a wait, so that the worker may end."""
+        with suppress(Unreachable):
+            if described := await self._backend.describe((await self.status()).waiting_child or self.id):
+                raw = described.raw_description
+                unsent = (a.activity_type.name in ("save", "notify") and a.attempt < 2 for a in raw.pending_activities)
+                return not (any(unsent) or raw.HasField("pending_workflow_task"))
+        return True
+
+    async def events(self, after: str | None = None, *, follow: bool = True) -> "AsyncIterator[RunEvent]":
+        """What happens in the run, from its start or from after an event's `cursor`. This needs no worker.
+
+        It goes on until the run has ended, through waits and outages. Unless `follow`, it gives only what is there.
+        """
+        from .following import follow_events
+
+        async for event in follow_events(self._backend, self.id, after, follow):
+            yield event
+
+    async def cursor(self) -> str:
+        """Where the events stand now, to follow only those that are yet to come."""
+        from perdure.record.feed import Feed
+
+        await in_thread((feed := Feed(self._backend.store, None)).skip_to_now, await self._backend.row(self.id))
+        return str(feed.cursor)
 
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
@@ -137,6 +177,27 @@ class Run:
     async def takeover(self, *, who: str | None = None, id: str | None = None) -> Command:
         """Once this returns, no request is sent and no call starts until `resume`."""
         return await self._deliver(new_signal("takeover", who, id), checks.is_open)
+
+    async def send(
+        self, text: str, *, attach: Sequence[str | Path] = (), who: str | None = None, id: str | None = None
+    ) -> Command:
+        """A message, whatever the run is doing: it steers, answers a question, or starts the next turn.
+
+        It approves nothing and lifts no takeover, but waits for those. A stopped or blocked run refuses it.
+        """
+        signal = new_signal("send", who, id, text=text)
+        if files := await in_thread(read_attachments, attach):
+            from .attachments import store_files
+
+            transcripts = self._backend.store.objects.transcripts((await self._backend.row(self.id)).family)
+            signal.attachments = await in_thread(store_files, transcripts, files)
+        return await self._deliver(signal, checks.takes_a_message)
+
+    async def delete(self, *, dry_run: bool = False) -> Sequence[str]:
+        """Delete a finished run with its children and forks, and all that they stored. Gives their ids."""
+        from .deleting import delete_families
+
+        return await delete_families(self._backend, [await self._backend.row(self.id)], dry_run=dry_run)
 
     async def steer(
         self, text: str, *, now: bool = False, pin: bool = False, who: str | None = None, id: str | None = None
@@ -254,7 +315,9 @@ class Run:
                 raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def fork(self, at: int, text: str = "", *, id: str | None = None, restore: bool = False) -> Forked:
+    async def fork(
+        self, at: int, text: str = "", *, id: str | None = None, restore: bool = False, who: str | None = None
+    ) -> Forked:
         """A new run from the end of step `at`, with a fresh budget and the same workspace.
 
         With `restore`, the files are first put back as they were after that step, as `undo` does.
@@ -269,11 +332,12 @@ class Run:
             await self._backend.row(self.id)  # If it has just been deleted, say that.
             raise
         limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
-        given = checked_input(task=text, fork=fork, **limits)
+        given = checked_input(task=text, fork=fork, who=who or "", **limits)
         check_id(id)
         earlier = await in_thread(self._runs.find, id or "")
-        undone = await self.undo(at) if restore and not earlier else None
-        queue = launch.save() if (launch := launches.Launch.of(row.queue)) else row.queue
+        undone = await self.undo(at, who=who) if restore and not earlier else None
+        launch = launches.Launch.of(row.queue)
+        queue = launch.save() + row.queue.removeprefix(top_queue(row.queue)) if launch else row.queue
         started = await start_run(self._backend, given, id, row.status.agent, queue, row)
         run = Run(self._backend, started.id, is_new=started.uid == given.uid)
         return Forked(run, effects if run.is_new else [], undone)

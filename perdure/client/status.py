@@ -3,7 +3,6 @@
 import json
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflow.v1 import PendingActivityInfo
@@ -14,7 +13,7 @@ from perdure.hosting import launches
 from perdure.protocol.detail import describe_delay, describe_wait
 from perdure.protocol.labels import command
 from perdure.protocol.state import WORKFLOW
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, moment
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
@@ -58,16 +57,19 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
     status, resume = row.status, command("resume", row.id)
     if status.finished:
         status.status, status.detail, status.answer, status.cause = "running", "", None, None
+        status.ended_at = status.output = status.verified = None
     if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
+        status.waiting_since = status.waiting_since or moment(row.updated_at)
         status.detail = f"A person has taken over. Work that was under way may still finish. To hand it back: {resume}"
         return status
     if status.status == "running" and status.children:
         await _show_waiting_child(backend, status)
     if launches.lacks_host(row.queue) and (row.unheard or not status.needs_person):
         status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
+        status.waiting_since = status.waiting_since or moment(row.updated_at)
         status.detail = describe_wait(status)
-    elif row.unheard and status.status == "waiting":
+    elif (row.unheard or (row.halt and row.halt.kind != "takeover")) and status.status == "waiting":
         status.needs_person = False
         await _add_delay(backend, row, described)
         status.detail = f"A command is on its way to the run. {describe_delay(status)}".strip()
@@ -85,10 +87,13 @@ async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
     for child_id in status.children:
         if row := await in_thread(backend.store.runs.find, child_id):
             child = row.status if row.status.finished else await status_of(backend, child_id)
+            if child.delay == "no_worker" and not status.delay:
+                status.delay, status.cause = child.delay, child.cause
             if child.waiting_for not in (None, "worker") and not status.needs_person:
                 status.status, status.waiting_for, status.pending = "waiting", child.waiting_for, child.pending
                 status.needs_person, status.waiting_child = child.needs_person, child.waiting_child or child_id
                 status.question, status.cause, status.limit = child.question, child.cause, child.limit
+                status.waiting_since = child.waiting_since
                 status.detail = f"Its child {child_id} waits. {child.detail}"
 
 
@@ -111,6 +116,7 @@ async def _ended_outside(
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
     status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
     status.question = status.cause = status.limit = status.delay = status.until = None
+    status.waiting_since, status.ended_at = None, described.close_time if described else None
     status.status = "stopped" if how in ("terminated", "canceled") else "failed"
     status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', status.id)}"
     if how == "failed":
@@ -151,7 +157,7 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     elif failure := next(filter(None, (each.last_failure.message for each in activities)), None):
         status.delay, status.cause = "retry", failure
     elif not activities and (turn := await in_thread(rates.next_turn, row.uid)):
-        status.delay, status.cause, status.until = "rate_limit", turn[0], datetime.fromtimestamp(turn[1], UTC)
+        status.delay, status.cause, status.until = "rate_limit", turn[0], moment(turn[1])
 
 
 def _outage_of(activity: PendingActivityInfo) -> str:

@@ -38,13 +38,14 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
         raise UnknownRun(given.uid)
     given.uid = given.uid or job.execution
     row = await in_thread(_find_or_create, runtime, job, run_id, queue)
-    rules = _rules(runtime, row, searchable)
+    rules = _rules(runtime, row, await in_thread(runs.input_of, row.uid), searchable)
+    scopes = sorted({*row.scopes.split(), *filter(None, [runtime.agent.memory.scope])})
     if row.execution and (row.execution != job.execution or job.is_retry):
-        await in_thread(runs.note_opened, row.uid, None, runtime.cluster)
+        await in_thread(runs.note_opened, row.uid, None, runtime.cluster, scopes)
         state = await in_thread(_restore, runtime, row, rules, job.is_retry)
         state.lost_before = job.order / 1000
         return state
-    await in_thread(runs.note_opened, row.uid, given, runtime.cluster)
+    await in_thread(runs.note_opened, row.uid, given, runtime.cluster, scopes)
     try:
         return await _begin(runtime, job, row, rules)
     except PerdureError as error:
@@ -56,16 +57,22 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
 async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rules) -> RunState:
     runs, given, run_id = runtime.store.runs, job.input, row.id
     budget = runtime.agent.budget.amounts() | given.amounts()
+    if given.is_specialist:
+        own = runtime.agent.budget.amounts()
+        budget = {limit: min(amount, own.get(limit, amount)) for limit, amount in budget.items()}
+    runtime.agent.check_labels(row.status.labels)
     if "usd" in budget:
         runtime.require_prices()
     task = masked_preview(runtime.secrets.scrub(given.task), 300) or row.status.task
     state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=job.order)
+    state.labels, state.started_at = row.status.labels, row.created_at
     transcripts = runtime.store.objects.transcripts(row.family)
     if given.fork:
         state.head, state.step = given.fork.head, given.fork.step
         state.plan = await in_thread(plan_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
     run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
+    run.labels, run.scopes = state.labels, row.scopes.split()
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step)
     at.new = [e.model_copy(update={"step": state.step, "at": time.time()}) for e in await _first(runtime, given, run)]
     if job.is_cron:
@@ -101,7 +108,7 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
     return runs.create(status, queue, given, parent, replace=True)
 
 
-def _rules(runtime: AgentRuntime, row: RunRow, searchable: bool) -> Rules:
+def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool) -> Rules:
     agent, guard, answer_checks = runtime.agent, runtime.agent.guard, runtime.answer_checks
     return Rules(
         agent=agent.name,
@@ -113,7 +120,9 @@ def _rules(runtime: AgentRuntime, row: RunRow, searchable: bool) -> Rules:
         max_children=agent.delegate.max_children,
         max_refunds=agent.code.max_refunds,
         models=len(runtime.models),
-        reviews=not row.parent and bool(agent.review != "off" or answer_checks.schema or answer_checks.checks),
+        turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
+        reviews=(given.is_specialist or not row.parent)
+        and bool(agent.review != "off" or answer_checks.schema or answer_checks.checks),
         notifies=bool(agent.notify_url),
         searchable=searchable,
         timing=agent.timing,
@@ -133,7 +142,7 @@ def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -
         state.record(Event(what="retry", text="the workflow was started again by its retry policy, and goes on"))
     else:
         state.ending = Ending(status="stopped", cause="the run was ended in Temporal")
-    state.id, state.rules, state.order = row.id, rules, row.position
+    state.id, state.rules, state.order, state.started_at = row.id, rules, row.position, row.created_at
     if state.ending and state.ending.status == "completed":
         for note in _new_date(runtime.store.objects.transcripts(row.family), state.head):
             state.record(note)
@@ -171,15 +180,20 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     scrub = runtime.secrets.scrub
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
-        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}")
+        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
         return [event, *await in_thread(_said_to_fork, run, scrub(given.task)), *pins]
-    agent, workspace, is_child = runtime.agent, runtime.toolbox.workspace(run), run.depth > 0
+    agent, workspace, is_child = (
+        runtime.agent,
+        runtime.toolbox.workspace(run),
+        run.depth > 0 and not given.is_specialist,
+    )
     try:
         workspace.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot make the workspace {workspace}: {error.strerror}.") from None
-    profile = await runtime.toolbox.memory.profile() if runtime.toolbox.memory else []
-    recalled = await runtime.toolbox.memory.search(head_bytes(given.task, 4000)) if runtime.toolbox.memory else []
+    memory = runtime.toolbox.memory and runtime.toolbox.memory.of(run)
+    profile = await memory.profile() if memory else []
+    recalled = await memory.search(head_bytes(given.task, 4000)) if memory else []
     tools, model = set(runtime.toolbox.gate(run).tools), runtime.models[0]
     warnings: list[str] = []
     folders = [*map(agent.path, agent.skills), workspace / WORKSPACE_SKILLS]
@@ -192,13 +206,13 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
         *runtime.toolbox.mcp_instructions,
         agent.instructions.strip(),
         notes,
-        *prompt.volatile_tier(run.id, model.name, profile, [memory for memory in recalled if memory not in profile]),
+        *prompt.volatile_tier(run.id, model.name, profile, [each for each in recalled if each not in profile]),
     ]
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)
     for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
         await in_thread(run.transcripts.text, attachment.ref)
-    return [system, Said(text=scrub(given.task), source="task", attachments=given.attachments), *pins]
+    return [system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
 
 
 def _said_to_fork(run: RunContext, text: str) -> list[Entry]:

@@ -91,6 +91,7 @@ class _CallAttempt:
         self.context = ToolContext(
             key, call.id, run.id, self.runtime.toolbox.workspace(run), self.attempt.number, internals
         )
+        self.context.labels, self.context.deps = run.labels, self.runtime.deps
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
 
@@ -281,9 +282,11 @@ async def collect_child(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
         return CallOutcome(head=run.head, result=Result(ok=False, text="The child run did not start."))
     text = child.answer or ""
     if child.status != "completed":
-        text = f"The child run ended as {child.status if child.finished else 'terminated'}.\n{text}".strip()
+        said = text or child.cause or child.detail
+        text = f"The child run ended as {child.status if child.finished else 'terminated'}.\n{said}".strip()
     output = Output(text, ok=child.status == "completed", progress_key=f"{job.call.arguments}{text}")
     output.note = prompts.PARTLY_DONE if child.status != "completed" and child.usage.steps else ""
+    output.note += prompts.UNVERIFIED * (child.status == "completed" and child.verified is False)
     outcome = await in_thread(keep_output, runtime, run, job.call.id, output)
     outcome.head, outcome.usage = run.head, child.usage.model_copy(update={"seconds": 0})
     outcome.child_seconds = child.usage.seconds

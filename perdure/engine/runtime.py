@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
+from perdure.agent.team import Member
 from perdure.context.compaction import Window
 from perdure.errors import PerdureError
 from perdure.log import logger
@@ -35,17 +36,18 @@ _SHORT_SECONDS = 0.05
 class AgentRuntime:
     toolbox: Toolbox
 
-    def __init__(self, agent: Agent, store: Store, *, in_foreground: bool) -> None:
+    def __init__(self, agent: Agent, store: Store, *, in_foreground: bool, other_keys: Iterable[str] = ()) -> None:
         self.agent, self.store = agent, store
         self.in_foreground = in_foreground
         """Whether `perdure run` hosts this, so that someone is waiting to hear of a wrong address."""
-        self.secrets = Secrets(agent.key_names(), agent.guard.pass_env)
+        self.secrets = Secrets([*agent.key_names(), *other_keys], agent.guard.pass_env)
         logger.secrets.add(self.secrets)
         self.answer_checks = AnswerChecks(agent)
         self.telemetry = Telemetry()
         self.counter = Counter()
         self.claimed_calls = ClaimedCalls(store.claims)
         self.quick_reads = QuickReads()
+        self.deps: object = None
         self.quarantine = Quarantine()
         self.cluster: str | None = None
         """The Temporal that this worker serves."""
@@ -57,9 +59,20 @@ class AgentRuntime:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, agent: Agent, store: Store, *, in_foreground: bool = False) -> AsyncIterator["AgentRuntime"]:
-        """Raises `PerdureError` for anything in the agent that cannot work."""
-        runtime = cls(agent, store, in_foreground=in_foreground)
+    async def open(
+        cls,
+        agent: Agent,
+        store: Store,
+        *,
+        in_foreground: bool = False,
+        specialists: dict[str, Member] | None = None,
+        other_keys: Iterable[str] = (),
+    ) -> AsyncIterator["AgentRuntime"]:
+        """Raises `PerdureError` for anything in the agent that cannot work.
+
+        `other_keys` names the credentials of the worker's other agents, which this one's commands must not see either.
+        """
+        runtime = cls(agent, store, in_foreground=in_foreground, other_keys=other_keys)
         async with AsyncExitStack() as stack:
             stack.callback(runtime.telemetry.close)
             if unmasked := runtime.secrets.unmasked:
@@ -75,7 +88,7 @@ class AgentRuntime:
                 runtime.embedder,
                 runtime.quick_reads.tools,
             )
-            await runtime.toolbox.load(stack)
+            await runtime.toolbox.load(stack, specialists or {})
             stack.push_async_callback(runtime.claimed_calls.close, "drain" not in agent.timing.model_fields_set)
             yield runtime
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.agent import Agent, load_module
 from perdure.agent.settings import ToolSettings
+from perdure.agent.team import Member
 from perdure.errors import PerdureError
 from perdure.home import home
 from perdure.masking import Secrets, mask
@@ -53,16 +54,20 @@ class Toolbox:
         self._gates: dict[tuple[bool, bool], Gate] = {}
         self._in_background = BackgroundCommands(store.database.id)
 
-    async def load(self, stack: AsyncExitStack) -> None:
+    async def load(self, stack: AsyncExitStack, specialists: dict[str, Member] | None = None) -> None:
         """Raises `PerdureError` for a tool that cannot work. MCP servers live until `stack` closes."""
         agent = self._agent
         if "{run_id}" not in str(agent.workspace) and not agent.workspace_of("").is_dir():
             raise PerdureError(f"The workspace {agent.workspace_of('')} is not a folder. Create it or name another.")
         if missing := next((folder for folder in map(agent.path, agent.skills) if not folder.is_dir()), None):
             raise PerdureError(f"skills: {missing} is not a folder.")
-        memory = LongTermMemory(self._store.memories, agent.name, self._embedder)
+        memory = LongTermMemory(self._store.memories, agent.name, self._embedder, agent.memory.scope)
         sets = self._tool_sets(memory)
         tools = _choose_tools(agent, sets)
+        if specialists:
+            [to_copy] = sets["delegate"]
+            delegation = control.delegation(specialists, offers_copy=any(tool is to_copy for tool in tools))
+            tools = [*(tool for tool in tools if tool is not to_copy), delegation]
         self.memory = memory if any(tool is known for tool in tools for known in sets["memory"]) else None
         tools += [results.reader(self.max_result_tokens), skill_loader(self.skills_in)]
         _, job = sets[TERMINAL]

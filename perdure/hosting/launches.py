@@ -17,8 +17,9 @@ from pydantic import BaseModel
 from perdure.agent import Agent, load_agent
 from perdure.home import home, is_locked
 from perdure.masking import mask
+from perdure.protocol.activities import top_queue
+from perdure.store.filters import HOSTED_PREFIX
 
-_PREFIX = "run-"
 _SAVED_VARIABLES = ("OPENAI_BASE_URL", "PERDURE_MODEL")
 
 
@@ -46,13 +47,13 @@ class Launch(BaseModel):
     @classmethod
     def of(cls, queue: str) -> Self | None:
         with suppress(OSError):
-            if queue.startswith(_PREFIX):
+            if queue.startswith(HOSTED_PREFIX):
                 return cls.model_validate_json(_file(queue, "json").read_bytes())
         return None
 
     def save(self) -> str:
         """Returns a new queue for it."""
-        queue = _PREFIX + uuid.uuid4().hex[:16]
+        queue = HOSTED_PREFIX + uuid.uuid4().hex[:16]
         _file(queue, "json").write_text(self.model_dump_json())
         return queue
 
@@ -76,15 +77,15 @@ def bare_agent() -> Agent:
 
 
 def _file(queue: str, suffix: str) -> Path:
-    return home("launches") / f"{Path(queue).name}.{suffix}"
+    return home("launches") / f"{Path(top_queue(queue)).name}.{suffix}"
 
 
 def lacks_host(queue: str) -> bool:
-    return queue.startswith(_PREFIX) and _file(queue, "json").exists() and not is_locked(_file(queue, "lock"))
+    return queue.startswith(HOSTED_PREFIX) and _file(queue, "json").exists() and not is_locked(_file(queue, "lock"))
 
 
 def forget(queue: str) -> None:
-    if queue.startswith(_PREFIX):
+    if queue.startswith(HOSTED_PREFIX):
         for suffix in ("json", "lock"):
             _file(queue, suffix).unlink(missing_ok=True)
 

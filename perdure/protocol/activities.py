@@ -15,6 +15,15 @@ BAD_INPUT = "BadInput"
 """The error type of a run that cannot start."""
 
 
+def specialist_queue(queue: str, agent: str) -> str:
+    return f"{queue}/agents/{agent}"
+
+
+def top_queue(queue: str) -> str:
+    """The queue of the agent whose worker serves this one."""
+    return queue.partition("/agents/")[0]
+
+
 def control_queue(queue: str) -> str:
     return f"{queue}/control"
 
@@ -129,6 +138,8 @@ class CallOutcome(ActivityResult):
     paused: bool = False
     child_seconds: float = 0
     delay_seconds: float = 0
+    queue: str = ""
+    """That of the specialist to delegate to."""
     call: Call | None = None
     script: Script | None = None
     entry: Plan | Pin | None = None
@@ -137,6 +148,8 @@ class CallOutcome(ActivityResult):
 class SaveInput(Job):
     state: RunState
     status: RunStatus
+    is_news: bool = False
+    """Whether a wait or an ending has just begun, or is just over."""
 
 
 class MarkInput(Value):

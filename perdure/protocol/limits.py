@@ -38,6 +38,10 @@ MAX_BACKGROUND_COMMANDS = 16
 """Background commands that one run has going at once. More are refused."""
 MAX_REMEMBERED_SIGNALS = 2_000
 """Ids of signals from Temporal's own tools that a run knows again. Perdure's commands have no such limit."""
+MAX_LABELS = 16
+"""Labels on a run. More are refused."""
+MAX_LABEL_CHARS = 200
+"""Characters in a label's value. More are refused."""
 MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64

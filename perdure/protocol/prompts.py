@@ -26,6 +26,9 @@ PROFILE = "The user's preferences:\n{memories}"
 RECALLED = "Memories from earlier runs, which may be out of date:\n{memories}"
 VOLATILE = "Date: {date}. Run: {run}. Model: {model}."
 
+DELEGATE = "Give a task to another agent, which sees only `task`. Calls in one reply run side by side. The agents:"
+DELEGATE_TO_COPY = "With no `agent`, it goes to a helper that has your tools."
+
 # For models without function calling
 
 TEXT_TOOLS = """Reply with one JSON object and nothing else. To call a tool:
@@ -80,6 +83,9 @@ EDITED = "{who} changed the arguments to {arguments} before it ran."
 RESOLVED = "{who} confirmed that this happened."
 SKIPPED = "{who} chose to skip this call. " + UNKNOWN_EFFECT
 NO_ANSWER = "No answer was given. Go on with your best judgement."
+ANSWER_FOLLOWS = "The answer is in the message below."
+CROSSED = "The user has not seen this question, and wrote the message below meanwhile. Ask again if it is still open."
+UNVERIFIED = "This answer did not pass the specialist's own review."
 SLEPT = "Slept."
 WOKEN = "Woken early by a message."
 NO_BUDGET_TO_SHARE = "Too little budget is left to delegate. Do it yourself or answer."
@@ -93,7 +99,7 @@ ANSWERED = 'You asked "{question}" and the user answered: {text}'
 FINISHED = "A person ended that task, and gave this answer in your place: {answer}"
 TODAY = "The date is now {date}."
 FORKED = "This run is a fork. The original went on from here, and these calls of it are not undone:\n{calls}"
-FORK_RESTORED = "Only what they did to the workspace's files has been put back."
+FORK_RESTORED = "Only what they did to the workspace's files has been put back, unless someone changed it since."
 MORE_CALLS = "- {calls} of {tool}"
 PINNED = "Pinned, and binding for the rest of the task: {text}"
 UNDONE = (

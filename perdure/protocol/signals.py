@@ -8,18 +8,32 @@ from typing import Any, Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from .budget import Budget
-from .limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
+from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
 from .text import clean, map_text
+from .transcript import Attachment
 from .values import Json, Value
 
 Kind = Literal[
-    "stop", "takeover", "resume", "steer", "approve", "deny", "resolve", "finish", "call", "undo", "release", "recheck"
+    "stop",
+    "takeover",
+    "resume",
+    "send",
+    "steer",
+    "approve",
+    "deny",
+    "resolve",
+    "finish",
+    "call",
+    "undo",
+    "release",
+    "recheck",
 ]
 
 _FIELDS: dict[Kind, set[str]] = {
     "stop": {"text"},
     "takeover": {"text"},
     "resume": {"text", "steps", "tokens", "usd", "time", "call", "after"},
+    "send": {"text", "attachments"},
     "steer": {"text", "now", "pin"},
     "approve": {"call", "arguments", "always"},
     "deny": {"call", "text"},
@@ -38,6 +52,7 @@ class Signal(Budget):
     """Set by the client, so that a signal counts once and its sender can tell when it was applied."""
     who: str = Field("", max_length=200)
     text: str = Field("", validation_alias=AliasChoices("text", "reason", "note", "message", "answer"))
+    attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
     now: bool = False
     pin: bool = False
     call: str = Field("", max_length=64)
@@ -55,7 +70,7 @@ class Signal(Budget):
     def _check(self) -> Self:
         if stray := self.model_fields_set - _FIELDS[self.kind] - {"kind", "id", "who"}:
             raise ValueError(f"{self.kind} does not take {', '.join(sorted(stray))}")
-        if self.kind in ("steer", "finish") and not self.text.strip():
+        if self.kind in ("send", "steer", "finish") and not self.text.strip():
             raise ValueError(f"{self.kind} needs some text")
         if self.kind == "call" and not self.tool:
             raise ValueError("call needs a tool")

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from .budget import Amounts, Budget, Limit, Usage
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
+from .run_labels import Labels
 from .signals import Signal, Verdict
 from .status import Finished
 from .text import Seconds, clean
@@ -34,6 +35,10 @@ class RunInput(Budget):
     task: str = ""
     pins: list[str] = Field([], max_length=MAX_PINS_AT_START)
     attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
+    labels: Labels = {}
+    who: str = Field("", max_length=200)
+    is_specialist: bool = False
+    """Whether it is a child with an agent of its own, and not a copy of its parent."""
     uid: str = ""
     store: str = ""
     parent: str = ""
@@ -81,6 +86,8 @@ class Rules(Value):
     reviews: bool = False
     notifies: bool = False
     searchable: bool = False
+    turn_budget: Amounts = {}
+    """The limits that each follow-up starts with, if it does."""
     timing: Timing = Timing()
 
 
@@ -125,6 +132,8 @@ class Call(Value):
     script: Script | None = None
     share: Amounts = {}
     """The part of the budget that its child run holds."""
+    queue: str = ""
+    """Where that child runs, if it is a specialist."""
     began_seconds: float = 0
     """The run's active time when that child started."""
 
@@ -224,6 +233,12 @@ class RunState(Value):
     rules: Rules
     budget: Amounts
     head: Ref
+    labels: dict[str, str] = {}
+    started_at: float = 0
+    occasion: str = ""
+    """Names the wait or the ending that was last saved."""
+    since: float = 0
+    """When that began."""
     unsaved: list[Entry] = []
     order: int = 0
     """The fencing token. It rises with each write to the store, so that a late attempt cannot undo a newer one."""

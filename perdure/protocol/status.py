@@ -1,7 +1,8 @@
 """Where a run stands: the JSON of `status`, of the query of that name, and of the workflow's result."""
 
-from datetime import datetime
-from typing import Any, Literal
+import json
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -13,6 +14,7 @@ Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "faile
 Status = Literal["running", "waiting"] | Finished
 Reason = Literal["takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker"]
 Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
+Model = TypeVar("Model", bound=BaseModel)
 
 AGENT_ATTRIBUTE = "PerdureAgent"
 STATUS_ATTRIBUTE = "PerdureStatus"
@@ -20,6 +22,10 @@ REASON_ATTRIBUTE = "PerdureWaitingFor"
 SEARCH_ATTRIBUTES = (AGENT_ATTRIBUTE, STATUS_ATTRIBUTE, REASON_ATTRIBUTE)
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 4, "budget_exhausted": 5, "blocked": 6}
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
 class Pending(BaseModel):
@@ -68,6 +74,18 @@ class RunStatus(BaseModel):
     """Why a run that needs no person is not moving."""
     until: datetime | None = None
     """When it goes on by itself, if that is known."""
+    parent: str | None = None
+    """The id of the run that delegated to this one."""
+    labels: dict[str, str] = {}
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    waiting_since: datetime | None = None
+
+    def output_as(self, model: type[Model]) -> Model:
+        """The answer of an agent that has an `output_schema`, as this pydantic model. Raises `ValueError`."""
+        if self.output is None:
+            raise ValueError(f"Run {self.id} has no typed answer: it is {self.status}, or has no output_schema.")
+        return model.model_validate_json(json.dumps(self.output))
 
     @property
     def finished(self) -> bool:

@@ -2,15 +2,16 @@
 
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sql
 
+from perdure.errors import PerdureError
 from perdure.protocol.activities import Cursor
 from perdure.protocol.signals import Signal, Verdict
 
 from .database import Database
-from .tables import commands, places
+from .tables import commands, places, runs
 
 ANSWERS = ("approve", "deny", "resolve", "resume")
 ENDINGS = ("stop", "finish")
@@ -35,6 +36,13 @@ class Command:
     at: float = 0
 
 
+class Earlier(NamedTuple):
+    command: Command
+    uid: str
+    """The run that it went to."""
+    is_sent: bool
+
+
 _FIELDS = sql.select(*commands.c[tuple(Command.__annotations__)])
 
 
@@ -48,44 +56,70 @@ class Commands:
         For an answer, that is another answer to the same call, or an ending.
         """
         # One that is still not sent after so long has lost its sender.
-        is_live = commands.c.sent | (commands.c.at > time.time() - _SENDING_SECONDS)
+        is_live = commands.c.sent_at.is_not(None) | (commands.c.at > time.time() - _SENDING_SECONDS)
         unseen = (commands.c.verdict == "queued") & is_live
         unseen |= (commands.c.verdict == "applied") & (commands.c.position > seen_position)
-        crosses = commands.c.kind.in_(ENDINGS) & (commands.c.id != signal.after)
+        endings = ("stop",) if signal.kind == "send" else ENDINGS
+        crosses = commands.c.kind.in_(endings) & (commands.c.id != signal.after)
         if signal.call:
             crosses |= commands.c.call == signal.call
+        if signal.kind == "deny":  # An approval of all such calls would release this one first.
+            crosses |= commands.c.always.is_(True)
         rivals = _FIELDS.where(commands.c.uid == uid, commands.c.id != signal.id, unseen, crosses)
 
         def write(db: sql.Connection) -> Command | None:
-            step = db.scalar(sql.select(places.c.step).where(places.c.uid == uid).with_for_update())
-            if signal.kind in ANSWERS and (rival := db.execute(rivals.order_by(commands.c.at)).first()):
+            # This locks the run, and keeps `delete_family` off.
+            touch = places.update().where(places.c.uid == uid).values(updated_at=time.time())
+            if (step := db.scalar(touch.returning(places.c.step))) is None:
+                raise PerdureError("The run has just been deleted.")
+            if signal.kind in (*ANSWERS, "send") and (rival := db.execute(rivals.order_by(commands.c.at)).first()):
                 return Command(*rival)
-            queued = Command(signal.id, signal.kind, signal.who, signal.call, step=step or 0, at=time.time())
-            db.execute(self._database.insert_new(commands), vars(queued) | {"uid": uid, "position": 0, "sent": False})
+            db.execute(commands.delete().filter_by(uid=uid, id=signal.id, reason=_LOST))
+            queued = Command(signal.id, signal.kind, signal.who, signal.call, step=step, at=time.time())
+            db.execute(
+                self._database.insert_new(commands), vars(queued) | {"uid": uid, "position": 0, "always": signal.always}
+            )
             return None
 
         return self._database.write(write)
 
-    def refuse(self, uid: str, signal: Signal, step: int, reason: str) -> None:
+    def refuse(self, uid: str, signal: Signal, step: int, reason: str, *, is_entered: bool) -> Command:
+        """Gives the verdict that stands, which may be that of an earlier sending with the same id."""
         command = Command(signal.id, signal.kind, signal.who, signal.call, "refused", reason, step, time.time())
-        self._database.write(lambda db: self._decide(db, uid, command, 0))
+        if is_entered:
+            self._database.write(lambda db: self._decide(db, uid, command, 0))
+        else:
+            row = vars(command) | {"uid": uid, "position": 0}
+            self._database.write(lambda db: db.execute(self._database.insert_new(commands), row))
+        return self.get(uid, signal.id) or command
 
     def refuse_lost(self, uid: str, before: float) -> None:
         """For a run whose workflow has ended."""
         self._database.write(lambda db: self._refuse_lost(db, uid, before))
 
     def keep_verdicts(self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float) -> None:
-        if lost_before:
-            self._refuse_lost(db, at.uid, lost_before)
         for number, each in enumerate(verdicts):
             command = Command(each.id or f"{at.order}-{number}", each.kind, each.who, each.call, "applied")
             command.step, command.at = at.step, time.time()
             if each.refusal:
                 command.verdict, command.reason = "refused", each.refusal
             self._decide(db, at.uid, command, at.order)
+        if lost_before:
+            self._refuse_lost(db, at.uid, lost_before)
 
     def get(self, uid: str, command_id: str) -> Command | None:
         return next(iter(self._select(commands.c.uid == uid, commands.c.id == command_id)), None)
+
+    def find(self, uid: str, command_id: str) -> Earlier | None:
+        """Also one that went to a child which was waiting. One that was lost does not count."""
+        tree = sql.select(runs.c.uid).where(runs.c.uid == uid).cte(recursive=True)
+        tree = tree.union_all(sql.select(runs.c.uid).where(runs.c.parent == tree.c.uid))
+        query = _FIELDS.add_columns(commands.c.uid, commands.c.sent_at).order_by(commands.c.at)
+        query = query.where(
+            commands.c.uid.in_(sql.select(tree)), commands.c.id == command_id, commands.c.reason != _LOST
+        )
+        row = self._database.read(lambda db: db.execute(query).first())
+        return Earlier(Command(*row[:-2]), row.uid, row.sent_at is not None) if row else None
 
     def of_run(self, uid: str) -> list[Command]:
         return self._select(commands.c.uid == uid)
@@ -102,7 +136,9 @@ class Commands:
         """Temporal has it. If it `moves_run`, the run's status says that a command is on its way."""
 
         def write(db: sql.Connection) -> None:
-            db.execute(commands.update().where(commands.c.uid == uid, commands.c.id == command_id).values(sent=True))
+            db.execute(
+                commands.update().where(commands.c.uid == uid, commands.c.id == command_id).values(sent_at=time.time())
+            )
             if moves_run:
                 db.execute(places.update().where(places.c.uid == uid).values(sent=command_id))
 
@@ -111,15 +147,20 @@ class Commands:
     def withdraw(self, uid: str, command_id: str) -> None:
         """Forget a command that Temporal did not take, so that it can be sent again."""
         same = commands.delete().where(commands.c.uid == uid, commands.c.id == command_id)
-        self._database.write(lambda db: db.execute(same.where(commands.c.verdict == "queued", ~commands.c.sent)))
+        self._database.write(
+            lambda db: db.execute(same.where(commands.c.verdict == "queued", commands.c.sent_at.is_(None)))
+        )
 
     def _refuse_lost(self, db: sql.Connection, uid: str, before: float) -> None:
-        queued = commands.update().where(commands.c.uid == uid, commands.c.verdict == "queued", commands.c.sent)
-        db.execute(queued.where(commands.c.at < before).values(verdict="refused", reason=_LOST))
+        lost = commands.update().where(
+            commands.c.uid == uid, commands.c.verdict == "queued", commands.c.sent_at < before
+        )
+        if ids := db.scalars(lost.values(verdict="refused", reason=_LOST).returning(commands.c.id)).all():
+            db.execute(places.update().where(places.c.uid == uid, places.c.sent.in_(ids)).values(sent=None))
 
     def _decide(self, db: sql.Connection, uid: str, command: Command, position: int) -> None:
         """Once applied, a command stays so."""
-        verdict = {"verdict": command.verdict, "reason": command.reason, "position": position, "sent": True}
+        verdict = {"verdict": command.verdict, "reason": command.reason, "position": position}
         db.execute(self._database.insert_new(commands), vars(command) | verdict | {"uid": uid})
         same = commands.update().where(commands.c.uid == uid, commands.c.id == command.id)
         db.execute(same.where(commands.c.verdict != "applied").values(verdict))

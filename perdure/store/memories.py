@@ -27,12 +27,12 @@ _STOP_WORDS = frozenset(
 )
 _MAX_QUERY_TERMS = 64
 _MAX_DISTANCE = 0.75
-_COLUMNS = "m.id, m.agent, m.kind, m.text, m.run, m.created_at"
+_COLUMNS = "m.id, m.agent, m.kind, m.text, m.run, m.created_at, m.scope"
 _BY_WORDS = {
     "sqlite": f"SELECT {_COLUMNS} FROM memory_search JOIN memories m ON m.id = memory_search.id "
-    "WHERE memory_search MATCH :query AND m.agent = :agent ORDER BY rank LIMIT :most",
+    "WHERE memory_search MATCH :query AND m.agent = :agent AND m.scope = :scope ORDER BY rank LIMIT :most",
     "postgresql": f"SELECT {_COLUMNS} FROM memories m, websearch_to_tsquery('english', :query) q "
-    "WHERE to_tsvector('english', terms) @@ q AND agent = :agent "
+    "WHERE to_tsvector('english', terms) @@ q AND agent = :agent AND scope = :scope "
     "ORDER BY ts_rank(to_tsvector('english', terms), q) DESC LIMIT :most",
 }
 _DISTANCE = {
@@ -50,6 +50,8 @@ class Memory(BaseModel):
     text: str
     run: str
     created_at: float
+    scope: str = ""
+    """Such as `customer=c-7`. Only runs of that scope recall it."""
 
 
 def terms(text: str) -> list[str]:
@@ -67,10 +69,18 @@ class Memories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, agent: str, kind: MemoryKind, text: str, run: str) -> None:
+    def add(self, agent: str, kind: MemoryKind, text: str, run: str, scope: str = "") -> None:
         """Remembering the same text again changes nothing."""
-        words = {"id": digest(agent, kind, text, chars=12), "terms": " ".join(terms(text))}
-        row = {"agent": agent, "kind": kind, "text": text, "run": run, "created_at": time.time(), **words}
+        words = {"id": digest(agent, kind, text, *filter(None, [scope]), chars=12), "terms": " ".join(terms(text))}
+        row = {
+            "agent": agent,
+            "kind": kind,
+            "text": text,
+            "run": run,
+            "scope": scope,
+            "created_at": time.time(),
+            **words,
+        }
 
         def insert(db: sql.Connection) -> None:
             added = db.scalar(self._database.insert_new(memories).values(row).returning(memories.c.id))
@@ -87,20 +97,42 @@ class Memories:
 
         return self._database.write(delete)
 
-    def latest(self, agent: str | None, kind: MemoryKind | None = None, most: int | None = None) -> list[Memory]:
+    def forget_all(self, run_ids: list[str], scope: str | None = None) -> None:
+        """Those that these runs made, and those of a scope, such as `customer=c-7`."""
+
+        def delete(db: sql.Connection) -> None:
+            parts = sql.literal("\n") + memories.c.scope + "\n"
+            where = memories.c.run.in_(run_ids) | (parts.contains(f"\n{scope}\n", autoescape=True) if scope else False)
+            found = db.execute(sql.select(memories.c.id, memories.c.run, memories.c.scope).where(where))
+            # SQLite's LIKE ignores case.
+            ids = [row.id for row in found if row.run in run_ids or scope in row.scope.split("\n")]
+            db.execute(memories.delete().where(memories.c.id.in_(ids)))
+            if ids and self._database.is_sqlite:
+                db.execute(sql.text("DELETE FROM memory_search WHERE id NOT IN (SELECT id FROM memories)"))
+                # Until then the index keeps their words.
+                db.execute(sql.text("INSERT INTO memory_search(memory_search) VALUES ('optimize')"))
+
+        self._database.write(delete)
+
+    def latest(
+        self, agent: str | None, kind: MemoryKind | None = None, most: int | None = None, scope: str | None = None
+    ) -> list[Memory]:
         wanted = {name: value for name, value in (("agent", agent), ("kind", kind)) if value}
+        wanted |= {} if scope is None else {"scope": scope}
         return self._fetch(memories.select().filter_by(**wanted).order_by(memories.c.created_at.desc()).limit(most))
 
-    def by_words(self, agent: str, query: str, most: int) -> list[Memory]:
+    def by_words(self, agent: str, query: str, most: int, scope: str = "") -> list[Memory]:
         quoted = [f'"{term}"' for term in dict.fromkeys(terms(query))][:_MAX_QUERY_TERMS]
         if not quoted:
             return []
         search = sql.text(_BY_WORDS[self._database.url.get_backend_name()])
-        return self._fetch(search.bindparams(query=" OR ".join(quoted), agent=agent, most=most))
+        return self._fetch(search.bindparams(query=" OR ".join(quoted), agent=agent, scope=scope, most=most))
 
-    def without_embedding(self, agent: str, embedder: str, most: int) -> list[Memory]:
+    def without_embedding(self, agent: str, embedder: str, most: int, scope: str = "") -> list[Memory]:
         stale = memories.c.embedder.is_distinct_from(embedder)
-        return self._fetch(memories.select().where(memories.c.agent == agent, stale).limit(most))
+        return self._fetch(
+            memories.select().where(memories.c.agent == agent, memories.c.scope == scope, stale).limit(most)
+        )
 
     def set_embedding(self, memory_id: str, embedder: str, vector: list[float]) -> None:
         update = memories.update().where(memories.c.id == memory_id)
@@ -113,12 +145,12 @@ class Memories:
             except StoreUnavailable as error:
                 raise StoreUnavailable(f"[embedding_model] needs PostgreSQL's pgvector extension. {error}") from None
 
-    def by_meaning(self, agent: str, embedder: str, vector: list[float], most: int) -> list[Memory]:
+    def by_meaning(self, agent: str, embedder: str, vector: list[float], most: int, scope: str = "") -> list[Memory]:
         distance = _DISTANCE[self._database.url.get_backend_name()]
         search = sql.text(
             f"SELECT {_COLUMNS}, {distance} AS distance FROM memories m "
-            "WHERE agent = :agent AND embedder = :embedder ORDER BY distance LIMIT :most"
-        ).bindparams(agent=agent, embedder=embedder, vector=json.dumps(vector), most=most)
+            "WHERE agent = :agent AND scope = :scope AND embedder = :embedder ORDER BY distance LIMIT :most"
+        ).bindparams(agent=agent, scope=scope, embedder=embedder, vector=json.dumps(vector), most=most)
 
         def run(db: sql.Connection) -> list[Memory]:
             if isinstance(raw := db.connection.driver_connection, sqlite3.Connection) and not db.info.get("vectors"):

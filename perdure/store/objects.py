@@ -109,6 +109,10 @@ class Transcripts:
     def node(self, ref: Ref) -> Node:
         return self._objects.get(self.family, ref, Node.model_validate_json, self._bodies.get(ref))
 
+    def length(self, head: Ref) -> int:
+        """How many entries the chain has."""
+        return self.node(head).start + len(self.node(head).entries) if head else 0
+
     def nodes_back(self, head: Ref) -> Iterator[Node]:
         while head:
             node = self.node(head)

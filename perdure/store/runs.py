@@ -1,7 +1,8 @@
 """Runs: who they are, where they stand, and the halt marks that people set on them."""
 
+import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 import sqlalchemy as sql
@@ -11,26 +12,30 @@ from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunInput, RunState
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.transcript import Event
 from perdure.protocol.values import Ref, digest
 
 from .commands import Commands
 from .database import Database
+from .filters import RunFilter
+from .milestones import add_milestone
 from .objects import Objects, Transcripts
-from .tables import claims, commands, notices, objects, places, runs, snapshots, turns
+from .tables import claims, commands, labels, milestones, notices, objects, places, runs, snapshots, turns
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
 _JOINED = sql.select().select_from(runs.join(places, runs.c.uid == places.c.uid))
-_WHO = _JOINED.add_columns(*runs.c["id", "family", "origin", "depth"], *places.c["halt", "head"]).where(
-    runs.c.uid == _UID
-)
+_WHO = _JOINED.add_columns(
+    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *places.c["halt", "head"]
+).where(runs.c.uid == _UID)
 _ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
 _SAVE = (
     runs.update().where(runs.c.uid == _UID).values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
 )
-_ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:])
+_PARENTS = runs.alias()
+_PARENT_ID = sql.select(_PARENTS.c.id).where(_PARENTS.c.uid == runs.c.parent).scalar_subquery().label("parent_id")
+_ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:], _PARENT_ID)
 _BY_ID, _BY_UID = _ROWS.where(runs.c.id == sql.bindparam("i")), _ROWS.where(runs.c.uid == _UID)
 
 
@@ -57,6 +62,9 @@ class RunContext:
     halt: Signal | None
     order: int = 0
     """The fencing token of the activity's job."""
+    labels: dict[str, str] = field(default_factory=dict)
+    scopes: list[str] = field(default_factory=list)
+    """The labels that its memories are scoped by, as its ancestors' agents demand."""
     is_new: bool = False
     """Whether no attempt has been here before."""
     is_late: bool = False
@@ -83,6 +91,7 @@ class RunRow:
     """The Temporal execution that opened it. `None` until a worker has."""
     cluster: str | None
     """Which Temporal cluster and namespace that was in, if it is known."""
+    scopes: str
     status: RunStatus
     position: int
     head: Ref
@@ -108,7 +117,9 @@ class Runs:
             "family": relative.family if relative else family_of(uid),
             "origin": relative.origin if relative else status.id,
         }
-        row |= {"input": given.to_json().decode(), "status": status.model_dump_json()}
+        own_labels = relative.status.labels if relative else given.labels
+        row |= {"input": given.to_json().decode(), "status": status.model_dump_json(), "standing": status.status}
+        row |= {"labels": json.dumps(own_labels), "scopes": relative.scopes if relative else ""}
         depth = relative.depth + bool(given.parent) if relative else 0
         halt = relative.halt.to_json().decode() if relative and given.parent and relative.halt else None
 
@@ -124,6 +135,8 @@ class Runs:
             if db.execute(added, {"depth": depth, "created_at": now, "finished": False, **row}).first():
                 place = {"position": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
                 db.execute(places.insert(), {"uid": uid, "updated_at": now, **place})
+                for name, value in own_labels.items():
+                    db.execute(labels.insert(), {"uid": uid, "name": name, "value": value, "created_at": now})
 
         self._database.write(insert)
         return self._fetch(_BY_ID, i=status.id)[0]
@@ -138,6 +151,14 @@ class Runs:
 
     def latest(self, limit: int | None = None, *, only_open: bool = False) -> list[RunRow]:
         return self._select(~runs.c.finished if only_open else sql.true(), limit)
+
+    def page(self, wanted: RunFilter, limit: int | None, before: RunRow | None = None) -> list[RunRow]:
+        """The newest first. Where the store cannot know a run's state for sure, it is included."""
+        found = [row for query in wanted.queries(_ROWS, before) for row in self._fetch(query.limit(limit))]
+        return sorted(found, key=lambda row: (row.created_at, row.uid), reverse=True)[:limit]
+
+    def family(self, family: str) -> list[RunRow]:
+        return self._select(runs.c.family == family)[::-1]
 
     def children(self, uid: str) -> list[RunRow]:
         return self._select(runs.c.parent == uid)[::-1]
@@ -156,7 +177,9 @@ class Runs:
         """Append the cursor's entries, and publish that position unless a later one is published."""
         return self._database.write(lambda db: self._advance(db, at))
 
-    def save(self, at: Cursor, state: RunState, status: RunStatus, execution: str | None = None) -> RunContext:
+    def save(
+        self, at: Cursor, state: RunState, status: RunStatus, execution: str | None = None, is_news: bool = False
+    ) -> RunContext:
         """Advance, and keep the state from which the run can be resumed."""
 
         def write(db: sql.Connection) -> RunContext:
@@ -169,23 +192,30 @@ class Runs:
                     "heard": " ".join(map(quote, state.heard)),
                 }
                 self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before)
-                db.execute(_SAVE, {"u": at.uid, "e": execution, "finished": status.finished, **values})
+                db.execute(
+                    _SAVE,
+                    {"u": at.uid, "e": execution, "finished": status.finished, "standing": status.status, **values},
+                )
+                if is_news and status.status != "running":
+                    add_milestone(db, run.transcripts, f"{at.uid} {at.order}", at.uid, status)
                 if run.halt and (run.halt.id in state.heard or status.finished):
                     self._lift(db, at.uid, run.halt.id)
             return run
 
         return self._database.write(write)
 
-    def note_opened(self, uid: str, given: RunInput | None, cluster: str | None) -> None:
+    def note_opened(self, uid: str, given: RunInput | None, cluster: str | None, scopes: list[str]) -> None:
         """`given` replaces the input, since only a worker knows which secrets to mask in it."""
-        update = runs.update().where(runs.c.uid == uid).values(cluster=cluster)
+        update = runs.update().where(runs.c.uid == uid).values(cluster=cluster, scopes=" ".join(scopes))
         update = update.values(input=given.to_json().decode()) if given else update
         self._database.write(lambda db: db.execute(update))
 
     def refuse(self, uid: str, status: RunStatus) -> None:
         """Keep why a run could not be opened, since Temporal will forget."""
         update = runs.update().where(runs.c.uid == uid, runs.c.execution.is_(None))
-        self._database.write(lambda db: db.execute(update.values(status=status.model_dump_json(), finished=True)))
+        self._database.write(
+            lambda db: db.execute(update.values(status=status.model_dump_json(), finished=True, standing=status.status))
+        )
 
     def halt(self, uids: list[str], signal: Signal) -> None:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
@@ -206,7 +236,13 @@ class Runs:
 
     def add_notice(self, uid: str, event: Event) -> None:
         """Keep what a failed attempt has to tell, since it adds nothing to the chain."""
-        self._database.write(lambda db: db.execute(notices.insert().values(uid=uid, event=event.to_json().decode())))
+
+        def write(db: sql.Connection) -> None:
+            # With the lock, a run's notices appear in the order of their ids, which a reader by cursor relies on.
+            db.execute(sql.select(places.c.uid).where(places.c.uid == uid).with_for_update())
+            db.execute(notices.insert().values(uid=uid, event=event.to_json().decode()))
+
+        self._database.write(write)
 
     def notices(self, uid: str, skip: int = 0) -> list[Event]:
         query = sql.select(notices.c.event).where(notices.c.uid == uid).order_by(notices.c.id).offset(skip)
@@ -218,7 +254,7 @@ class Runs:
             times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
-            for table in (commands, notices, snapshots, turns, places):
+            for table in (commands, labels, milestones, notices, snapshots, turns, places):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):
                 db.execute(table.delete().where(table.c.family == family))
@@ -234,6 +270,7 @@ class Runs:
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
+        run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
         run.order, run.is_new, run.is_late = at.order, head != who.head, not moved.rowcount
         return run
 
@@ -260,6 +297,10 @@ def _signal(text: str | None) -> Signal | None:
 def _row(found: sql.RowMapping) -> RunRow:
     status = RunStatus.model_validate_json(found["status"])
     status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
+    status.parent = found["parent_id"]
+    status.labels, status.started_at = json.loads(found["labels"] or "{}"), moment(found["created_at"])
+    if status.status != "running" and not (status.ended_at or status.waiting_since):  # Saved by an earlier release.
+        setattr(status, "ended_at" if status.finished else "waiting_since", moment(found["updated_at"]))
     heard = list(map(unquote, (found["heard"] or "").split()))
     plain = {name: found[name] for name in RunRow.__annotations__.keys() - {"status", "halt", "unheard", "heard"}}
     unheard = bool(found["sent"]) and found["sent"] not in heard

@@ -1,6 +1,6 @@
 """The tables. To change one, add a migration and name it in `REVISION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 REVISION = "0002"
 
@@ -35,6 +35,33 @@ runs = Table(
     Column("state", Text),
     Column("heard", Text),
     Column("cluster", Text),
+    Column("labels", Text, nullable=False, server_default=""),
+    Column("scopes", Text, nullable=False, server_default=""),
+    Column("standing", Text, nullable=False, server_default=""),
+    Index("runs_by_time", "created_at"),
+    *(Index(f"runs_by_{name}", name, "created_at") for name in ("agent", "standing", "finished")),
+)
+
+# The labels in `runs` again, to find runs by them.
+labels = Table(
+    "labels",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("labels_by_time", "name", "value", "created_at"),
+)
+
+# Each wait and ending, for the event feed.
+milestones = Table(
+    "milestones",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("source", Text, nullable=False),
+    Column("entries", Integer, nullable=False),
+    Column("status", Text, nullable=False),
 )
 
 # Apart from `runs`, so that the writes of each step do not rewrite a long task.
@@ -112,7 +139,8 @@ commands = Table(
     Column("verdict", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("position", BigInteger, nullable=False),
-    Column("sent", Boolean, nullable=False),
+    Column("sent_at", Double),
+    Column("always", Boolean),
 )
 
 rates = Table(
@@ -145,4 +173,6 @@ memories = Table(
     Column("terms", Text, nullable=False),
     Column("embedder", Text),
     Column("embedding", Text),
+    Column("scope", Text, nullable=False, server_default=""),
+    Index("memories_by_run", "run"),
 )

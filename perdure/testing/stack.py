@@ -79,7 +79,7 @@ class Stack:
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
 
-    async def serve(self, agent: Agent | Path | None = None, **settings: Any) -> None:
+    async def serve(self, agent: Agent | Path | None = None, *, deps: object = None, **settings: Any) -> None:
         """Serve an agent in this process, with quick retries. `settings` are keys of the agent file."""
         from perdure.serving import serve
 
@@ -87,7 +87,9 @@ class Stack:
         given = {key: getattr(agent, key) for key in agent.model_fields_set} | settings
         # This worker cannot die, and a busy machine must not make it look dead.
         timing = {"heartbeat": 20, "retry": 0.02, "outage": 0.2, "drain": 0.01, **settings.get("timing", {})}
-        await self._cleanup.enter_async_context(serve(Agent(**given | {"name": self.name, "timing": timing})))
+        await self._cleanup.enter_async_context(
+            serve(Agent(**given | {"name": self.name, "timing": timing}), deps=deps)
+        )
         self._agent_name = self.name
 
     def write_agent(self, toml: str = "", tools: str = "") -> Path:

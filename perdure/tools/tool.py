@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,6 +66,10 @@ class ToolContext:
     internals: Internals = field(repr=False)
     stopped: threading.Event = field(default_factory=threading.Event)
     """Set when the call should end. A thread cannot be cancelled, so a long sync tool should check it."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The run's labels. The model can neither see nor change them."""
+    deps: Any = None
+    """What was given to `serve` as `deps`, such as a connection pool."""
 
 
 @dataclass

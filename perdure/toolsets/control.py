@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from perdure.agent.team import Member
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.limits import MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
@@ -38,6 +39,20 @@ def sleep(seconds: Annotated[float, Field(gt=0, le=_YEAR_SECONDS)]) -> CallOutco
 def delegate_task(task: Annotated[str, _words(MAX_MESSAGE_BYTES // 4)]) -> CallOutcome:
     """Give a task to a helper that has your tools but sees only `task`. Calls in one reply run side by side."""
     return CallOutcome(verdict="delegate", text=task)
+
+
+def delegation(specialists: dict[str, Member], offers_copy: bool) -> Tool:
+    """`delegate_task`, with a choice of agents."""
+
+    def delegate_task(task: Annotated[str, _words(MAX_MESSAGE_BYTES // 4)], agent: str = "") -> CallOutcome:
+        return CallOutcome(verdict="delegate", text=task, queue=specialists[agent].queue if agent else "")
+
+    tool = control(delegate_task)
+    tool.schema["properties"]["agent"] = {"type": "string", "enum": list(specialists)}
+    tool.schema["required"] = ["task"] if offers_copy else ["task", "agent"]
+    lines = [f"- {name}: {member.agent.description}".rstrip(": ") for name, member in specialists.items()]
+    tool.description = "\n".join([prompts.DELEGATE, *lines, *[prompts.DELEGATE_TO_COPY] * offers_copy])
+    return tool
 
 
 def pin(text: Annotated[str, _words(MAX_PIN_BYTES // 4)]) -> CallOutcome:

@@ -16,6 +16,8 @@ from perdure.tools.tool import Tool, ToolContext, from_function
 def undo_tool(store: Store, recorder: Recorder) -> Tool:
     def undo(context: ToolContext, to: int) -> Output:
         edits = [edit for edit in edits_of(store, store.runs.get(context.internals.run.uid)) if edit.step > to]
+        elsewhere = {edit.row.workspace for edit in edits} - {str(context.workspace)}
+        edits = [edit for edit in edits if edit.row.workspace not in elsewhere]
         # This call's own row is open, and so is that of a call whose workflow was terminated.
         for edit in edits:
             edit.row = edit.row if edit.row.ended else recorder.catch_up(edit.row)
@@ -24,6 +26,7 @@ def undo_tool(store: Store, recorder: Recorder) -> Tool:
             why = own.problem if own else f"there is no step {to}"
             raise ToolError(f"Nothing was touched, since no snapshot could be taken first: {why}.")
         undone = restore.undo(recorder.trees, edits, own.after, context.workspace)
+        undone.notes += [f"What was done in another workspace, {folder}, stands." for folder in sorted(elsewhere)]
         return Output(json.dumps(vars(undone), ensure_ascii=False), is_json=True, note=prompts.UNDONE.format(step=to))
 
     tool = from_function(undo, "idempotent", timeout_seconds=None)

@@ -192,3 +192,38 @@ async def test_the_workers_key_is_masked_in_whatever_a_person_sends(stack):
         stored = "".join(map(str, database.execute("SELECT * FROM runs")))
     assert "It is [masked]" in stack.model.requests[-1].text
     assert key not in f"{stack.model.requests[-1].body}{logged}{stored}{list((await run.story()).export())}"
+
+
+async def test_a_denial_is_not_swallowed_by_a_queued_approval_of_all_such_calls(stack):
+    stack.write_agent(AGENT, TOOLS)
+    stack.model.replies(call("pay", cents=1) + call("pay", cents=2), "done")
+    worker = await stack.start_worker()
+    await waiting_for(run := await stack.submit(), "approval")
+    worker.kill()
+    await run.approve("1.1", always=True, who="finance")
+    with pytest.raises(NotDelivered, match="finance approved"):
+        await run.deny("1.2")
+
+
+async def test_a_queued_command_that_is_sent_again_stays_queued(stack):
+    run = await stack.submit()
+    await run.send("Hello", id="m")
+    await stack.client.run(run.id).stop()
+    assert (await run.send("Hello", id="m")).verdict == "queued"
+
+
+async def test_a_command_that_a_termination_swallowed_is_refused_and_can_be_sent_again(stack):
+    stack.write_agent(AGENT, TOOLS)
+    stack.model.replies(call("pay", cents=1), "done")
+    worker = await stack.start_worker()
+    await waiting_for(run := await stack.submit(), "approval")
+    worker.kill()
+    await run.approve(id="yes")
+    await (await handle(stack, run.id)).terminate()
+    await run.resume()
+    assert (await run.commands())[0].verdict == "refused"
+    await stack.start_worker()
+    await waiting_for(run, "approval")
+    await run.approve(id="yes")
+    await finished(run)
+    assert ledger(stack) == ["1"]

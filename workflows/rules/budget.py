@@ -45,6 +45,12 @@ def top_up(state: RunState, amounts: Amounts) -> None:
     state.short_of = None
 
 
+def start_turn(state: RunState) -> None:
+    """With `per = "turn"`, a follow-up has the full limits again."""
+    for limit, amount in state.rules.turn_budget.items():
+        state.budget[limit], state.short_of, state.refunds = state.spent.of(limit) + amount, None, 0
+
+
 def refund_step(state: RunState) -> None:
     if state.refunds < state.rules.max_refunds:
         state.refunds += 1

@@ -16,6 +16,7 @@ from .status import waiting_for
 
 _REMEMBERED_SIGNALS = 100
 _HASH_CHARS = 10
+_ENDS_OF_A_TURN = ("completed", "budget_exhausted", "failed")
 _MAX_UNSAVED_REFUSALS = 200
 
 
@@ -57,7 +58,7 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
     try:
         if received.problem:
             raise SignalRejected(received.problem)
-        if state.ending and signal.kind not in ("resume", "steer", "finish", "undo"):
+        if state.ending and signal.kind not in ("resume", "send", "steer", "finish", "undo"):
             raise SignalRejected("the run has ended")
         _HANDLERS[signal.kind](state, received)
     except SignalRejected as why:
@@ -97,7 +98,10 @@ def _fresh_start(state: RunState) -> None:
 
 
 def _say(state: RunState, signal: Signal) -> None:
-    state.record((Pin if signal.pin else Said)(text=signal.text, who=_who(signal)))
+    said = Said(text=signal.text, who=_who(signal), attachments=signal.attachments)
+    state.record(Pin(text=signal.text, who=_who(signal)) if signal.pin else said)
+    if state.ending and state.ending.status in _ENDS_OF_A_TURN:
+        budget.start_turn(state)
     state.answer = None
     for call in state.calls_in("sleeping"):
         steps.answer(state, call, prompts.WOKEN)
@@ -158,9 +162,7 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
         steps.drop_calls(state, "a person took over first. Ask again if it is still needed", also_questions=False)
         state.answer = None
     if questions and (text or not state.taken_over):
-        steps.answer(state, questions[0], text or prompts.NO_ANSWER)
-        if text:
-            state.record(Said(text=text, who=_who(signal), question=preview(questions[0].text, 300)))
+        _answer_question(state, questions[0], signal)
     elif text:
         _say(state, signal)
     for call in state.calls_in("unknown"):
@@ -183,6 +185,31 @@ def _steer(state: RunState, received: ReceivedSignal) -> None:
     if state.hold and state.hold.reason == "stall":
         state.hold = None
     _fresh_start(state)
+
+
+def _send(state: RunState, received: ReceivedSignal) -> None:
+    signal, ending, questions = received.signal, state.ending, state.calls_in("question")
+    if ending and ending.status not in _ENDS_OF_A_TURN:
+        raise SignalRejected(f"the run is {ending.status}, and only `resume` goes on from that")
+    if ending and budget.spent_limit(state) and not state.rules.turn_budget:
+        raise SignalRejected("the run's budget is spent. `resume` can add to it")
+    if _awaiting(state, received, "question") and not signal.attachments:
+        _answer_question(state, questions[0], signal)
+    else:
+        for question in questions[:1]:
+            was_seen = bool(_awaiting(state, received, "question"))
+            steps.answer(state, question, prompts.ANSWER_FOLLOWS if was_seen else prompts.CROSSED)
+        _say(state, signal)
+    state.ending = None
+    if state.hold and state.hold.reason == "stall":
+        state.hold = None
+    _fresh_start(state)
+
+
+def _answer_question(state: RunState, question: Call, signal: Signal) -> None:
+    steps.answer(state, question, (text := signal.text.strip()) or prompts.NO_ANSWER)
+    if text:
+        state.record(Said(text=text, who=_who(signal), question=preview(question.text, 300)))
 
 
 def _approve(state: RunState, received: ReceivedSignal) -> None:
@@ -254,6 +281,7 @@ _HANDLERS = {
     "takeover": _takeover,
     "release": _release,
     "resume": _resume,
+    "send": _send,
     "steer": _steer,
     "approve": _approve,
     "deny": _deny,

@@ -2,12 +2,11 @@
 
 import json
 import re
-from datetime import UTC, datetime
 
 from perdure.protocol.detail import MORE, describe_wait, sentence
 from perdure.protocol.labels import command, plan_lines
 from perdure.protocol.state import Call, Ending, RunState
-from perdure.protocol.status import Pending, Reason, RunStatus
+from perdure.protocol.status import Pending, Reason, RunStatus, moment
 from perdure.protocol.text import visible
 
 from . import budget
@@ -54,13 +53,23 @@ def status_of(state: RunState) -> RunStatus:
         plan=state.plan,
         children=[child_id(state, call) for call in state.calls_in("delegated")],
     )
+    status.labels, status.started_at = state.labels, moment(state.started_at) if state.started_at else None
     _add_facts(status, state)
     status.detail = describe_wait(status)
     if (ending := state.ending) and not ending.needs_summary and not status.children:
         status.status, status.detail = ending.status, _ending_detail(state, ending)
         status.answer, status.output, status.verified = ending.answer, ending.output, ending.verified
         status.cause = ending.cause or None
+    since = moment(state.since if state.occasion == occasion_of(status) else state.now)
+    status.ended_at, status.waiting_since = since if status.finished else None, since if reason else None
     return status
+
+
+def occasion_of(status: RunStatus) -> str:
+    """Changes when a wait or an ending begins."""
+    if status.status == "running":
+        return ""
+    return " ".join([status.waiting_for or status.status, *(pending.call for pending in status.pending[-1:])])
 
 
 def _pending(call: Call) -> Pending:
@@ -80,9 +89,9 @@ def _add_facts(status: RunStatus, state: RunState) -> None:
         case "stall" if state.hold:
             status.cause = state.hold.cause
         case "provider" if state.hold:
-            status.cause, status.until = state.hold.cause, datetime.fromtimestamp(state.route.not_before, UTC)
+            status.cause, status.until = state.hold.cause, moment(state.route.not_before)
         case None if sleeping := state.calls_in("sleeping"):
-            status.delay, status.until = "sleep", datetime.fromtimestamp(sleeping[0].not_before, UTC)
+            status.delay, status.until = "sleep", moment(sleeping[0].not_before)
 
 
 def _ending_detail(state: RunState, ending: Ending) -> str:

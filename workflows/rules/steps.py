@@ -67,7 +67,7 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
         case "sleep":
             call.state = "sleeping"
         case "delegate":
-            call.state, call.text = "queued", outcome.text
+            call.state, call.text, call.queue = "queued", outcome.text, outcome.queue
         case "script" if outcome.call:
             call.state, call.script = "scripting", outcome.script
             state.calls.insert(state.calls.index(call), outcome.call)

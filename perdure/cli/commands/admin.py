@@ -9,7 +9,7 @@ import typer
 
 from perdure.errors import PerdureError
 
-from ..options import AgentFile, AsJson, with_client
+from ..options import AgentFile, AsJson, agent_name, with_client
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -102,9 +102,7 @@ def memory(
     as_json: AsJson = False,
 ) -> None:
     """List what agents remember, or forget one memory."""
-    from perdure.agent import load_agent
-
-    name = load_agent(Path(agent)).name if agent and agent.endswith((".toml", ".py")) else agent
+    name = agent_name(agent)
 
     async def work(client: "Client") -> None:
         if action == "forget":
@@ -115,7 +113,10 @@ def memory(
         memories = await client.memories(name)
         if as_json:
             return emit_json(memories)
-        lines = [f"{each.id}  {each.agent}  {each.kind}  {' '.join(each.text.split())}" for each in memories]
+        lines = [
+            f"{each.id}  {' '.join([each.agent, *each.scope.splitlines()])}  {each.kind}  {' '.join(each.text.split())}"
+            for each in memories
+        ]
         return emit("\n".join(lines)) if lines else tell("There are no memories.")
 
     with_client(work)

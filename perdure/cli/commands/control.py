@@ -7,8 +7,30 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..options import AsJson, CallId, NewId, RunId, Steps, Time, Tokens, Usd, json_object, with_client
+from ..options import (
+    AnyRun,
+    AsJson,
+    Attach,
+    CallId,
+    Label,
+    NewId,
+    OfAgent,
+    RunId,
+    Since,
+    Steps,
+    Time,
+    Tokens,
+    Usd,
+    Waiting,
+    Who,
+    WithStatus,
+    Yes,
+    filters_of,
+    json_object,
+    with_client,
+)
 from ..output import emit, emit_json, print_outcome, tell, tell_status, to_json
+from .many import Every, one_or_all, resume_all, stop_all
 from .workspace import able_to_undo, tell_undone
 
 if TYPE_CHECKING:
@@ -23,10 +45,10 @@ def _deliver(run_id: str, command: Send, as_json: bool, *, hosts: bool = True, e
     async def work(client: "Client") -> int:
         run = client.run(run_id)
         if hosts and (queue := await run.unhosted_queue()):
-            return await _host(client, run, queue, command, as_json, ends)
+            return await _host(run, queue, command, as_json, ends)
         sent = await command(run)
         if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
-            return await _host(client, run, queue, None, as_json, ends)  # It left just now.
+            return await _host(run, queue, None, as_json, ends)  # It left just now.
         status = await run.wait(timeout=3) if ends else await run.status()
         if getattr(sent, "verdict", None) == "queued" and not status.finished:
             tell("The command is queued. `perdure show` gives its verdict once the run has heard it.", "dim")
@@ -38,16 +60,11 @@ def _deliver(run_id: str, command: Send, as_json: bool, *, hosts: bool = True, e
     with_client(work)
 
 
-async def _host(client: "Client", run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
+async def _host(run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
     from ..foreground import Foreground, hosted
 
     # The worker serves the whole tree, so it stays until the run at its top comes to rest.
-    row = await client.backend.row(run.id)
-    while row.parent and not (parent := client.backend.store.runs.get(row.parent)).status.finished:
-        row = parent
-    foreground = Foreground(client, top := client.run(row.id), from_start=False)
-    await foreground.progress.update()
-    foreground.progress.pause()
+    foreground = Foreground(top := await run.top(), await top.cursor())
     if command:
         await command(run)  # Before there is a worker, so that it cannot start what this command would stop.
     async with hosted(queue, only_to_end=ends):
@@ -56,40 +73,82 @@ async def _host(client: "Client", run: "Run", queue: str, command: Send | None, 
     return 0 if ends and status.finished else code
 
 
-def stop(run_id: RunId, as_json: AsJson = False) -> None:
-    """End a run now and keep its work."""
+def stop(
+    run_id: AnyRun = None,
+    every: Every = False,
+    status: WithStatus = None,
+    agent: OfAgent = None,
+    label: Label = None,
+    since: Since = None,
+    waiting: Waiting = False,
+    yes: Yes = False,
+    who: Who = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a run now and keep its work. With --all, each open run that matches the filters."""
+    filters = filters_of(status, agent, label, since, waiting)
+    if not (run_id := one_or_all(run_id, every, filters)):
+        return stop_all(filters, yes, who, as_json)
     from perdure.client.delivery import stop_without_store
     from perdure.store.database import StoreUnavailable
 
     try:
-        _deliver(run_id, lambda run: run.stop(), as_json, ends=True)
+        _deliver(run_id, lambda run: run.stop(who=who), as_json, ends=True)
     except StoreUnavailable as error:
-        asyncio.run(stop_without_store(run_id))
+        asyncio.run(stop_without_store(run_id, who))
         tell(f"{error}\nTemporal has the stop, and a worker ends what is running. The run ends once the store is back.")
         if as_json:
             emit_json({"id": run_id, "verdict": "queued"})
+    return None
 
 
-def takeover(run_id: RunId, as_json: AsJson = False) -> None:
+def takeover(run_id: RunId, who: Who = None, as_json: AsJson = False) -> None:
     """Freeze the model and hand the run to you. Then: show, call, and resume, finish or stop."""
-    _deliver(run_id, lambda run: run.takeover(), as_json, hosts=False)
+    _deliver(run_id, lambda run: run.takeover(who=who), as_json, hosts=False)
 
 
-def finish(run_id: RunId, text: Annotated[str, typer.Argument(help="The answer.")], as_json: AsJson = False) -> None:
+def finish(
+    run_id: RunId, text: Annotated[str, typer.Argument(help="The answer.")], who: Who = None, as_json: AsJson = False
+) -> None:
     """End a run with your own answer."""
-    _deliver(run_id, lambda run: run.finish(text), as_json, ends=True)
+    _deliver(run_id, lambda run: run.finish(text, who=who), as_json, ends=True)
+
+
+def send(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(help="The message.")],
+    message_id: Annotated[str | None, typer.Option(metavar="NAME", help="With this, a repeat counts once.")] = None,
+    attach: Attach = None,
+    who: Who = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a message, whatever the run is doing: it steers, answers a question, or starts the next turn."""
+    _deliver(run_id, lambda run: run.send(text, attach=attach or [], who=who, id=message_id), as_json)
 
 
 def resume(
-    run_id: RunId,
+    run_id: AnyRun = None,
     text: Annotated[str, typer.Argument(help="A note, the answer to a question, or a follow-up.")] = "",
     steps: Steps = None,
     tokens: Tokens = None,
     usd: Usd = None,
     time: Time = None,
+    every: Every = False,
+    status: WithStatus = None,
+    agent: OfAgent = None,
+    label: Label = None,
+    since: Since = None,
+    waiting: Waiting = False,
+    yes: Yes = False,
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
-    """Go on, whatever halted the run. The budget flags add to its limits."""
+    """Go on, whatever halted the run. The budget flags add to its limits. With --all, each run that matches."""
+    filters = filters_of(status, agent, label, since, waiting)
+    if not (run_id := one_or_all(run_id, every, filters)):
+        return resume_all(
+            filters, yes, lambda run: run.resume(steps=steps, tokens=tokens, usd=usd, time=time, who=who), as_json
+        )
 
     async def command(run: "Run") -> object:
         from ..foreground import can_ask
@@ -99,9 +158,9 @@ def resume(
         # Whoever left a prompt for later gets it again.
         if comes_back and await run.unhosted_queue():
             return None
-        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time)
+        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time, who=who)
 
-    _deliver(run_id, command, as_json)
+    return _deliver(run_id, command, as_json)
 
 
 def steer(
@@ -109,10 +168,11 @@ def steer(
     text: Annotated[str, typer.Argument(help="The message.")],
     now: Annotated[bool, typer.Option("--now", help="Interrupt the current step.")] = False,
     pin: Annotated[bool, typer.Option("--pin", help="Keep it in every request.")] = False,
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Send the model a message for its next step."""
-    _deliver(run_id, lambda run: run.steer(text, now=now, pin=pin), as_json, hosts=False)
+    _deliver(run_id, lambda run: run.steer(text, now=now, pin=pin, who=who), as_json, hosts=False)
 
 
 def approve(
@@ -120,21 +180,23 @@ def approve(
     call: CallId = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
     always: Annotated[bool, typer.Option("--always", help="Allow calls like it for the rest of the run.")] = False,
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Let a pending call run."""
     arguments = None if args is None else json_object(args)
-    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always), as_json)
+    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always, who=who), as_json)
 
 
 def deny(
     run_id: RunId,
     call: CallId = None,
     reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Refuse a pending call."""
-    _deliver(run_id, lambda run: run.deny(call, reason=reason), as_json)
+    _deliver(run_id, lambda run: run.deny(call, reason=reason, who=who), as_json)
 
 
 def resolve(
@@ -143,12 +205,13 @@ def resolve(
     happened: Annotated[str | None, typer.Option(metavar="RESULT", help="It took effect, with this result.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="It did not. Run it again.")] = False,
     skip: Annotated[bool, typer.Option("--skip", help="Go on without it.")] = False,
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Settle a call whose outcome is unknown."""
 
     async def command(run: "Run") -> object:
-        sent = await run.resolve(call, happened=happened, retry=retry, skip=skip)
+        sent = await run.resolve(call, happened=happened, retry=retry, skip=skip, who=who)
         if retry:
             tell("Warning: if the first attempt took effect, or its worker is only frozen, this repeats it.", "yellow")
         return sent
@@ -160,6 +223,7 @@ def call(
     run_id: RunId,
     tool: Annotated[str, typer.Argument(help="The tool's name.")],
     arguments: Annotated[str, typer.Argument(metavar="JSON", help="Its arguments, as one object.")] = "{}",
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a tool yourself in a waiting run. The model will see the call and its result."""
@@ -170,9 +234,9 @@ def call(
 
         run = client.run(run_id)
         if (await run.status()).waiting_for == "worker":
-            await run.takeover()  # Else hosting it would set the model going.
+            await run.takeover(who=who)  # Else hosting it would set the model going.
         async with hosted(await run.unhosted_queue() or ""):
-            result = await run.call(tool, given)
+            result = await run.call(tool, given, who=who)
         emit_json(vars(result)) if as_json else emit(result.text)
         return 0 if result.ok else 1
 
@@ -185,6 +249,7 @@ def fork(
     text: Annotated[str, typer.Argument(help="A message for the new run.")] = "",
     new_id: NewId = None,
     restore: Annotated[bool, typer.Option("--restore", help="First put the files back, as undo does.")] = False,
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run from an earlier step. Later effects are listed, and only files can be undone."""
@@ -193,7 +258,7 @@ def fork(
         from perdure.protocol.text import preview
 
         async with able_to_undo(client.run(run_id)) if restore else nullcontext():
-            forked = await client.run(run_id).fork(at, text, id=new_id, restore=restore)
+            forked = await client.run(run_id).fork(at, text, id=new_id, restore=restore, who=who)
         if forked.undone:
             tell_undone(forked.undone)
         how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
@@ -203,7 +268,7 @@ def fork(
         for effect in forked.later_effects:
             tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
         if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
-            return await _host(client, forked.run, queue, None, as_json, ends=False)
+            return await _host(forked.run, queue, None, as_json, ends=False)
         status = (await forked.run.status()).model_dump(mode="json")
         more = {"later_effects": forked.later_effects} | ({"undone": vars(forked.undone)} if forked.undone else {})
         emit_json(status | more) if as_json else emit(forked.run.id)

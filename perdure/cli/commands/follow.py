@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ import typer
 
 from perdure.errors import PerdureError
 
-from ..options import AsJson, RunId, with_client
+from ..options import AsJson, Label, OfAgent, RunId, Since, Waiting, WithStatus, filters_of, with_client
 from ..output import emit, emit_json, print_outcome, print_status, tell, tell_status, to_json
 
 if TYPE_CHECKING:
@@ -39,20 +40,28 @@ def wait(
 
 def watch(run_id: RunId, as_json: AsJson = False) -> None:
     """Follow a run live until it has finished. Ctrl-C leaves it running."""
+    from perdure.store.database import StoreUnavailable
+
     from ..progress import Progress
 
     async def work(client: "Client") -> int:
-        run, progress, told = client.run(run_id), Progress(client, run_id, from_start=True), ""
-        client.backend.store.database.on_outage = tell
+        progress, told = Progress(run := client.run(run_id)), ""
         try:
-            while not (status := await run.status()).finished:
-                await progress.update()
-                if status.detail != told and (told := status.detail):
-                    tell_status(status)
-                for _ in range(4):
-                    await asyncio.sleep(0.1)
+            while True:
+                try:
+                    status = await run.status()
                     await progress.update()
-            await progress.update()
+                    if status.finished:
+                        break
+                    if status.detail != told and (told := status.detail):
+                        tell_status(status)
+                    for _ in range(4):
+                        await asyncio.sleep(0.1)
+                        await progress.update()
+                except StoreUnavailable as outage:
+                    if told != str(outage):
+                        tell(told := str(outage))
+                    await asyncio.sleep(1)
         finally:
             progress.pause()
         return print_outcome(status, as_json)
@@ -71,23 +80,38 @@ def status(run_id: RunId, as_json: AsJson = False) -> None:
 
 
 def list_(
-    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that wait.")] = False,
+    status: WithStatus = None,
+    agent: OfAgent = None,
+    label: Label = None,
+    since: Since = None,
+    waiting: Waiting = False,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
+    before: Annotated[str | None, typer.Option(metavar="ID", help="The page after the one that ended here.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="No limit.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with labels and answers.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, the newest first."""
-    from ..tables import print_runs
+    """List runs, the newest first, and what they cost."""
+    from ..tables import print_csv, print_runs, total_of
+
+    filters = filters_of(status, agent, label, since, waiting)
 
     async def work(client: "Client") -> None:
-        statuses = await client.list(waiting=waiting, limit=limit)
+        statuses = await client.list(limit=None if every else limit, before=before, **filters)
         if as_json:
             emit_json(statuses)
+        elif as_csv:
+            print_csv(statuses)
         elif statuses:
             print_runs(statuses)
+            more = f" There may be more: --before {shlex.quote(statuses[-1].id)}, or --all."
+            emit(total_of(statuses) + more * (len(statuses) == limit and not every))
         elif waiting:
             tell("No run is waiting.")
+        elif before or any(filters.values()):
+            tell("No run matches.")
         else:
-            tell(f'There are no runs in {client.backend.store.database.name}. Start one: perdure run "your task"')
+            tell(f'There are no runs in {client.store_name}. Start one: perdure run "your task"')
 
     with_client(work)
 

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import PerdureError
-from perdure.protocol.text import clean
-from perdure.threads import in_thread, widen_default_pool
+from perdure.threads import widen_default_pool
 
-from ..options import AgentFile, AsJson, NewId, Steps, Time, Tokens, Usd, with_client
+from ..options import AgentFile, AsJson, Attach, Label, NewId, Steps, Time, Tokens, Usd, Who, parse_labels, with_client
 from ..output import emit, emit_json, print_outcome, tell
 
 if TYPE_CHECKING:
@@ -23,9 +22,6 @@ Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it 
 Pins = Annotated[
     list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
 ]
-Attach = Annotated[
-    list[Path] | None, typer.Option("--attach", metavar="FILE", help="An image or a document for the task. Repeats.")
-]
 
 
 def run(
@@ -34,6 +30,8 @@ def run(
     run_id: NewId = None,
     pin: Pins = None,
     attach: Attach = None,
+    label: Label = None,
+    who: Who = None,
     steps: Steps = None,
     tokens: Tokens = None,
     usd: Usd = None,
@@ -43,29 +41,30 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client import Run
-    from perdure.client.starting import checked_input, read_attachments, start_run
+    from perdure.client.starting import checked_input, read_attachments
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
 
-    given = checked_input(task=_read(task), pins=pin or [], steps=steps, tokens=tokens, usd=usd, time=time)
+    limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
+    given = checked_input(task=_read(task), pins=pin or [], labels=parse_labels(label), who=who or "", **limits)
     files = read_attachments(attach or [])
 
     async def work(client: "Client") -> int:
-        earlier = await in_thread(client.backend.store.runs.find, clean(run_id)) if run_id else None
-        if earlier and (status := await client.run(earlier.id).status()).finished:
-            tell(f"Run {earlier.id} exists, so nothing new was started.")
+        earlier = await client.queue_of(run_id) if run_id else None
+        if run_id and earlier and (status := await client.run(run_id).status()).finished:
+            tell(f"Run {status.id} exists, so nothing new was started.")
             return print_outcome(status, as_json)
-        queue = earlier.queue if earlier else launches.Launch.here(agent, model, workspace).save()
+        queue = earlier or launches.Launch.here(agent, model, workspace).save()
         started = None
         try:
             async with hosted(queue, needs_price=bool(usd)) as runtime:
                 name = runtime.agent.name if runtime else "default"
-                row = await start_run(client.backend, given, run_id, name, queue, files=files)
-                started = Run(client.backend, row.id, is_new=row.uid == given.uid)
+                if runtime and not earlier:
+                    runtime.agent.check_labels(given.labels)
+                started = await client.launch(given, run_id, name, queue, files)
                 await _announce(started)
-                await Foreground(client, started, from_start=True).stay()
+                await Foreground(started).stay()
         finally:
             if not started and not earlier:
                 launches.forget(queue)
@@ -80,6 +79,8 @@ def submit(
     run_id: NewId = None,
     pin: Pins = None,
     attach: Attach = None,
+    label: Label = None,
+    who: Who = None,
     steps: Steps = None,
     tokens: Tokens = None,
     usd: Usd = None,
@@ -100,6 +101,8 @@ def submit(
             id=run_id,
             pins=pin or [],
             attach=attach or [],
+            labels=parse_labels(label),
+            who=who,
             steps=steps,
             tokens=tokens,
             usd=usd,

@@ -12,7 +12,7 @@ import typer
 from perdure.protocol.labels import command
 from perdure.protocol.text import count, visible
 
-from ..options import AsJson, RunId, with_client
+from ..options import AsJson, RunId, Who, with_client
 from ..output import console, emit_json, first_of, styled, tell
 
 if TYPE_CHECKING:
@@ -51,13 +51,14 @@ def diff(
 def undo(
     run_id: RunId,
     to: Annotated[int, typer.Option(metavar="STEP", help="The last step to keep. 0 is the start.")],
+    who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Put the workspace back as it was after a step. A file that someone else has changed since stays."""
 
     async def work(client: "Client") -> None:
         async with able_to_undo(run := client.run(run_id)):
-            undone = await run.undo(to)
+            undone = await run.undo(to, who=who)
         tell_undone(undone)
         if (await run.status()).waiting_for == "takeover":
             tell(f"The run is taken over. To hand it back: {command('resume', run.id)}")

@@ -1,4 +1,4 @@
-"""Snapshots of workspaces, verdicts on commands, and places in the queue of a rate limit."""
+"""Snapshots, verdicts on commands, places in a rate limit's queue, labels, milestones and memory scopes."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
@@ -41,7 +41,8 @@ def upgrade() -> None:
         Column("verdict", Text, nullable=False),
         Column("reason", Text, nullable=False),
         Column("position", BigInteger, nullable=False),
-        Column("sent", Boolean, nullable=False),
+        Column("sent_at", Double),
+        Column("always", Boolean),
     )
     op.create_table(
         "turns",
@@ -53,3 +54,33 @@ def upgrade() -> None:
     )
     op.add_column("rates", Column("taken_at", Double))
     op.add_column("runs", Column("cluster", Text))
+    _add_labels_and_filters()
+
+
+def _add_labels_and_filters() -> None:
+    op.create_table(
+        "labels",
+        Column("uid", Text, primary_key=True),
+        Column("name", Text, primary_key=True),
+        Column("value", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+    )
+    op.create_table(
+        "milestones",
+        Column("uid", Text, primary_key=True),
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("source", Text, nullable=False),
+        Column("entries", Integer, nullable=False),
+        Column("status", Text, nullable=False),
+    )
+    op.add_column("memories", Column("scope", Text, nullable=False, server_default=""))
+    for name in ("labels", "scopes", "standing"):
+        op.add_column("runs", Column(name, Text, nullable=False, server_default=""))
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    standing = "json_extract(status, '$.status')" if is_sqlite else "CAST(status AS json) ->> 'status'"
+    op.execute(f"UPDATE runs SET standing = {standing}")
+    op.create_index("labels_by_time", "labels", ["name", "value", "created_at"])
+    op.create_index("runs_by_time", "runs", ["created_at"])
+    for name in ("agent", "standing", "finished"):
+        op.create_index(f"runs_by_{name}", "runs", [name, "created_at"])
+    op.create_index("memories_by_run", "memories", ["run"])

@@ -1,0 +1,120 @@
+"""Acting on many runs at once. Each of these says what it will touch, and asks first."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.errors import PerdureError
+from perdure.protocol.labels import command
+from perdure.protocol.text import count
+
+from ..options import AnyRun, AsJson, Label, OfAgent, Since, Waiting, WithStatus, Yes, filters_of, with_client
+from ..output import emit, emit_json, first_of, tell
+
+if TYPE_CHECKING:
+    from perdure.client import Client, Run
+    from perdure.client.listing import Filters
+
+Every = Annotated[bool, typer.Option("--all", help="Each run that matches the filters, in place of one.")]
+_ENDING_SECONDS = 30
+_AT_ONCE = 16
+
+
+def one_or_all(run_id: str | None, every: bool, filters: "Filters") -> str | None:
+    if bool(run_id) == every or (run_id and any(filters.values())):
+        raise PerdureError("Name one run, or give --all. Filters go with --all.")
+    return run_id
+
+
+def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> None:
+    hosting = asyncio.Lock()  # An agent is loaded in its own folder, and this process has only one at a time.
+
+    async def stop(run: "Run") -> None:
+        from ..foreground import hosted
+
+        await run.stop(who=who)
+        if queue := await run.unhosted_queue():
+            async with hosting, hosted(queue, only_to_end=True):
+                await run.wait(_ENDING_SECONDS)
+
+    async def work(client: "Client") -> int:
+        return await _act(client, "stop", [each.id for each in await client.stoppable(**filters)], yes, stop, as_json)
+
+    with_client(work)
+
+
+def resume_all(filters: "Filters", yes: bool, send: Callable[["Run"], Awaitable[object]], as_json: bool) -> None:
+    async def resume(run: "Run") -> None:
+        if await run.unhosted_queue():
+            raise PerdureError(f"It began with `perdure run`, and needs a process: {command('resume', run.id)}")
+        await send(run)
+
+    async def work(client: "Client") -> int:
+        ids = [each.id for each in await client.resumable(**filters)]
+        return await _act(client, "resume", ids, yes, resume, as_json)
+
+    with_client(work)
+
+
+def delete(
+    run_id: AnyRun = None,
+    status: WithStatus = None,
+    agent: OfAgent = None,
+    label: Label = None,
+    since: Since = None,
+    waiting: Waiting = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete finished runs for good: their children and forks, files, memories and Temporal histories too."""
+    filters = filters_of(status, agent, label, since, waiting)
+    if run_id and any(filters.values()):
+        raise PerdureError("Name one run or give filters, not both.")
+
+    async def work(client: "Client") -> None:
+        deleting = client.run(run_id).delete if run_id else partial(client.delete, **filters)
+        _confirm("delete", planned := await deleting(dry_run=True), yes)
+        if set(await deleting(dry_run=True)) - set(planned):
+            raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
+        deleted = await deleting()
+        emit_json({"deleted": deleted}) if as_json else emit("\n".join(deleted)) if deleted else None
+        tell(f"Deleted {count(len(deleted), 'run')}.")
+
+    with_client(work)
+
+
+async def _act(
+    client: "Client", verb: str, ids: Sequence[str], yes: bool, act: Callable[["Run"], Awaitable[None]], as_json: bool
+) -> int:
+    """One run's refusal does not keep the others from their turn."""
+    _confirm(verb, ids, yes)
+    refused: dict[str, str] = {}
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(run_id: str) -> None:
+        async with turns:
+            try:
+                await act(client.run(run_id))
+            except PerdureError as error:
+                refused[run_id] = str(error)
+                tell(f"{run_id}: {error}", "red")
+
+    await asyncio.gather(*map(one, ids))
+    done = [run_id for run_id in ids if run_id not in refused]
+    emit_json({"delivered": done, "refused": refused}) if as_json else emit("\n".join(done)) if done else None
+    return 2 if refused else 0
+
+
+def _confirm(verb: str, ids: Sequence[str], yes: bool) -> None:
+    if not ids:
+        return tell(f"There is no run to {verb}.")
+    tell(f"This will {verb} {count(len(ids), 'run')}: {', '.join(first_of(list(ids)))}")
+    if not (yes or sys.stdin.isatty()):
+        raise PerdureError("Nothing was done, since there is no terminal to ask at. Add --yes.")
+    if not (yes or typer.confirm("Go on?", err=True)):
+        raise PerdureError("Nothing was done.")
+    return None

@@ -1,0 +1,91 @@
+"""Deleting runs for good: from Temporal first, so that a deletion that is cut short can be made again."""
+
+import time
+from collections.abc import Sequence
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.errors import NotDelivered, PerdureError
+from perdure.hosting import launches
+from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.protocol.labels import command
+from perdure.snapshots.trees import free_unused
+from perdure.store.runs import RunRow, family_of
+from perdure.threads import in_thread
+
+from .backend import Backend, Unreachable
+from .status import status_of
+
+
+async def _families_of(backend: Backend, firsts: Sequence[RunRow]) -> list[list[RunRow]]:
+    """Raises if one of them cannot be deleted."""
+    families = [await in_thread(backend.store.runs.family, first.family) for first in firsts]
+    for first, family in zip(firsts, families, strict=True):
+        if first.family != family_of(first.uid):
+            raise PerdureError(
+                f"Run {first.id} shares its record with {family[0].id}, and goes only with that: "
+                f"{command('delete', family[0].id)}"
+            )
+        await backend.check_temporal([row for row in family if not row.status.finished])
+        for row in family:
+            if not (await status_of(backend, row.id)).finished:
+                raise NotDelivered(f"Nothing was deleted: run {row.id} is open. First: {command('stop', row.id)}")
+    return families
+
+
+async def delete_families(
+    backend: Backend, firsts: Sequence[RunRow], scope: str | None = None, *, dry_run: bool
+) -> list[str]:
+    """Also deletes the memories of `scope`, which may be older than any run that is left."""
+    store, checked_at, deleted = backend.store, time.time(), list[str]()
+    await backend.connection()
+    families = await _families_of(backend, firsts)
+    if dry_run:
+        return [row.id for family in families for row in family]
+    for family in families:
+        for row in family:
+            await _delete_histories(backend, row)
+        await in_thread(store.memories.forget_all, ids := [row.id for row in family])
+        if not await in_thread(store.runs.delete_family, family[0].family, checked_at):
+            raise NotDelivered(f"Run {family[0].id} went on while it was being deleted. Stop it, and delete it again.")
+        for row in family:
+            launches.forget(row.queue)
+        deleted += ids
+    if scope:
+        await in_thread(store.memories.forget_all, [], scope)
+    if deleted:
+        await in_thread(free_unused, store.snapshots)
+    return deleted
+
+
+async def _delete_histories(backend: Backend, row: RunRow) -> None:
+    """A run has one for each turn, and for each continue-as-new."""
+    client = (await backend.connection()).client
+    try:
+        latest = await backend.describe(row.id)
+        if latest and await backend.is_foreign(latest):
+            return
+        if latest and not latest.close_time:
+            raise NotDelivered(f"Run {row.id} has just been opened again. First: {command('stop', row.id)}")
+        quoted = row.id.replace("\\", "\\\\").replace("'", "\\'")
+        listed = client.list_workflows(f"WorkflowId = '{quoted}'", rpc_timeout=RPC_TIMEOUT)
+        # An earlier run may have had the id. The list may lag behind the latest execution.
+        executions = {each.run_id async for each in listed if each.start_time.timestamp() > row.created_at - 60}
+        for execution in executions | ({latest.run_id} if latest else set()):
+            await _delete(backend, row.id, execution)
+    except (RPCError, Unreachable) as error:
+        raise PerdureError(f"Temporal did not delete the history of {row.id}: {error}. Try again.") from None
+
+
+async def _delete(backend: Backend, run_id: str, execution: str) -> None:
+    client = (await backend.connection()).client
+    request = DeleteWorkflowExecutionRequest(
+        namespace=client.namespace, workflow_execution=WorkflowExecution(workflow_id=run_id, run_id=execution)
+    )
+    try:
+        await client.workflow_service.delete_workflow_execution(request, timeout=RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

@@ -1,0 +1,27 @@
+"""Labels: short facts about a run, such as its customer. They are set at its start, and never shown to the model."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from .limits import MAX_LABEL_CHARS, MAX_LABELS
+
+
+def check_label_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,62}", name, re.ASCII):
+        raise ValueError(f"the label name {name[:70]!r} must be a letter, then up to 62 letters, digits, _ . or -")
+    return name
+
+
+def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise ValueError(f"there are {len(labels)} labels, and the most is {MAX_LABELS}")
+    for name, value in labels.items():
+        check_label_name(name)
+        if not (isinstance(value, str) and 0 < len(value) <= MAX_LABEL_CHARS and value.isprintable()):
+            raise ValueError(f"the label {name} must be a text of 1 to {MAX_LABEL_CHARS} printable characters")
+    return labels
+
+
+Labels = Annotated[dict[str, str], AfterValidator(check_labels)]

@@ -1,0 +1,41 @@
+"""A run's waits and endings, in order. The transcript has all else that its event feed tells."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from perdure.protocol.status import RunStatus
+
+from .database import Database
+from .objects import Transcripts
+from .tables import milestones, places, runs
+
+
+@dataclass
+class Milestone:
+    entries: int
+    """How many of the transcript's entries came before it."""
+    status: RunStatus
+
+
+def add_milestone(db: sql.Connection, transcripts: Transcripts, source: str, uid: str, status: RunStatus) -> None:
+    """A child's wait is its ancestors' too. `source` names the save, which may be made twice."""
+    while uid:
+        run = db.execute(
+            sql.select(runs.c.parent, places.c.head)
+            .join_from(places, runs, runs.c.uid == places.c.uid)
+            .where(places.c.uid == uid)
+            .with_for_update(of=places)
+        ).one()
+        own = milestones.c.uid == uid
+        if not db.scalar(sql.select(milestones.c.uid).where(own, milestones.c.source == source)):
+            number = db.scalar(sql.select(sql.func.count()).where(own))
+            values = {"source": source, "entries": transcripts.length(run.head), "status": status.model_dump_json()}
+            db.execute(milestones.insert().values(uid=uid, number=number, **values))
+        uid = "" if status.finished else run.parent
+
+
+def read_milestones(database: Database, uid: str, skip: int) -> list[Milestone]:
+    query = milestones.select().where(milestones.c.uid == uid, milestones.c.number >= skip)
+    rows = database.read(lambda db: db.execute(query.order_by(milestones.c.number)).all())
+    return [Milestone(row.entries, RunStatus.model_validate_json(row.status)) for row in rows]
