@@ -1,0 +1,1 @@
+"""Short tasks on a real model, judged by code: `make bench-tasks`."""

@@ -1,0 +1,172 @@
+"""The runners that are compared. All get the same task, instructions, parameters and number of steps."""
+
+import json
+import os
+import sys
+import uuid
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from functools import wraps
+from inspect import signature
+from typing import Any
+
+from openai import AsyncOpenAI
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.types.chat import ChatCompletion
+
+from perdure import Agent, Client, ToolError, serve, tool
+from perdure.agent import load_agent
+from perdure.cli.commands.admin import init
+from perdure.models.schemas import simplify
+from perdure.tools.tool import Tool
+
+from .judge import Outcome
+from .worlds import Folder, World
+
+INSTRUCTIONS = "Use the tools to do the task. Work carefully, and answer briefly."
+MAX_STEPS = 8
+KEY_VARIABLE = "BENCH_TASKS_KEY"
+_SENT_BACK = {"role": True, "content": True, "tool_calls": {"__all__": {"id", "type", "function"}}}
+
+
+@dataclass
+class Model:
+    name: str
+    base_url: str
+    params: dict[str, Any]
+
+    def client(self) -> AsyncOpenAI:
+        return AsyncOpenAI(base_url=self.base_url, api_key=os.environ.get(KEY_VARIABLE) or "none")
+
+
+async def bare(model: Model, world: World, task: str) -> Outcome:
+    """The loop of every tutorial. A tool's error goes back to the model."""
+    tools = {each.name: each for each in map(tool, world.functions())}
+    specs = [
+        {"type": "function", "function": {"name": name, "description": t.description, "parameters": simplify(t.schema)}}
+        for name, t in tools.items()
+    ]
+    messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": task}]
+    outcome = Outcome("out of steps")
+    async with model.client() as client:
+        for _ in range(MAX_STEPS):
+            request = {"model": model.name, "messages": messages, "tools": specs, "extra_body": model.params}
+            done = await _complete(client, request)
+            outcome.tokens += done.usage.total_tokens if done.usage else 0
+            messages.append((reply := done.choices[0].message).model_dump(include=_SENT_BACK, exclude_none=True))
+            if not reply.tool_calls:
+                outcome.ending, outcome.answer = "completed", reply.content or ""
+                break
+            for call in reply.tool_calls:
+                try:
+                    chosen = tools[call.function.name]
+                    result = chosen(**chosen.keywords(json.loads(call.function.arguments)))
+                except (ToolError, KeyError, ValueError) as error:
+                    result = f"Error: {error}"
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+                outcome.log.append(f"{call.function.name} {call.function.arguments} -> {result}")
+    return outcome
+
+
+async def _complete(client: AsyncOpenAI, request: dict[str, Any]) -> ChatCompletion:
+    state = ChatCompletionStreamState[None]()
+    chunks = await client.chat.completions.create(**request, stream=True, stream_options={"include_usage": True})
+    async for chunk in chunks:
+        state.handle_chunk(chunk.model_copy(update={"object": "chat.completion.chunk"}))  # Not every server says so.
+    return state.current_completion_snapshot
+
+
+async def pydantic_ai(model: Model, world: World, task: str) -> Outcome:
+    """A tool's error is a `ModelRetry`, and it may retry for as long as it has steps."""
+    import pydantic_ai as ai
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def retrying(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+        @wraps(function)
+        async def call(**arguments: Any) -> str:
+            try:
+                return function(**arguments)
+            except ToolError as error:
+                raise ai.ModelRetry(str(error)) from None
+
+        return call
+
+    async def drain(_: object, events: AsyncIterable[object]) -> None:
+        """With a handler it streams, as the other runners do."""
+        async for _event in events:
+            pass
+
+    outcome, usage = Outcome("completed"), ai.RunUsage()
+    async with model.client() as client:
+        agent = ai.Agent(
+            OpenAIChatModel(model.name, provider=OpenAIProvider(openai_client=client)),
+            instructions=INSTRUCTIONS,
+            tools=list(map(retrying, world.functions())),
+            retries=MAX_STEPS,
+            model_settings={"extra_body": model.params},
+        )
+        with ai.capture_run_messages() as messages:
+            try:
+                limits = ai.UsageLimits(request_limit=MAX_STEPS)
+                done = await agent.run(task, usage=usage, usage_limits=limits, event_stream_handler=drain)
+                outcome.answer = done.output
+            except (ai.UsageLimitExceeded, ai.UnexpectedModelBehavior):
+                outcome.ending = "failed"
+    parts = [part for message in messages for part in message.parts]
+    outcome.log = [f"{p.tool_name} {p.args}" if p.part_kind == "tool-call" else str(p.content) for p in parts]
+    outcome.tokens = usage.total_tokens
+    return outcome
+
+
+async def defaults(model: Model, world: World, task: str) -> Outcome:
+    """An agent that sets nothing but its own tools."""
+    return await _perdure(Agent(), _tools(world, grounded=False), model, world, task)
+
+
+async def starter(model: Model, world: World, task: str) -> Outcome:
+    """The agent that `perdure init` writes. The task's tools replace tools.py, and are grounded as it shows."""
+    with redirect_stdout(None), redirect_stderr(None):
+        init(folder := world.folder.with_name("agent"))
+    return await _perdure(load_agent(folder), _tools(world, grounded=True), model, world, task)
+
+
+def _tools(world: World, grounded: bool) -> list[Tool]:
+    def declare(function: Callable[..., str]) -> Tool:
+        if function.__name__ in world.reads:
+            return tool(effect="read")(function)
+        return tool(grounded=list(signature(function).parameters))(function) if grounded else tool(function)
+
+    return [] if isinstance(world, Folder) else list(map(declare, world.functions()))
+
+
+async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, task: str) -> Outcome:
+    """Nobody answers a run that waits. Commands run in the sandbox, and where there is none they wait."""
+    confined = {"sandbox": True} if sys.platform == "linux" else {"shell": "ask_always"}
+    settings = {
+        "name": f"bench-{uuid.uuid4().hex[:8]}",
+        "instructions": INSTRUCTIONS,
+        "tools": [*tools, *(entry for entry in base.tools if entry != "tools.py")],
+        "workspace": world.folder,
+        "model": vars(model) | {"api_key_env": KEY_VARIABLE, "api": "chat"},
+        "budget": {"steps": MAX_STEPS},
+        "guard": base.guard.model_dump() | confined,
+        "timing": {"heartbeat": 60},  # A local model may take every core.
+    }
+    agent = Agent(**{key: getattr(base, key) for key in base.model_fields_set} | settings)
+    async with serve(agent), await Client.connect() as client:
+        run = await client.submit(task, agent=agent.name)
+        status, story = await run.wait(), await run.story()
+        if status.waiting_for == "provider":
+            raise ConnectionError(status.detail)
+    ending = "unverified" if status.verified is False else status.status
+    log = []
+    for step in story.steps:
+        log += [f"says: {step.reply.text}"] if step.reply and step.reply.text else []
+        log += [f"{call.request.tool} {json.dumps(call.request.arguments)} -> {call.text}" for call in step.calls]
+        log += map(str, step.notes)
+    return Outcome(ending, status.answer or "", status.usage.tokens, log)
+
+
+RUNNERS = {"bare": bare, "pydantic-ai": pydantic_ai, "defaults": defaults, "init": starter}
