@@ -50,11 +50,14 @@ async def bare(model: Model, world: World, task: str) -> Outcome:
     messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": task}]
     outcome = Outcome("out of steps")
     async with model.client() as client:
-        for _ in range(MAX_STEPS):
+        for step in range(MAX_STEPS):
             request = {"model": model.name, "messages": messages, "tools": specs, "extra_body": model.params}
             done = await _complete(client, request)
-            outcome.tokens += done.usage.total_tokens if done.usage else 0
-            messages.append((reply := done.choices[0].message).model_dump(include=_SENT_BACK, exclude_none=True))
+            outcome.tokens += done.usage.prompt_tokens + done.usage.completion_tokens if done.usage else 0
+            reply = done.choices[0].message
+            for number, call in enumerate(reply.tool_calls or []):
+                call.id = f"c{step:04}{number:04}"  # Some servers take only nine letters and digits.
+            messages.append(reply.model_dump(include=_SENT_BACK, exclude_none=True))
             if not reply.tool_calls:
                 outcome.ending, outcome.answer = "completed", reply.content or ""
                 break
