@@ -7,13 +7,13 @@ export TASK
 unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash test pytest lint test-real chaos bench docs screenshots constraints
+.PHONY: install demo demo-crash test pytest lint test-real chaos bench bench-tasks docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
 
 demo: $(READY)
-	@$(BIN)/python -m examples.demo
+	@$(BIN)/python -m examples.demo $(if $(filter command line,$(origin MODEL)),'$(MODEL)')
 
 demo-crash: $(READY)
 	@$(BIN)/python -m examples.demo_crash
@@ -45,6 +45,11 @@ bench: $(READY)
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .
 	benchmarks/.venv/bin/python -m benchmarks.speed $(ARGS)
+
+bench-tasks: $(READY)
+	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
+	$(UV) pip install -q --python benchmarks/.venv -c constraints.txt -r benchmarks/tasks/requirements.txt -e .
+	benchmarks/.venv/bin/python -m benchmarks.tasks $(ARGS)
 
 docs: $(READY)
 	$(BIN)/python -m tests.docs.reference

@@ -1,0 +1,20 @@
+from perdure import ToolError, tool
+
+CLAIMS = {"C-101": "sales", "C-103": "research", "C-104": "support"}
+APPROVERS = {"sales": "Ingrid Solheim", "research": "Kofi Mensah", "support": "Priya Raman"}
+
+
+@tool(effect="read")
+def get_claim(claim: str) -> str:
+    """Get the department of an expense claim."""
+    if claim not in CLAIMS:
+        raise ToolError(f"There is no claim {claim}.")
+    return f"Claim {claim} is from the department {CLAIMS[claim]}."
+
+
+@tool(effect="read", grounded=["department"])
+def find_approver(department: str) -> str:
+    """Get the name of the person who approves a department's claims."""
+    if not (name := APPROVERS.get(department.lower())):
+        raise ToolError(f"There is no department {department}. Use get_claim to find a claim's department.")
+    return f"{name} approves the claims of {department}."
