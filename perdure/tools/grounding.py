@@ -1,0 +1,122 @@
+"""Grounded arguments: each value must be one that a person said or a tool returned."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import regex
+
+from perdure.masking import masked_preview
+from perdure.protocol.transcript import Action, Entry, Pin, Result, Said, ToolCall, calls_of
+from perdure.protocol.values import digest
+from perdure.store.objects import Transcripts
+from perdure.store.runs import RunContext, Runs
+
+Scalar = str | int | float
+
+_WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]"
+"""A character that would make a value part of a longer one. In those scripts a word may touch the next."""
+_START, _END = rf"(?<!{_WORD}|{_WORD}[-.@+])", rf"(?!{_WORD}|[-.@+/]{_WORD})"
+_SHOWN_CHARS = 80
+_REREADING_TOOL = "read_result"
+
+
+@dataclass
+class Unsourced:
+    """A value of one argument that has no source."""
+
+    name: str
+    value: Scalar
+    was_refused: bool
+    """Whether the model has been told so before, and insists."""
+
+    def __str__(self) -> str:
+        """An `approve --always` holds for this text, so two long values must not share one."""
+        text = json.dumps(self.value, ensure_ascii=False)
+        mark = f" (#{digest(text, chars=8)})" if len(text) > _SHOWN_CHARS else ""
+        return f"{self.name} = {masked_preview(text, _SHOWN_CHARS)}{mark}"
+
+
+def unsourced(call: ToolCall, names: list[str], run: RunContext, runs: Runs | None) -> list[Unsourced]:
+    """It reads the whole record, which compaction does not shorten."""
+    entries = run.transcripts.entries(run.head)
+    # A child's task is a model's words, so its sources are those of the runs above it.
+    records, uid = [(entries, not run.depth)], run.uid
+    while runs and run.depth and (uid := runs.get(uid).parent):
+        records.append((run.transcripts.entries((row := runs.get(uid)).head), not row.parent))
+    refused = [c for entry in entries for c in calls_of(entry) if c.tool == call.tool and c.refusal == "ungrounded"]
+    return [
+        Unsourced(name, value, any(value in scalars(earlier.arguments.get(name)) for earlier in refused))
+        for name in names
+        for value in dict.fromkeys(scalars(call.arguments.get(name)))
+        if not any(_has_source(as_whole(value), run.transcripts, *record) for record in records)
+    ]
+
+
+def scalars(value: Any) -> Iterator[Scalar]:
+    """The texts and numbers in a JSON value. Truth values, `null` and blanks need no source."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from scalars(item)
+    elif isinstance(value, Scalar) and not isinstance(value, bool) and str(value).strip():
+        yield value
+
+
+def as_whole(value: Scalar) -> "regex.Pattern[str]":
+    """Matches the value, unless it is part of a longer one: 450 is in "$450.00", and not in "4500" or "A-450"."""
+    text = str(value).strip()
+    is_number = not isinstance(value, str) or regex.fullmatch(r"[1-9][0-9]{0,30}", text)
+    pattern = _number(Decimal(text)) if is_number else r"\s+".join(map(regex.escape, text.split()))
+    return regex.compile(_START + pattern + _END, regex.IGNORECASE | regex.VERSION1, cache_pattern=False)
+
+
+def _number(value: Decimal) -> str:
+    whole, _, fraction = f"{value.copy_abs():,f}".partition(".")
+    fraction = fraction.rstrip("0")
+    sign = "[-−]" if value < 0 else r"(?<![-−.]|[-−]\p{Sc})"
+    not_thousands = rf"(?<!{_START}\d{{1,3}}(?:,\d{{3}})*,)" if len(whole.partition(",")[0]) == 3 else ""
+    grouped = rf"{not_thousands}{whole}(?!,\d{{3}}(?!\d))"
+    digits = f"(?:{grouped}|{whole.replace(',', '')})" if "," in whole else grouped
+    return sign + digits + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
+
+
+def _has_source(value: "regex.Pattern[str]", transcripts: Transcripts, entries: list[Entry], trust_task: bool) -> bool:
+    def is_in(data: Any) -> bool:
+        return any(value.search(str(each), concurrent=True) for each in scalars(data))
+
+    calls = {call.id: call for entry in entries for call in calls_of(entry)}
+    was_written = False
+    for entry in entries:
+        if is_in(_from_person(entry, transcripts, trust_task)):
+            return True
+        if not isinstance(entry, Result) or not entry.ran or not (call := calls.get(entry.call)):
+            continue
+        if is_in(call.arguments):
+            # This result may be an echo. And what the model has written somewhere, it can read back.
+            was_written |= entry.ok and call.effect in ("once", "idempotent")
+        elif not was_written and call.effect != "control" and call.tool != _REREADING_TOOL:
+            if is_in(_returned(entry, transcripts)):
+                return True
+    return False
+
+
+def _from_person(entry: Entry, transcripts: Transcripts, trust_task: bool) -> Any:
+    match entry:
+        case Said(source=source) if source == "person" or (source == "task" and trust_task):
+            return [entry.text, *(transcripts.text(each.ref) for each in entry.attachments if not each.is_image)]
+        case Pin(source="person"):
+            return entry.text
+        case Action() if entry.who:
+            return entry.call.arguments
+    return None
+
+
+def _returned(result: Result, transcripts: Transcripts) -> Any:
+    """JSON is read as data, since its text has escapes and runs numbers together. An id may be a key."""
+    text = transcripts.whole(result)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, object_pairs_hook=lambda pairs: list(map(list, pairs)))
+    return text
