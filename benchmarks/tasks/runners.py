@@ -27,6 +27,8 @@ from .worlds import Folder, World
 INSTRUCTIONS = "Use the tools to do the task. Work carefully, and answer briefly."
 MAX_STEPS = 8
 KEY_VARIABLE = "BENCH_TASKS_KEY"
+CONFINED = {"sandbox": True} if sys.platform == "linux" else {"shell": "ask_always"}
+"""The model's commands run in the sandbox, and where there is none they do not run."""
 _SENT_BACK = {"role": True, "content": True, "tool_calls": {"__all__": {"id", "type", "function"}}}
 
 
@@ -145,8 +147,7 @@ def _tools(world: World, grounded: bool) -> list[Tool]:
 
 
 async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, task: str) -> Outcome:
-    """Nobody answers a run that waits. Commands run in the sandbox, and where there is none they wait."""
-    confined = {"sandbox": True} if sys.platform == "linux" else {"shell": "ask_always"}
+    """Nobody answers a run that waits."""
     settings = {
         "name": f"bench-{uuid.uuid4().hex[:8]}",
         "instructions": INSTRUCTIONS,
@@ -154,7 +155,7 @@ async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, t
         "workspace": world.folder,
         "model": vars(model) | {"api_key_env": KEY_VARIABLE, "api": "chat"},
         "budget": {"steps": MAX_STEPS},
-        "guard": base.guard.model_dump() | confined,
+        "guard": base.guard.model_dump() | CONFINED,
         "timing": {"heartbeat": 60},  # A local model may take every core.
     }
     agent = Agent(**{key: getattr(base, key) for key in base.model_fields_set} | settings)

@@ -1,0 +1,133 @@
+import pytest
+
+from perdure import OutcomeUnknown, ToolError, tool
+from perdure.engine.nudges import announces_call
+from perdure.testing import call
+from tests.helpers import finished, ledger, page, pay, waiting_for
+
+NUDGES = {"nudges": 2}
+TOOLS = ["get_order", "refund", "read_file"]
+
+
+@tool(effect="read")
+def broken() -> str:
+    """Fails."""
+    raise ToolError("Use page instead.")
+
+
+@tool
+def wire() -> str:
+    """Cannot tell."""
+    raise OutcomeUnknown("The line dropped.")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I will now call get_order.",
+        "The order costs 450 cents. Let me refund it.",
+        "First, I need to look up the order:",
+        "I'll use the `refund` tool:\n```json\n{}\n```",
+        'Next:\n```json\n{"name": "refund", "arguments": {"order": "A-1"}}\n```',
+        '<tool_call>{"name": "get_order", "arguments": {}}</tool_call>',
+        'Here goes.\nrefund(order="A-1", cents=450)',
+    ],
+)
+def test_an_announcement_is_recognised(answer):
+    assert announces_call(answer, TOOLS)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I refunded 450 cents. Let me know if you need more.",
+        "I used get_order, and it costs 450.",
+        "Let me check. It costs 450 cents.",
+        "I will refund it once you confirm.",
+        "Shall we use the other card?",
+        "You should call the bank.",
+        "We will miss you.",
+        'I called\nrefund(order="A-1")\nand it worked.',
+        '{"name": "refund", "amount": 450}',
+        "",
+    ],
+)
+def test_an_answer_is_not_taken_for_one(answer):
+    assert not announces_call(answer, TOOLS)
+
+
+async def test_giving_up_after_an_error_goes_back_with_that_error(stack):
+    stack.model.replies(call("broken"), "I cannot.", call("page", number=1), "Found it.")
+    await stack.serve(tools=[broken, page], guard=NUDGES)
+    status = await stack.run()
+    assert (status.answer, status.verified, status.exit_code) == ("Found it.", None, 0)
+    assert "Use page instead." in stack.model.requests[2].messages[-1]["content"]
+
+
+@pytest.mark.parametrize("failing", [call("broken"), call("page", number="x"), call("no_such_tool")])
+async def test_an_answer_that_still_stands_on_a_failure_is_not_verified(stack, failing):
+    stack.model.replies(failing, call("pin", text="Nearly"), "All done.")
+    await stack.serve(tools=[broken, page, "plan"], guard=NUDGES)
+    status = await stack.run()
+    assert (status.status, status.answer, status.verified, status.usage.steps) == ("completed", "All done.", False, 5)
+    assert "failed call" in status.detail
+
+
+async def test_prose_never_becomes_a_call(stack):
+    stack.model.replies("I will call this:\npay(cents=5)")
+    await stack.serve(tools=[pay], guard=NUDGES)
+    status = await stack.run()
+    assert (status.verified, status.usage.steps) == (False, 3)
+    assert ledger(stack) == []
+
+
+async def test_nothing_is_sent_back_by_default(stack):
+    stack.model.replies(call("broken"), "Let me try again.")
+    await stack.serve(tools=[broken])
+    status = await stack.run()
+    assert (status.verified, status.usage.steps) == (None, 2)
+
+
+async def test_with_no_step_left_the_answer_is_kept_unverified(stack):
+    stack.model.replies(call("broken"), "I cannot.")
+    await stack.serve(tools=[broken], guard=NUDGES)
+    status = await stack.run(steps=2)
+    assert (status.status, status.answer, status.verified) == ("completed", "I cannot.", False)
+
+
+async def test_the_model_is_not_urged_around_a_denial(stack):
+    stack.model.replies(call("broken"), call("pay", cents=5), "It was denied.")
+    await stack.serve(tools=[broken, pay], guard=NUDGES | {"approve": ["pay"]})
+    await waiting_for(run := await stack.submit(), "approval")
+    await run.deny()
+    status = await finished(run)
+    assert (status.verified, status.usage.steps) == (None, 3)
+
+
+async def test_the_model_is_not_urged_to_repeat_what_may_have_happened(stack):
+    stack.model.replies(call("wire"), "Sent.")
+    await stack.serve(tools=[wire], guard=NUDGES | {"on_unknown_effect": "tell_model"})
+    await stack.run()
+    assert "Do not repeat it" in stack.model.requests[-1].messages[-1]["content"]
+
+
+async def test_a_follow_up_does_not_answer_for_an_earlier_turns_failure(stack):
+    stack.model.replies(call("broken"), "I cannot.")
+    await stack.serve(tools=[broken], guard={"nudges": 1})
+    await finished(run := await stack.submit())
+    await run.resume("Never mind. Say goodbye.")
+    status = await finished(run)
+    assert (status.verified, status.usage.steps) == (None, 4)
+
+
+async def test_nudges_do_not_use_up_objections(stack):
+    stack.model.replies("Let me check.", "Let me check.", "Bad.", "Good.")
+    await stack.serve(tools=[page], guard=NUDGES, checks=[lambda answer: answer == "Good."], max_objections=1)
+    assert (await stack.run()).verified is True
+
+
+async def test_an_unfinished_answer_still_has_its_output_parsed(stack):
+    stack.model.replies(call("broken"), '{"found": false}')
+    await stack.serve(tools=[broken], guard=NUDGES, output_schema={"type": "object"})
+    status = await stack.run()
+    assert (status.output, status.verified) == ({"found": False}, False)
