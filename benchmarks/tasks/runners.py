@@ -153,7 +153,9 @@ async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, t
         "instructions": INSTRUCTIONS,
         "tools": [*tools, *(entry for entry in base.tools if entry != "tools.py")],
         "workspace": world.folder,
-        "model": vars(model) | {"api_key_env": KEY_VARIABLE, "api": "chat"},
+        "model": vars(model)
+        | {"api": "chat"}
+        | ({"api_key_env": KEY_VARIABLE} if os.environ.get(KEY_VARIABLE) else {}),
         "budget": {"steps": MAX_STEPS},
         "guard": base.guard.model_dump() | CONFINED,
         "timing": {"heartbeat": 60},  # A local model may take every core.

@@ -147,6 +147,8 @@ class GuardSettings(_Table):
     """Who deals with a call whose outcome is unknown."""
     max_failed_steps: int = Field(5, ge=1)
     """Steps in a row with only failed calls that end the run."""
+    nudges: int = Field(0, ge=0)
+    """How often an answer is sent back that follows a failed call, or only announces a call."""
 
 
 class ToolSettings(_Table):
@@ -158,6 +160,8 @@ class ToolSettings(_Table):
     """Calls, such as `"10/s"`, across all runs and workers."""
     reuse: bool | None = None
     """Whether a repeated read may reuse its result."""
+    grounded: list[str] | None = None
+    """Parameters whose values must come from a person or a result. Replaces the tool's own."""
     setup: str | None = None
     """For `terminal`: runs before each command, as in `"source .venv/bin/activate"`."""
 

@@ -121,8 +121,7 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         max_refunds=agent.code.max_refunds,
         models=len(runtime.models),
         turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
-        reviews=(given.is_specialist or not row.parent)
-        and bool(agent.review != "off" or answer_checks.schema or answer_checks.checks),
+        reviews=(given.is_specialist or not row.parent) and answer_checks.is_any,
         notifies=bool(agent.notify_url),
         searchable=searchable,
         timing=agent.timing,
@@ -155,7 +154,7 @@ def _new_date(transcripts: Transcripts, head: Ref) -> list[Entry]:
     for entry in transcripts.entries_back(head):
         if isinstance(entry, Said) and entry.text == prompts.TODAY.format(date=today):
             return []
-        if isinstance(entry, Prompt) and prompts.VOLATILE.partition("{run}")[0].format(date=today) in entry.text:
+        if isinstance(entry, Prompt) and prompts.DATE.format(date=today) in entry.text:
             return []
     return [Said(text=prompts.TODAY.format(date=today), source="perdure", lasting="note")]
 
@@ -206,7 +205,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
         *runtime.toolbox.mcp_instructions,
         agent.instructions.strip(),
         notes,
-        *prompt.volatile_tier(run.id, model.name, profile, [each for each in recalled if each not in profile]),
+        *prompt.volatile_tier(model.name, profile, [each for each in recalled if each not in profile]),
     ]
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)

@@ -103,7 +103,7 @@ class ReplyReader:
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if broken:
-            vetted.refusal, vetted.asks = "arguments", []
+            vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "arguments", []
             vetted.message = prompts.NOT_RUN.format(why=f"{broken}. Send them again as one JSON object")
         return vetted, broken
 

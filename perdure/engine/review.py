@@ -1,4 +1,4 @@
-"""Whether an answer counts: its schema, the agent's level of review, and its owner's checks."""
+"""Whether an answer counts: whether it is finished, its schema, the agent's level of review, and its owner's checks."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
 
-from . import citations
+from . import citations, nudges
 from .attempt import Attempt
 from .model_request import utility_model
 from .runtime import AgentRuntime
@@ -24,7 +24,13 @@ _MAX_OBSERVATIONS = 24
 
 async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> ReviewResult:
     run = await runtime.enter(job.at)
+    unfinished, nudged = await asyncio.to_thread(_unfinished, runtime, run, job.answer)
+    if unfinished and nudged < runtime.agent.guard.nudges and _has_budget(job) and run.may_ask:
+        return await _nudge(run, unfinished)
+    job.objections = max(0, job.objections - nudged)  # To the workflow, a nudge is an objection.
     reviewed = await _judge(runtime, run, job, attempt) if run.may_ask else ReviewResult()
+    if unfinished and reviewed.verdict == "accept":
+        reviewed.verified, reviewed.text = False, "\n".join(filter(None, [unfinished.cause, reviewed.text]))
     if run.halt:
         return ReviewResult(head=run.head, halt=run.halt)
     reviewed.text = runtime.secrets.scrub(reviewed.text)[:4000]
@@ -38,9 +44,31 @@ async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> R
     return reviewed
 
 
+def _unfinished(runtime: AgentRuntime, run: RunContext, answer: str) -> tuple[nudges.Unfinished | None, int]:
+    """What is unfinished about the answer, and how many nudges have been given."""
+    if not runtime.agent.guard.nudges:
+        return None, 0
+    recent = nudges.since_a_person(run)
+    return nudges.why_unfinished(run, recent, answer, runtime.toolbox.gate(run).tools), nudges.count(recent)
+
+
+async def _nudge(run: RunContext, unfinished: nudges.Unfinished) -> ReviewResult:
+    now = time.time()
+    entries: list[Entry] = [
+        Event(step=run.step, at=now, what=nudges.EVENT, text=unfinished.cause),
+        Said(step=run.step, at=now, text=unfinished.note, source="perdure"),
+    ]
+    head = await asyncio.to_thread(run.transcripts.append, run.head, entries)
+    return ReviewResult(verdict="object", text=unfinished.cause, head=head)
+
+
+def _has_budget(job: ReviewInput) -> bool:
+    return all(amount > 0 for amount in job.left.values())
+
+
 async def _judge(runtime: AgentRuntime, run: RunContext, job: ReviewInput, attempt: Attempt) -> ReviewResult:
     agent, answer_checks = runtime.agent, runtime.answer_checks
-    has_budget = all(amount > 0 for amount in job.left.values())
+    has_budget = _has_budget(job)
     may_object = has_budget and job.objections < agent.max_objections
     output = None
     if answer_checks.schema:

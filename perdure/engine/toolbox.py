@@ -106,7 +106,7 @@ class Toolbox:
         if (delegates, has_skills) not in (gates := self._gates):  # An MCP server may change its tools meanwhile.
             unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets)
+            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets, self._store.runs)
         return gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
@@ -205,6 +205,9 @@ def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[s
             raise PerdureError(
                 f"tool.{name}.setup: only the built-in terminal has a setup. Put it under [tool.terminal]."
             )
+        parameters = by_name[name].schema.get("properties", {})
+        if unknown := [each for each in settings.grounded or [] if each not in parameters]:
+            raise _unknown(f"tool.{name}.grounded", unknown[0], parameters, "one of its parameters")
         changes = settings.model_dump(exclude_none=True, exclude={"setup"})
         if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
             changes["timeout_seconds"] = timeout

@@ -6,7 +6,8 @@ import re
 
 IDENTITY = "You are an agent that completes a task with tools."
 TOOL_USE = (
-    "Do not guess what a tool can tell you, do not answer before the facts are in, and do not repeat a call. "
+    "Do not guess what a tool can tell you, and do not answer before the facts are in. "
+    "Repeat a call only if its result may have changed. "
     "When you are done, reply with the answer and no call."
 )
 WORKSPACE = "You work on {system}, and paths are relative to your workspace."
@@ -24,7 +25,8 @@ MCP_INSTRUCTIONS = "The MCP server {server} says of its tools:\n{text}"
 MCP_INSTRUCTIONS_CUT = "\n[It goes on, but is too long to show here.]"
 PROFILE = "The user's preferences:\n{memories}"
 RECALLED = "Memories from earlier runs, which may be out of date:\n{memories}"
-VOLATILE = "Date: {date}. Run: {run}. Model: {model}."
+DATE = "Date: {date}."
+VOLATILE = DATE + " Model: {model}."
 
 DELEGATE = "Give a task to another agent, which sees only `task`. Calls in one reply run side by side. The agents:"
 DELEGATE_TO_COPY = "With no `agent`, it goes to a helper that has your tools."
@@ -71,6 +73,10 @@ HOLDS_MARKER = (
 HOLDS_MASK = (
     "Not run: [masked] stands for a secret that was hidden from you, and it would replace the real value. "
     "Leave that line as it is, and change only the other lines."
+)
+UNGROUNDED = (
+    "Not run: {values} has no source. No person said it and no tool returned it. Call a tool to look it up. "
+    "If you computed it, make the same call again, and a person will check it."
 )
 INTERRUPTED = "Interrupted before it finished."
 UNANSWERED = "The run was interrupted here. It is not known whether this call ran."
@@ -143,6 +149,14 @@ REFLECT = (
     "Check your answer once before it counts. Did you get its facts from tools? Does it answer what was asked? "
     "Did you ignore a failure or a contradiction? If something is wrong, go back to work. "
     "Otherwise give the answer again, in full."
+)
+NUDGE_FAILURE = (
+    "The task is not done: your call to {tool} failed. {error}\n"
+    "Make the call that mends this now. If there is none, say what could not be done."
+)
+NUDGE_DOUBT = "Your call to {tool} may or may not have taken effect. Do not repeat it. Check with a tool, or say so."
+NUDGE_ANNOUNCEMENT = (
+    "You described a call, but nothing was run. Make that call now. If none is needed, give the answer."
 )
 OBJECTION = "Your answer was not accepted:\n{objections}\nMend this, with tools if needed, then answer again in full."
 COMPARE = (

@@ -74,6 +74,8 @@ class ToolCall(Value):
     effect: Effect = "read"
     extra: Json = {}
     """What the model's server wants back with this call."""
+    refusal: Literal["", "name", "arguments", "ungrounded", "blocked"] = ""
+    """Why the gate refused it."""
 
 
 class Reply(_Entry):

@@ -12,13 +12,15 @@ from perdure.agent.settings import GuardSettings
 from perdure.masking import Secrets, mask, masked_preview
 from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
+from perdure.protocol import prompts
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest, explain
 from perdure.store.objects import Transcripts
-from perdure.store.runs import RunContext
+from perdure.store.runs import RunContext, Runs
 
+from .grounding import listed, unsourced
 from .repairs import find_tool, nearest_names
 from .tool import NAME, Tool
 from .verbatim import has_masked, why_not_as_written, why_not_content
@@ -77,8 +79,10 @@ class Gate:
         guard: GuardSettings,
         quick: Container[str] = (),
         secrets: Secrets | None = None,
+        runs: Runs | None = None,
     ) -> None:
         self.tools, self._guard, self._quick, self._secrets = tools, guard, quick, secrets or Secrets()
+        self._runs = runs
         self._checkers = {name: Checker(tool.schema, skips_unresolved=True) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
@@ -86,7 +90,24 @@ class Gate:
         ]
 
     def vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None = None) -> Vetted:
-        """`run` is given for a call of the model's, which may have copied a placeholder from what it was shown."""
+        """`run` is given for a call of the model's, which may have copied a placeholder or invented a value."""
+        vetted = self._vet(call_id, name, written, workspace, run)
+        vetted.request.refusal = vetted.refusal
+        if run and vetted.tool and vetted.tool.grounded and not vetted.refusal:
+            self._check_sources(vetted, vetted.tool, run)
+        return vetted
+
+    def _check_sources(self, vetted: Vetted, tool: Tool, run: RunContext) -> None:
+        """A value with no source is refused once. If the model insists on it, a person decides."""
+        if not (missing := unsourced(vetted.request, tool.grounded, run, self._runs)):
+            return
+        if all(value.was_refused for value in missing):
+            vetted.asks = [*vetted.asks, f"{listed(missing)} has no source: no person said it and no tool returned it"]
+        else:
+            vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "ungrounded", []
+            vetted.message = prompts.UNGROUNDED.format(values=listed(missing))
+
+    def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None) -> Vetted:
         arguments = map_text(written, self._secrets.scrub)
         tool = find_tool(name, self.tools, lambda tool: not self._validate(tool, arguments, [])[1])
         if not tool:

@@ -1,7 +1,7 @@
 """Grounded arguments: each value must be one that a person said or a tool returned."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -20,7 +20,7 @@ Scalar = str | int | float
 _WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]"
 """A character that would make a value part of a longer one. In those scripts a word may touch the next."""
 _START, _END = rf"(?<!{_WORD}|{_WORD}[-.@+])", rf"(?!{_WORD}|[-.@+/]{_WORD})"
-_SHOWN_CHARS = 80
+_SHOWN_CHARS = 200
 _REREADING_TOOL = "read_result"
 
 
@@ -33,14 +33,14 @@ class Unsourced:
     was_refused: bool
     """Whether the model has been told so before, and insists."""
 
-    def __str__(self) -> str:
-        """An `approve --always` holds for this text, so two long values must not share one."""
-        text = json.dumps(self.value, ensure_ascii=False)
-        mark = f" (#{digest(text, chars=8)})" if len(text) > _SHOWN_CHARS else ""
-        return f"{self.name} = {masked_preview(text, _SHOWN_CHARS)}{mark}"
+
+def listed(values: list[Unsourced]) -> str:
+    """An `approve --always` holds for this text, so two long lists must not share one."""
+    text = ", ".join(f"{each.name} = {json.dumps(each.value, ensure_ascii=False)}" for each in values)
+    return masked_preview(text, _SHOWN_CHARS) + (f" (#{digest(text, chars=8)})" if len(text) > _SHOWN_CHARS else "")
 
 
-def unsourced(call: ToolCall, names: list[str], run: RunContext, runs: Runs | None) -> list[Unsourced]:
+def unsourced(call: ToolCall, names: Sequence[str], run: RunContext, runs: Runs | None) -> list[Unsourced]:
     """It reads the whole record, which compaction does not shorten."""
     entries = run.transcripts.entries(run.head)
     # A child's task is a model's words, so its sources are those of the runs above it.
@@ -68,7 +68,7 @@ def scalars(value: Any) -> Iterator[Scalar]:
 def as_whole(value: Scalar) -> "regex.Pattern[str]":
     """Matches the value, unless it is part of a longer one: 450 is in "$450.00", and not in "4500" or "A-450"."""
     text = str(value).strip()
-    is_number = not isinstance(value, str) or regex.fullmatch(r"[1-9][0-9]{0,30}", text)
+    is_number = regex.fullmatch(r"[1-9][0-9]{0,30}", text) if isinstance(value, str) else Decimal(text).is_finite()
     pattern = _number(Decimal(text)) if is_number else r"\s+".join(map(regex.escape, text.split()))
     return regex.compile(_START + pattern + _END, regex.IGNORECASE | regex.VERSION1, cache_pattern=False)
 
@@ -97,9 +97,8 @@ def _has_source(value: "regex.Pattern[str]", transcripts: Transcripts, entries: 
         if is_in(call.arguments):
             # This result may be an echo. And what the model has written somewhere, it can read back.
             was_written |= entry.ok and call.effect in ("once", "idempotent")
-        elif not was_written and call.effect != "control" and call.tool != _REREADING_TOOL:
-            if is_in(_returned(entry, transcripts)):
-                return True
+        elif not was_written and is_in(_returned(call, entry, transcripts)):
+            return True
     return False
 
 
@@ -114,8 +113,10 @@ def _from_person(entry: Entry, transcripts: Transcripts, trust_task: bool) -> An
     return None
 
 
-def _returned(result: Result, transcripts: Transcripts) -> Any:
+def _returned(call: ToolCall, result: Result, transcripts: Transcripts) -> Any:
     """JSON is read as data, since its text has escapes and runs numbers together. An id may be a key."""
+    if call.effect == "control" or call.tool == _REREADING_TOOL:  # These give a model's words, or Perdure's.
+        return None
     text = transcripts.whole(result)
     with suppress(ValueError, RecursionError):
         return json.loads(text, object_pairs_hook=lambda pairs: list(map(list, pairs)))

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -101,6 +101,7 @@ class Tool:
     timeout_seconds: float | None = DEFAULT_TIMEOUT_SECONDS
     rate: str | None = None
     reuse: bool = True
+    grounded: Sequence[str] = ()
     reconciler: Function | None = None
     parameters: type[BaseModel] | None = None
     """Turns JSON arguments into the function's types. Without it, the function gets the JSON."""
@@ -214,6 +215,7 @@ def tool(
     rate: str | None = None,
     reuse: bool = True,
     name: str | None = None,
+    grounded: Sequence[str] = (),
 ) -> Callable[[Function], Tool]: ...
 def tool(
     function: Function | None = None,
@@ -225,6 +227,7 @@ def tool(
     rate: str | None = None,
     reuse: bool = True,
     name: str | None = None,
+    grounded: Sequence[str] = (),
 ) -> Tool | Callable[[Function], Tool]:
     """Make a function, a method or any other callable a tool. Its signature and docstring give the schema.
 
@@ -235,6 +238,7 @@ def tool(
         rate: A limit across all runs and workers, such as "10/s".
         reuse: Whether a read that is repeated at once may get the last result. Turn it off for clocks and polls.
         name: The name that the model sees, if not the function's.
+        grounded: The parameters whose values must be ones that a person said or a tool returned.
     """
     if effect not in get_args(UserEffect):
         raise ValueError(f'effect must be "read", "idempotent" or "once", not {effect!r}')
@@ -243,7 +247,13 @@ def tool(
     options = {"approval": approval, "timeout_seconds": parse_seconds(timeout), "rate": rate, "reuse": reuse}
 
     def declare(function: Function) -> Tool:
-        return from_function(function, effect, name=name, **options)
+        declared = from_function(function, effect, name=name, **options)
+        declared.grounded, known = [grounded] if isinstance(grounded, str) else grounded, declared.schema["properties"]
+        if unknown := [each for each in declared.grounded if each not in known]:
+            raise ValueError(
+                f'grounded: "{unknown[0]}" is not a parameter of {declared.name}. It has: {", ".join(known)}'
+            )
+        return declared
 
     return declare if function is None else declare(function)
 

@@ -32,6 +32,7 @@ steps = 30
 [guard]
 shell = "ask_irreversible"  # A delete needs approval only if `perdure undo` could not take it back.
 allow = ["rm -rf .venv"]    # Commands that never need approval.
+nudges = 2                  # How often an answer goes back that gives up at an error, or only announces a call.
 """,
     "tools.py": '''\
 """Each @tool here is offered to the model. Its signature and docstring are what the model reads."""
@@ -43,6 +44,12 @@ from perdure import tool
 def count_words(text: str) -> int:
     """Count the words in a text. Use it instead of counting yourself."""
     return len(text.split())
+
+
+# For a tool that acts, name the values that the model must not make up:
+#
+# @tool(grounded=["order", "cents"])
+# def refund(order: str, cents: int) -> str: ...
 ''',
 }
 
