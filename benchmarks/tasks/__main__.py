@@ -14,6 +14,7 @@ from pathlib import Path
 from openai import APIError
 
 from examples import local_model
+from perdure.cli.logs import configure_logs
 from perdure.errors import PerdureError
 from perdure.hosting.programs import program
 from perdure.testing.isolation import scratch_world
@@ -39,6 +40,7 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     given = arguments()
+    configure_logs(quiet=True)
     halves = [tasks for half, tasks in HALVES.items() if given.half in (half, "both")]
     tasks = [task for half in halves for task in half if task.id.startswith(tuple(given.only))]
     if not tasks:

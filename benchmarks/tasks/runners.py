@@ -9,6 +9,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import wraps
 from inspect import signature
+from io import StringIO
 from typing import Any
 
 from openai import AsyncOpenAI
@@ -132,7 +133,7 @@ async def defaults(model: Model, world: World, task: str) -> Outcome:
 
 async def starter(model: Model, world: World, task: str) -> Outcome:
     """The agent that `perdure init` writes. The task's tools replace tools.py, and are grounded as it shows."""
-    with redirect_stdout(None), redirect_stderr(None):
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         init(folder := world.folder.with_name("agent"))
     return await _perdure(load_agent(folder), _tools(world, grounded=True), model, world, task)
 
