@@ -152,7 +152,7 @@ async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, t
     settings = {
         "name": f"bench-{uuid.uuid4().hex[:8]}",
         "instructions": INSTRUCTIONS,
-        "tools": [*tools, *(entry for entry in base.tools if entry != "tools.py")],
+        "tools": [*(entry for entry in base.tools if entry != "tools.py"), *tools],
         "workspace": world.folder,
         "model": vars(model)
         | {"api": "chat"}

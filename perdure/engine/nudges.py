@@ -14,7 +14,7 @@ EVENT = "nudge"
 
 _BOOKKEEPING_TOOLS = ("update_plan", "pin", "sleep")
 """That one of these works mends nothing."""
-_ERROR_CHARS = 200
+_ERROR_CHARS = 300
 _TAIL_CHARS = 2000
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n+")

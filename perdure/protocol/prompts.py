@@ -75,9 +75,10 @@ HOLDS_MASK = (
     "Leave that line as it is, and change only the other lines."
 )
 UNGROUNDED = (
-    "Not run: {values} has no source. No person said it and no tool returned it. Call a tool to look it up. "
-    "If you computed it, make the same call again, and a person will check it."
+    "Not run: {values} has no source. Look it up first{tools}, then call again. "
+    "If you computed it, repeat this call, and a person will check it."
 )
+LOOK_UP_WITH = " with a tool such as {tools}"
 INTERRUPTED = "Interrupted before it finished."
 UNANSWERED = "The run was interrupted here. It is not known whether this call ran."
 UNKNOWN_EFFECT = "It is not known whether this call took effect. Check before you repeat it."
@@ -151,8 +152,7 @@ REFLECT = (
     "Otherwise give the answer again, in full."
 )
 NUDGE_FAILURE = (
-    "The task is not done: your call to {tool} failed. {error}\n"
-    "Make the call that mends this now. If there is none, say what could not be done."
+    "Your call to {tool} failed: {error}\nDo not apologise. If a tool can mend this, call it now."
 )
 NUDGE_DOUBT = "Your call to {tool} may or may not have taken effect. Do not repeat it. Check with a tool, or say so."
 NUDGE_ANNOUNCEMENT = (

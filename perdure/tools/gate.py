@@ -20,7 +20,7 @@ from perdure.protocol.values import Json, digest, explain
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, Runs
 
-from .grounding import listed, unsourced
+from .grounding import likely_lookups, listed, unsourced
 from .repairs import find_tool, nearest_names
 from .tool import NAME, Tool
 from .verbatim import has_masked, why_not_as_written, why_not_content
@@ -105,7 +105,9 @@ class Gate:
             vetted.asks = [*vetted.asks, f"{listed(missing)} has no source: no person said it and no tool returned it"]
         else:
             vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "ungrounded", []
-            vetted.message = prompts.UNGROUNDED.format(values=listed(missing))
+            lookups = ", ".join(likely_lookups(tool, self.tools.values()))
+            hint = prompts.LOOK_UP_WITH.format(tools=lookups) if lookups else ""
+            vetted.message = prompts.UNGROUNDED.format(values=listed(missing), tools=hint)
 
     def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None) -> Vetted:
         arguments = map_text(written, self._secrets.scrub)

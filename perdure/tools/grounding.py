@@ -1,7 +1,8 @@
 """Grounded arguments: each value must be one that a person said or a tool returned."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,12 +16,15 @@ from perdure.protocol.values import digest
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, Runs
 
+from .tool import Tool
+
 Scalar = str | int | float
 
 _WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]"
 """A character that would make a value part of a longer one. In those scripts a word may touch the next."""
 _START, _END = rf"(?<!{_WORD}|{_WORD}[-.@+])", rf"(?!{_WORD}|[-.@+/]{_WORD})"
 _SHOWN_CHARS = 200
+_MAX_LOOKUPS = 3
 _REREADING_TOOL = "read_result"
 
 
@@ -54,6 +58,19 @@ def unsourced(call: ToolCall, names: Sequence[str], run: RunContext, runs: Runs 
         for value in dict.fromkeys(scalars(call.arguments.get(name)))
         if not any(_has_source(as_whole(value), run.transcripts, *record) for record in records)
     ]
+
+
+def likely_lookups(refused: Tool, tools: Iterable[Tool]) -> list[str]:
+    """The reads that share most words with the refused tool. A small model does not find them by itself."""
+
+    def words(tool: Tool) -> set[str]:
+        text = " ".join([tool.name, tool.description, *tool.schema.get("properties", {})])
+        return {word.removesuffix("s") for word in regex.findall(r"\p{L}{4,}", text.lower())}
+
+    reads = [tool for tool in tools if tool.effect == "read" and tool.name not in (refused.name, _REREADING_TOOL)]
+    wanted = words(refused)
+    shared = Counter({tool.name: len(words(tool) & wanted) for tool in reads})
+    return [name for name, count in shared.most_common(_MAX_LOOKUPS) if count]
 
 
 def scalars(value: Any) -> Iterator[Scalar]:

@@ -2,7 +2,7 @@ import pytest
 
 from perdure import PerdureError, ToolContext, ToolError, tool
 from perdure.testing import call
-from perdure.tools.grounding import as_whole
+from perdure.tools.grounding import as_whole, likely_lookups
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
 GROUNDED = {"pay": {"grounded": ["cents"]}}
@@ -174,3 +174,11 @@ def test_a_name_that_is_no_parameter_is_refused_at_once():
 async def test_so_is_one_in_the_agent_file(stack):
     with pytest.raises(PerdureError, match=r'tool\.pay\.grounded: "cent".*"cents"'):
         await stack.serve(tools=[pay], tool={"pay": {"grounded": ["cent"]}})
+
+
+def test_the_model_is_pointed_to_the_reads_that_fit():
+    @tool
+    def refund(order: str, cents: int) -> None:
+        """Pay money back."""
+
+    assert likely_lookups(refund, [echo, page, price, refund]) == ["price"]
