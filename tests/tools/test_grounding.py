@@ -179,6 +179,6 @@ async def test_so_is_one_in_the_agent_file(stack):
 def test_the_model_is_pointed_to_the_reads_that_fit():
     @tool
     def refund(order: str, cents: int) -> None:
-        """Pay money back."""
+        """Return the money."""
 
     assert likely_lookups(refund, [echo, page, price, refund]) == ["price"]
