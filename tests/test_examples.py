@@ -19,6 +19,13 @@ async def test_question(stack):
     assert "$739.25" in (await stack.run()).answer
 
 
+async def test_approvers(stack):
+    calls = call("get_claim", claim="C-104"), call("find_approver", department="support")
+    stack.model.replies(*calls, lambda request: request.results[-1])
+    await stack.serve(copy(stack, "approvers"))
+    assert "Priya Raman" in (await stack.run()).answer
+
+
 async def test_expenses(stack):
     code = """
 import re

@@ -151,9 +151,7 @@ REFLECT = (
     "Did you ignore a failure or a contradiction? If something is wrong, go back to work. "
     "Otherwise give the answer again, in full."
 )
-NUDGE_FAILURE = (
-    "Your call to {tool} failed: {error}\nDo not apologise. If a tool can mend this, call it now."
-)
+NUDGE_FAILURE = "Your call to {tool} failed: {error}\nDo not apologise. If a tool can mend this, call it now."
 NUDGE_DOUBT = "Your call to {tool} may or may not have taken effect. Do not repeat it. Check with a tool, or say so."
 NUDGE_ANNOUNCEMENT = (
     "You described a call, but nothing was run. Make that call now. If none is needed, give the answer."

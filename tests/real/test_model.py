@@ -1,4 +1,4 @@
-"""Real models: SmolLM2 through Ollama, all-MiniLM-L6-v2 through ONNX, and GPT-2's vocabulary."""
+"""Real models: SmolLM2 and SmolLM3 through Ollama, all-MiniLM-L6-v2 through ONNX, and GPT-2's vocabulary."""
 
 import pytest
 
@@ -23,6 +23,15 @@ async def test_a_tool_using_task_completes(stack, smollm, api):
     await stack.serve(ROOT / "examples/question", model=smollm | {"api": api})
     status = await (await stack.submit("What is the total of the travel claims?")).wait()
     assert "739.25" in status.answer and not status.usage.estimated
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_a_task_of_two_dependent_calls_completes(stack, api):
+    agent = load_agent(ROOT / "examples/approvers")
+    with local_model.serving("smollm3") as url:
+        await stack.serve(agent, model=agent.model.model_dump() | {"base_url": url, "api": api})
+        status = await (await stack.submit("Who approves claim C-104?")).wait()
+    assert "Priya Raman" in status.answer
 
 
 async def test_the_real_model_summarises_a_transcript_and_goes_on_from_it(stack, smollm):
