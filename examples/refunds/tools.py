@@ -27,7 +27,7 @@ def list_refunds(context: ToolContext, order: str) -> list[int]:
     return [int(cents) for _, number, cents in rows if number == order]
 
 
-@tool(approval=lambda cents, **_: cents > 5000, grounded=["order", "cents"])
+@tool(approval=lambda cents, **_: cents > 5000)
 def refund(context: ToolContext, order: str, cents: int) -> str:
     """Refund all or part of an order."""
     find_order(order)

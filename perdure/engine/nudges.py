@@ -74,11 +74,12 @@ def _last_failure(recent: list[Entry]) -> tuple[ToolCall, Result] | None:
 
 
 def announces_call(answer: str, tools: Iterable[str]) -> bool:
-    """Whether it ends by writing out a call, or by saying in English what it is about to do."""
+    """Whether it writes out a call, or ends by saying in English what it is about to do."""
     tail, names = answer[-_TAIL_CHARS:].strip(), list(tools)
     known = "|".join(map(re.escape, names))
-    as_json = rf'\{{\s*"(?:name|tool)"\s*:\s*"(?:{known})"\s*,\s*"(?:arguments|parameters)"\s*:.*\}}'
-    if re.search(rf"(?:{as_json}|^`*(?:{known})\(.*\))(?:\W|</tool_call>)*\Z", tail, re.DOTALL | re.MULTILINE):
+    as_json = rf'\{{\s*"(?:name|tool)"\s*:\s*"(?:{known})"\s*,\s*"(?:arguments|parameters)"\s*:'
+    as_last_line = rf"^`*(?:{known})\(.*\)\W*\Z"
+    if re.search(f"{as_json}|{as_last_line}", tail, re.MULTILINE):
         return True
     verbs = "|".join(re.escape(re.split(r"[_-]", name)[0]) for name in names)
     intent = re.compile(_INTENT.format(verbs=verbs), re.IGNORECASE)

@@ -30,6 +30,7 @@ def wire() -> str:
         "I'll use the `refund` tool:\n```json\n{}\n```",
         'Next:\n```json\n{"name": "refund", "arguments": {"order": "A-1"}}\n```',
         '<tool_call>{"name": "get_order", "arguments": {}}</tool_call>',
+        '{"name": "refund", "arguments": {}}\nThe task is complete.',
         'Here goes.\nrefund(order="A-1", cents=450)',
     ],
 )
