@@ -33,7 +33,7 @@ def main() -> int:
     environment, chosen = dict(os.environ), "".join(sys.argv[1:2])
     if not (demo := DEMOS.get(name := chosen or "smollm2")):
         raise PerdureError(f"MODEL must be {' or '.join(DEMOS)}. For a model of your own, set OPENAI_BASE_URL.")
-    has_model = not chosen and (environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_KEY"))
+    has_model = not chosen and any(map(environment.get, ("OPENAI_BASE_URL", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")))
     task, agent = os.environ.get("TASK") or demo.task, EXAMPLES / ("question/agent.toml" if has_model else demo.agent)
     with ExitStack() as stack:
         if not has_model:

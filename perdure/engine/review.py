@@ -24,7 +24,7 @@ _MAX_OBSERVATIONS = 24
 
 async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> ReviewResult:
     run = await runtime.enter(job.at)
-    unfinished, nudged = await asyncio.to_thread(_unfinished, runtime, run, job.answer)
+    unfinished, nudged = await in_thread(_unfinished, runtime, run, job.answer)
     if unfinished and nudged < runtime.agent.guard.nudges and _has_budget(job) and run.may_ask:
         return await _nudge(run, unfinished)
     job.objections = max(0, job.objections - nudged)  # To the workflow, a nudge is an objection.
@@ -58,7 +58,7 @@ async def _nudge(run: RunContext, unfinished: nudges.Unfinished) -> ReviewResult
         Event(step=run.step, at=now, what=nudges.EVENT, text=unfinished.cause),
         Said(step=run.step, at=now, text=unfinished.note, source="perdure"),
     ]
-    head = await asyncio.to_thread(run.transcripts.append, run.head, entries)
+    head = await in_thread(run.transcripts.append, run.head, entries)
     return ReviewResult(verdict="object", text=unfinished.cause, head=head)
 
 

@@ -21,7 +21,7 @@ name = "{name}"
 instructions = "Work carefully, and answer briefly."
 tools = ["files", "terminal", "plan", "ask", "tools.py"]
 
-# The model comes from OPENAI_API_KEY, OPENAI_BASE_URL and PERDURE_MODEL, unless it is named here.
+# The model comes from OPENAI_API_KEY or ANTHROPIC_API_KEY, OPENAI_BASE_URL and PERDURE_MODEL, unless it is named here.
 # [model]
 # name = "qwen3"
 # base_url = "http://127.0.0.1:11434/v1"
