@@ -18,14 +18,14 @@ def smollm():
         yield load_agent(ROOT / "examples/question/small_model.toml").model.model_dump() | {"base_url": url}
 
 
-@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 async def test_a_tool_using_task_completes(stack, smollm, api):
     await stack.serve(ROOT / "examples/question", model=smollm | {"api": api})
     status = await (await stack.submit("What is the total of the travel claims?")).wait()
     assert "739.25" in status.answer and not status.usage.estimated
 
 
-@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 async def test_a_task_of_two_dependent_calls_completes(stack, api):
     agent = load_agent(ROOT / "examples/approvers")
     with local_model.serving("smollm3") as url:
