@@ -60,6 +60,12 @@ MAX_OVERFLOWS = 3
 """Compactions in a row after overflow errors."""
 MAX_UNKNOWN_NAME_STEPS = 3
 """Steps in a row with only unknown tool names."""
+MAX_BODY_BYTES = 1_000_000
+"""Bytes in the body of a request to `perdure web`. More is refused."""
+MAX_PAGE_RUNS = 200
+"""Runs on one page of the HTTP API. More are refused."""
+MAX_STREAMS = 500
+"""Event streams that one `perdure web` has open. More are refused."""
 
 
 def check_size(what: str, text: str, max_bytes: int) -> str:
