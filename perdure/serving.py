@@ -28,6 +28,7 @@ from .agent.team import team_of
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
+from .hosting.presence import announcing
 from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
 from .log import logger
@@ -83,6 +84,7 @@ async def open_workers(
         await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))
         for worker in workers:
             await stack.enter_async_context(worker)
+        await stack.enter_async_context(announcing(store, [] if queue else [agent.name for agent in agents]))
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)

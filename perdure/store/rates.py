@@ -11,6 +11,7 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
+_SERVED = "served "
 
 
 class Turn(NamedTuple):
@@ -59,17 +60,27 @@ class Rates:
 
     def mark_busy(self, queue: str, seconds: float) -> None:
         """Say that a worker of this queue is alive, and has no free slot."""
-        name = f"busy {queue}"
+        self._mark(f"busy {queue}", seconds)
 
+    def mark_served(self, queue: str, seconds: float) -> None:
+        """Say that a worker of this queue is alive."""
+        self._mark(_SERVED + queue, seconds)
+
+    def served(self) -> list[str]:
+        """The queues whose workers have said so lately."""
+        query = sql.select(rates.c.name).where(rates.c.name.startswith(_SERVED), rates.c.free_at > time.time())
+        return sorted(name.removeprefix(_SERVED) for name in self._database.read(lambda db: db.scalars(query).all()))
+
+    def is_busy(self, queue: str) -> bool:
+        query = sql.select(rates.c.name).where(rates.c.name == f"busy {queue}", rates.c.free_at > time.time())
+        return bool(self._database.read(lambda db: db.scalar(query)))
+
+    def _mark(self, name: str, seconds: float) -> None:
         def write(db: sql.Connection) -> None:
             db.execute(self._database.insert_new(rates), {"name": name, "free_at": 0})
             db.execute(rates.update().where(rates.c.name == name).values(free_at=time.time() + seconds))
 
         self._database.write(write)
-
-    def is_busy(self, queue: str) -> bool:
-        query = sql.select(rates.c.name).where(rates.c.name == f"busy {queue}", rates.c.free_at > time.time())
-        return bool(self._database.read(lambda db: db.scalar(query)))
 
     def _next_start(self, db: sql.Connection, name: str, interval_seconds: float) -> float:
         db.execute(self._database.insert_new(rates), {"name": name, "free_at": 0})
