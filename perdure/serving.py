@@ -20,7 +20,10 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from .activities import AgentActivities
+from .activities.batches import BatchActivities
 from .activities.heartbeat import BEAT_SECONDS
+from .activities.notifications import NotificationActivities
+from .activities.schedules import ScheduleActivities
 from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
@@ -36,7 +39,11 @@ from .protocol.activities import control_queue
 from .store import Store
 from .threads import in_thread
 from .workflows.agent_run import AgentRun
+from .workflows.batch import Batch
+from .workflows.firing import Firing
+from .workflows.notification import Notification
 
+WORKFLOWS = [AgentRun, Batch, Firing, Notification]
 _MAX_ACTIVITIES = 200
 _MAX_CONTROL_ACTIVITIES = 200
 _WATCH_SECONDS = 1
@@ -106,10 +113,11 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
 
     runtime.on_late_result = wake
     scrubbing = Scrubbing(runtime.secrets)
+    around_runs = BatchActivities(runtime), NotificationActivities(runtime), ScheduleActivities(runtime)
     new_worker = partial(
         Worker,
         connection.client,
-        activities=AgentActivities(runtime, searchable).all(),
+        activities=[one for each in (AgentActivities(runtime, searchable), *around_runs) for one in each.all()],
         # A stop travels by heartbeat.
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
@@ -121,7 +129,7 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
     )
     worker = new_worker(
         task_queue=slots.queue,
-        workflows=[AgentRun],
+        workflows=WORKFLOWS,
         workflow_runner=workflow_runner(),
         interceptors=[slots, scrubbing],
         max_concurrent_activities=slots.size,

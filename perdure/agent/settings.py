@@ -15,10 +15,11 @@ from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.run_labels import check_label_name
 from perdure.protocol.state import Timing
-from perdure.protocol.text import Seconds, parse_seconds
+from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
 from perdure.protocol.values import Json
 
 from .keys import is_foreign, providers_of
+from .notify import NotifySettings
 
 
 def seconds_between_calls(rate: str) -> float:
@@ -117,6 +118,8 @@ class BudgetSettings(Budget):
     """Active time. Waiting for a person does not count."""
     per: Literal["run", "turn"] = "run"
     """With `turn`, each follow-up starts with the full limits."""
+    usd_per_day: Dollars | None = None
+    """For all runs of this agent together, by the UTC day. A run that meets it waits for the next day."""
     on_exhausted: Literal["finish", "wait"] = "finish"
     """End with a summary, or wait for a person to add more."""
 
@@ -149,6 +152,10 @@ class GuardSettings(_Table):
     """Steps in a row with only failed calls that end the run."""
     nudges: int = Field(0, ge=0)
     """How often an answer is sent back that follows a failed call, or only announces a call."""
+    wait_timeout: SecondsOrZero | None = None
+    """How long a run waits for a person. Time never approves. 0 suits CI: nobody is asked."""
+    remind_every: Seconds | None = None
+    """How often the notice of a wait is sent again."""
 
 
 class ToolSettings(_Table):
@@ -243,6 +250,7 @@ class Agent(_Table):
     """A JSON Schema file or, in Python, a pydantic model, for the answer."""
     notify_url: Url | None = None
     """Gets a POST when a run starts to wait."""
+    notify: list[NotifySettings] = []
     model: ModelSettings = Field(default_factory=ModelSettings)
     utility_model: ModelSettings | None = None
     embedding_model: ModelSettings | None = None
@@ -279,6 +287,7 @@ class Agent(_Table):
         sent = [value for server in self.mcp.values() for value in server.headers.values()]
         sent += [v for server in self.mcp.values() for name, v in server.env.items() if SECRET_NAME.search(name)]
         named = [name for value in sent for name in Template(value).get_identifiers()]
+        named += [name for target in self.notify for name in target.variables()]
         return [self._beside_main(model).key_name() for model in self.all_models()] + named
 
     def located(self, model: ModelSettings) -> ModelSettings:

@@ -2,10 +2,10 @@
 
 import typer
 
-from .commands import admin, control, follow, many, start, workspace
+from .commands import admin, batch, control, follow, many, schedule, start, web, workspace
 
 _GROUPS = {
-    "Start": [start.run, start.submit, start.worker],
+    "Start": [start.run, start.submit, batch.batch, start.worker, web.web],
     "Follow": [
         follow.wait,
         follow.watch,
@@ -43,3 +43,5 @@ app = typer.Typer(
 for _panel, _commands in _GROUPS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var]
+app.add_typer(schedule.schedule, name="schedule", rich_help_panel="Start")
+app.add_typer(web.token, name="token", rich_help_panel="Set up and tidy")

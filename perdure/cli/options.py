@@ -41,6 +41,12 @@ Steps = Annotated[int | None, typer.Option(help="Budget in steps.")]
 Tokens = Annotated[int | None, typer.Option(help="Budget in tokens.")]
 Usd = Annotated[float | None, typer.Option(help="Budget in dollars.")]
 Time = Annotated[str | None, typer.Option(help="Budget in active time, such as 90s, 15m or 2h.")]
+WaitTimeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="How long to wait for a person, such as 4h. 0 asks nobody.")
+]
+Pins = Annotated[
+    list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
+]
 
 
 def with_client(work: Callable[["Client"], Awaitable[int | None]]) -> None:

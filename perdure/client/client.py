@@ -25,9 +25,12 @@ from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
 from .backend import Backend
+from .batches import Batches
 from .listing import Filters, find_runs
 from .run import Run
+from .schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
+from .tokens import Tokens
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -49,6 +52,9 @@ class Client:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.schedules = Schedules(backend)
+        self.batches = Batches(backend)
+        self.tokens = Tokens(backend)
 
     @classmethod
     async def connect(cls) -> Self:
@@ -84,6 +90,7 @@ class Client:
         tokens: int | None = None,
         usd: float | None = None,
         time: float | str | None = None,
+        wait_timeout: float | str | None = None,
     ) -> Run:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run.
 
@@ -91,7 +98,7 @@ class Client:
         `labels` are for you and your tools, never for the model. `who` names the task's sender in the record.
         """
         pins = [pins] if isinstance(pins, str) else list(pins)
-        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
+        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         given = checked_input(task=task, pins=pins, labels=labels or {}, who=who or "", **limits)
         if not isinstance(agent, str):
             agent.check_labels(given.labels)

@@ -9,7 +9,7 @@ from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_
 from .run_labels import Labels
 from .signals import Signal, Verdict
 from .status import Finished
-from .text import Seconds, clean
+from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
 
@@ -37,6 +37,7 @@ class RunInput(Budget):
     attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
     labels: Labels = {}
     who: str = Field("", max_length=200)
+    wait_timeout: SecondsOrZero | None = None
     is_specialist: bool = False
     """Whether it is a child with an agent of its own, and not a copy of its parent."""
     uid: str = ""
@@ -85,6 +86,11 @@ class Rules(Value):
     models: int = 1
     reviews: bool = False
     notifies: bool = False
+    """Whether the agent has a `notify_url`."""
+    notify_on: list[str] = []
+    """The events that some `[[notify]]` target wants to hear of."""
+    wait_timeout: float | None = None
+    remind_every: float | None = None
     searchable: bool = False
     turn_budget: Amounts = {}
     """The limits that each follow-up starts with, if it does."""

@@ -12,7 +12,9 @@ from .values import Json
 
 Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
 Status = Literal["running", "waiting"] | Finished
-Reason = Literal["takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker"]
+Reason = Literal[
+    "takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker", "event", "cap"
+]
 Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -70,6 +72,8 @@ class RunStatus(BaseModel):
     """What led to the wait, the delay or the ending."""
     limit: Limit | None = None
     """The part of the budget that is spent."""
+    cap: Literal["day", "batch"] | None = None
+    """The cap across runs that is reached: the agent's `usd_per_day`, or the total of its batch."""
     delay: Delay | None = None
     """Why a run that needs no person is not moving."""
     until: datetime | None = None
@@ -80,6 +84,8 @@ class RunStatus(BaseModel):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     waiting_since: datetime | None = None
+    deadline: datetime | None = None
+    """When the wait ends if nobody has answered."""
 
     def output_as(self, model: type[Model]) -> Model:
         """The answer of an agent that has an `output_schema`, as this pydantic model. Raises `ValueError`."""

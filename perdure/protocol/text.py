@@ -70,4 +70,6 @@ def parse_seconds(value: Any) -> Any:
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 
-Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400), BeforeValidator(parse_seconds)]
+_MAX_SECONDS = 10 * 365 * 86400
+Seconds = Annotated[float, Field(gt=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]
+SecondsOrZero = Annotated[float, Field(ge=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]

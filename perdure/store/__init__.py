@@ -1,13 +1,17 @@
 """The SQL store: SQLite by default, PostgreSQL by URL. Its methods block, so async code calls them in a thread."""
 
+from .batches import Batches
 from .claims import Claims
 from .commands import Commands
 from .database import Database
 from .memories import Memories
 from .objects import Objects
+from .pools import Pools
 from .rates import Rates
 from .runs import Runs
+from .schedules import Schedules
 from .snapshots import Snapshots
+from .tokens import Tokens
 
 
 class Store:
@@ -20,7 +24,11 @@ class Store:
         self.claims = Claims(self.database)
         self.snapshots = Snapshots(self.database)
         self.rates = Rates(self.database)
+        self.pools = Pools(self.database)
         self.memories = Memories(self.database)
+        self.schedules = Schedules(self.database)
+        self.batches = Batches(self.database)
+        self.tokens = Tokens(self.database)
 
     def close(self) -> None:
         self.database.close()

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0002"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -175,4 +175,13 @@ memories = Table(
     Column("embedding", Text),
     Column("scope", Text, nullable=False, server_default=""),
     Index("memories_by_run", "run"),
+)
+
+# What runs have spent together: those of one agent on one day, or those of a batch.
+pools = Table(
+    "pools",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("spent", Double, nullable=False),
+    Column("cap", Double),
 )

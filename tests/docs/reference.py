@@ -23,6 +23,8 @@ TABLES = {
     "[tool.NAME]": settings.ToolSettings,
     "[mcp.NAME]": settings.McpSettings,
     "[delegate]": settings.DelegateSettings,
+    "[memory]": settings.MemorySettings,
+    "[[notify]]": settings.NotifySettings,
     "[code]": settings.CodeSettings,
     "[timing]": Timing,
 }
@@ -36,12 +38,21 @@ def choices_in(annotation):
     return next((get_args(each) for each in (annotation, *get_args(annotation)) if get_origin(each) is Literal), ())
 
 
+def every_command():
+    """By the words that are typed, such as `schedule add`."""
+    found = {}
+    for name, command in typer.main.get_command(app).commands.items():
+        inner = getattr(command, "commands", {"": command})
+        found |= {f"{name} {word}".strip(): each for word, each in inner.items()}
+    return found
+
+
 def commands():
     parts = [
         "# Commands",
         "Results go to standard output and the rest to standard error. Every command takes `--json`.",
     ]
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in every_command().items():
         given = [each for each in command.params if each.name != "as_json"]
         arguments = [each for each in given if each.param_type_name == "argument"]
         shown = {

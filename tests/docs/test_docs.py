@@ -12,13 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-import typer.main
 
 from perdure import Agent
-from perdure.cli.app import app
 from perdure.hosting.server import free_port
 from perdure.testing import call
-from tests.docs.reference import pages
+from tests.docs.reference import every_command, pages
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,7 +43,8 @@ def test_links_lead_somewhere_and_examples_load(page):
     typed = "".join(blocks(page, "sh", "console"))
     for line in re.findall(r"(?m)^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2>.*)?$", typed):
         name, *arguments = shlex.split(line, comments=True)
-        typer.main.get_command(app).commands[name].make_context(name, arguments)
+        name = name if name in every_command() else f"{name} {arguments.pop(0)}"
+        every_command()[name].make_context(name, arguments)
 
 
 async def test_the_python_examples_run(stack):

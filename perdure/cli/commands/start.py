@@ -11,7 +11,22 @@ import typer
 from perdure.errors import PerdureError
 from perdure.threads import widen_default_pool
 
-from ..options import AgentFile, AsJson, Attach, Label, NewId, Steps, Time, Tokens, Usd, Who, parse_labels, with_client
+from ..options import (
+    AgentFile,
+    AsJson,
+    Attach,
+    Label,
+    NewId,
+    Pins,
+    Steps,
+    Time,
+    Tokens,
+    Usd,
+    WaitTimeout,
+    Who,
+    parse_labels,
+    with_client,
+)
 from ..output import emit, emit_json, print_outcome, tell
 
 if TYPE_CHECKING:
@@ -19,9 +34,6 @@ if TYPE_CHECKING:
     from perdure.client import Client, Run
 
 Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it from standard input.")]
-Pins = Annotated[
-    list[str] | None, typer.Option("--pin", metavar="TEXT", help="A constraint for every request. Repeats.")
-]
 
 
 def run(
@@ -36,6 +48,7 @@ def run(
     tokens: Tokens = None,
     usd: Usd = None,
     time: Time = None,
+    wait_timeout: WaitTimeout = None,
     model: Annotated[str | None, typer.Option(help="The model's name, in place of the agent's.")] = None,
     workspace: Annotated[Path | None, typer.Option(help="The folder to work in, in place of the agent's.")] = None,
     as_json: AsJson = False,
@@ -46,7 +59,7 @@ def run(
 
     from ..foreground import Foreground, hosted
 
-    limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
+    limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
     given = checked_input(task=_read(task), pins=pin or [], labels=parse_labels(label), who=who or "", **limits)
     files = read_attachments(attach or [])
 
@@ -85,6 +98,7 @@ def submit(
     tokens: Tokens = None,
     usd: Usd = None,
     time: Time = None,
+    wait_timeout: WaitTimeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a run on the agent's queue and print its id."""
@@ -107,6 +121,7 @@ def submit(
             tokens=tokens,
             usd=usd,
             time=time,
+            wait_timeout=wait_timeout,
         )
         await _announce(started)
         if started.is_new and not await client.has_worker(settings.name):

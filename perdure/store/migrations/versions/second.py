@@ -55,6 +55,7 @@ def upgrade() -> None:
     op.add_column("rates", Column("taken_at", Double))
     op.add_column("runs", Column("cluster", Text))
     _add_labels_and_filters()
+    _add_what_runs_share()
 
 
 def _add_labels_and_filters() -> None:
@@ -84,3 +85,9 @@ def _add_labels_and_filters() -> None:
     for name in ("agent", "standing", "finished"):
         op.create_index(f"runs_by_{name}", "runs", [name, "created_at"])
     op.create_index("memories_by_run", "memories", ["run"])
+
+
+def _add_what_runs_share() -> None:
+    op.create_table(
+        "pools", Column("name", Text, primary_key=True), Column("spent", Double, nullable=False), Column("cap", Double)
+    )

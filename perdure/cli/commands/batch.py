@@ -1,0 +1,5 @@
+"""`perdure batch`."""
+
+
+def batch() -> None:
+    """Start a run for each row of a file."""

@@ -1,0 +1,8 @@
+"""Tokens."""
+
+from .backend import Backend
+
+
+class Tokens:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend

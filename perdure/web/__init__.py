@@ -1,0 +1,1 @@
+"""The HTTP API and the console. They keep no state, and reach runs only through `Client`."""
