@@ -111,7 +111,7 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
                 "recheck", {"call": call_id}, rpc_timeout=RPC_TIMEOUT
             )
 
-    runtime.on_late_result = wake
+    runtime.on_late_result, runtime.ui_link = wake, connection.page
     scrubbing = Scrubbing(runtime.secrets)
     around_runs = BatchActivities(runtime), NotificationActivities(runtime), ScheduleActivities(runtime)
     new_worker = partial(

@@ -123,7 +123,9 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
         reviews=(given.is_specialist or not row.parent) and answer_checks.is_any,
         notifies=bool(agent.notify_url),
-        notify_on=sorted({event for target in agent.notify for event in target.on}),
+        notify_on=sorted(
+            {event for target in agent.notify for event in target.on if event == "waiting" or not row.parent}
+        ),
         wait_timeout=guard.wait_timeout if given.wait_timeout is None else given.wait_timeout,
         remind_every=guard.remind_every,
         searchable=searchable,

@@ -51,6 +51,8 @@ class AgentRuntime:
         self.quarantine = Quarantine()
         self.cluster: str | None = None
         """The Temporal that this worker serves."""
+        self.ui_link: Callable[..., str | None] = lambda *_: None
+        """Gives a page of that Temporal's UI, if its address is known."""
         self.recorder = Recorder(store, self.secrets)
         self.undo = undo_tool(store, self.recorder)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None

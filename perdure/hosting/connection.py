@@ -32,7 +32,10 @@ class Connection:
     embedded: EmbeddedServer | None
 
     def link(self, run_id: str) -> str | None:
-        return self.ui and f"{self.ui}/namespaces/{self.client.namespace}/workflows/{quote(run_id, safe='')}"
+        return self.page("workflows", run_id)
+
+    def page(self, *path: str) -> str | None:
+        return self.ui and "/".join([self.ui, "namespaces", self.client.namespace, *(quote(p, safe="") for p in path)])
 
     async def cluster(self) -> str | None:
         """The namespace's own id, which no other cluster or namespace has."""

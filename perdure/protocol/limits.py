@@ -51,7 +51,11 @@ MAX_ARGUMENT_DEPTH = 32
 MAX_DELEGATION_DEPTH = 5
 """Levels of child runs that `max_depth` may allow."""
 MAX_ATTEMPTS = 5
-"""Attempts of one request, call or notification."""
+"""Attempts of one request, call or post to `notify_url`."""
+MAX_NOTICE_ATTEMPTS = 160
+"""Attempts to bring a notice to one `[[notify]]` target, which take about a day."""
+MAX_FIRINGS_KEPT = 1_000
+"""Past firings that a schedule keeps. The oldest give way, and their runs stay."""
 MAX_REASKS = 3
 """Times in a row that an unusable reply is asked for again."""
 MAX_PAID_FAULTS = 3
