@@ -38,6 +38,16 @@ MAX_BACKGROUND_COMMANDS = 16
 """Background commands that one run has going at once. More are refused."""
 MAX_REMEMBERED_SIGNALS = 2_000
 """Ids of signals from Temporal's own tools that a run knows again. Perdure's commands have no such limit."""
+MAX_BATCH_ROWS = 100_000
+"""Rows in a batch. More are refused."""
+MAX_BATCH_CELLS = 2_000_000
+"""Rows times columns in a batch. More are refused."""
+MAX_BATCH_BYTES = 32_000_000
+"""Bytes in a batch's file. More is refused."""
+MAX_BATCH_PARALLEL = 200
+"""Rows of a batch that `--parallel` may let work at once."""
+MAX_BATCH_NAME_CHARS = 100
+"""Characters in a batch's name. More are refused."""
 MAX_LABELS = 16
 """Labels on a run. More are refused."""
 MAX_LABEL_CHARS = 200
