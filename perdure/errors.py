@@ -5,6 +5,14 @@ class PerdureError(Exception):
     """Wrong usage or set-up. The message says what happened and what to do."""
 
 
+class NotFound(PerdureError):
+    """There is no run, schedule, batch or token of that name."""
+
+
+class Unavailable(PerdureError):
+    """The store or Temporal is out of reach. Try again later."""
+
+
 class NotDelivered(PerdureError):
     """The run is in no state to take this command."""
 

@@ -9,7 +9,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.errors import NotDelivered, PerdureError
+from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
 from perdure.protocol.labels import command, plain_markdown
@@ -50,8 +50,8 @@ class Backend:
             return row
         raise self.unknown(run_id)
 
-    def unknown(self, run_id: str) -> PerdureError:
-        return PerdureError(f"There is no run {preview(run_id)} in {self.store.database.name}. See: perdure list")
+    def unknown(self, run_id: str) -> NotFound:
+        return NotFound(f"There is no run {preview(run_id)} in {self.store.database.name}. See: perdure list")
 
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
         """Whether the workflow was submitted with another store."""
@@ -158,4 +158,4 @@ def _delivering(run_id: str) -> Iterator[None]:
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
             raise NotDelivered(f"Not delivered: run {run_id} has finished.") from None
-        raise PerdureError(f"Temporal did not take the command for {run_id}: {error.message}. Try again.") from None
+        raise Unavailable(f"Temporal did not take the command for {run_id}: {error.message}. Try again.") from None

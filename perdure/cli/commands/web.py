@@ -1,9 +1,108 @@
 """The web server, and its tokens."""
 
+import asyncio
+import getpass
+import signal
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+
+from perdure.errors import PerdureError
+from perdure.links import web_link
+
+from ..options import AsJson, with_client
+from ..output import emit, emit_json, tell
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The person or program that the token belongs to.")]
 
 token = typer.Typer(help="Give people access to the web server.", no_args_is_help=True)
 
 
-def web() -> None:
-    """Serve the HTTP API and the console."""
+def web(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 is any free one.")] = 8400,
+    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is all of them.")] = "127.0.0.1",
+    as_json: AsJson = False,
+) -> None:
+    """Serve the HTTP API and the console, until SIGTERM or Ctrl-C."""
+    from perdure.web.server import serve_web
+
+    from ..logs import configure_logs
+
+    configure_logs(as_json=as_json)
+
+    async def work(client: "Client") -> None:
+        ending = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, ending.set)
+        async with serve_web(client, host, port) as address:
+            url, first = web_link() or address, await _first_token(client)
+            link = first and f"{url}/sign-in#token={first}"
+            if as_json:
+                emit_json({"address": address, "url": url, "sign_in": link})
+            else:
+                emit(f"Serving at {address}" + (f", for {url}" if url != address else ""))
+                emit(f"Sign in with this link, which is shown only once: {link}" if link else _HOW_TO_SIGN_IN)
+            await ending.wait()
+
+    with_client(work)
+
+
+_HOW_TO_SIGN_IN = "Sign in with your token. To make one: perdure token add NAME"
+
+
+async def _first_token(client: "Client") -> str | None:
+    name = "owner"
+    with suppress(OSError, KeyError):
+        name = getpass.getuser()
+    if not await client.tokens.list():
+        with suppress(PerdureError):  # Another server, starting beside this one, was first.
+            return await client.tokens.add(name)
+    return None
+
+
+@token.command()
+def add(
+    name: Name,
+    read_only: Annotated[bool, typer.Option("--read-only", help="It can see runs, and change nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token, and print it. It cannot be shown again."""
+
+    async def work(client: "Client") -> None:
+        made = await client.tokens.add(name, read_only=read_only)
+        emit_json({"name": name, "token": made, "read_only": read_only}) if as_json else emit(made)
+
+    with_client(work)
+
+
+@token.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List who has a token."""
+
+    async def work(client: "Client") -> None:
+        people = await client.tokens.list()
+        if as_json:
+            return emit_json([asdict(each) | {"created_at": each.created_at.isoformat()} for each in people])
+        width = max((len(each.name) for each in people), default=0)
+        for each in people:
+            may = "read-only" if each.read_only else "full     "
+            emit(f"{each.name:{width}}  {may}  since {each.created_at:%Y-%m-%d %H:%M} UTC")
+        return None if people else tell("There are no tokens. Make one: perdure token add NAME")
+
+    with_client(work)
+
+
+@token.command()
+def revoke(name: Name, as_json: AsJson = False) -> None:
+    """End a token, with its browsers' sign-ins and its open streams."""
+
+    async def work(client: "Client") -> None:
+        await client.tokens.revoke(name)
+        emit_json({"revoked": name}) if as_json else tell("Revoked.")
+
+    with_client(work)
