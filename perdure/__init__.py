@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from .client import Forked as Forked
     from .client import Run as Run
     from .errors import NotDelivered as NotDelivered
+    from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened
     from .errors import OutcomeUnknown as OutcomeUnknown
     from .errors import PerdureError as PerdureError
     from .errors import ToolError as ToolError
     from .errors import TryAgain as TryAgain
+    from .errors import Unavailable as Unavailable
     from .protocol.budget import Usage as Usage
     from .protocol.status import Pending as Pending
     from .protocol.status import RunStatus as RunStatus
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from .snapshots.restore import Undone as Undone
     from .store.commands import Command as Command
     from .store.memories import Memory as Memory
+    from .store.tokens import Person as Person
     from .tools.images import Image as Image
     from .tools.tool import Tool as Tool
     from .tools.tool import ToolContext as ToolContext
@@ -58,11 +61,13 @@ _HOMES = {
     "Image": "tools.images",
     "Memory": "store.memories",
     "NotDelivered": "errors",
+    "NotFound": "errors",
     "NotHappened": "errors",
     "Note": "record.story",
     "OutcomeUnknown": "errors",
     "Pending": "protocol.status",
     "PerdureError": "errors",
+    "Person": "store.tokens",
     "Run": "client",
     "RunStatus": "protocol.status",
     "Stage": "protocol.transcript",
@@ -73,6 +78,7 @@ _HOMES = {
     "ToolContext": "tools.tool",
     "ToolError": "errors",
     "TryAgain": "errors",
+    "Unavailable": "errors",
     "Undone": "snapshots.restore",
     "Usage": "protocol.budget",
     "load_agent": "agent",

@@ -7,7 +7,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.errors import NotDelivered, PerdureError
+from perdure.errors import NotDelivered, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.labels import command
@@ -76,7 +76,7 @@ async def _delete_histories(backend: Backend, row: RunRow) -> None:
         for execution in executions | ({latest.run_id} if latest else set()):
             await _delete(backend, row.id, execution)
     except (RPCError, Unreachable) as error:
-        raise PerdureError(f"Temporal did not delete the history of {row.id}: {error}. Try again.") from None
+        raise Unavailable(f"Temporal did not delete the history of {row.id}: {error}. Try again.") from None
 
 
 async def _delete(backend: Backend, run_id: str, execution: str) -> None:

@@ -13,7 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
 from temporalio.service import RPCError
 
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, Unavailable
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
 from perdure.threads import in_thread
@@ -66,7 +66,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
         embedded = EmbeddedServer()
         server = await in_thread(embedded.start) if start else embedded.known()
         if not server.process():
-            raise PerdureError("The embedded Temporal server is not running. Start it: perdure server start")
+            raise Unavailable("The embedded Temporal server is not running. Start it: perdure server start")
         settings, ui = {"target_host": server.address}, server.ui
     address = settings["target_host"]
     try:
@@ -77,7 +77,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
         hint = (
             "Try: perdure server stop" if embedded else "Start it, or unset TEMPORAL_ADDRESS to use the embedded one."
         )
-        raise PerdureError(f"Cannot reach Temporal at {address}: {cause}. {hint}") from None
+        raise Unavailable(f"Cannot reach Temporal at {address}: {cause}. {hint}") from None
     if not ui and address.endswith((".tmprl.cloud:7233", ".api.temporal.io:7233")):
         ui = "https://cloud.temporal.io"
     return Connection(client, address, ui, embedded)

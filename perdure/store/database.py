@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sql
 from sqlalchemy import exc
 
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, Unavailable
 from perdure.home import home, locked, make_private
 
 from . import tables
@@ -33,7 +33,7 @@ _POSTGRES_OPTIONS = {
 }
 
 
-class StoreUnavailable(PerdureError):
+class StoreUnavailable(Unavailable):
     pass
 
 
