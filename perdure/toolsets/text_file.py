@@ -7,10 +7,11 @@ import shutil
 import unicodedata
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from perdure.errors import ToolError
 from perdure.protocol.limits import MAX_RESULT_BYTES
@@ -124,6 +125,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def replace_file(path: Path, data: bytes) -> None:
+    with replacing_file(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[BinaryIO]:
     """A reader, or a crash, finds the old file or the new one and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".perdure-{uuid.uuid4().hex}")
@@ -135,7 +142,7 @@ def replace_file(path: Path, data: bytes) -> None:
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
                 shutil.copystat(path, draft)  # The mode, and on Linux the ACL and other extended attributes.
                 os.utime(file.fileno())
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
