@@ -1,14 +1,33 @@
-"""The activities of notifications."""
+"""The activities of notifications. Each docstring says what a second execution does."""
 
 from collections.abc import Callable
 from typing import Any
 
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from perdure.engine.deliver_notice import Courier
 from perdure.engine.runtime import AgentRuntime
+from perdure.engine.targets import Undelivered
+from perdure.protocol.notices import Delivery, Notice
 
 
 class NotificationActivities:
     def __init__(self, runtime: AgentRuntime) -> None:
-        self._runtime = runtime
+        self._courier = Courier(runtime)
 
     def all(self) -> list[Callable[..., Any]]:
-        return []
+        return [self.find_targets, self.deliver_notice]
+
+    @activity.defn
+    async def find_targets(self, notice: Notice) -> list[int]:
+        """Gives the same targets."""
+        return self._courier.targets_of(notice)
+
+    @activity.defn
+    async def deliver_notice(self, job: Delivery) -> str:
+        """Sends it again, with the same id, so that a receiver can tell a repeat."""
+        try:
+            return await self._courier.deliver(job, activity.info().attempt)
+        except Undelivered as error:
+            raise ApplicationError(str(error), type="Undelivered") from None

@@ -1,10 +1,61 @@
-"""Delivering one notice, apart from the run that it is about."""
+"""Delivering one notice, apart from the run that it is about, which may end long before."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
 
 from temporalio import workflow
+from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from perdure.protocol.activities import control_queue
+from perdure.protocol.labels import plain_markdown
+from perdure.protocol.notices import NOTIFICATION, Delivery, Notice
+from perdure.protocol.state import WORKFLOW_TASK_SECONDS
+
+_ATTEMPT_TIMEOUT = timedelta(seconds=20)
+_PAUSES = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=10))
+"""The activity ends its attempts itself."""
+_LIFETIME = timedelta(days=30)
+"""Ends a notice whose queue never has a worker again, as after `perdure run`."""
 
 
-@workflow.defn(name="PerdureNotification")
+async def send(notice: Notice) -> None:
+    """Returns once Temporal has the notice. Nothing waits for its delivery."""
+    about = notice.status.id if notice.status else notice.skips and notice.skips.schedule
+    with suppress(WorkflowAlreadyStartedError):  # After a reset.
+        await workflow.start_child_workflow(
+            NOTIFICATION,
+            notice,
+            id=notice.id,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+            execution_timeout=_LIFETIME,
+            task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+            static_summary=plain_markdown(f"notice · {about} · {notice.event}"),
+        )
+
+
+@workflow.defn(name=NOTIFICATION)
 class Notification:
     @workflow.run
-    async def run(self) -> None:
-        raise NotImplementedError
+    async def run(self, notice: Notice) -> list[str]:
+        """Gives what became of it at each target."""
+        targets = await workflow.execute_local_activity(
+            "find_targets", notice, result_type=list[int], start_to_close_timeout=_ATTEMPT_TIMEOUT
+        )
+        return await asyncio.gather(*(_deliver(Delivery(notice=notice, target=target)) for target in targets))
+
+
+async def _deliver(job: Delivery) -> str:
+    outcome: str = await workflow.execute_activity(
+        "deliver_notice",
+        job,
+        result_type=str,
+        summary=f"target {job.target}",
+        task_queue=control_queue(workflow.info().task_queue),
+        start_to_close_timeout=_ATTEMPT_TIMEOUT,
+        retry_policy=_PAUSES,
+    )
+    return outcome

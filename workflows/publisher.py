@@ -1,4 +1,4 @@
-"""Telling the world where the run stands: the store, the Temporal UI, the webhook and the log."""
+"""Telling the world where the run stands: the store, the Temporal UI, notices and the log."""
 
 from datetime import timedelta
 
@@ -8,9 +8,11 @@ from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUp
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult, SaveInput
 from perdure.protocol.limits import MAX_ATTEMPTS
+from perdure.protocol.notices import event_of, notice_of
 from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
+from . import notification
 from .dispatcher import Dispatcher, queue_of
 from .rules.status import details_page, occasion_of, status_of, waiting_for
 
@@ -32,7 +34,7 @@ class Publisher:
         return changed or self._dispatcher.must_save or (resting and bool(state.unsaved))
 
     def is_announcing(self) -> bool:
-        """Whether the webhook has yet to hear of a wait that still stands. Continue-as-new would drop that."""
+        """Whether `notify_url` has yet to hear of a wait that still stands. Continue-as-new would drop that."""
         return bool(self._notifying and not self._notifying.done() and waiting_for(self._state))
 
     async def save(self) -> None:
@@ -48,9 +50,18 @@ class Publisher:
             await self._dispatcher.run("save", job, ActivityResult, summary)
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
-        if _occasion(status) != self._announced and not (state.route.outages > 1 and status.waiting_for == "provider"):
+        is_known = state.route.outages > 1 and status.waiting_for == "provider"
+        if _occasion(status) != self._announced and not is_known:
             self._announce(status)
         self._announced = _occasion(status)
+        if is_news and not is_known:
+            await self._send_notice(status)
+
+    async def remind(self, number: int) -> None:
+        """Tell of the standing wait again. `number` counts its reminders, from 1."""
+        if (status := status_of(self._state)).waiting_for:
+            self._announce(status)
+            await self._send_notice(status, number)
 
     def index(self, status: RunStatus) -> None:
         if not self._state.rules.searchable:
@@ -64,8 +75,17 @@ class Publisher:
         if updates:
             workflow.upsert_search_attributes(updates)
 
+    async def _send_notice(self, status: RunStatus, reminder: int = 0) -> None:
+        state = self._state
+        if event_of(status) in state.rules.notify_on:
+            notice = notice_of(status, state.uid, state.occasion, state.since, reminder)
+            notice.reminder = reminder
+            if status.waiting_for and state.rules.remind_every:
+                notice.replaced_at = workflow.time() + state.rules.remind_every
+            await notification.send(notice)
+
     def _announce(self, status: RunStatus) -> None:
-        if status.waiting_for and self._state.rules.notifies:
+        if event_of(status) == "waiting" and self._state.rules.notifies:
             # Never awaited: a dead webhook must not hold up the run.
             self._notifying = workflow.start_activity(
                 "notify",

@@ -1,16 +1,23 @@
 """A `[[notify]]` table of the agent file."""
 
-from pydantic import BaseModel, ConfigDict
+from string import Template
+from typing import get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from perdure.protocol.notices import NoticeEvent
 
 
 class NotifySettings(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
-    url: str
-    """A webhook."""
-    on: list[str] = []
+    url: str = Field(repr=False)
+    """A webhook, or an Apprise URL such as `ntfy://…`. `$NAME` is taken from the worker's environment."""
+    on: list[NoticeEvent] = list(get_args(NoticeEvent))
     """What it hears of."""
+    secret_env: str | None = None
+    """The name of the variable that holds the secret with which a webhook is signed."""
 
     def variables(self) -> list[str]:
         """The variables that hold its secrets."""
-        return []
+        return [*Template(self.url).get_identifiers(), *filter(None, [self.secret_env])]

@@ -30,12 +30,13 @@ def team_of(lead: Agent, queue: str) -> list[Member]:
                 raise PerdureError(f'delegate.agents: two agents are named {agent.name}. Give each its own name = "…".')
             if not known:
                 # Whoever hears of the lead's waits must hear of those that hold it up.
-                agent = agent.model_copy(update={"notify_url": agent.notify_url or lead.notify_url})
+                heard = {"notify_url": agent.notify_url or lead.notify_url, "notify": agent.notify or lead.notify}
+                agent = agent.model_copy(update=heard)
                 members.append(known := Member(agent, specialist_queue(queue, agent.name)))
             member.specialists[agent.name] = known
     return members
 
 
 def _is_same(known: Agent, other: Agent) -> bool:
-    """Flags and `notify_url` may have changed the known one since it was loaded."""
+    """Flags and the lead's targets may have changed the known one since it was loaded."""
     return all(getattr(known, key) == getattr(other, key) for key in ("description", "instructions", "tools"))

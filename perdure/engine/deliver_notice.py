@@ -1,0 +1,130 @@
+"""One attempt to bring a notice to one target, and the words that it says."""
+
+import json
+import time
+from collections import Counter
+
+from perdure.links import web_link
+from perdure.log import logger
+from perdure.masking import masked_preview
+from perdure.protocol.detail import sentence
+from perdure.protocol.labels import plain_chat
+from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
+from perdure.protocol.notices import Delivery, Notice, Skips
+from perdure.protocol.status import RunStatus
+from perdure.protocol.text import count
+from perdure.protocol.transcript import Event
+from perdure.protocol.values import Json
+from perdure.store.runs import RunRow, UnknownRun
+from perdure.threads import in_thread
+
+from .runtime import AgentRuntime
+from .targets import Gone, Undelivered, open_target
+
+_AT_ONCE = 16
+"""For each target, so that one that hangs cannot take the slots in which runs are saved."""
+
+
+class Courier:
+    def __init__(self, runtime: AgentRuntime) -> None:
+        """Raises `PerdureError` if one of the agent's targets cannot work."""
+        self._runtime, self._settings = runtime, dict(enumerate(runtime.agent.notify, 1))
+        self._targets = {number: open_target(number, settings) for number, settings in self._settings.items()}
+        self._under_way = Counter[int]()
+
+    def targets_of(self, notice: Notice) -> list[int]:
+        return [number for number, settings in self._settings.items() if notice.event in settings.on]
+
+    async def deliver(self, job: Delivery, attempt: int) -> str:
+        """Gives what became of it. Raises `Undelivered` if it is to be tried again."""
+        notice, runs = job.notice, self._runtime.store.runs
+        row = await in_thread(self._row_of, notice)
+        if job.target not in self.targets_of(notice):
+            return "dropped: the target no longer wants it"
+        if why := _why_stale(notice, row, attempt):
+            return f"dropped: {why}"
+        try:
+            await self._send(job, self._body(notice, row))
+        except Undelivered as error:
+            problem = f"[[notify]] target {job.target} {error}"
+            if not isinstance(error, Gone) and attempt < MAX_NOTICE_ATTEMPTS:
+                logger.warning("notice not delivered yet", notice=notice.id, attempt=attempt, cause=problem)
+                raise Undelivered(problem) from None
+            logger.error("notice given up", notice=notice.id, cause=problem)
+            if row:
+                text = f"the notice ({notice.event}) was given up: {problem}"
+                await in_thread(runs.add_notice, row.uid, Event(step=row.step, at=time.time(), what="warning", text=text))
+            return f"given up: {problem}"
+        return "delivered"
+
+    def _row_of(self, notice: Notice) -> RunRow | None:
+        runs = self._runtime.store.runs
+        try:
+            return runs.get(notice.uid) if notice.uid else runs.find(notice.status.id) if notice.status else None
+        except UnknownRun:
+            return None
+
+    async def _send(self, job: Delivery, body: Json) -> None:
+        if self._under_way[job.target] >= _AT_ONCE:
+            raise Undelivered("is busy with other notices")
+        self._under_way[job.target] += 1
+        try:
+            await self._targets[job.target].send(job.notice.id, body)
+        finally:
+            self._under_way[job.target] -= 1
+
+    def _body(self, notice: Notice, row: RunRow | None) -> Json:
+        agent = self._runtime.agent.name
+        if skips := notice.skips:
+            link = self._link(skips.run) if skips.run else web_link("schedules") or self._runtime.ui_link("schedules")
+            facts, lines = skips.model_dump(mode="json") | {"agent": agent}, _about_skips(skips)
+        else:
+            assert notice.status
+            # A run that could not be opened knew little of itself.
+            known = row.status.model_dump(include={"parent", "task", "labels", "started_at"}) if row else {}
+            status = notice.status.model_copy(update=known | {"agent": agent})
+            facts = status.model_dump(mode="json") | {"reminder": notice.reminder, "truncated": notice.is_cut}
+            link, lines = self._link(status.id), _about_run(status, notice.reminder)
+        text = plain_chat("\n".join(filter(None, [*lines, link])))
+        return facts | {"event": notice.event, "link": link, "text": self._runtime.secrets.scrub(text)}
+
+    def _link(self, run_id: str) -> str | None:
+        return web_link("runs", run_id) or self._runtime.ui_link("workflows", run_id)
+
+
+def _why_stale(notice: Notice, row: RunRow | None, attempt: int) -> str:
+    if not row:
+        return "the run was deleted" if notice.uid else ""
+    if notice.status and notice.status.waiting_for and not _stands(notice.status, row.status):
+        return "the wait is over"
+    is_replaced = attempt > 1 and notice.replaced_at and time.time() > notice.replaced_at
+    return "a reminder has taken its place" if is_replaced else ""
+
+
+def _stands(then: RunStatus, now: RunStatus) -> bool:
+    if then.waiting_for == "provider":  # It stops waiting for each try, and is not announced again.
+        return not now.finished and now.usage.steps == then.usage.steps
+    return (now.waiting_for, now.waiting_since) == (then.waiting_for, then.waiting_since)
+
+
+def _about_run(status: RunStatus, reminder: int) -> list[str]:
+    if status.waiting_for:
+        headline = f"{status.id} {'still waits' if reminder else 'waits'} for {status.waiting_for.replace('_', ' ')}"
+    else:
+        headline = f"{status.id}: {status.status.replace('_', ' ')}" + ", not verified" * (status.verified is False)
+    calls = [call for call in status.pending if call.waiting_for in ("approval", "unknown_effect")]
+    return [
+        headline,
+        *(masked_preview(f"{c.call} {c.tool} {json.dumps(c.arguments, ensure_ascii=False)}", 200) for c in calls),
+        masked_preview(status.answer or "", 500),
+        status.detail,
+        f"It waits until {status.deadline:%Y-%m-%d %H:%M:%S} UTC." if status.deadline else "",
+    ]
+
+
+def _about_skips(skips: Skips) -> list[str]:
+    when = " to ".join(f"{at:%Y-%m-%d %H:%M:%S}" for at in sorted({skips.first, skips.last}))
+    return [
+        f"Schedule {skips.schedule} skipped {count(skips.count, 'firing')}",
+        f"{when} UTC: {sentence(skips.cause)} See: perdure schedule show {skips.schedule}",
+    ]

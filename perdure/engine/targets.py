@@ -1,0 +1,138 @@
+"""Where notices go: a webhook, or a service that Apprise knows. No error or log line has a part of a URL."""
+
+import asyncio
+import base64
+import hmac
+import html
+import json
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from string import Template
+from typing import Protocol
+
+import httpx2
+
+from perdure.agent.notify import NotifySettings
+from perdure.errors import PerdureError
+from perdure.protocol.values import Json
+
+_SECONDS = 10
+_LOGGERS_OF_URLS = ("httpx2", "apprise", "urllib3.connectionpool", "urllib3.connection")
+_is_secret = ContextVar("is_secret", default=False)
+
+
+class Undelivered(Exception):
+    pass
+
+
+class Gone(Undelivered):
+    """The receiver wants no more attempts."""
+
+
+class Target(Protocol):
+    async def send(self, notice_id: str, body: Json) -> None:
+        """Raises `Undelivered`."""
+
+
+def open_target(number: int, settings: NotifySettings) -> Target:
+    """Raises `PerdureError` for one that cannot work."""
+    try:
+        if unset := [name for name in settings.variables() if not os.environ.get(name, "").strip()]:
+            # What follows a $ in a literal URL, or a secret given in place of its name, is not to be shown.
+            name = unset[0] if re.fullmatch(r"[A-Z_][A-Z0-9_]*", unset[0]) else "that it names"
+            raise ValueError(f"the variable {name} is not set. Set it where the worker runs")
+        url = Template(settings.url).safe_substitute({name: os.environ[name].strip() for name in settings.variables()})
+        if url.lower().startswith(("http://", "https://")):
+            return Webhook(url, os.environ[settings.secret_env] if settings.secret_env else "")
+        if settings.secret_env:
+            raise ValueError("only a webhook, at http:// or https://, can be signed. Leave out secret_env")
+        return AppriseService(url)
+    except ValueError as error:
+        raise PerdureError(f"[[notify]] target {number}: {error}.") from None
+
+
+class Webhook:
+    """Follows Standard Webhooks."""
+
+    def __init__(self, url: str, secrets: str = "") -> None:
+        try:
+            self._url = httpx2.URL(url)
+            if not self._url.host or (self._url.port or 0) > 65535 or re.search(r"\s", url):
+                raise ValueError
+        except (httpx2.InvalidURL, ValueError):
+            raise ValueError("its url is not valid. Write it like https://example.com/hook") from None
+        self._keys = list(map(_key_of, secrets.split()))
+
+    async def send(self, notice_id: str, body: Json) -> None:
+        content, now = json.dumps(body, ensure_ascii=False).encode(), str(int(time.time()))
+        headers = {"content-type": "application/json", "webhook-id": notice_id, "webhook-timestamp": now}
+        if self._keys:
+            signatures = (hmac.digest(key, f"{notice_id}.{now}.".encode() + content, "sha256") for key in self._keys)
+            headers["webhook-signature"] = " ".join(f"v1,{base64.b64encode(each).decode()}" for each in signatures)
+        try:
+            with _unlogged():
+                async with (
+                    asyncio.timeout(_SECONDS),
+                    httpx2.AsyncClient(timeout=None) as http,
+                    http.stream("POST", self._url, content=content, headers=headers) as response,
+                ):
+                    code = response.status_code
+        except TimeoutError:
+            raise Undelivered(f"gave no answer in {_SECONDS} s") from None
+        except httpx2.HTTPError as error:
+            raise Undelivered(f"cannot be reached ({type(error).__name__})") from None
+        if not 200 <= code < 300:
+            raise (Gone if code == 410 else Undelivered)(f"answered {code}")
+
+
+class AppriseService:
+    def __init__(self, url: str) -> None:
+        if "://" not in url:
+            raise ValueError("its url must start with https://, http:// or a service of Apprise's, such as ntfy://")
+        try:
+            import apprise
+        except ImportError:
+            raise ValueError('a url that is no webhook needs the "apprise" extra: pip install ".[apprise]"') from None
+        with _unlogged():
+            service = apprise.Apprise.instantiate(url)  # `add` would split the URL at a comma.
+        if not service:
+            raise ValueError("Apprise does not take its url. See how Apprise writes those of that service")
+        self._apprise = apprise.Apprise(service)
+
+    async def send(self, notice_id: str, body: Json) -> None:
+        # Apprise escapes text for each service, but lets Slack's <!channel> and <link|label> through.
+        title, _, rest = html.unescape(body["text"]).replace("<", "<\u200b").partition("\n")
+        with _unlogged():
+            if not await asyncio.to_thread(self._apprise.notify, rest or title, title, body_format="text"):
+                raise Undelivered("did not take the notice from Apprise")
+
+
+def _key_of(secret: str) -> bytes:
+    try:
+        text = secret.removeprefix("whsec_").rstrip("=")
+        if key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
+            return key
+    except ValueError:
+        pass
+    raise ValueError('its secret must be whsec_ and a key in base64. Make one: echo "whsec_$(openssl rand -base64 32)"')
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """These libraries log URLs. Only this task's lines are dropped, since an application may use them too."""
+    for name in _LOGGERS_OF_URLS:
+        logging.getLogger(name).addFilter(_may_log)
+    token = _is_secret.set(True)
+    try:
+        yield
+    finally:
+        _is_secret.reset(token)
+
+
+def _may_log(_record: logging.LogRecord) -> bool:
+    return not _is_secret.get()

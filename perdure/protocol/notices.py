@@ -1,0 +1,76 @@
+"""A notice: what a `[[notify]]` target is told of a wait, an ending or skipped firings."""
+
+import json
+from datetime import datetime
+from typing import Literal
+
+from .status import Finished, RunStatus
+from .text import head_bytes
+from .values import Value, digest
+
+NOTIFICATION = "PerdureNotification"
+NoticeEvent = Literal["waiting", Finished, "skipped"]
+_TEXT_BYTES = 2_000
+_VALUE_BYTES = 1_000
+_CALLS = 3
+
+
+class Skips(Value):
+    """Firings of one schedule that started no run."""
+
+    schedule: str
+    count: int
+    first: datetime
+    last: datetime
+    cause: str
+    """That of the last."""
+    run: str | None = None
+    """The run that is in the way."""
+
+
+class Notice(Value):
+    id: str
+    """The same in each attempt, and for each target."""
+    event: NoticeEvent
+    status: RunStatus | None = None
+    uid: str = ""
+    """That of the run, if it was opened."""
+    is_cut: bool = False
+    reminder: int = 0
+    replaced_at: float | None = None
+    """When a reminder takes its place."""
+    skips: Skips | None = None
+
+
+class Delivery(Value):
+    notice: Notice
+    target: int
+    """Its number in the agent file, from 1. A URL is a secret, and may be mended between two attempts."""
+
+
+def notice_id(*parts: object) -> str:
+    return f"msg_{digest(*parts)}"
+
+
+def event_of(status: RunStatus) -> NoticeEvent | None:
+    """Nobody needs telling of a wait for an outside event."""
+    return None if status.status == "running" or status.waiting_for == "event" else status.status
+
+
+def notice_of(status: RunStatus, uid: str, *occasion: object) -> Notice:
+    """Receivers expect a small body, so long parts of the status are cut or left out."""
+    assert status.status != "running"
+    short = status.model_copy(update={"pending": status.pending[-_CALLS:]}, deep=True)
+    for name in ("detail", "answer", "question", "cause"):
+        if text := getattr(short, name):
+            setattr(short, name, head_bytes(text, _TEXT_BYTES))
+    for call in short.pending:
+        call.arguments = call.arguments if _is_small(call.arguments) else {}
+        call.reasons = call.reasons if _is_small(call.reasons) else []
+    short.output = short.output if _is_small(short.output) else None
+    short.plan = short.plan if _is_small([stage.model_dump() for stage in short.plan]) else []
+    return Notice(id=notice_id(uid, *occasion), event=status.status, status=short, uid=uid, is_cut=short != status)
+
+
+def _is_small(value: object) -> bool:
+    return len(json.dumps(value)) <= _VALUE_BYTES
