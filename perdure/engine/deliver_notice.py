@@ -53,7 +53,9 @@ class Courier:
             logger.error("notice given up", notice=notice.id, cause=problem)
             if row:
                 text = f"the notice ({notice.event}) was given up: {problem}"
-                await in_thread(runs.add_notice, row.uid, Event(step=row.step, at=time.time(), what="warning", text=text))
+                await in_thread(
+                    runs.add_notice, row.uid, Event(step=row.step, at=time.time(), what="warning", text=text)
+                )
             return f"given up: {problem}"
         return "delivered"
 

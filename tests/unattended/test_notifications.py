@@ -1,0 +1,179 @@
+import asyncio
+import logging
+import os
+import re
+import threading
+
+import pytest
+from standardwebhooks import Webhook
+
+from perdure import Agent, PerdureError
+from perdure.protocol.notices import NOTIFICATION, notice_of
+from perdure.protocol.status import Pending, RunStatus
+from perdure.testing import call, until
+from tests.helpers import finished, handle, notes, pay, waiting_for
+from tests.unattended.receiver import SECRET, Receiver
+
+PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
+
+
+@pytest.fixture
+def hook():
+    with Receiver() as receiver:
+        yield receiver
+
+
+async def notices(stack, run_id):
+    """The workflows of the run's notices."""
+    events = (await (await handle(stack, run_id)).fetch_history()).events
+    begun = [event.start_child_workflow_execution_initiated_event_attributes for event in events]
+    return [await handle(stack, each.workflow_id) for each in begun if each.workflow_type.name == NOTIFICATION]
+
+
+async def outcomes(stack, run_id):
+    return [await notice.result() for notice in await notices(stack, run_id)]
+
+
+async def test_each_target_hears_what_it_asked_for_with_what_to_do_and_a_link(stack, hook):
+    os.environ.update(HOOK_SECRET=SECRET, PERDURE_WEB_URL="https://perdure.example")
+    targets = [{"url": f"{hook.url}/all", "secret_env": "HOOK_SECRET"}, {"url": f"{hook.url}/ends", "on": ["completed"]}]
+    await stack.serve(**PAYS, notify=targets, notify_url=f"{hook.url}/old")
+    stack.model.replies(call("pay", cents=5), "Paid.")
+    run = await stack.submit(labels={"customer": "c-7"})
+    await until(lambda: len(hook.posts) == 2)
+    await run.approve()
+    await finished(run)
+    assert await outcomes(stack, run.id) == [["delivered"], ["delivered", "delivered"]]
+    heard = sorted((post.path, post.body["status"]) for post in hook.posts)
+    assert heard == [("/all", "completed"), ("/all", "waiting"), ("/ends", "completed"), ("/old", "waiting")]
+    wait, end = [Webhook(SECRET).verify(post.content, post.headers) for post in hook.posts if post.path == "/all"]
+    assert wait["link"] == f"https://perdure.example/runs/{run.id}"
+    assert wait["text"].splitlines() == [
+        f"{run.id} waits for approval",
+        '1.1 pay {"cents": 5}',
+        f"pay needs approval: perdure approve {run.id} 1.1",
+        wait["link"],
+    ]
+    assert (end["event"], end["answer"], end["labels"]) == ("completed", "Paid.", {"customer": "c-7"})
+
+
+async def test_a_notice_outlives_its_run_and_its_worker_and_keeps_its_id(stack, hook):
+    hook.answer = lambda _: 503
+    stack.write_agent(f'[[notify]]\nurl = "{hook.url}"')
+    worker = await stack.start_worker()
+    stack.model.replies("Done.")
+    run = await stack.submit()
+    assert (await finished(run)).status == "completed"
+    await until(lambda: hook.posts)
+    worker.kill()
+    hook.answer = lambda _: 200
+    await stack.start_worker()
+    [body] = await until(hook.taken)
+    assert body["link"] == await run.link()
+    assert len({(post.id, post.content) for post in hook.posts}) == 1
+
+
+async def test_a_target_that_hangs_holds_up_neither_the_run_nor_another_target(stack, hook):
+    over = threading.Event()
+    hook.answer = lambda path: 200 if path == "/good" or over.wait(60) else 500
+    await stack.serve(notify=[{"url": f"{hook.url}/hangs"}, {"url": f"{hook.url}/good"}])
+    stack.model.replies("Done.")
+    assert (await stack.run()).status == "completed"
+    await until(hook.taken)
+    assert [post.path for post in hook.posts] == ["/good"]
+    over.set()
+
+
+@pytest.mark.parametrize("code, attempts", [(410, 1), (500, 2)])
+async def test_a_notice_that_is_given_up_is_in_the_record(stack, hook, monkeypatch, code, attempts):
+    monkeypatch.setattr("perdure.engine.deliver_notice.MAX_NOTICE_ATTEMPTS", 2)
+    hook.answer = lambda _: code
+    await stack.serve(notify=[{"url": hook.url}])
+    stack.model.replies("Done.")
+    await finished(run := await stack.submit())
+    assert await outcomes(stack, run.id) == [[f"given up: [[notify]] target 1 answered {code}"]]
+    assert len(hook.posts) == attempts
+    assert f"target 1 answered {code}" in " ".join(await notes(run))
+
+
+async def test_a_wait_that_is_over_is_not_told_late(stack, hook):
+    hook.answer = lambda _: 500
+    await stack.serve(**PAYS, notify=[{"url": hook.url}])
+    stack.model.replies(call("pay", cents=5), "Paid.")
+    run = await stack.submit()
+    await until(lambda: hook.posts)
+    await run.approve()
+    await finished(run)
+    hook.answer = lambda _: 200
+    assert await outcomes(stack, run.id) == [["dropped: the wait is over"], ["delivered"]]
+
+
+async def test_a_specialist_tells_the_leads_targets_of_its_wait_but_not_of_its_end(stack, hook):
+    clerk = Agent(name="clerk", description="Pays", folder=stack.folder, **PAYS)
+    await stack.serve(tools=["delegate"], delegate={"agents": [clerk]}, notify=[{"url": hook.url}])
+    stack.model.replies(call("delegate_task", task="Pay.", agent="clerk"), call("pay", cents=5), "Paid.", "All done.")
+    run = await stack.submit()
+    [wait] = await until(hook.taken)
+    assert (wait["agent"], wait["parent"]) == ("clerk", run.id)
+    await stack.client.run(wait["id"]).approve()
+    await finished(run)
+    await outcomes(stack, run.id)
+    assert len(await notices(stack, wait["id"])) == 1
+    assert [body["answer"] for body in hook.taken("completed")] == ["All done."]
+
+
+async def test_no_url_or_secret_reaches_history_logs_or_the_store(stack, hook, caplog):
+    caplog.set_level(logging.DEBUG)
+    os.environ.update(HOOK=f"{hook.url}/hush-in-a-variable", SIGNER=SECRET)
+    hook.answer = lambda _: 410 if len(hook.posts) > 2 else 500
+    urls = [f"{hook.url}/hush-in-the-file", f"json://127.0.0.1:{hook.server_port}/hush-for-apprise"]
+    await stack.serve(notify=[{"url": "$HOOK", "secret_env": "SIGNER"}, *({"url": url} for url in urls)])
+    stack.model.replies(call("terminal", command="env"), "Done.")
+    await finished(run := await stack.submit())
+    await until(lambda: caplog.text.count("notice given up") == 2 and "Apprise" in caplog.text)
+    workflows = [await handle(stack, run.id), *await notices(stack, run.id)]
+    seen = [(await each.fetch_history()).events for each in workflows]
+    seen = [event.SerializeToString() for events in seen for event in events]
+    seen += [(await each.describe()).raw_description.SerializeToString() for each in workflows]
+    seen += [path.read_bytes() for path in stack.client.backend.store.database.files if path.exists()]
+    seen += [caplog.text.encode(), stack.model.requests[-1].text.encode()]
+    assert re.findall(b"hush-|" + SECRET[6:].encode(), b" ".join(seen)) == []
+
+
+async def test_another_service_gets_plain_words_through_apprise(stack, hook):
+    await stack.serve(notify=[{"url": f"json://127.0.0.1:{hook.server_port}/a,b"}])
+    stack.model.replies("Tom & Jerry paid. <!channel> @everyone")
+    run = await stack.submit()
+    [post] = await until(lambda: hook.posts)
+    assert post.body["title"] == f"{run.id}: completed"
+    assert post.body["message"] == f"Tom & Jerry paid. <\u200b!channel> @\u200beveryone\n{await run.link()}"
+
+
+@pytest.mark.parametrize(
+    "target, says",
+    [
+        ({"url": "$NO_SUCH_HOOK"}, "the variable NO_SUCH_HOOK is not set"),
+        ({"url": "http://127.0.0.1:9/$hush"}, "the variable that it names is not set"),
+        ({"url": "http://127.0.0.1:9", "secret_env": "whsec_hush"}, "the variable that it names is not set"),
+        ({"url": "http://127.0.0.1:9", "secret_env": "NOT_BASE64"}, "openssl rand"),
+        ({"url": "http://127.0.0.1:99999/hush"}, "not valid"),
+        ({"url": "https:///hush"}, "not valid"),
+        ({"url": "127.0.0.1/hush"}, "must start with"),
+        ({"url": "nosuch://127.0.0.1/hush"}, "Apprise does not take"),
+        ({"url": "json://127.0.0.1:9/hush", "secret_env": "NOT_BASE64"}, "only a webhook"),
+    ],
+)
+async def test_a_target_that_cannot_work_is_refused_at_the_start_and_not_shown(stack, caplog, target, says):
+    os.environ["NOT_BASE64"] = "hush, hush!"
+    with pytest.raises(PerdureError, match=f"target 1: .*{says}") as refusal:
+        await stack.serve(notify=[target])
+    assert "hush" not in f"{refusal.value} {caplog.text}"
+
+
+def test_a_notice_is_small_whatever_the_run_holds():
+    long = "é" * 100_000
+    calls = [Pending(call=f"1.{n}", tool="pay", arguments={"to": long}, reasons=[long]) for n in range(64)]
+    texts = dict.fromkeys(("detail", "answer", "question", "cause", "output"), long)
+    notice = notice_of(RunStatus(id="r", agent="a", status="waiting", pending=calls, **texts), "uid")
+    assert len(notice.to_json()) < 10_000
+    assert notice.is_cut
