@@ -108,7 +108,9 @@ class AppriseService:
         # Apprise escapes text for each service, but lets Slack's <!channel> and <link|label> through.
         title, _, rest = html.unescape(body["text"]).replace("<", "<\u200b").partition("\n")
         with _unlogged():
-            if not await asyncio.to_thread(self._apprise.notify, rest or title, title, body_format="text", timeout=_SECONDS):
+            if not await asyncio.to_thread(
+                self._apprise.notify, rest or title, title, body_format="text", timeout=_SECONDS
+            ):
                 raise Undelivered("did not take the notice from Apprise")
 
 

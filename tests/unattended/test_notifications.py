@@ -1,4 +1,3 @@
-import asyncio
 import logging
 import os
 import re
@@ -11,7 +10,7 @@ from perdure import Agent, PerdureError
 from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import Pending, RunStatus
 from perdure.testing import call, until
-from tests.helpers import finished, handle, notes, pay, waiting_for
+from tests.helpers import finished, handle, notes, pay
 from tests.unattended.receiver import SECRET, Receiver
 
 PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
@@ -36,7 +35,10 @@ async def outcomes(stack, run_id):
 
 async def test_each_target_hears_what_it_asked_for_with_what_to_do_and_a_link(stack, hook):
     os.environ.update(HOOK_SECRET=SECRET, PERDURE_WEB_URL="https://perdure.example")
-    targets = [{"url": f"{hook.url}/all", "secret_env": "HOOK_SECRET"}, {"url": f"{hook.url}/ends", "on": ["completed"]}]
+    targets = [
+        {"url": f"{hook.url}/all", "secret_env": "HOOK_SECRET"},
+        {"url": f"{hook.url}/ends", "on": ["completed"]},
+    ]
     await stack.serve(**PAYS, notify=targets, notify_url=f"{hook.url}/old")
     stack.model.replies(call("pay", cents=5), "Paid.")
     run = await stack.submit(labels={"customer": "c-7"})
@@ -111,7 +113,8 @@ async def test_a_wait_that_is_over_is_not_told_late(stack, hook):
 async def test_a_specialist_tells_the_leads_targets_of_its_wait_but_not_of_its_end(stack, hook):
     clerk = Agent(name="clerk", description="Pays", folder=stack.folder, **PAYS)
     await stack.serve(tools=["delegate"], delegate={"agents": [clerk]}, notify=[{"url": hook.url}])
-    stack.model.replies(call("delegate_task", task="Pay.", agent="clerk"), call("pay", cents=5), "Paid.", "All done.")
+    lead, child = [call("delegate_task", task="Pay.", agent="clerk"), "All done."], [call("pay", cents=5), "Paid."]
+    stack.model.script = lambda request: (lead if "delegate_task" in request.tools else child)[len(request.results)]
     run = await stack.submit()
     [wait] = await until(hook.taken)
     assert (wait["agent"], wait["parent"]) == ("clerk", run.id)
