@@ -1,14 +1,108 @@
-"""The activities of schedules."""
+"""The activity of a schedule's firing, which asks Temporal what is due."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.engine.attempt import Attempt, Retry
+from perdure.engine.fire import Due, decide, orders
 from perdure.engine.runtime import AgentRuntime
+from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.log import logger
+from perdure.protocol.firings import Fired, FireInput, Progress
+from perdure.protocol.status import moment
+from perdure.store.runs import UnknownRun
+from perdure.threads import in_thread
+
+from .heartbeat import Heartbeats
+
+_PAUSE_SECONDS = 0.5
+_LOOKS = 20
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class ScheduleActivities:
     def __init__(self, runtime: AgentRuntime) -> None:
-        self._runtime = runtime
+        self._runtime, self._run_attempt = runtime, Heartbeats(runtime).run_attempt
 
     def all(self) -> list[Callable[..., Any]]:
-        return []
+        return [self.fire]
+
+    @activity.defn
+    async def fire(self, job: FireInput) -> Fired:
+        """A second execution finds what the first recorded, and gives the same orders."""
+
+        async def work(attempt: Attempt) -> Fired:
+            try:
+                return await self._fire(job)
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND and attempt.number > _LOOKS:
+                    return Fired()  # The schedule was deleted with Temporal's own tools.
+                raise Retry(f"Temporal did not answer: {error.message}", _PAUSE_SECONDS) from None
+
+        return await self._run_attempt(work)
+
+    async def _fire(self, job: FireInput) -> Fired:
+        store, source = self._runtime.store, str(activity.info().workflow_id)
+        if job.schedule.store != store.database.id:
+            raise UnknownRun(job.schedule.uid)
+        schedule = await in_thread(store.schedules.find, job.schedule.name)
+        if not schedule or schedule.uid != job.schedule.uid:
+            return Fired()
+        handle = activity.client().get_schedule_handle(job.schedule.temporal_id)
+        described = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+        # Read after the schedule, so that an earlier attempt's late write is seen here or fails the one below.
+        if not (rows := await in_thread(store.schedules.firings, schedule.uid, 1, source)):
+            due = await _due(job, schedule.progress, described.schedule.state.paused)
+            if not due.times:
+                return Fired()
+            rows, progress = decide(schedule.name, schedule.progress, due)
+            if not await in_thread(store.schedules.record, schedule, rows, progress):
+                raise Retry("Another firing came between.", _PAUSE_SECONDS)
+            if skipped := [row.skipped for row in rows if row.skipped]:
+                logger.warning("firings skipped", schedule=schedule.name, count=len(skipped), cause=skipped[-1])
+        following = next((at for at in described.info.next_action_times if at > rows[-1].at), None)
+        return await in_thread(orders, self._runtime, schedule, rows[-1], following)
+
+
+async def _due(job: FireInput, progress: Progress, is_paused: bool) -> Due:
+    info = activity.info()
+    due = Due(str(info.workflow_id), max(info.started_time, job.at), [moment(job.at.timestamp())], job.by_hand)
+    if not job.by_hand:
+        times = await _times(job.schedule.temporal_id, job.at - timedelta(seconds=1), due.now)
+        if job.at in times:  # Else it was triggered from Temporal's own tools.
+            due.times, due.is_paused = times, is_paused
+        due.times = [at for at in due.times if not progress.through or at > progress.through]
+    # The starter first: once it has ended, its run is there to be found.
+    due.is_busy = await _is_open(progress.starter) or await _is_open(progress.run)
+    return due
+
+
+async def _times(schedule_id: str, after: datetime, until: datetime) -> list[datetime]:
+    """Temporal gives them a page at a time."""
+    client, times = activity.client(), [after]
+    while times[-1] < until:
+        request = ListScheduleMatchingTimesRequest(namespace=client.namespace, schedule_id=schedule_id)
+        request.start_time.FromDatetime(times[-1])
+        request.end_time.FromDatetime(until)
+        page = await client.workflow_service.list_schedule_matching_times(request, timeout=RPC_TIMEOUT)
+        if not page.start_time:
+            break
+        times += [at.ToDatetime(UTC) for at in page.start_time]
+    return times[1:]
+
+
+async def _is_open(workflow_id: str | None) -> bool:
+    if not workflow_id:
+        return False
+    try:
+        return (await activity.client().get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)).status in _OPEN
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return False
+        raise

@@ -1,8 +1,134 @@
-"""Schedules."""
+"""Schedules: what each one starts, and what became of its firings. Temporal keeps their times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sql
+from sqlalchemy import Column, Double, Table, Text
+
+from perdure.protocol.firings import Progress
+from perdure.protocol.limits import MAX_FIRINGS_KEPT
+from perdure.protocol.notices import Skips
+from perdure.protocol.state import RunInput
+from perdure.protocol.status import moment
+from perdure.protocol.values import Value
 
 from .database import Database
+from .runs import family_of
+from .tables import metadata, objects
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("uid", Text, nullable=False),
+    Column("definition", Text, nullable=False),
+    Column("progress", Text, nullable=False),
+)
+
+firings = Table(
+    "firings",
+    metadata,
+    Column("schedule", Text, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("run", Text),
+    Column("skipped", Text),
+    Column("notice", Text),
+)
+
+
+class Definition(Value):
+    agent: str
+    input: RunInput
+    """Its attachments are objects of the schedule's own family."""
+    cron: str | None = None
+    tz: str | None = None
+    every: float | None = None
+
+
+@dataclass
+class ScheduleRow:
+    name: str
+    uid: str
+    definition: Definition
+    progress: Progress
+
+
+@dataclass
+class FiringRow:
+    at: datetime
+    source: str
+    """The workflow that dealt with it."""
+    run: str | None = None
+    skipped: str | None = None
+    notice: Skips | None = None
+    """What that workflow tells the targets."""
 
 
 class Schedules:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def add(self, name: str, uid: str, definition: Definition) -> ScheduleRow:
+        """Gives the schedule that has the name, which may be an older one."""
+        values = {"name": name, "uid": uid, "definition": definition.to_json().decode(), "progress": "{}"}
+
+        def write(db: sql.Connection) -> ScheduleRow:
+            db.execute(self._database.insert_new(schedules), values)
+            return _schedule(db.execute(schedules.select().where(schedules.c.name == name)).mappings().one())
+
+        return self._database.write(write)
+
+    def find(self, name: str) -> ScheduleRow | None:
+        return next(iter(self._select(schedules.c.name == name)), None)
+
+    def all(self) -> list[ScheduleRow]:
+        return self._select(sql.true())
+
+    def remove(self, uid: str) -> None:
+        def write(db: sql.Connection) -> None:
+            db.execute(schedules.delete().where(schedules.c.uid == uid))
+            db.execute(firings.delete().where(firings.c.schedule == uid))
+            db.execute(objects.delete().where(objects.c.family == family_of(uid)))
+
+        self._database.write(write)
+
+    def record(self, schedule: ScheduleRow, rows: Sequence[FiringRow], progress: Progress) -> bool:
+        """Gives false, and writes nothing, if the schedule has changed since it was read."""
+        own = firings.c.schedule == schedule.uid
+        unchanged = schedules.c.uid == schedule.uid, schedules.c.progress == schedule.progress.to_json().decode()
+        oldest = sql.select(firings.c.at).where(own).order_by(firings.c.at.desc()).offset(MAX_FIRINGS_KEPT).limit(1)
+        values = [
+            vars(row)
+            | {"schedule": schedule.uid, "at": row.at.timestamp(), "notice": row.notice and row.notice.model_dump_json()}
+            for row in rows[-MAX_FIRINGS_KEPT:]
+        ]
+
+        def write(db: sql.Connection) -> bool:
+            if not db.execute(schedules.update().where(*unchanged).values(progress=progress.to_json().decode())).rowcount:
+                return False
+            db.execute(self._database.insert_new(firings), values)
+            db.execute(firings.delete().where(own, firings.c.at <= oldest.correlate(None).scalar_subquery()))
+            return True
+
+        return self._database.write(write)
+
+    def firings(self, uid: str, limit: int | None, source: str | None = None) -> list[FiringRow]:
+        """The newest first."""
+        query = firings.select().where(firings.c.schedule == uid).order_by(firings.c.at.desc()).limit(limit)
+        query = query.where(firings.c.source == source) if source else query
+        return [
+            FiringRow(moment(row.at), row.source, row.run, row.skipped, row.notice and Skips.model_validate_json(row.notice))
+            for row in self._database.read(lambda db: db.execute(query).all())
+        ]
+
+    def _select(self, where: sql.ColumnElement[bool]) -> list[ScheduleRow]:
+        query = schedules.select().where(where).order_by(schedules.c.name)
+        return list(map(_schedule, self._database.read(lambda db: db.execute(query).mappings().all())))
+
+
+def _schedule(row: sql.RowMapping) -> ScheduleRow:
+    definition, progress = Definition.model_validate_json(row["definition"]), Progress.model_validate_json(row["progress"])
+    return ScheduleRow(row["name"], row["uid"], definition, progress)

@@ -1,0 +1,62 @@
+"""Schedules and their firings, laid out for reading."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from rich.table import Column
+
+from perdure.client.schedules import Firing, Schedule
+from perdure.protocol.text import preview
+
+from .output import STYLES, emit, styled, tell
+from .tables import _table, _print
+
+
+def print_schedules(schedules: Sequence[Schedule]) -> None:
+    table = _table(*(Column(name, overflow="fold") for name in ("NAME", "AGENT", "WHEN", "NEXT", "LAST")))
+    for each in schedules:
+        following = "paused" if each.paused else _time(each.next[0], each) if each.next else "never"
+        following += "" if each.has_worker else " (no worker)"
+        last = _outcome(each.firings[0]) if each.firings else ""
+        table.add_row(*map(styled, (each.name, each.agent, _when(each), following)), styled(last, STYLES.get(last, "")))
+    _print(table)
+    _warn(schedules)
+
+
+def print_schedule(schedule: Schedule) -> None:
+    emit(f"{schedule.name}: {_when(schedule)}{', paused' * schedule.paused}")
+    emit(f"Agent: {schedule.agent}\nTask: {preview(schedule.task, 300)}")
+    if schedule.next:
+        emit("Next: " + "\n      ".join(_time(at, schedule) for at in schedule.next))
+    if schedule.firings:
+        table = _table(Column("DUE", no_wrap=True), Column("STATUS", no_wrap=True), Column("RUN OR CAUSE", overflow="fold"))
+        for firing in schedule.firings:
+            outcome = styled(_outcome(firing), STYLES.get(_outcome(firing), ""))
+            table.add_row(_time(firing.at, schedule), outcome, styled(firing.run or firing.skipped or ""))
+        emit("")
+        _print(table)
+    _warn([schedule])
+
+
+def _warn(schedules: Sequence[Schedule]) -> None:
+    for schedule in schedules:
+        for warning in schedule.warnings:
+            tell(f"{schedule.name}: {warning}", "yellow")
+    for agent in sorted({schedule.agent for schedule in schedules if not schedule.has_worker}):
+        tell(f'No worker serves the agent "{agent}", so no run starts. In its folder: perdure worker', "yellow")
+
+
+def _when(schedule: Schedule) -> str:
+    if not (seconds := int(schedule.every or 0)):
+        return f"{schedule.cron} ({schedule.tz})"
+    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if not seconds % pair[1])
+    return f"every {seconds // size}{unit}"
+
+
+def _time(at: datetime, schedule: Schedule) -> str:
+    return f"{at.astimezone(ZoneInfo(schedule.tz or 'UTC')):%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+def _outcome(firing: Firing) -> str:
+    return "skipped" if firing.skipped else firing.status or "not found"

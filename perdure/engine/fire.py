@@ -1,0 +1,73 @@
+"""What becomes of the times at which a schedule is due: the last may start a run, and the rest are skipped."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from perdure.protocol.firings import Fired, Progress
+from perdure.protocol.notices import Notice, Skips, notice_id
+from perdure.protocol.values import digest
+from perdure.store.runs import family_of
+from perdure.store.schedules import FiringRow, ScheduleRow
+
+from .runtime import AgentRuntime
+
+MISSED = "Temporal or the workers were down, and a later firing was due by the time they were back"
+PAUSED = "the schedule was paused before a worker got to it"
+_QUIET = timedelta(hours=1)
+
+
+@dataclass
+class Due:
+    """What Temporal says, at one moment."""
+
+    source: str
+    """The workflow that asks."""
+    now: datetime
+    times: list[datetime]
+    """Those that no firing has dealt with, oldest first."""
+    by_hand: bool = False
+    is_paused: bool = False
+    is_busy: bool = False
+    """Whether the schedule's latest run is open."""
+
+
+def decide(name: str, before: Progress, due: Due) -> tuple[list[FiringRow], Progress]:
+    rows = [FiringRow(at, due.source, skipped=PAUSED if due.is_paused else MISSED) for at in due.times]
+    last, after = rows[-1], before.model_copy()
+    after.through = before.through if due.by_hand else last.at
+    if due.is_busy and not due.is_paused:
+        last.skipped = f"the previous run, {before.run}, was still open"
+    elif not due.is_paused:
+        stamp = last.at.isoformat(timespec="milliseconds" if due.by_hand else "seconds")
+        last.run, last.skipped = f"{name}-{stamp.replace('+00:00', 'Z')}", None
+        after.run, after.starter = last.run, due.source
+    if skipped := [row for row in rows if row.skipped]:
+        earlier = before.untold
+        after.untold = Skips(
+            schedule=name,
+            count=len(skipped) + (earlier.count if earlier else 0),
+            first=earlier.first if earlier else skipped[0].at,
+            last=skipped[-1].at,
+            cause=skipped[-1].skipped or "",
+            run=None if last.run or due.is_paused else before.run,
+        )
+    # Of skips in a row the first is told at once, and the rest each hour and when a run starts again.
+    if last.run or due.is_paused or not before.quiet_until or due.now >= before.quiet_until:
+        last.notice, after.untold, after.quiet_until = after.untold, None, None if last.run else due.now + _QUIET
+    return rows, after
+
+
+def orders(runtime: AgentRuntime, schedule: ScheduleRow, firing: FiringRow, following: datetime | None) -> Fired:
+    """What the firing's workflow is to start. `following` is when the schedule is next due."""
+    fired = Fired(run_id=firing.run)
+    if firing.notice and any("skipped" in target.on for target in runtime.agent.notify):
+        fired.notice = Notice(id=notice_id(schedule.uid, firing.source), event="skipped", skips=firing.notice)
+    if firing.run:
+        fired.input = given = schedule.definition.input.model_copy(update={"uid": digest(schedule.uid, firing.run)})
+        given.task, given.pins = runtime.secrets.scrub(given.task), list(map(runtime.secrets.scrub, given.pins))
+        if following and given.wait_timeout is None and runtime.agent.guard.wait_timeout is None:
+            given.wait_timeout = (following - firing.at).total_seconds() / 2
+        kept, own = (runtime.store.objects.transcripts(family_of(uid)) for uid in (schedule.uid, given.uid))
+        for attachment in given.attachments:
+            own.put_text(kept.text(attachment.ref))
+    return fired

@@ -1,0 +1,50 @@
+"""A schedule's firings: what their workflow takes, and what becomes of them."""
+
+from datetime import datetime
+
+from .notices import Notice, Skips
+from .state import RunInput
+from .values import Value
+
+FIRING = "PerdureFiring"
+
+
+class ScheduleRef(Value):
+    """The input of a firing. The task is in the store."""
+
+    name: str
+    uid: str
+    store: str
+
+    @property
+    def temporal_id(self) -> str:
+        """Stores may share a namespace, and a name may be used again."""
+        return f"{self.name}-{self.uid[:8]}"
+
+
+class FireInput(Value):
+    schedule: ScheduleRef
+    at: datetime
+    by_hand: bool = False
+
+
+class Fired(Value):
+    """What the workflow is to start."""
+
+    run_id: str | None = None
+    input: RunInput | None = None
+    notice: Notice | None = None
+
+
+class Progress(Value):
+    """What one firing leaves for the next."""
+
+    through: datetime | None = None
+    """Each time up to this one has its run or its skip."""
+    run: str | None = None
+    """The latest run."""
+    starter: str | None = None
+    """The workflow that starts it."""
+    untold: Skips | None = None
+    quiet_until: datetime | None = None
+    """Until then, further skips in a row are only counted."""
