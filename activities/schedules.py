@@ -101,7 +101,9 @@ async def _is_open(workflow_id: str | None) -> bool:
     if not workflow_id:
         return False
     try:
-        return (await activity.client().get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)).status in _OPEN
+        return (
+            await activity.client().get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)
+        ).status in _OPEN
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
             return False

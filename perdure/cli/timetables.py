@@ -10,7 +10,7 @@ from perdure.client.schedules import Firing, Schedule
 from perdure.protocol.text import preview
 
 from .output import STYLES, emit, styled, tell
-from .tables import _table, _print
+from .tables import _print, _table
 
 
 def print_schedules(schedules: Sequence[Schedule]) -> None:
@@ -30,7 +30,9 @@ def print_schedule(schedule: Schedule) -> None:
     if schedule.next:
         emit("Next: " + "\n      ".join(_time(at, schedule) for at in schedule.next))
     if schedule.firings:
-        table = _table(Column("DUE", no_wrap=True), Column("STATUS", no_wrap=True), Column("RUN OR CAUSE", overflow="fold"))
+        table = _table(
+            Column("DUE", no_wrap=True), Column("STATUS", no_wrap=True), Column("RUN OR CAUSE", overflow="fold")
+        )
         for firing in schedule.firings:
             outcome = styled(_outcome(firing), STYLES.get(_outcome(firing), ""))
             table.add_row(_time(firing.at, schedule), outcome, styled(firing.run or firing.skipped or ""))

@@ -54,7 +54,9 @@ class _Field:
             return self.low + names.index(word)
         if word.isdigit() and self.low <= int(word) <= self.high:
             return int(word)
-        raise self._wrong(word, f"is not from {self.low} to {self.high}" + (f", or a name such as {names[0]}" if names else ""))
+        raise self._wrong(
+            word, f"is not from {self.low} to {self.high}" + (f", or a name such as {names[0]}" if names else "")
+        )
 
     def _wrong(self, part: str, why: str) -> ValueError:
         return ValueError(f'the {self.name} "{preview(part, 40)}" {why}')
@@ -85,7 +87,9 @@ class Cron:
             raise ValueError(f"its words are {', '.join(_WORDS)}. For an interval, use --every")
         if len(text) > _MAX_CHARS or len(parts := _WORDS.get(text, text).split()) != len(_FIELDS):
             raise ValueError('it needs five fields, from minute to day of the week, in quotes: "30 6 * * mon-fri"')
-        minutes, hours, days, months, weekdays = (field.values(part) for field, part in zip(_FIELDS, parts, strict=True))
+        minutes, hours, days, months, weekdays = (
+            field.values(part) for field, part in zip(_FIELDS, parts, strict=True)
+        )
         weekdays = sorted({day % 7 for day in weekdays})
         if not (parts[2].startswith("*") or parts[4].startswith("*")):  # Either may match.
             return cls(minutes, hours, months, [(days, list(range(7))), (list(range(1, 32)), weekdays)])
@@ -110,7 +114,9 @@ class Cron:
             if odd := next(self._odd_times(zone, day), None):
                 is_gap = odd.timestamp() > odd.replace(fold=1).timestamp()
                 what = "skip {}, so nothing fires then" if is_gap else "show {} twice, so it may fire twice"
-                found.append(f"On {day} the clocks in {zone} {what.format(f'{odd:%H:%M}')}. Choose another hour, or UTC.")
+                found.append(
+                    f"On {day} the clocks in {zone} {what.format(f'{odd:%H:%M}')}. Choose another hour, or UTC."
+                )
         return found
 
     def _odd_times(self, zone: ZoneInfo, day: date) -> Iterator[datetime]:

@@ -117,7 +117,9 @@ class Schedules:
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         row = await in_thread(self._keep, name, uid := uuid.uuid4().hex, definition, attach)
         if row.definition != definition:
-            raise PerdureError(f"A different schedule is named {name}. To replace it, first: perdure schedule remove {name}")
+            raise PerdureError(
+                f"A different schedule is named {name}. To replace it, first: perdure schedule remove {name}"
+            )
         await self._create(row, is_new=row.uid == uid)
         return await self.get(name)
 
@@ -248,7 +250,9 @@ def _asking(name: str) -> Iterator[None]:
         raise Unavailable(f"Temporal did not answer about the schedule {name}: {error.message}. Try again.") from None
 
 
-def _checked_times(cron: str | None, tz: str | None, every: float | str | None) -> tuple[str | None, str | None, float | None]:
+def _checked_times(
+    cron: str | None, tz: str | None, every: float | str | None
+) -> tuple[str | None, str | None, float | None]:
     if (cron is None) == (every is None):
         raise PerdureError('Say when it fires, with one of --cron "0 6 * * *" and --every 2h.')
     if cron is None:

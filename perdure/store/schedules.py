@@ -102,12 +102,18 @@ class Schedules:
         oldest = sql.select(firings.c.at).where(own).order_by(firings.c.at.desc()).offset(MAX_FIRINGS_KEPT).limit(1)
         values = [
             vars(row)
-            | {"schedule": schedule.uid, "at": row.at.timestamp(), "notice": row.notice and row.notice.model_dump_json()}
+            | {
+                "schedule": schedule.uid,
+                "at": row.at.timestamp(),
+                "notice": row.notice and row.notice.model_dump_json(),
+            }
             for row in rows[-MAX_FIRINGS_KEPT:]
         ]
 
         def write(db: sql.Connection) -> bool:
-            if not db.execute(schedules.update().where(*unchanged).values(progress=progress.to_json().decode())).rowcount:
+            if not db.execute(
+                schedules.update().where(*unchanged).values(progress=progress.to_json().decode())
+            ).rowcount:
                 return False
             db.execute(self._database.insert_new(firings), values)
             db.execute(firings.delete().where(own, firings.c.at <= oldest.correlate(None).scalar_subquery()))
@@ -120,7 +126,9 @@ class Schedules:
         query = firings.select().where(firings.c.schedule == uid).order_by(firings.c.at.desc()).limit(limit)
         query = query.where(firings.c.source == source) if source else query
         return [
-            FiringRow(moment(row.at), row.source, row.run, row.skipped, row.notice and Skips.model_validate_json(row.notice))
+            FiringRow(
+                moment(row.at), row.source, row.run, row.skipped, row.notice and Skips.model_validate_json(row.notice)
+            )
             for row in self._database.read(lambda db: db.execute(query).all())
         ]
 
@@ -130,5 +138,8 @@ class Schedules:
 
 
 def _schedule(row: sql.RowMapping) -> ScheduleRow:
-    definition, progress = Definition.model_validate_json(row["definition"]), Progress.model_validate_json(row["progress"])
+    definition, progress = (
+        Definition.model_validate_json(row["definition"]),
+        Progress.model_validate_json(row["progress"]),
+    )
     return ScheduleRow(row["name"], row["uid"], definition, progress)

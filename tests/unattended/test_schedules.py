@@ -128,7 +128,9 @@ async def test_after_an_outage_of_temporal_one_firing_catches_up(model, tmp_path
 
 
 @pytest.mark.parametrize("flag, guard, seconds", [(None, None, "half"), ("2h", "3h", 7200), (None, "3h", 10800)])
-async def test_a_scheduled_run_waits_half_the_time_to_the_next_firing_by_default(stack, schedules, flag, guard, seconds):
+async def test_a_scheduled_run_waits_half_the_time_to_the_next_firing_by_default(
+    stack, schedules, flag, guard, seconds
+):
     await stack.serve(guard={"wait_timeout": guard})
     stack.model.replies("Done.")
     added = await schedules.add("night", "Count.", agent=stack.name, cron="0 0 29 2 *", wait_timeout=flag)

@@ -4,7 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..options import AgentFile, AsJson, Attach, Label, Pins, Steps, Time, Tokens, Usd, WaitTimeout, Who, parse_labels, with_client
+from ..options import (
+    AgentFile,
+    AsJson,
+    Attach,
+    Label,
+    Pins,
+    Steps,
+    Time,
+    Tokens,
+    Usd,
+    WaitTimeout,
+    Who,
+    parse_labels,
+    with_client,
+)
 from ..output import emit, emit_json, tell
 from .start import Task, _check_price, _read
 
@@ -20,8 +34,12 @@ Name = Annotated[str, typer.Argument(help="The schedule's name.")]
 def add(
     name: Name,
     task: Task,
-    cron: Annotated[str | None, typer.Option(help='When it fires, as in a crontab: `"30 6 * * mon-fri"` or `@daily`.')] = None,
-    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, for --cron. Default: UTC.")] = None,
+    cron: Annotated[
+        str | None, typer.Option(help='When it fires, as in a crontab: `"30 6 * * mon-fri"` or `@daily`.')
+    ] = None,
+    tz: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, for --cron. Default: UTC.")
+    ] = None,
     every: Annotated[str | None, typer.Option(metavar="DURATION", help="How often it fires, such as 2h.")] = None,
     agent: AgentFile = None,
     pin: Pins = None,
