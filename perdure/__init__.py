@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from .client import Client as Client
     from .client import Forked as Forked
     from .client import Run as Run
+    from .client.schedules import Firing as Firing
+    from .client.schedules import Schedule as Schedule
     from .errors import NotDelivered as NotDelivered
     from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened
@@ -57,6 +59,7 @@ _HOMES = {
     "Client": "client",
     "Command": "store.commands",
     "Diff": "record.changes",
+    "Firing": "client.schedules",
     "Forked": "client",
     "Image": "tools.images",
     "Memory": "store.memories",
@@ -70,6 +73,7 @@ _HOMES = {
     "Person": "store.tokens",
     "Run": "client",
     "RunStatus": "protocol.status",
+    "Schedule": "client.schedules",
     "Stage": "protocol.transcript",
     "Step": "record.story",
     "Story": "record.story",
