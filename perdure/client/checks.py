@@ -2,7 +2,7 @@
 
 from perdure.protocol.labels import command
 from perdure.protocol.signals import Signal
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import Pending, RunStatus
 
 from .delivery import refusal
 
@@ -23,6 +23,14 @@ def answers_a_call(status: RunStatus, signal: Signal) -> None:
     if signal.call not in pending and (signal.call or len(pending) > 1):
         raise refusal(f"name one of the calls that wait for {what}: {', '.join(pending)}.")
     signal.call = signal.call or pending[0]
+
+
+def approves_what_was_seen(seen: Pending | None, status: RunStatus, signal: Signal) -> None:
+    """A call keeps its id when someone edits it, and two children of a run can each have a call with one id."""
+    answers_a_call(status, signal)
+    now = next(each for each in status.pending if each.call == signal.call)
+    if seen and (seen.call, seen.tool, seen.arguments) != (now.call, now.tool, now.arguments):
+        raise refusal(f"call {now.call} has changed since it was shown. Look at it again.")
 
 
 def can_resume(status: RunStatus, signal: Signal) -> None:

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
 from perdure.protocol.signals import Signal
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import Pending, RunStatus
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Result, ToolCall
 from perdure.protocol.values import Json
@@ -211,6 +212,7 @@ class Run:
         *,
         arguments: Json | None = None,
         always: bool = False,
+        seen: Pending | None = None,
         who: str | None = None,
         id: str | None = None,
     ) -> Command:
@@ -220,9 +222,11 @@ class Run:
             call: Its id, such as "3.1". Not needed if only one is pending.
             arguments: Run it with these instead. They pass the gate again.
             always: Also allow calls like it for the rest of the run.
+            seen: The entry of `pending` that the person was shown. If the call differs by now, this is refused.
         """
-        signal = new_signal("approve", who, id, call=call or "", arguments=arguments, always=always)
-        return await self._deliver(signal, checks.answers_a_call)
+        call = call or (seen.call if seen else "")
+        signal = new_signal("approve", who, id, call=call, arguments=arguments, always=always)
+        return await self._deliver(signal, partial(checks.approves_what_was_seen, seen))
 
     async def deny(
         self, call: str | None = None, *, reason: str = "", who: str | None = None, id: str | None = None

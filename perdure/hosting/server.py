@@ -17,7 +17,7 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from perdure.errors import PerdureError
+from perdure.errors import Unavailable
 from perdure.home import home, locked, make_private
 from perdure.processes import birth_of, living
 from perdure.protocol.status import SEARCH_ATTRIBUTES
@@ -98,7 +98,7 @@ class EmbeddedServer:
                     return server
                 self._end(server)
             said = self.log.read_text(errors="replace").strip().splitlines()[-1:]
-            raise PerdureError(f"The Temporal server did not start: {''.join(said)}\nIts log is {self.log}")
+            raise Unavailable(f"The Temporal server did not start: {''.join(said)}\nIts log is {self.log}")
 
     def stop(self) -> bool:
         """Returns whether it was running."""
