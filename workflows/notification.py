@@ -10,8 +10,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
 from perdure.protocol.labels import plain_markdown
-from perdure.protocol.notices import NOTIFICATION, Delivery, Notice
+from perdure.protocol.notices import NOTIFICATION, Delivery, Notice, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
+from perdure.protocol.status import RunStatus
 
 _ATTEMPT_TIMEOUT = timedelta(seconds=20)
 _PAUSES = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=10))
@@ -35,6 +36,14 @@ async def send(notice: Notice) -> None:
             task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
             static_summary=plain_markdown(f"notice · {about} · {notice.event}"),
         )
+
+
+async def send_refusal(detail: str) -> None:
+    """Of a run that could not be opened, and so does not know whether anyone listens."""
+    info = workflow.info()
+    status = RunStatus(id=info.workflow_id, agent=info.task_queue, status="failed", detail=detail)
+    status.ended_at = workflow.now()
+    await send(notice_of(status, "", info.run_id))
 
 
 @workflow.defn(name=NOTIFICATION)

@@ -2,21 +2,27 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.agent import Agent, load_agent
+from perdure.agent.notify import NotifySettings
 from perdure.agent.settings import ModelSettings
 from perdure.agent.team import team_of
+from perdure.engine.targets import Undelivered, open_target
 from perdure.engine.toolbox import Toolbox
 from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
+from perdure.links import web_link
 from perdure.masking import Secrets
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Message
+from perdure.protocol.labels import plain_chat
+from perdure.protocol.notices import notice_id
 from perdure.protocol.text import count
 from perdure.store import Store
 from perdure.threads import in_thread
@@ -37,7 +43,8 @@ class Check:
     detail: str
 
 
-async def examine(agent_file: Path | None) -> list[Check]:
+async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
+    """Only with `notify` does a target get a test notice, since that may ring a phone."""
     checks = [await _check("Temporal", _temporal()), await _check("Store", in_thread(_store))]
     try:
         agent = load_agent(agent_file)
@@ -48,6 +55,10 @@ async def examine(agent_file: Path | None) -> list[Check]:
         checks.append(await _check("Model", _model(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
+    for number, target in enumerate(agent.notify, 1):
+        checks.append(await _check(f"Notices to target {number}", _target(agent, number, target, notify)))
+    if notify and not agent.notify:
+        checks.append(Check("Notices", False, "The agent has no [[notify]] table. See docs/notifications.md."))
     scrub = Secrets(agent.key_names()).scrub
     return [Check(check.name, check.ok, scrub(check.detail)) for check in checks]
 
@@ -92,6 +103,20 @@ async def _model(agent: Agent, settings: ModelSettings) -> str:
     price = "a known price" if endpoint.has_price else "no known price"
     found = f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
     return ". ".join(filter(None, [found, endpoint.address.warning]))
+
+
+async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bool) -> str:
+    target, hears = open_target(number, settings), f"hears of {', '.join(settings.on) or 'nothing'}"
+    if not sends:
+        return f"{hears}. To send it a test: perdure doctor --notify"
+    text = plain_chat(f"A test from Perdure\nNotices about the agent {agent.name} will come here.")
+    try:
+        await target.send(
+            notice_id(time.time()), {"event": "test", "agent": agent.name, "link": web_link(), "text": text}
+        )
+    except Undelivered as error:
+        raise PerdureError(f"It {error}. Check its url, and the service.") from None
+    return f"took a test, and {hears}"
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:

@@ -10,7 +10,7 @@ from perdure.masking import masked_preview
 from perdure.protocol.detail import sentence
 from perdure.protocol.labels import plain_chat
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
-from perdure.protocol.notices import Delivery, Notice, Skips
+from perdure.protocol.notices import GIVEN_UP, Delivery, Notice, Skips
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Event
@@ -56,7 +56,7 @@ class Courier:
                 await in_thread(
                     runs.add_notice, row.uid, Event(step=row.step, at=time.time(), what="warning", text=text)
                 )
-            return f"given up: {problem}"
+            return GIVEN_UP + problem
         return "delivered"
 
     def _row_of(self, notice: Notice) -> RunRow | None:
@@ -97,6 +97,8 @@ class Courier:
 def _why_stale(notice: Notice, row: RunRow | None, attempt: int) -> str:
     if not row:
         return "the run was deleted" if notice.uid else ""
+    if row.parent and notice.event != "waiting":
+        return "its parent deals with the end of a child"
     if notice.status and notice.status.waiting_for and not _stands(notice.status, row.status):
         return "the wait is over"
     is_replaced = attempt > 1 and notice.replaced_at and time.time() > notice.replaced_at
@@ -120,7 +122,6 @@ def _about_run(status: RunStatus, reminder: int) -> list[str]:
         *(masked_preview(f"{c.call} {c.tool} {json.dumps(c.arguments, ensure_ascii=False)}", 200) for c in calls),
         masked_preview(status.answer or "", 500),
         status.detail,
-        f"It waits until {status.deadline:%Y-%m-%d %H:%M:%S} UTC." if status.deadline else "",
     ]
 
 

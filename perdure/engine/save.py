@@ -44,14 +44,14 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     return ActivityResult(head=run.head)
 
 
-async def notify(runtime: AgentRuntime, status: RunStatus) -> None:
+async def notify(runtime: AgentRuntime, status: RunStatus, post_id: str = "") -> None:
     """Raises `ConnectionError`, with no part of the URL, which is often a secret."""
     if not runtime.agent.notify_url:
         return
     body = status.model_dump(mode="json") | {"text": plain_chat(f"{status.id}: {status.detail}")}
     try:
         async with httpx2.AsyncClient(timeout=10) as http:
-            response = await http.post(runtime.agent.notify_url, json=body)
+            response = await http.post(runtime.agent.notify_url, json=body, headers={"webhook-id": post_id})
     except httpx2.HTTPError as error:
         raise ConnectionError(f"notify_url cannot be reached: {type(error).__name__}") from None
     if not response.is_success:

@@ -9,6 +9,8 @@ from .text import head_bytes
 from .values import Value, digest
 
 NOTIFICATION = "PerdureNotification"
+GIVEN_UP = "given up: "
+"""Starts the outcome at a target that never took the notice."""
 NoticeEvent = Literal["waiting", Finished, "skipped"]
 _TEXT_BYTES = 2_000
 _VALUE_BYTES = 1_000

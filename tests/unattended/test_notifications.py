@@ -180,3 +180,49 @@ def test_a_notice_is_small_whatever_the_run_holds():
     notice = notice_of(RunStatus(id="r", agent="a", status="waiting", pending=calls, **texts), "uid")
     assert len(notice.to_json()) < 10_000
     assert notice.is_cut
+
+
+async def test_a_run_that_cannot_open_is_told_as_failed(stack, hook):
+    await stack.serve(memory={"scope": "customer"}, notify=[{"url": hook.url}])
+    await stack.submit("Count.", labels={"team": "a"})
+    [body] = await until(hook.taken)
+    assert (body["event"], body["task"], body["labels"]) == ("failed", "Count.", {"team": "a"})
+    assert "--label customer=" in body["text"]
+
+
+async def test_perdure_run_stays_for_the_first_attempt_and_says_if_it_failed(stack, hook):
+    stack.write_agent(f'tools = ["ask"]\n[[notify]]\nurl = "{hook.url}/a"\n[[notify]]\nurl = "{hook.url}/b"')
+    stack.model.replies(call("ask_user", question="Which?"), "Done.")
+    asked = await stack.command("run", "Count.", "--id", stack.name)
+    assert [post.body["question"] for post in hook.posts] == ["Which?"] * 2
+    assert "not delivered:" not in asked.stderr
+    hook.answer = lambda path: 500 if path == "/b" else 200
+    ended = await stack.command("resume", stack.name, "Lamps.")
+    assert ended.returncode == 0
+    assert [body["answer"] for body in hook.taken("completed")] == ["Done."]
+    assert "A notice was not delivered: [[notify]] target 2 answered 500." in ended.stderr
+
+
+async def test_doctor_sends_a_test_only_when_asked(stack, hook):
+    stack.write_agent(f'[[notify]]\nurl = "{hook.url}/good"\n[[notify]]\nurl = "{hook.url}/hush"')
+    stack.model.replies("OK")
+    hook.answer = lambda path: 200 if path == "/good" else 404
+    assert (await stack.command("doctor")).returncode == 0
+    assert hook.posts == []
+    tried = await stack.command("doctor", "--notify")
+    assert [body["event"] for body in hook.taken()] == ["test"]
+    assert "✗ Notices to target 2: It answered 404" in tried.stdout
+    assert "hush" not in tried.stdout + tried.stderr
+
+
+async def test_each_reminder_has_an_id_of_its_own(stack, hook):
+    guard = {"approve": ["pay"], "remind_every": "1s", "wait_timeout": "1h"}
+    await stack.serve(tools=[pay], guard=guard, notify=[{"url": hook.url}], notify_url=f"{hook.url}/old")
+    stack.model.replies(call("pay", cents=5), "Paid.")
+    run = await stack.submit()
+    await until(lambda: {0, 1, 2} <= {body.get("reminder") for body in hook.taken()})
+    await until(lambda: len({post.id for post in hook.posts if post.path == "/old"}) >= 3)
+    await run.stop()
+    reminder = next(body for body in hook.taken() if body.get("reminder"))
+    assert reminder["text"].startswith(f"{run.id} still waits for approval")
+    assert reminder["deadline"][:10] in reminder["text"]

@@ -58,7 +58,9 @@ def has_no_gap(firings):
 async def test_each_firing_starts_a_run_with_the_schedules_task_files_and_labels(stack, schedules):
     (notes := stack.folder / "notes.txt").write_text("Lamps are in aisle 4.")
     await stack.serve()
-    stack.model.script = lambda request: "Done."
+    stack.model.script = lambda request: (
+        request.results[0] if request.results else call("read_result", call="notes.txt")
+    )
     await schedules.add("night", "Count.", agent=stack.name, every="1s", attach=[notes], labels={"team": "a"}, steps=7)
     notes.unlink()
     firings = await firings_once(schedules, lambda found: [each.status for each in found].count("completed") >= 2)
@@ -67,7 +69,7 @@ async def test_each_firing_starts_a_run_with_the_schedules_task_files_and_labels
     await schedules.remove("night")
     status = await stack.client.run(firings[0].run).status()
     assert (status.labels, status.budget) == ({"schedule": "night", "team": "a"}, {"steps": 7})
-    assert all("aisle 4" in request.text for request in stack.model.requests)
+    assert "aisle 4" in status.answer
 
 
 async def test_a_firing_that_meets_an_open_run_is_a_reported_skip(stack, schedules, hook):

@@ -70,13 +70,17 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
     tell('Next, in that folder: perdure doctor, then perdure run "your task"')
 
 
-def doctor(agent: AgentFile = None, as_json: AsJson = False) -> None:
-    """Check Temporal, the store, the model, tools and MCP servers, and say how to mend each."""
+def doctor(
+    agent: AgentFile = None,
+    notify: Annotated[bool, typer.Option("--notify", help="Send a test notice to each `[[notify]]` target.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check Temporal, the store, the model, tools, MCP servers and targets of notices, and say how to mend each."""
     from ..doctor import examine
     from ..logs import configure_logs
 
     configure_logs(quiet=True)
-    checks = asyncio.run(examine(agent))
+    checks = asyncio.run(examine(agent, notify))
     if as_json:
         emit_json([vars(check) for check in checks])
     for check in checks if not as_json else ():
