@@ -15,6 +15,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
+from perdure.engine.caps import CapReached
 from perdure.engine.runtime import AgentRuntime
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult
@@ -48,7 +49,10 @@ class Heartbeats:
         self._adoptable: dict[tuple[str | None, str], _Work[Any]] = {}
 
     async def run_attempt(self, action: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
-        """Do the action as this attempt of the activity. An `ActivityResult` is given its cost and its duration."""
+        """Do the action as this attempt of the activity. An `ActivityResult` is given its cost and its duration.
+
+        An activity that asks a model names its result for when it got nowhere, as `when_cancelled`.
+        """
         info = activity.info()
         work: _Work[T] = self._adopt(info) or self._begin(info, action)
         beating = asyncio.create_task(self._keep_beating(work, info, may_abandon=when_cancelled is not None))
@@ -145,6 +149,8 @@ async def _or_retry(runtime: AgentRuntime, work: _Work[T], when_cancelled: T | N
         if runtime.claimed_calls.draining:
             raise attempt.pass_on("The worker shut down.", 0.1) from None
         raise
+    except CapReached as reached:
+        return cast(T, cast(ActivityResult, when_cancelled).model_copy(update={"capped": reached.hold}))
     except (Retry, ApplicationError):
         raise
     except Exception as error:

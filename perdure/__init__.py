@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .client import Run as Run
     from .client.schedules import Firing as Firing
     from .client.schedules import Schedule as Schedule
+    from .client.outside import Delivered as Delivered
     from .errors import NotDelivered as NotDelivered
     from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from .tools.tool import Tool as Tool
     from .tools.tool import ToolContext as ToolContext
     from .tools.tool import tool as tool
+    from .tools.waiting import WaitFor as WaitFor
 
 # Loaded on first use: Temporal's workflow sandbox imports this file, and so does every command.
 _HOMES = {
@@ -58,6 +60,7 @@ _HOMES = {
     "ChangedFile": "record.changes",
     "Client": "client",
     "Command": "store.commands",
+    "Delivered": "client.outside",
     "Diff": "record.changes",
     "Firing": "client.schedules",
     "Forked": "client",
@@ -85,6 +88,7 @@ _HOMES = {
     "Unavailable": "errors",
     "Undone": "snapshots.restore",
     "Usage": "protocol.budget",
+    "WaitFor": "tools.waiting",
     "load_agent": "agent",
     "serve": "serving",
     "tool": "tools.tool",

@@ -76,10 +76,13 @@ async def open_workers(
     async with AsyncExitStack() as stack:
         store = await in_thread(Store)
         stack.callback(store.close)
-        members = [member for agent in agents for member in team_of(agent, queue or agent.name)]
+        teams = [(agent, member) for agent in agents for member in team_of(agent, queue or agent.name)]
+        members = [member for _, member in teams]
         keys = [name for member in members for name in member.agent.key_names()]
         opening = partial(AgentRuntime.open, store=store, in_foreground=bool(queue), other_keys=keys)
-        runtimes = [await stack.enter_async_context(opening(m.agent, specialists=m.specialists)) for m in members]
+        runtimes = [
+            await stack.enter_async_context(opening(m.agent, specialists=m.specialists, lead=lead)) for lead, m in teams
+        ]
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()

@@ -8,7 +8,9 @@ import pytest
 import perdure
 import perdure.testing
 
-PUBLIC = [getattr(package, name) for package in (perdure, perdure.testing) for name in package.__all__]
+PUBLIC = [
+    getattr(package, name) for package in (perdure, perdure.testing) for name in package.__all__ if name != "RunEvent"
+]  # a union
 
 
 def members(thing):

@@ -125,6 +125,6 @@ class AgentRun:
     def release(self, *payloads: Any) -> None:
         self._receive("release", payloads)
 
-    @workflow.signal(description="Sent by a worker when the result of a call arrives late.")
+    @workflow.signal(description="Sent by Perdure when a call's late result, or its event, has arrived.")
     def recheck(self, *payloads: Any) -> None:
         self._receive("recheck", payloads)

@@ -43,7 +43,9 @@ class Children:
         try:
             self._handles[call.id] = await workflow.start_child_workflow(
                 WORKFLOW,
-                RunInput.model_validate(given | {"is_specialist": bool(call.queue)}),
+                RunInput.model_validate(
+                    given | {"is_specialist": bool(call.queue), "wait_timeout": state.rules.wait_timeout}
+                ),
                 task_queue=call.queue or None,
                 id=child_id(state, call),
                 task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),

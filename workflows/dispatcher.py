@@ -16,7 +16,7 @@ from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
 
-from .rules import budget
+from .rules import budget, steps
 from .rules.signals import ReceivedSignal
 
 T = TypeVar("T")
@@ -154,6 +154,8 @@ class Dispatcher:
             budget.charge(state, done.usage)
             if done.head:
                 state.head, state.unsaved = done.head, []
+            if done.capped:
+                steps.meet_cap(state, done.capped)
             if done.halt:
                 # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
                 self.inbox.append(ReceivedSignal(done.halt))

@@ -4,22 +4,26 @@ from contextlib import suppress
 
 from temporalio import workflow
 
-from perdure.protocol import prompts
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import RunState
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import Reason, RunStatus
 
 from . import jobs
 from .children import Children
 from .dispatcher import Dispatcher
 from .publisher import Publisher, log, log_step
-from .rules import budget, signals, steps
+from .rules import budget, deadlines, signals, steps
 from .rules.moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
 from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
 VERDICTS = "verdicts"
 """The patch under which refusals are saved, repeats interrupt nothing, and a stop stands against a racing resume."""
+_TIMERS: dict[Reason | None, str] = {
+    "provider": "until the next try (provider)",
+    "cap": "until the next day (cap)",
+    "event": "the event's timeout",
+}
 _MAX_UNSAVED_BYTES = 30_000
 _ENTRY_BYTES = 100
 _MAX_HISTORY_BYTES = 8_000_000
@@ -76,8 +80,13 @@ class Loop:
                 await self._children.collect(call)
             elif unvetted := state.calls_in("unvetted"):
                 await jobs.vet(self._dispatcher, unvetted[0])
+            elif not self._inbox and deadlines.is_overdue(state):
+                deadlines.expire(state)
             elif self._publisher.is_behind(resting) or self._is_full():
                 await self._publisher.save()
+            elif not self._inbox and (number := deadlines.due_reminder(state)):
+                state.reminded_at = state.now
+                await self._publisher.remind(number)
             elif not self._inbox:
                 return
 
@@ -109,7 +118,10 @@ class Loop:
 
     async def _wait(self, wait: Wait) -> None:
         state = self._state
-        seconds = None if wait.until is None else wait.until - state.now
+        alarm = deadlines.next_alarm(state, wait.reason)
+        is_alarm = alarm is not None and (wait.until is None or alarm < wait.until)
+        until = alarm if is_alarm else wait.until
+        seconds = None if until is None else until - state.now
         if seconds is not None and not wait.reason:
             seconds = min(seconds, budget.left(state).get("time", seconds))
         timed_out = True
@@ -117,17 +129,15 @@ class Loop:
             await workflow.wait_condition(
                 lambda: bool(self._inbox or self._children.finished()),
                 timeout=None if seconds is None else max(seconds, 0.001),
-                timeout_summary=f"until the next try ({wait.reason})" if wait.reason else "sleep or rate limit",
+                timeout_summary="deadline or reminder" if is_alarm else _TIMERS.get(wait.reason, "sleep or rate limit"),
             )
             timed_out = False
         waited = self._dispatcher.tick()
         if seconds is not None and not wait.reason:
             budget.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
-        if timed_out and wait.reason == "provider":
+        if timed_out and not is_alarm and wait.reason in ("provider", "cap"):
             state.hold, state.route.not_before = None, 0
-        for call in state.calls_in("sleeping"):
-            if call.not_before <= state.now:
-                steps.answer(state, call, prompts.SLEPT, progress=True)
+        steps.wake(state)
 
     def _history_is_long(self) -> bool:
         info = workflow.info()

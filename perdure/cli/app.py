@@ -2,7 +2,7 @@
 
 import typer
 
-from .commands import admin, batch, control, follow, many, schedule, start, web, workspace
+from .commands import admin, batch, control, follow, many, outside, schedule, start, web, workspace
 
 _GROUPS = {
     "Start": [start.run, start.submit, batch.batch, start.worker, web.web],
@@ -29,6 +29,8 @@ _GROUPS = {
         control.resolve,
         workspace.undo,
         control.fork,
+        outside.event,
+        outside.free,
     ],
     "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune, many.delete],
 }

@@ -23,6 +23,7 @@ from .progress import Progress
 if TYPE_CHECKING:
     from perdure.engine.runtime import AgentRuntime
 
+_PASSING = ("takeover", "provider", "event", "cap")
 _POLL_SECONDS = 0.1
 _ASK_TEMPORAL_EVERY = 10
 _SETTLE_SECONDS = 4
@@ -103,12 +104,17 @@ class Foreground:
             if not is_moving or not turn % _ASK_TEMPORAL_EVERY:
                 status = await self._run.status()
                 sits_through = status.waiting_for == "takeover" and not self._took_over
+                sits_through |= bool(status.deadline) and not self._asks  # A deadline needs a worker.
                 if status.finished or (status.needs_person and not sits_through and not self._asks):
                     await self.progress.update()
                     return
                 if status.needs_person and not sits_through:
                     await self._ask(status)
-                elif status.waiting_for in ("takeover", "provider") and told != status.waiting_for:
+                elif (
+                    status.waiting_for
+                    and (status.needs_person or status.waiting_for in _PASSING)
+                    and told != status.waiting_for
+                ):
                     tell_status(status)
                 told = status.waiting_for or (told if told == "provider" else "")
             await asyncio.sleep(_POLL_SECONDS)

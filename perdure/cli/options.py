@@ -81,11 +81,16 @@ def filters_of(
     return {"status": status, "agent": name, "labels": parse_labels(label), "since": since, "waiting": waiting}
 
 
-def json_object(text: str) -> dict[str, Any]:
+def json_value(text: str) -> Any:
+    """Raises ValueError."""
     import pydantic_core
 
+    return pydantic_core.from_json(text.removeprefix("\ufeff").encode(errors="replace"), allow_inf_nan=False)
+
+
+def json_object(text: str) -> dict[str, Any]:
     try:
-        value = pydantic_core.from_json(text.removeprefix("\ufeff").encode(errors="replace"), allow_inf_nan=False)
+        value = json_value(text)
     except ValueError as error:
         value = error
     if not isinstance(value, dict):

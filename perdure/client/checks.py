@@ -42,7 +42,7 @@ def can_resume(status: RunStatus, signal: Signal) -> None:
         raise refusal(f"`resume` approves nothing. {status.detail}")
     if status.status == "running" and not signal.text and not signal.amounts():
         raise refusal(f"run {status.id} is running. {status.detail}")
-    if status.status == "budget_exhausted" and not signal.amounts():
+    if status.status == "budget_exhausted" and not (signal.amounts() or status.cap):
         raise refusal(f"run {status.id} needs more budget. {status.detail}")
     if status.waiting_for == "question" or (status.waiting_for == "worker" and signal.text):
         signal.call = next((each.call for each in status.pending if each.waiting_for == "question"), "")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -27,6 +27,7 @@ from perdure.threads import in_thread
 from .backend import Backend
 from .batches import Batches
 from .listing import Filters, find_runs
+from .outside import Delivered, deliver_event, free_key
 from .run import Run
 from .schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
@@ -122,6 +123,17 @@ class Client:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""
         return Run(self.backend, run_id)
 
+    async def event(self, key: str, payload: Any = None, *, id: str | None = None, who: str | None = None) -> Delivered:
+        """Deliver an outside event to each call that waits for `key`, or keep it for the next one.
+
+        The payload, which must fit in JSON, becomes the call's result. Sent again with the same `id`, it counts once.
+        """
+        return await deliver_event(self.backend, key, payload, id, who)
+
+    async def free_key(self, tool: str, key: str, *, reason: str = "", who: str | None = None) -> None:
+        """Let the next call of this tool with this key take effect, although an earlier one did or may have."""
+        await free_key(self.backend, tool, key, reason, who)
+
     async def has_worker(self, queue: str) -> bool:
         """Whether a worker has polled the queue lately. One that has just died still counts."""
         client = (await self.backend.connection()).client
@@ -198,7 +210,7 @@ class Client:
     async def resumable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:
         """The runs that match and that `resume` moves on without an answer. With no `status`, those that wait."""
         found = await find_runs(self.backend, filters, otherwise="waiting")
-        needs_more = ("running", "completed", "approval", "question", "unknown_effect")
+        needs_more = ("running", "completed", "approval", "question", "unknown_effect", "event")
         return [
             status
             for row, status in found

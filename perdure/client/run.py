@@ -335,7 +335,7 @@ class Run:
         except (PerdureError, ValueError):
             await self._backend.row(self.id)  # If it has just been deleted, say that.
             raise
-        limits = {} if row.parent else original.model_dump(include=set(Budget.model_fields))
+        limits = {} if row.parent else original.model_dump(include={*Budget.model_fields, "wait_timeout"})
         given = checked_input(task=text, fork=fork, who=who or "", **limits)
         check_id(id)
         earlier = await in_thread(self._runs.find, id or "")

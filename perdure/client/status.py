@@ -57,9 +57,10 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
     status, resume = row.status, command("resume", row.id)
     if status.finished:
         status.status, status.detail, status.answer, status.cause = "running", "", None, None
-        status.ended_at = status.output = status.verified = None
+        status.ended_at = status.cap = status.output = status.verified = None
     if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
+        status.deadline = None
         status.waiting_since = status.waiting_since or moment(row.updated_at)
         status.detail = f"A person has taken over. Work that was under way may still finish. To hand it back: {resume}"
         return status
@@ -93,7 +94,8 @@ async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
                 status.status, status.waiting_for, status.pending = "waiting", child.waiting_for, child.pending
                 status.needs_person, status.waiting_child = child.needs_person, child.waiting_child or child_id
                 status.question, status.cause, status.limit = child.question, child.cause, child.limit
-                status.waiting_since = child.waiting_since
+                status.waiting_since, status.deadline, status.until = child.waiting_since, child.deadline, child.until
+                status.event_key, status.cap = child.event_key, child.cap
                 status.detail = f"Its child {child_id} waits. {child.detail}"
 
 
@@ -116,6 +118,7 @@ async def _ended_outside(
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
     status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
     status.question = status.cause = status.limit = status.delay = status.until = None
+    status.deadline = status.event_key = status.cap = None
     status.waiting_since, status.ended_at = None, described.close_time if described else None
     status.status = "stopped" if how in ("terminated", "canceled") else "failed"
     status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', status.id)}"

@@ -60,7 +60,7 @@ async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> A
     model_request = ModelRequest(runtime, run, attempt, endpoint, job.left)
     if attempt.number > SUSPECT_AFTER_LOSSES:
         runtime.quarantine.shelter()
-    attempt.pay_for_lost(model_request.estimate(request.tokens))
+    await model_request.pay_for_lost(request.tokens)
     asked = await _reason_not_to_ask(model_request, job, request) or await _ask(model_request, job, request)
     asked.head, asked.context_tokens = asked.head or run.head, asked.context_tokens or request.tokens
     return asked
@@ -105,7 +105,7 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
             return await _after_fault(model_request, job, request, fault)
         settings, usage = endpoint.request_settings(request.tools), model_request.estimate(request.tokens)
         done = Completion(problem="its tool call was malformed")
-        model_request.attempt.pay(usage)
+        await model_request.pay(usage)
     reply = Reply(
         step=run.step + 1, model=settings.model, origin=settings.origin, usage=usage, withheld=settings.withheld
     )

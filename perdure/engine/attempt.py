@@ -54,11 +54,10 @@ class Attempt:
     def pay(self, usage: Usage) -> None:
         self.details.paid += usage
 
-    def pay_for_lost(self, estimate: Usage) -> None:
-        """A request that was lost with its worker was billed all the same."""
-        for _ in range(self.details.accounted, self.number - 1):
-            self.pay(estimate)
-        self.details.accounted = self.number - 1
+    def account_for_lost(self) -> int:
+        """How many lost attempts have yet to be paid for. From now on they count as paid."""
+        lost, self.details.accounted = self.lost_in_a_row, self.number - 1
+        return lost
 
     def retry(self, cause: str, at_least_seconds: float = 0) -> Retry:
         """After 1, 2, 4 and 8 first pauses, plus a little, so that runs that failed together do not retry together."""

@@ -21,6 +21,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.transcript import Result
 from perdure.store.claims import ENDED, Claim, ClaimRequest, Claims
+from perdure.store.effect_keys import Holder
 from perdure.threads import in_thread
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool, ToolContext
 
@@ -45,6 +46,8 @@ class Work:
     reconcile: Callable[[], Awaitable[CallOutcome | None]]
     after_record: Callable[[bool], Awaitable[None]]
     """Called once the claim is settled, and told whether the run had given the outcome up as unknown."""
+    when_taken: Callable[[Holder], CallOutcome] | None = None
+    """Gives the outcome if another call has this one's key."""
     may_start: bool = True
     heed_halt: bool = True
     stop: bool = False
@@ -112,6 +115,8 @@ class ClaimedCalls:
                 return await self._perform(work, request)
             case "abandoned":
                 return await self._reconcile(work, request, claim)
+            case "taken" if claim.holder and work.when_taken:
+                return await in_thread(work.when_taken, claim.holder)
             case "late":
                 return CallOutcome(verdict="nothing")
             case "unstarted" if claim.halt and not work.stop:

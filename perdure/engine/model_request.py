@@ -49,6 +49,15 @@ class ModelRequest:
         limits: tuple[Limit, ...] = ("tokens", "usd")
         return next((limit for limit in limits if limit in self.left and cost.of(limit) > self.left[limit]), None)
 
+    async def pay(self, usage: Usage) -> None:
+        self.attempt.pay(usage)
+        await self.runtime.caps.charge(self.run, usage.usd)
+
+    async def pay_for_lost(self, input_tokens: int) -> None:
+        """A request that was lost with its worker was billed all the same."""
+        for _ in range(self.attempt.account_for_lost()):
+            await self.pay(self.estimate(input_tokens))
+
     async def queue(self, *, stays: bool) -> float:
         endpoint = self.endpoint
         name = f"model {endpoint.name} at {endpoint.server}"
@@ -64,7 +73,8 @@ class ModelRequest:
         input_tokens: int,
         on_text: Callable[[str], None] = lambda _: None,
     ) -> tuple[RequestSettings, Completion, Usage]:
-        """Raises `Fault` or `OutOfTime`."""
+        """Raises `Fault`, `OutOfTime` or `CapReached`."""
+        await self.runtime.caps.check(self.run)
         done = Completion()
 
         def on_progress(partial: Completion) -> None:
@@ -81,11 +91,11 @@ class ModelRequest:
             except BaseException as error:
                 # A server that answers with an error bills nothing. One that we hang up on does.
                 if done.size or not isinstance(error, Fault) or error.is_billed:
-                    self.attempt.pay(self._cost(done, input_tokens))
+                    await self.pay(self._cost(done, input_tokens))
                 if isinstance(error, TimeoutError):
                     raise OutOfTime from None
                 raise
-            self.attempt.pay(usage := self._cost(done, input_tokens))
+            await self.pay(usage := self._cost(done, input_tokens))
             about |= {
                 "gen_ai.usage.input_tokens": usage.input_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
@@ -116,7 +126,7 @@ def utility_model(
         tokens = runtime.counter.request(messages, [])
         if attempt.is_past_limit or model_request.short_of(tokens + reserve_tokens):
             raise Unavailable("the budget cannot pay for it" if not attempt.is_past_limit else "its worker was lost")
-        attempt.pay_for_lost(model_request.estimate(tokens))
+        await model_request.pay_for_lost(tokens)
         await model_request.queue(stays=True)
         run.halt = await in_thread(runtime.store.runs.halt_of, run.uid)
         if not run.may_ask:

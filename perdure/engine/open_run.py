@@ -61,7 +61,7 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
         own = runtime.agent.budget.amounts()
         budget = {limit: min(amount, own.get(limit, amount)) for limit, amount in budget.items()}
     runtime.agent.check_labels(row.status.labels)
-    if "usd" in budget:
+    if "usd" in budget or await runtime.caps.total_of(row.status.labels):
         runtime.require_prices()
     task = masked_preview(runtime.secrets.scrub(given.task), 300) or row.status.task
     state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=job.order)

@@ -16,21 +16,24 @@ from perdure.processes import this_process
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.state import Call, child_uid
-from perdure.protocol.text import clean
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import Json, digest
 from perdure.store.claims import ClaimRequest, call_key
+from perdure.store.effect_keys import EffectKey
 from perdure.store.runs import RunContext, UnknownRun
 from perdure.telemetry import Attributes
 from perdure.threads import in_thread
 from perdure.tools.gate import arguments_of
 from perdure.tools.progress import progress_key
-from perdure.tools.results import Output, as_output, store_output
+from perdure.tools.results import Output, as_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
+from perdure.tools.waiting import WaitFor
 
 from .attempt import Attempt
 from .claimed_calls import Detached, Work
 from .failures import is_own_word, is_transient, message_of
+from .keyed_calls import effect_key, tell_taken
+from .outside_events import take_event
 from .quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
 from .quick_read import NotQuick
 from .runtime import AgentRuntime
@@ -57,7 +60,12 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
     about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
     with runtime.telemetry.span(run.uid, "execute_tool", call.tool, about):
         call_attempt = _CallAttempt(runtime, run, job, attempt, tool or _missing(call), arguments)
-        outcome = await (call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(stop=mode == "end"))
+        if call.event:
+            outcome = CallOutcome(verdict="event", event=call.event)
+        else:
+            outcome = await (call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(mode == "end"))
+        if outcome.event and mode == "run":
+            outcome = await in_thread(take_event, runtime, run, call, outcome.event)
         about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
     outcome.head = outcome.head or run.head
     return outcome
@@ -152,12 +160,27 @@ class _CallAttempt:
         lease = self.runtime.agent.timing.heartbeat
         if self._tries_alone > 2 * MAX_TRIES_ALONE:
             return CallOutcome(verdict="unknown")  # Its reconcile hook kills the worker too.
-        key, order = self.context.call_key, self.job.at.order
-        request = ClaimRequest(key, run.uid, order, run.transcripts.family, call.generation, "", this_process(), lease)
+        key, order, shared = self.context.call_key, self.job.at.order, None
+        try:
+            shared = await effect_key(self.runtime, tool, self.context, self.arguments)
+        except Exception as error:
+            if await in_thread(self.runtime.store.claims.watched_at, key, call.generation) is None:
+                text = self.runtime.secrets.scrub(prompts.NO_KEY.format(error=message_of(error)))
+                return CallOutcome(result=Result(ok=False, ran=False, text=masked_preview(text, 500)))
+            may_start = False
+        request = ClaimRequest(
+            key, run.uid, order, run.transcripts.family, call.generation, "", this_process(), lease, shared
+        )
         work = Work(
-            request, replace(tool, effect=self.effect), self.context, self._perform, self._reconcile, self._after_record
+            request,
+            replace(tool, effect=self.effect),
+            self.context,
+            partial(self._perform, shared),
+            self._reconcile,
+            self._after_record,
         )
         work.may_start, work.heed_halt, work.stop = may_start, not call.by_person, stop
+        work.when_taken = partial(tell_taken, self.runtime, run, shared) if shared else None
         patience = tool.timeout_seconds
         if patience and self.effect == "idempotent":  # It is timed itself, but its thread may not end.
             patience += max(patience, _THREAD_PATIENCE_SECONDS)
@@ -170,7 +193,9 @@ class _CallAttempt:
                 self.runtime.claimed_calls.interrupt(key)
             raise
 
-    async def _perform(self) -> CallOutcome:
+    async def _perform(self, shared: EffectKey | None) -> CallOutcome:
+        if shared and (note := await in_thread(self.runtime.store.claims.keys.freed, shared.hash)):
+            await self.runtime.notice(self.run, self.run.step, "key freed", f"{self.job.call.id}: {note}")
         return await self._keep(await self._invoke())
 
     async def _invoke(self) -> Any:
@@ -204,6 +229,8 @@ class _CallAttempt:
     async def _call(self) -> Any:
         try:
             return await self.tool.invoke(self.tool.function, self.context, self.arguments)
+        except WaitFor as wait:
+            return CallOutcome(verdict="event", event=wait.awaited)
         except SystemExit as error:  # Out of a task, it would end the event loop.
             return self._failure(error)
 
@@ -211,7 +238,8 @@ class _CallAttempt:
         is_certain = (
             self.effect in ("read", "control") or isinstance(error, NotHappened) or is_own_word(error, self.tool)
         )
-        return Output(message_of(error), ok=False, note="" if is_certain else prompts.MAY_HAVE_HAPPENED)
+        note = "" if is_certain else prompts.MAY_HAVE_HAPPENED
+        return Output(message_of(error), ok=False, note=note, had_no_effect=is_certain and bool(self.tool.key))
 
     async def _reconcile(self) -> CallOutcome | None:
         tool = self.tool
@@ -220,6 +248,8 @@ class _CallAttempt:
         try:
             async with asyncio.timeout(None if tool.runs_detached else DEFAULT_TIMEOUT_SECONDS):
                 value = await tool.invoke(tool.reconciler, self.context, self.arguments)
+        except WaitFor as wait:
+            return CallOutcome(verdict="event", event=wait.awaited)
         except (NotHappened, OutcomeUnknown):
             raise
         except (Exception, SystemExit) as error:
@@ -248,15 +278,9 @@ class _CallAttempt:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
                 output.note = f"{output.note} {edited}".strip()
             output.seen = self.context.internals.seen
-            return keep_output(self.runtime, self.run, call.id, output)
+            return self.runtime.keep_output(self.run, call.id, output)
 
         return await in_thread(store)
-
-
-def keep_output(runtime: AgentRuntime, run: RunContext, call_id: str, output: Output) -> CallOutcome:
-    text, output.text = output.text, runtime.secrets.scrub(output.text)
-    output.masked = output.text != clean(text)
-    return store_output(run.transcripts, call_id, output, runtime.toolbox.max_result_tokens)
 
 
 async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
@@ -287,7 +311,7 @@ async def collect_child(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
     output = Output(text, ok=child.status == "completed", progress_key=f"{job.call.arguments}{text}")
     output.note = prompts.PARTLY_DONE if child.status != "completed" and child.usage.steps else ""
     output.note += prompts.UNVERIFIED * (child.status == "completed" and child.verified is False)
-    outcome = await in_thread(keep_output, runtime, run, job.call.id, output)
+    outcome = await in_thread(runtime.keep_output, run, job.call.id, output)
     outcome.head, outcome.usage = run.head, child.usage.model_copy(update={"seconds": 0})
     outcome.child_seconds = child.usage.seconds
     return outcome

@@ -15,16 +15,19 @@ from perdure.masking import Secrets
 from perdure.models.catalog import no_price
 from perdure.models.counting import Counter
 from perdure.models.endpoint import Endpoint
-from perdure.protocol.activities import AskInput, CompactInput, Cursor
+from perdure.protocol.activities import AskInput, CallOutcome, CompactInput, Cursor
+from perdure.protocol.text import clean
 from perdure.protocol.transcript import Event
 from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.runs import RunContext
 from perdure.telemetry import Telemetry
 from perdure.threads import in_thread
+from perdure.tools.results import Output, store_output
 from perdure.toolsets.undo import undo_tool
 
 from .answer_checks import AnswerChecks
+from .caps import Caps
 from .claimed_calls import ClaimedCalls
 from .quarantine import Quarantine
 from .quick_read import QuickReads
@@ -36,7 +39,15 @@ _SHORT_SECONDS = 0.05
 class AgentRuntime:
     toolbox: Toolbox
 
-    def __init__(self, agent: Agent, store: Store, *, in_foreground: bool, other_keys: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        store: Store,
+        *,
+        in_foreground: bool,
+        other_keys: Iterable[str] = (),
+        lead: Agent | None = None,
+    ) -> None:
         self.agent, self.store = agent, store
         self.in_foreground = in_foreground
         """Whether `perdure run` hosts this, so that someone is waiting to hear of a wrong address."""
@@ -46,6 +57,8 @@ class AgentRuntime:
         self.telemetry = Telemetry()
         self.counter = Counter()
         self.claimed_calls = ClaimedCalls(store.claims)
+        caps = {each.name: each.budget.usd_per_day for each in (lead or agent, agent)}
+        self.caps = Caps(store.pools, {name: usd for name, usd in caps.items() if usd})
         self.quick_reads = QuickReads()
         self.deps: object = None
         self.quarantine = Quarantine()
@@ -69,12 +82,13 @@ class AgentRuntime:
         in_foreground: bool = False,
         specialists: dict[str, Member] | None = None,
         other_keys: Iterable[str] = (),
+        lead: Agent | None = None,
     ) -> AsyncIterator["AgentRuntime"]:
         """Raises `PerdureError` for anything in the agent that cannot work.
 
         `other_keys` names the credentials of the worker's other agents, which this one's commands must not see either.
         """
-        runtime = cls(agent, store, in_foreground=in_foreground, other_keys=other_keys)
+        runtime = cls(agent, store, in_foreground=in_foreground, other_keys=other_keys, lead=lead)
         async with AsyncExitStack() as stack:
             stack.callback(runtime.telemetry.close)
             if unmasked := runtime.secrets.unmasked:
@@ -109,7 +123,7 @@ class AgentRuntime:
                 raise PerdureError("[embedding_model] needs a name.")
             self.embedder = await reach(agent.embedding_model)
             await in_thread(self.store.memories.enable_vectors)
-        if agent.budget.usd:
+        if agent.budget.usd or self.caps.usd_per_day:
             self.require_prices()
         for model in self.models:
             if not model.info.window_tokens:
@@ -128,6 +142,11 @@ class AgentRuntime:
 
     async def enter(self, at: Cursor) -> RunContext:
         return await in_thread(self.store.runs.advance, at)
+
+    def keep_output(self, run: RunContext, call_id: str, output: Output) -> CallOutcome:
+        text, output.text = output.text, self.secrets.scrub(output.text)
+        output.masked = output.text != clean(text)
+        return store_output(run.transcripts, call_id, output, self.toolbox.max_result_tokens)
 
     async def notice(self, run: RunContext, step: int, what: str, text: str) -> None:
         text = self.secrets.scrub(text)

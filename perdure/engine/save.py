@@ -31,6 +31,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     run = await in_thread(write)
     if run.is_late:
         return ActivityResult(head=run.head)
+    if job.state.uses_events:
+        await in_thread(runtime.store.events.keep_waiting, run.uid, [call.id for call in job.state.calls])
     if status.finished:
         await runtime.toolbox.end_run(run)
     if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:

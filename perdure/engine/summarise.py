@@ -20,6 +20,7 @@ from perdure.toolsets.control import plan_at
 
 from .ask_model import draft
 from .attempt import Attempt
+from .caps import CapReached
 from .model_request import ModelRequest, OutOfTime
 from .reply_reader import fit_answer
 from .runtime import AgentRuntime
@@ -32,7 +33,7 @@ async def summarise(runtime: AgentRuntime, job: SummariseInput, attempt: Attempt
     """The model's account of the run, if it is wanted and can be had. Else the record's."""
     run = await runtime.enter(job.at)
     if job.ask_model and run.may_ask and attempt.number == 1:
-        with suppress(Fault, OutOfTime):
+        with suppress(Fault, OutOfTime, CapReached):
             if reply := await _closing_reply(runtime, run, job, attempt):
                 head = await in_thread(run.transcripts.append, run.head, [reply])
                 return SummaryResult(head=head, text=fit_answer(reply.text.strip()))

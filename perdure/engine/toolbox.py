@@ -201,6 +201,8 @@ def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[s
             continue
         if settings.effect and by_name[name].effect == "control":
             raise PerdureError(f"tool.{name}.effect: this tool only directs the loop, so it has no effect to set.")
+        if settings.effect not in (None, "once") and by_name[name].key:
+            raise PerdureError(f"tool.{name}.effect: this tool has a key, so its effect stays once.")
         if settings.setup is not None and not (name == TERMINAL and by_name[name].runs_detached):
             raise PerdureError(
                 f"tool.{name}.setup: only the built-in terminal has a setup. Put it under [tool.terminal]."

@@ -1,4 +1,4 @@
-"""Ending the background commands of runs whose end this host did not see.
+"""A worker's rounds: ending the background commands of runs whose end this host did not see, and waking runs.
 
 The worker that saves a run's end also ends its commands. But that worker may be on another host, and a run that is
 terminated in Temporal is never saved.
@@ -16,6 +16,7 @@ from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import RPC_TIMEOUT
+from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -28,6 +29,7 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
     async def keep_sweeping() -> None:
         while True:
             await sweep(store, temporal())
+            await wake_waiters(store, temporal())
             await asyncio.sleep(_SWEEP_SECONDS)
 
     task = asyncio.create_task(keep_sweeping())

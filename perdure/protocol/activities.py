@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from .budget import Amounts, Limit, Usage
 from .signals import Signal
-from .state import Call, RunInput, RunState, Script
+from .state import Awaited, Call, Hold, RunInput, RunState, Script
 from .status import RunStatus
-from .transcript import Entry, Pin, Plan, Result
+from .transcript import Entry, Result
 from .values import Ref, Value
 
 CONTROL = {"open_run", "save", "mark_halt", "end_call", "vet_call", "collect_child", "notify"}
@@ -51,6 +51,8 @@ class ActivityResult(Value):
     seconds: float = 0
     halt: Signal | None = None
     """A stop or takeover found in the store. The work was not started."""
+    capped: Hold | None = None
+    """A cap across runs that kept a request from being sent."""
 
 
 class OpenInput(Value):
@@ -126,7 +128,17 @@ class CallInput(Job):
 
 class CallOutcome(ActivityResult):
     verdict: Literal[
-        "result", "vetted", "approval", "unknown", "later", "question", "sleep", "delegate", "script", "nothing"
+        "result",
+        "vetted",
+        "approval",
+        "unknown",
+        "later",
+        "question",
+        "sleep",
+        "delegate",
+        "script",
+        "event",
+        "nothing",
     ] = "result"
     result: Result | None = None
     text: str = ""
@@ -142,7 +154,10 @@ class CallOutcome(ActivityResult):
     """That of the specialist to delegate to."""
     call: Call | None = None
     script: Script | None = None
-    entry: Plan | Pin | None = None
+    event: Awaited | None = None
+    had_no_effect: bool = False
+    """Whether the call failed, and certainly did nothing."""
+    entry: Entry | None = None
 
 
 class SaveInput(Job):

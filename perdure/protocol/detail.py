@@ -1,5 +1,7 @@
 """The sentence that says what a run waits for and what moves it on, made from the fields of its status."""
 
+from datetime import datetime
+
 from .labels import command
 from .status import Pending, RunStatus
 
@@ -7,6 +9,11 @@ MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "t
 
 
 def describe_wait(status: RunStatus) -> str:
+    deadline = f"\nThe deadline is {_utc(status.deadline)}." if status.deadline else ""
+    return _what_it_needs(status) + deadline
+
+
+def _what_it_needs(status: RunStatus) -> str:
     resume, cause = command("resume", status.id), sentence(status.cause or "")
     match status.waiting_for:
         case "takeover":
@@ -28,13 +35,18 @@ def describe_wait(status: RunStatus) -> str:
             return (
                 f"{cause}\n{'Mend that, then' if status.needs_person else 'The run keeps trying. To try now'}: {resume}"
             )
+        case "event":
+            until = f", until {_utc(status.until)}" if status.until else ""
+            return f"A call waits for an event{until}. To deliver it: {command('event', status.event_key or '')}"
+        case "cap":
+            return f"{cause} It goes on by itself at {_utc(status.until)}. If the cap has been raised: {resume}"
         case "worker":
             return f"The process that ran it is gone. To go on: {resume}"
     return describe_delay(status)
 
 
 def describe_delay(status: RunStatus) -> str:
-    until = f"{status.until:%Y-%m-%d %H:%M:%S} UTC" if status.until else ""
+    until = _utc(status.until)
     match status.delay:
         case "sleep":
             return f"Sleeping until {until}."
@@ -53,6 +65,10 @@ def describe_delay(status: RunStatus) -> str:
         case "broken":
             return "Its workflow task keeps failing. See the worker's log, and docs/upgrades.md."
     return ""
+
+
+def _utc(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
 
 
 def needs_approval(call: Pending) -> str:

@@ -48,6 +48,12 @@ MAX_BATCH_PARALLEL = 200
 """Rows of a batch that `--parallel` may let work at once."""
 MAX_BATCH_NAME_CHARS = 100
 """Characters in a batch's name. More are refused."""
+MAX_EVENT_KEY_CHARS = 200
+"""Characters in an outside event's key. More are refused."""
+MAX_EVENT_BYTES = 64_000
+"""Bytes in an outside event's JSON. More is refused."""
+MAX_EVENT_DAYS = 7
+"""Days for which an event is kept while no call waits for it."""
 MAX_LABELS = 16
 """Labels on a run. More are refused."""
 MAX_LABEL_CHARS = 200
@@ -88,3 +94,11 @@ def check_size(what: str, text: str, max_bytes: int) -> str:
             f"{what} is {size:,} bytes, over the limit of {max_bytes:,}. Put the bulk in a file that the agent can read"
         )
     return text
+
+
+def check_event_key(key: str) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= MAX_EVENT_KEY_CHARS and key.isprintable() and key == key.strip()):
+        raise ValueError(
+            f"An event's key is a text of 1 to {MAX_EVENT_KEY_CHARS} printable characters, with no space at either end"
+        )
+    return key

@@ -90,6 +90,17 @@ EDITED = "{who} changed the arguments to {arguments} before it ran."
 RESOLVED = "{who} confirmed that this happened."
 SKIPPED = "{who} chose to skip this call. " + UNKNOWN_EFFECT
 NO_ANSWER = "No answer was given. Go on with your best judgement."
+NOT_APPROVED_IN_TIME = DENIED.format(who="The deadline", reason="Nobody answered within {time}. Do not work around it.")
+NOT_ANSWERED_IN_TIME = "No answer came within {time}. Go on with your best judgement, and do not ask again."
+NO_EVENT = 'The event "{key}" did not come in time.'
+STOPPED_WAITING = "The call ran, but its wait for an event was interrupted."
+DONE_BEFORE = "This was already done{when}, so it was not done again."
+FIRST_CALL = " That call had the arguments {arguments}, and gave:\n{result}"
+UNKNOWN_BEFORE = (
+    "Not run: this was already tried{when}, and it is not known whether that took effect. "
+    "A person must check. Do not work around it."
+)
+NO_KEY = "Not run: the tool could not make its key from these arguments. {error}"
 ANSWER_FOLLOWS = "The answer is in the message below."
 CROSSED = "The user has not seen this question, and wrote the message below meanwhile. Ask again if it is still open."
 UNVERIFIED = "This answer did not pass the specialist's own review."

@@ -8,7 +8,7 @@ from .budget import Amounts, Budget, Limit, Usage
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .run_labels import Labels
 from .signals import Signal, Verdict
-from .status import Finished
+from .status import Cap, Finished
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
@@ -105,6 +105,13 @@ class Script(Value):
     feed: Result | None = None
 
 
+class Awaited(Value):
+    """The outside event that will be a call's result."""
+
+    key: str
+    until: float | None = None
+
+
 class Call(Value):
     """A call that has no result yet."""
 
@@ -115,7 +122,16 @@ class Call(Value):
     """Holds the arguments, when those above are only a preview."""
     effect: Effect = "read"
     state: Literal[
-        "unvetted", "approval", "ready", "unknown", "question", "sleeping", "scripting", "queued", "delegated"
+        "unvetted",
+        "approval",
+        "ready",
+        "unknown",
+        "question",
+        "sleeping",
+        "scripting",
+        "queued",
+        "delegated",
+        "awaiting",
     ] = "ready"
     refusal: Literal["", "name", "arguments", "blocked"] = ""
     text: str = ""
@@ -136,6 +152,7 @@ class Call(Value):
     generation: int = 0
     not_before: float = 0
     script: Script | None = None
+    event: Awaited | None = None
     share: Amounts = {}
     """The part of the budget that its child run holds."""
     queue: str = ""
@@ -203,6 +220,8 @@ class Route(Value):
     probing: bool = False
     """Whether to try just once, because this model was down when last asked."""
     outages: int = 0
+    down_since: float = 0
+    """When the first of those began."""
     answered: bool = False
     not_before: float = 0
     windows: dict[int, int] = {}
@@ -215,10 +234,12 @@ class Read(Value):
 
 
 class Hold(Value):
-    reason: Literal["stall", "provider"]
+    reason: Literal["stall", "provider", "cap"]
     cause: str = ""
     may_pass: bool = False
     """Whether the fault is transient, so that the run may go on without a person."""
+    cap: Cap | None = None
+    until: float | None = None
 
 
 class Ending(Value):
@@ -228,6 +249,9 @@ class Ending(Value):
     output: Any = None
     verified: bool | None = None
     needs_summary: bool = False
+    cap: Cap | None = None
+    timed_out: bool = False
+    """Whether a wait passed its deadline. A `resume` that does not answer it returns to it."""
     signal: str | None = None
     """The id of the `stop` or `finish` that is ending this workflow. A `resume` that knows nothing of it is refused."""
 
@@ -245,6 +269,8 @@ class RunState(Value):
     """Names the wait or the ending that was last saved."""
     since: float = 0
     """When that began."""
+    reminded_at: float = 0
+    uses_events: bool = False
     unsaved: list[Entry] = []
     order: int = 0
     """The fencing token. It rises with each write to the store, so that a late attempt cannot undo a newer one."""
@@ -253,9 +279,9 @@ class RunState(Value):
     spent: Usage = Usage()
     refunds: int = 0
     short_of: Limit | None = None
+    """A limit that is not yet reached, but cannot pay for another step."""
     needs: float = 0
     """How much of `short_of` the next step needs."""
-    """A limit that is not yet reached, but cannot pay for another step."""
     compaction: Literal["due", "done", ""] = ""
     route: Route = Route()
     calls: list[Call] = []

@@ -16,6 +16,7 @@ Reason = Literal[
     "takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker", "event", "cap"
 ]
 Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
+Cap = Literal["day", "batch"]
 Model = TypeVar("Model", bound=BaseModel)
 
 AGENT_ATTRIBUTE = "PerdureAgent"
@@ -68,11 +69,13 @@ class RunStatus(BaseModel):
     """Set when it is this child run that needs a person."""
     question: str | None = None
     """What the model asks."""
+    event_key: str | None = None
+    """The outside event that a call waits for."""
     cause: str | None = None
     """What led to the wait, the delay or the ending."""
     limit: Limit | None = None
     """The part of the budget that is spent."""
-    cap: Literal["day", "batch"] | None = None
+    cap: Cap | None = None
     """The cap across runs that is reached: the agent's `usd_per_day`, or the total of its batch."""
     delay: Delay | None = None
     """Why a run that needs no person is not moving."""

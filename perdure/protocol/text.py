@@ -59,6 +59,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    """In the largest unit that gives a whole number, such as `4h` or `90s`."""
+    unit = next((unit for unit in "dhm" if seconds and not seconds % _UNIT_SECONDS[unit]), "s")
+    return f"{seconds / _UNIT_SECONDS[unit]:g}{unit}"
+
+
 def parse_seconds(value: Any) -> Any:
     """Seconds from "90", "30s" or "1h30m". Other types are left for pydantic to judge."""
     if not isinstance(value, str):

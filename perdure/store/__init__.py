@@ -4,6 +4,7 @@ from .batches import Batches
 from .claims import Claims
 from .commands import Commands
 from .database import Database
+from .events import Events
 from .memories import Memories
 from .objects import Objects
 from .pools import Pools
@@ -24,6 +25,7 @@ class Store:
         self.claims = Claims(self.database)
         self.snapshots = Snapshots(self.database)
         self.rates = Rates(self.database)
+        self.events = Events(self.database)
         self.pools = Pools(self.database)
         self.memories = Memories(self.database)
         self.schedules = Schedules(self.database)

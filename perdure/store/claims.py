@@ -16,6 +16,7 @@ from perdure.protocol.signals import Signal
 from perdure.protocol.values import Json, digest
 
 from .database import Database
+from .effect_keys import EffectKey, EffectKeys, Holder
 from .tables import claims, places
 
 ENDED = "ended"
@@ -39,21 +40,25 @@ class ClaimRequest:
     holder: str
     process: str
     lease_seconds: float
+    effect_key: EffectKey | None = None
 
 
 @dataclass
 class Claim:
-    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late"]
+    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken"]
     """`granted` and `abandoned` both come with the lease: to run the call, or to find out what became of it."""
     outcome: CallOutcome | None = None
     halt: Signal | None = None
     process: str = ""
     note: str | None = None
+    holder: Holder | None = None
+    """For `taken`: the other call that has the effect key."""
 
 
 class Claims:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.keys = EffectKeys(database)
 
     def acquire(
         self,
@@ -92,6 +97,8 @@ class Claims:
             halt = place.halt if heed_halt else None
             if halt or stop or not may_start or (row.stopped and not reopened) or request.generation < row.generation:
                 return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
+            if request.effect_key and (holder := self.keys.take(db, request.effect_key, request.key, request.uid)):
+                return Claim("taken", holder=holder)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
             db.execute(update.values(**lease, **fresh, watched_at=time.time()))
             return Claim("granted")

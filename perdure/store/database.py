@@ -94,6 +94,11 @@ class Database:
 
         return Insert(table).on_conflict_do_nothing()
 
+    def lock(self, db: sql.Connection, name: str) -> None:
+        """Take turns with other transactions that name the same. In SQLite all writers do."""
+        if not self.is_sqlite:
+            db.execute(sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(name))))
+
     def check_schema(self) -> None:
         """Refuse a store that a newer Perdure has migrated since it was opened."""
         if (revision := self.read(_revision)) != tables.REVISION:

@@ -18,10 +18,12 @@ from perdure.protocol.values import Ref, digest
 
 from .commands import Commands
 from .database import Database
+from .effect_keys import leave_hashes
+from .events import stop_waiting
 from .filters import RunFilter
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
-from .tables import claims, commands, labels, milestones, notices, objects, places, runs, snapshots, turns
+from .tables import claims, commands, labels, milestones, notices, objects, places, runs, snapshots, turns, waiters
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
@@ -254,6 +256,8 @@ class Runs:
             times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
+            leave_hashes(db, members)
+            stop_waiting(db, waiters.c.uid.in_(members))
             for table in (commands, labels, milestones, notices, snapshots, turns, places):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):

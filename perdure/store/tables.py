@@ -185,3 +185,43 @@ pools = Table(
     Column("spent", Double, nullable=False),
     Column("cap", Double),
 )
+
+# Outside events that a call may still need.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("key", Text, nullable=False, index=True),
+    Column("payload", Text, nullable=False),
+    Column("who", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+    Column("is_taken", Boolean, nullable=False, index=True),
+)
+
+# Hashes of the ids that senders gave, so that a repeat counts once for ever.
+event_ids = Table("event_ids", metadata, Column("id", Text, primary_key=True))
+
+# The calls that wait for an event, each with the one that it has been given.
+waiters = Table(
+    "waiters",
+    metadata,
+    Column("uid", Text, primary_key=True),
+    Column("call", Text, primary_key=True),
+    Column("key", Text, primary_key=True, index=True),
+    Column("until", Double),
+    Column("event", Text, index=True),
+    Column("needs_waking", Boolean, nullable=False, index=True),
+)
+
+# Which call holds each of the tools' keys. Once its run is deleted, all but the hash is null.
+effect_keys = Table(
+    "effect_keys",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("claim", Text),
+    Column("uid", Text, index=True),
+    Column("call", Text),
+    Column("audience", Text),
+    Column("at", Double),
+    Column("freed", Text),
+)

@@ -37,6 +37,7 @@ class Output:
     is_json: bool = False
     paused: bool = False
     masked: bool = False
+    had_no_effect: bool = False
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     images: list[bytes] = field(default_factory=list)
@@ -115,7 +116,11 @@ def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tok
     refs = [attachment.ref for attachment in result.attachments]
     news = digest(output.progress_key, *refs, chars=10) if output.progress_key and output.ok else ""
     return CallOutcome(
-        result=result, text=masked_preview(shown, 80) if result.ref else "", news=news, paused=output.paused
+        result=result,
+        text=masked_preview(shown, 80) if result.ref else "",
+        news=news,
+        paused=output.paused,
+        had_no_effect=output.had_no_effect,
     )
 
 

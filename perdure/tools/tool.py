@@ -102,6 +102,7 @@ class Tool:
     rate: str | None = None
     reuse: bool = True
     grounded: Sequence[str] = ()
+    key: Function | None = None
     reconciler: Function | None = None
     parameters: type[BaseModel] | None = None
     """Turns JSON arguments into the function's types. Without it, the function gets the JSON."""
@@ -125,7 +126,7 @@ class Tool:
             is_unbound = isinstance(hook, staticmethod) or signatures.is_method(hook)
             return hook.__get__(instance, owner) if is_unbound else hook
 
-        bound = {name: bind(getattr(self, name)) for name in ("function", "reconciler", "approval")}
+        bound = {name: bind(getattr(self, name)) for name in ("function", "reconciler", "approval", "key")}
         return self if all(hook is getattr(self, name) for name, hook in bound.items()) else replace(self, **bound)
 
     def reconcile(self, hook: F) -> F:
@@ -145,7 +146,7 @@ class Tool:
         return {str(info.alias): getattr(parsed, name) for name, info in self.parameters.model_fields.items()}
 
     async def invoke(self, function: Function, context: ToolContext, arguments: Json) -> Any:
-        """Call the tool's function or its reconciler."""
+        """Call the tool's function, its reconciler or its key."""
         keywords = self.keywords(arguments) | dict.fromkeys(signatures.context_names(function), context)
         return await call_any(function, **keywords)
 
@@ -216,6 +217,7 @@ def tool(
     reuse: bool = True,
     name: str | None = None,
     grounded: Sequence[str] = (),
+    key: Callable[..., object] | None = None,
 ) -> Callable[[Function], Tool]: ...
 def tool(
     function: Function | None = None,
@@ -228,6 +230,7 @@ def tool(
     reuse: bool = True,
     name: str | None = None,
     grounded: Sequence[str] = (),
+    key: Callable[..., object] | None = None,
 ) -> Tool | Callable[[Function], Tool]:
     """Make a function, a method or any other callable a tool. Its signature and docstring give the schema.
 
@@ -239,12 +242,21 @@ def tool(
         reuse: Whether a read that is repeated at once may get the last result. Turn it off for clocks and polls.
         name: The name that the model sees, if not the function's.
         grounded: The parameters whose values must be ones that a person said or a tool returned.
+        key: Takes the arguments by name, and gives a text. Of all calls with that key, in any run, one takes effect.
     """
     if effect not in get_args(UserEffect):
         raise ValueError(f'effect must be "read", "idempotent" or "once", not {effect!r}')
+    if key is not None and (effect != "once" or not callable(key)):
+        raise ValueError('key needs effect="once" and a function, such as key=lambda order, **_: f"refund:{order}"')
     if rate:
         seconds_between_calls(rate)
-    options = {"approval": approval, "timeout_seconds": parse_seconds(timeout), "rate": rate, "reuse": reuse}
+    options = {
+        "approval": approval,
+        "timeout_seconds": parse_seconds(timeout),
+        "rate": rate,
+        "reuse": reuse,
+        "key": key,
+    }
 
     def declare(function: Function) -> Tool:
         declared = from_function(function, effect, name=name, **options)

@@ -66,11 +66,11 @@ async def test_each_request_extends_the_last_until_a_compaction_and_short_runs_p
     (stack.folder / "AGENTS.md").write_text("Use tabs.")
     stack.model.replies(call("page", number=1), Reply(calls=[("page", "{")]), call("page", number=2), "done")
     await stack.serve(tools=[page], instructions="Be brief.")
-    status = await stack.run(pins="Spend nothing")
+    await stack.run(pins="Spend nothing")
     sent = [json.dumps(request.messages)[:-1] for request in stack.model.requests]
     assert len(sent) == 4 and all(later.startswith(earlier) for earlier, later in pairwise(sent))
     system = stack.model.requests[0].messages[0]["content"]
-    places = [system.index(part) for part in ("Do not guess", "Be brief.", "Use tabs.", status.id)]
+    places = [system.index(part) for part in ("Do not guess", "Be brief.", "Use tabs.", "Date:")]
     assert places == sorted(places) and "Spend nothing" in sent[0]
     assert len(system) < 400 and not re.search("plan|skill|memor|workspace|label", system)
     assert stack.model.requests[0].tools == ["page", "read_result"]

@@ -41,7 +41,7 @@ def test_links_lead_somewhere_and_examples_load(page):
     for text in blocks(page, "python") if page.stem != "tutorial" else ():
         exec(text, {"__name__": "example"})
     typed = "".join(blocks(page, "sh", "console"))
-    for line in re.findall(r"(?m)^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2>.*)?$", typed):
+    for line in re.findall(r"(?m)^(?:\$ )?(?:perdure|python starter\.py) (.*?)(?: 2?>.*)?$", typed):
         name, *arguments = shlex.split(line, comments=True)
         name = name if name in every_command() else f"{name} {arguments.pop(0)}"
         every_command()[name].make_context(name, arguments)

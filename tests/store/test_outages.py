@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from perdure import tool
+from perdure.log import logger
 from perdure.store.database import Database, StoreUnavailable
 from perdure.testing import Stack, call, until
 
@@ -101,9 +102,10 @@ def test_a_wrong_statement_is_no_outage(database):
     assert database.outage == ""
 
 
-async def test_a_read_only_store_does_not_cut_an_effect_in_half(url, stack, monkeypatch, capsys):
+async def test_a_read_only_store_does_not_cut_an_effect_in_half(url, stack, monkeypatch):
     monkeypatch.setenv("PERDURE_STORE", url)
-    booked, is_writable = [], threading.Event()
+    booked, is_writable, outages = [], threading.Event(), []
+    monkeypatch.setattr(logger, "error", lambda text, **_: outages.append(text))
 
     @tool
     async def transfer() -> str:
@@ -118,7 +120,7 @@ async def test_a_read_only_store_does_not_cut_an_effect_in_half(url, stack, monk
         run = await own.submit(agent=stack.name)
         await until(lambda: booked)
         with read_only(url):
-            await until(lambda: "read-only" in "".join(capsys.readouterr()), 20)
+            await until(lambda: "read-only" in "".join(outages))
         is_writable.set()
         assert (await run.wait(60)).answer == "moved"
     assert booked == ["debit", "credit"]

@@ -75,7 +75,7 @@ def agent_move(state: RunState) -> Move:
     if state.taken_over:
         return Wait("takeover")
     if state.hold:
-        return Wait(state.hold.reason, state.route.not_before if state.hold.reason == "provider" else None)
+        return Wait(state.hold.reason, state.route.not_before if state.hold.reason == "provider" else state.hold.until)
     # Calls come first: they are paid for, and a server refuses a transcript with an unanswered call.
     if calls := [call for call in state.calls if not call.by_person]:
         if budget.out_of_time(state) and calls[0].state in ("ready", "sleeping") and not calls[0].doubted:
@@ -100,6 +100,8 @@ def _call_move(state: RunState, calls: list[Call]) -> Move:
         return _child_move(state, calls)
     if first.state in CALL_REASONS:
         return Wait(CALL_REASONS[first.state])
+    if first.state == "awaiting" and first.event:
+        return Wait("event", first.event.until)
     if first.state == "sleeping" or first.not_before > state.now:
         return Wait(until=first.not_before)
     return RunCalls(next_batch(calls, state.now))

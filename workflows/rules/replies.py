@@ -80,6 +80,7 @@ def _fall_back(state: RunState, asked: AskResult) -> None:
     route.not_before = state.now + max(pause, asked.delay_seconds)
     state.hold = Hold(reason="provider", cause=asked.text, may_pass=route.answered and not asked.denied)
     if route.outages == 1:
+        route.down_since = state.now
         state.record(Event(what="outage", text=asked.text))
 
 

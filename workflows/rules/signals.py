@@ -165,11 +165,12 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
         _answer_question(state, questions[0], signal)
     elif text:
         _say(state, signal)
-    for call in state.calls_in("unknown"):
+    for call in state.calls_in("unknown", "awaiting"):
         call.state = "ready"
     _release(state, received)
     budget.top_up(state, signal.amounts())
-    state.ending = state.hold = None
+    is_still_stalled = ending and ending.timed_out and state.hold and state.hold.reason == "stall" and not text
+    state.ending, state.hold = None, state.hold if is_still_stalled else None
     state.route.not_before = state.route.outages = 0
     _fresh_start(state)
 
@@ -245,7 +246,7 @@ def _resolve(state: RunState, received: ReceivedSignal) -> None:
 
 
 def _recheck(state: RunState, received: ReceivedSignal) -> None:
-    for call in state.calls_in("unknown"):
+    for call in state.calls_in("unknown", "awaiting"):
         if call.id == received.signal.call:
             call.state = "ready"
 

@@ -21,7 +21,10 @@ _SIGNALS: dict[Reason | None, str] = {
     "budget": '`resume` with more budget, such as `{"steps": 30}`, or `stop`',
     "unknown_effect": '`resolve` with `{"happened": "the result"}`, `"retry"` or `"skip"`',
     "provider": "`resume` to try at once, or `stop`",
+    "event": "`stop`, if the event will never come",
+    "cap": "`resume` to try at once, or `stop`",
 }
+_ENDS_BY_ITSELF = ("event", "cap")
 
 
 def waiting_for(state: RunState) -> Reason | None:
@@ -47,7 +50,8 @@ def status_of(state: RunState) -> RunStatus:
         waiting_for=reason,
         pending=list(map(_pending, pending)),
         usage=state.spent,
-        needs_person=bool(reason) and not (reason == "provider" and state.hold and state.hold.may_pass),
+        needs_person=reason not in (None, *_ENDS_BY_ITSELF)
+        and not (reason == "provider" and state.hold and state.hold.may_pass),
         task=state.task,
         budget=state.budget,
         plan=state.plan,
@@ -55,14 +59,28 @@ def status_of(state: RunState) -> RunStatus:
     )
     status.labels, status.started_at = state.labels, moment(state.started_at) if state.started_at else None
     _add_facts(status, state)
+    status.deadline = moment(deadline) if (deadline := deadline_of(state, status)) else None
     status.detail = describe_wait(status)
     if (ending := state.ending) and not ending.needs_summary and not status.children:
         status.status, status.detail = ending.status, _ending_detail(state, ending)
         status.answer, status.output, status.verified = ending.answer, ending.output, ending.verified
-        status.cause = ending.cause or None
-    since = moment(state.since if state.occasion == occasion_of(status) else state.now)
+        status.cause, status.cap = ending.cause or None, ending.cap
+    since = moment(began_waiting(state, status))
     status.ended_at, status.waiting_since = since if status.finished else None, since if reason else None
     return status
+
+
+def began_waiting(state: RunState, status: RunStatus) -> float:
+    """When the wait or the ending began. An outage is one wait, however often the model is tried."""
+    if status.waiting_for == "provider" and state.route.down_since:
+        return state.route.down_since
+    return state.since if state.occasion == occasion_of(status) else state.now
+
+
+def deadline_of(state: RunState, status: RunStatus) -> float | None:
+    if state.rules.wait_timeout is None or state.taken_over or status.waiting_for in (None, *_ENDS_BY_ITSELF):
+        return None
+    return began_waiting(state, status) + state.rules.wait_timeout
 
 
 def occasion_of(status: RunStatus) -> str:
@@ -90,6 +108,10 @@ def _add_facts(status: RunStatus, state: RunState) -> None:
             status.cause = state.hold.cause
         case "provider" if state.hold:
             status.cause, status.until = state.hold.cause, moment(state.route.not_before)
+        case "cap" if state.hold:
+            status.cause, status.cap, status.until = state.hold.cause, state.hold.cap, moment(state.hold.until or 0)
+        case "event" if event := state.calls_in("awaiting")[0].event:
+            status.event_key, status.until = event.key, moment(event.until) if event.until else None
         case None if sleeping := state.calls_in("sleeping"):
             status.delay, status.until = "sleep", moment(sleeping[0].not_before)
 

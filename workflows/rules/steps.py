@@ -52,6 +52,8 @@ def is_allowed(state: RunState, call: Call) -> bool:
 
 def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
     call.not_before = state.now + outcome.delay_seconds if outcome.verdict in ("later", "sleep") else 0
+    if outcome.event:  # An event is taken once, so its result is never reused.
+        call.event, call.reuse_key, call.doubted, state.uses_events = outcome.event, "", False, True
     match outcome.verdict:
         case "result" if outcome.result:
             _take_result(state, call, outcome, outcome.result)
@@ -66,6 +68,8 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
             call.state, call.text = "question", outcome.text
         case "sleep":
             call.state = "sleeping"
+        case "event":
+            call.state = "awaiting"
         case "delegate":
             call.state, call.text, call.queue = "queued", outcome.text, outcome.queue
         case "script" if outcome.call:
@@ -172,7 +176,9 @@ def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> Non
         kept = call.doubted or call.state == "delegated" or (call.state == "question" and not also_questions)
         if kept or (call.by_person and not state.ending):
             continue
-        if call.script or call.state == "sleeping":
+        if call.event:
+            answer(state, call, prompts.STOPPED_WAITING, ok=False)
+        elif call.script or call.state == "sleeping":
             answer(state, call, prompts.INTERRUPTED, ok=False, note=prompts.PARTLY_DONE * bool(call.script))
         else:
             refuse(state, call, prompts.NOT_RUN.format(why=why))
@@ -190,6 +196,26 @@ def end(state: RunState, status: Finished, cause: str, answer: str | None = None
     if status == "completed" and answer:
         text = prompts.FINISHED.format(answer=prompts.shortened(answer, _TOLD_ANSWER_CHARS))
         state.record(Said(text=text, source="perdure", lasting="note"))
+
+
+def meet_cap(state: RunState, hold: Hold) -> None:
+    """A day's cap is waited out. A batch's total does not come back by itself."""
+    state.record(Event(what="cap", text=hold.cause))
+    if hold.until:
+        state.hold = hold
+        return
+    end(state, "budget_exhausted", hold.cause)
+    assert state.ending
+    state.ending.cap = hold.cap
+
+
+def wake(state: RunState) -> None:
+    """Let the calls whose time has come go on."""
+    for call in state.calls_in("sleeping", "awaiting"):
+        if call.state == "sleeping" and call.not_before <= state.now:
+            answer(state, call, prompts.SLEPT, progress=True)
+        elif call.event and call.event.until and call.event.until <= state.now:
+            call.state = "ready"  # The store knows whether the event came first.
 
 
 def close_step(state: RunState) -> Tally | None:

@@ -105,7 +105,7 @@ def submit(
     from perdure.agent import load_agent
 
     text, settings = _read(task), load_agent(agent)
-    if usd or settings.budget.usd:
+    if usd or settings.budget.usd or settings.budget.usd_per_day:
         _check_price(settings)
 
     async def work(client: "Client") -> None:

@@ -1,4 +1,4 @@
-"""Snapshots, verdicts on commands, places in a rate limit's queue, labels, milestones and memory scopes."""
+"""Snapshots, verdicts, places in a rate limit's queue, labels, milestones, memory scopes, and what runs share."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
@@ -90,4 +90,33 @@ def _add_labels_and_filters() -> None:
 def _add_what_runs_share() -> None:
     op.create_table(
         "pools", Column("name", Text, primary_key=True), Column("spent", Double, nullable=False), Column("cap", Double)
+    )
+    op.create_table(
+        "events",
+        Column("id", Text, primary_key=True),
+        Column("key", Text, nullable=False, index=True),
+        Column("payload", Text, nullable=False),
+        Column("who", Text, nullable=False),
+        Column("at", Double, nullable=False, index=True),
+        Column("is_taken", Boolean, nullable=False, index=True),
+    )
+    op.create_table("event_ids", Column("id", Text, primary_key=True))
+    op.create_table(
+        "waiters",
+        Column("uid", Text, primary_key=True),
+        Column("call", Text, primary_key=True),
+        Column("key", Text, primary_key=True, index=True),
+        Column("until", Double),
+        Column("event", Text, index=True),
+        Column("needs_waking", Boolean, nullable=False, index=True),
+    )
+    op.create_table(
+        "effect_keys",
+        Column("hash", Text, primary_key=True),
+        Column("claim", Text),
+        Column("uid", Text, index=True),
+        Column("call", Text),
+        Column("audience", Text),
+        Column("at", Double),
+        Column("freed", Text),
     )

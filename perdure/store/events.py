@@ -1,0 +1,107 @@
+"""Outside events, and the calls that wait for them.
+
+An event goes to each call that waits for its key. With none, it is kept, and the next such call uses it up. One that
+was given only to calls which stopped waiting before they took it is kept again.
+"""
+
+import time
+import uuid
+from collections.abc import Collection
+from typing import NamedTuple
+
+import sqlalchemy as sql
+
+from perdure.protocol.limits import MAX_EVENT_DAYS
+from perdure.protocol.state import Awaited
+from perdure.protocol.values import digest
+
+from .database import Database
+from .tables import event_ids, events, runs, waiters
+
+_IS_GIVEN = sql.exists().where(waiters.c.event == events.c.id)
+
+
+class OutsideEvent(NamedTuple):
+    id: str
+    payload: str
+    who: str
+
+
+class Waiter(NamedTuple):
+    uid: str
+    call: str
+    run: str
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def deliver(self, key: str, payload: str, who: str, sender_id: str | None) -> list[str] | None:
+        """The ids of the runs that it went to, or `None` for a repeat."""
+        event = digest(key, sender_id) if sender_id else uuid.uuid4().hex
+
+        def write(db: sql.Connection) -> list[str] | None:
+            self._database.lock(db, f"event {key}")
+            now, heard = time.time(), self._database.insert_new(event_ids).returning(event_ids.c.id)
+            if sender_id and not db.execute(heard, {"id": event}).first():
+                return None
+            row = {"id": event, "key": key, "payload": payload, "who": who, "at": now, "is_taken": False}
+            db.execute(self._database.insert_new(events), row)
+            is_in_time = waiters.c.until.is_(None) | (waiters.c.until > now)
+            waiting = waiters.update().where(waiters.c.key == key, waiters.c.event.is_(None), is_in_time)
+            uids = db.scalars(waiting.values(event=event, needs_waking=True).returning(waiters.c.uid)).all()
+            _drop_spent(db)
+            return sorted(db.scalars(sql.select(runs.c.id).where(runs.c.uid.in_(uids))))
+
+        return self._database.write(write)
+
+    def take(self, uid: str, call: str, awaited: Awaited) -> OutsideEvent | None:
+        """The call's event, the same each time. If there is none yet, the call waits from now on."""
+        own = {"uid": uid, "call": call, "key": awaited.key}
+        found = sql.select(*events.c[OutsideEvent._fields])
+
+        def write(db: sql.Connection) -> OutsideEvent | None:
+            self._database.lock(db, f"event {awaited.key}")
+            db.execute(self._database.insert_new(waiters), own | {"until": awaited.until, "needs_waking": False})
+            given = sql.select(waiters.c.event).filter_by(**own).scalar_subquery()
+            kept = found.where(events.c.key == awaited.key, ~_is_spent(), ~_IS_GIVEN).order_by(events.c.at)
+            kept = kept.where(events.c.at <= awaited.until) if awaited.until else kept
+            if not (
+                event := db.execute(found.where(events.c.id == given)).first() or db.execute(kept.limit(1)).first()
+            ):
+                return None
+            db.execute(waiters.update().filter_by(**own).values(event=event.id, needs_waking=False))
+            db.execute(events.update().where(events.c.id == event.id).values(is_taken=True))
+            return OutsideEvent(*event)
+
+        return self._database.write(write)
+
+    def unwoken(self) -> list[Waiter]:
+        """The calls that have an event, and whose runs have not been told."""
+        query = sql.select(waiters.c.uid, waiters.c.call, runs.c.id).join(runs, runs.c.uid == waiters.c.uid)
+        return [
+            Waiter(*row)
+            for row in self._database.read(lambda db: db.execute(query.where(waiters.c.needs_waking)).all())
+        ]
+
+    def note_woken(self, waiter: Waiter) -> None:
+        update = waiters.update().filter_by(uid=waiter.uid, call=waiter.call).values(needs_waking=False)
+        self._database.write(lambda db: db.execute(update))
+
+    def keep_waiting(self, uid: str, calls: Collection[str]) -> None:
+        """The run's other calls wait no more."""
+        self._database.write(lambda db: stop_waiting(db, (waiters.c.uid == uid) & waiters.c.call.not_in(calls)))
+
+
+def stop_waiting(db: sql.Connection, which: sql.ColumnElement[bool]) -> None:
+    if db.execute(waiters.delete().where(which)).rowcount:
+        _drop_spent(db)
+
+
+def _is_spent() -> sql.ColumnElement[bool]:
+    return events.c.is_taken | (events.c.at < time.time() - MAX_EVENT_DAYS * 86400)
+
+
+def _drop_spent(db: sql.Connection) -> None:
+    db.execute(events.delete().where(_is_spent(), ~_IS_GIVEN))
