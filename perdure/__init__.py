@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from .client import Client as Client
     from .client import Forked as Forked
     from .client import Run as Run
+    from .client.outside import Delivered as Delivered
     from .client.schedules import Firing as Firing
     from .client.schedules import Schedule as Schedule
-    from .client.outside import Delivered as Delivered
     from .errors import NotDelivered as NotDelivered
     from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened

@@ -57,7 +57,7 @@ def events_of(stack, run):
 
 
 async def test_a_review_waits_for_the_cap_and_is_not_skipped(stack, clock):
-    stack.model.replies(call("page", number=1), *["It is page 1 [1.1]."] * 2, '{"ok": true}')
+    stack.model.in_order(call("page", number=1), *["It is page 1 [1.1]."] * 2, '{"ok": true}')
     await stack.serve(tools=[page], model=DEAR, review="strict", budget={"usd_per_day": 1})
     run = await stack.submit()
     for day in (1, 2, 3):

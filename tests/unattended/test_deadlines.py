@@ -8,6 +8,7 @@ from perdure.testing import call, error, until
 from perdure.workflows.rules import deadlines
 from perdure.workflows.rules.status import status_of
 from tests.helpers import finished, ledger, notes, page, pay, waiting_for
+from tests.unattended.receiver import Receiver
 
 ASKING = {"tools": [pay, "ask"], "guard": {"approve": ["pay"]}}
 
@@ -136,3 +137,13 @@ async def test_run_without_a_terminal_stays_until_the_deadline(stack):
     assert (done.returncode, done.stdout[:24]) == (0, "No answer came within 3s")
     refused = await stack.command("submit", "Go", "--wait-timeout", "soon")
     assert refused.returncode == 2 and "not a duration" in refused.stderr
+
+
+async def test_a_wait_is_announced_again_until_it_is_answered(stack):
+    stack.model.replies(call("pay", cents=5), "done")
+    with Receiver() as hook:
+        await stack.serve(tools=[pay], guard={"approve": ["pay"], "remind_every": 0.5}, notify=[{"url": hook.url}])
+        run = await stack.submit()
+        await until(lambda: len({post.id for post in hook.posts}) >= 3)
+        await run.approve()
+        assert (await finished(run)).answer == "done"
