@@ -7,7 +7,7 @@ export TASK
 unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash test pytest lint test-real chaos bench bench-tasks docs screenshots constraints
+.PHONY: install demo demo-crash demo-web test pytest lint test-real chaos bench bench-tasks docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
@@ -17,6 +17,9 @@ demo: $(READY)
 
 demo-crash: $(READY)
 	@$(BIN)/python -m examples.demo_crash
+
+demo-web: $(READY)
+	@$(BIN)/python -m examples.demo_web
 
 # Checking types keeps one core busy, and the tests often wait, so they run side by side.
 test: $(READY)
