@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.labels import plan_lines
 from perdure.protocol.status import Pending, RunStatus
@@ -105,7 +106,10 @@ def print_status(status: RunStatus, link: str | None) -> None:
     lines += [f"{name}: {time:%Y-%m-%d %H:%M:%S} UTC" for name, time in times.items() if time]
     lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
-    lines += [*pending_lines(status), status.detail, f"Temporal UI: {link}" if link else ""]
+    lines += [*pending_lines(status), status.detail]
+    lines += [
+        f"{name}: {url}" for name, url in {"Web": web_link("runs", status.id), "Temporal UI": link}.items() if url
+    ]
     emit("\n".join(filter(None, lines)) + (f"\n\n{status.answer}" if status.answer else ""))
 
 

@@ -21,6 +21,8 @@ from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
+from .watching import Watcher
+
 _LOOK_TIMEOUT = timedelta(seconds=2)
 _STORE_MEMO = "perdure_store"
 _HOSTED_DETAILS = (
@@ -35,7 +37,7 @@ class Unreachable(Exception):
 
 class Backend:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, self.watcher = store, Watcher(store)
         self._connection: Connection | None = None
 
     async def connection(self, *, start: bool = True) -> Connection:

@@ -1,43 +1,87 @@
-"""Following a run's events. The store is polled, less often while nothing happens."""
+"""Following a run's events. Followers that have got equally far share each read."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
 
+from perdure.protocol.status import RunStatus
 from perdure.record.events import RunEvent
 from perdure.record.feed import Feed
 from perdure.store.database import StoreUnavailable
+from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .backend import Backend
 from .status import status_of
-
-_FIRST_PAUSE_SECONDS = 0.05
-_MAX_PAUSE_SECONDS = 0.5
-_LOOK_SECONDS = 5
-"""How often Temporal is asked whether the run was ended from outside."""
+from .watching import Round
 
 
-async def follow_events(backend: Backend, run_id: str, after: str | None, follow: bool) -> AsyncIterator[RunEvent]:
-    feed, pause, looked_at = Feed(backend.store, after), _FIRST_PAUSE_SECONDS, -float("inf")
-    may_have_ended = False
-    while True:
-        status, events, before = None, [], str(feed.cursor)
-        try:
-            # The status comes first: once it says that the run has ended, all its events are there to be read.
-            if follow and (may_have_ended or time.monotonic() - looked_at > _LOOK_SECONDS):
-                status, looked_at = await status_of(backend, run_id), time.monotonic()
-            if row := await in_thread(backend.store.runs.find, run_id):
-                events, may_have_ended = await in_thread(feed.read, row), row.status.finished
-            elif not follow:
-                await status_of(backend, run_id)  # Raises, unless the run is only yet to be opened.
-        except StoreUnavailable:
-            if not follow:
-                raise
-            feed, status = Feed(backend.store, before), None
-        has_ended = status is not None and status.finished and (not row or row.status.finished or not events)
-        for event in [*events, *(feed.end(status) if status and has_ended else [])]:
+@dataclass(eq=False)
+class News:
+    """What one read has found."""
+
+    events: list[RunEvent]
+    feed: Feed
+    """Where the next read begins."""
+    live: str
+    may_have_ended: bool
+    has_ended: bool
+
+
+async def follow_events(
+    backend: Backend, run_id: str, after: str | None, follow: bool
+) -> AsyncGenerator[RunEvent, None]:
+    if not follow:
+        for event in await _events_so_far(backend, run_id, Feed(backend.store, after)):
             yield event
-        if has_ended or not follow:
-            return
-        await asyncio.sleep(pause := _FIRST_PAUSE_SECONDS if events else min(pause * 1.5, _MAX_PAUSE_SECONDS))
+        return
+    async with aclosing(follow_news(backend, run_id, after)) as each_read:
+        async for news in each_read:
+            for event in news.events:
+                yield event.model_copy(deep=True)  # Other followers get it too.
+
+
+async def follow_news(backend: Backend, run_id: str, after: str | None) -> AsyncGenerator[News, None]:
+    """Until the run has ended, through waits and outages."""
+    feed, live = Feed(backend.store, after), ""
+    with backend.watcher.watching(run_id) as watched:
+        current = Round(asks_temporal=True)  # One of its own, since the shared one may be from before a `resume`.
+        while True:
+            try:
+                news = await current.once((str(feed.cursor), live), partial(_read, backend, run_id, current, feed))
+            except StoreUnavailable:
+                watched.wants_round = True
+            else:
+                if news.events:
+                    yield news
+                if news.has_ended:
+                    return
+                feed, live = news.feed, news.live
+                watched.wants_round |= news.may_have_ended
+            current = await watched.round_after(current)
+
+
+async def _read(backend: Backend, run_id: str, current: Round, shared: Feed) -> News:
+    status, row = await current.once("run", partial(_find, backend, run_id, current.asks_temporal))
+    feed = copy(shared)
+    feed.cursor = copy(shared.cursor)
+    events = await in_thread(feed.read, row) if row else []
+    has_ended = status is not None and status.finished and (not row or row.status.finished or not events)
+    events += feed.end(status) if status and has_ended else []
+    may_have_ended = bool((status and status.finished) or (row and row.status.finished))
+    return News(events, feed, row.live if row else "", may_have_ended, has_ended)
+
+
+async def _find(backend: Backend, run_id: str, asks_temporal: bool) -> tuple[RunStatus | None, RunRow | None]:
+    # The status comes first: once it says that the run has ended, all its events are there to be read.
+    status = await status_of(backend, run_id) if asks_temporal else None
+    return status, await in_thread(backend.store.runs.find, run_id)
+
+
+async def _events_so_far(backend: Backend, run_id: str, feed: Feed) -> list[RunEvent]:
+    if row := await in_thread(backend.store.runs.find, run_id):
+        return await in_thread(feed.read, row)
+    await status_of(backend, run_id)  # Raises, unless the run is only yet to be opened.
+    return []

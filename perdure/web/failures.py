@@ -13,26 +13,28 @@ from perdure.log import logger
 from perdure.protocol.limits import MAX_BODY_BYTES
 from perdure.protocol.text import clean, preview
 from perdure.store.database import SchemaTooNew, StoreUnavailable
+from perdure.store.runs import UnknownRun
 
 from .access import COOKIE, sign_out
 from .console import error_page
 
-EXPECTED = (HTTPException, RequestValidationError, PerdureError, RPCError)
+EXPECTED = (HTTPException, RequestValidationError, PerdureError, RPCError, UnknownRun)
 SIGN_IN = "/sign-in"
 _FOR_PROGRAMS = ("/api/", "/healthz", "/openapi.json")
+_NOT_JSON = "The body must be JSON, sent as Content-Type: application/json"
 
 
 async def answer_failure(request: Request, error: Exception) -> Response:
     status, message = _explain(error)
-    path = request.scope["path"]
+    path, message = request.scope["path"], clean(message).replace(request.app.state.client.store_name, "the store")
     if status == 503:
         logger.warning("request failed in an outage", path=path, cause=str(error))
     if path.startswith(_FOR_PROGRAMS):
-        response: Response = JSONResponse({"error": clean(message)}, status)
+        response: Response = JSONResponse({"error": message}, status)
     elif status == 401 and path != SIGN_IN:
         return _to_sign_in(request)
     else:
-        response = error_page(request, status, clean(message))
+        response = error_page(request, status, message)
     response.headers.update(getattr(error, "headers", None) or {})
     response.headers.update({401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {}))
     return response
@@ -42,12 +44,16 @@ def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case HTTPException(status_code=413):
             return 413, f"The request is over the limit of {MAX_BODY_BYTES:,} bytes. Put the bulk in a file."
+        case HTTPException(status_code=400, __cause__=ValueError() | RecursionError()):  # FastAPI could not parse it.
+            return 422, f"{_NOT_JSON}."
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError():
             return 422, "; ".join(map(_wrong_field, error.errors()[:5])) + "."
         case NotFound():
             return 404, str(error)
+        case UnknownRun():
+            return 404, "The run has just been deleted."
         case NotDelivered():
             return 409, str(error)
         # Their own messages name addresses, and the sender may have no token.
@@ -64,7 +70,7 @@ def _wrong_field(problem: dict[str, object]) -> str:
     where = problem["loc"]
     assert isinstance(where, tuple)
     if problem["type"] == "json_invalid" or isinstance(problem.get("input"), bytes):
-        return "The body must be one JSON object, sent as Content-Type: application/json"
+        return _NOT_JSON
     name = preview(".".join(map(str, where[1:] or where)), 80)
     return f"{name}: {str(problem['msg']).removeprefix('Value error, ')}"
 

@@ -40,6 +40,7 @@ async def serve_web(client: Client, host: str = "127.0.0.1", port: int = 0) -> A
             yield _address(listener)
         finally:
             server.should_exit = True
+            app.state.streams.end_all()
             await serving
 
 

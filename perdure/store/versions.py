@@ -1,0 +1,24 @@
+"""Whether runs have news for their event feeds, asked of many runs at once."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sql
+
+from .database import Database
+from .tables import milestones, notices, places, runs
+
+Version = tuple[object, ...]
+"""It changes whenever the run's feed has something new."""
+
+_COUNTS = [
+    sql.select(sql.func.count()).where(table.c.uid == runs.c.uid).scalar_subquery() for table in (notices, milestones)
+]
+_VERSIONS = (
+    sql.select(*runs.c["id", "uid", "finished"], *places.c["head", "live"], *_COUNTS)
+    .join_from(runs, places, runs.c.uid == places.c.uid)
+    .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)))
+)
+
+
+def read_versions(database: Database, run_ids: Sequence[str]) -> dict[str, Version]:
+    return {row.id: tuple(row) for row in database.read(lambda db: db.execute(_VERSIONS, {"ids": run_ids}).all())}
