@@ -170,9 +170,11 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
     _release(state, received)
     budget.top_up(state, signal.amounts())
     is_still_stalled = ending and ending.timed_out and state.hold and state.hold.reason == "stall" and not text
+    was_only_capped = (ending.cap if ending else waiting_for(state) == "cap") and not text
     state.ending, state.hold = None, state.hold if is_still_stalled else None
     state.route.not_before = state.route.outages = 0
-    _fresh_start(state)
+    if not was_only_capped:  # Or a review that needs two requests would begin again each time.
+        _fresh_start(state)
 
 
 def _steer(state: RunState, received: ReceivedSignal) -> None:
