@@ -45,7 +45,10 @@ class Worker:
 
     async def ready(self) -> Self:
         """Wait until it serves its agent."""
-        await until(lambda: "worker ready" in self.log.read_text() or self.process.poll() is not None)
+        try:
+            await until(lambda: "worker ready" in self.log.read_text() or self.process.poll() is not None)
+        except AssertionError:
+            raise AssertionError(f"The worker did not get ready. Its log:\n{self.log.read_text()}") from None
         assert self.process.poll() in (None, -signal.SIGKILL), self.log.read_text()
         return self
 

@@ -10,7 +10,10 @@ import httpx2
 class Gateway(ThreadingHTTPServer):
     def __init__(self, bank_port):
         super().__init__(("127.0.0.1", 0), _Forwarder)
-        self.bank, self.failures = httpx2.Client(base_url=f"http://127.0.0.1:{bank_port}", timeout=60), []
+        # Each worker leaves a subscription open when it is killed, and those must not use up a pool.
+        unlimited = httpx2.Limits(max_connections=None)
+        self.bank = httpx2.Client(base_url=f"http://127.0.0.1:{bank_port}", timeout=60, limits=unlimited)
+        self.failures = []
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
