@@ -4,12 +4,13 @@ import asyncio
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
 from perdure.client import Run
+from perdure.client.notices import UNTRIED
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.protocol.status import RunStatus
@@ -27,6 +28,7 @@ _PASSING = ("takeover", "provider", "event", "cap")
 _POLL_SECONDS = 0.1
 _ASK_TEMPORAL_EVERY = 10
 _SETTLE_SECONDS = 4
+_NOTICE_SECONDS = 20
 
 
 @asynccontextmanager
@@ -57,6 +59,18 @@ async def hosted(
         yield runtime
 
 
+async def let_notices_go(run: Run, is_leaving: Callable[[], bool] = bool) -> None:
+    """Notices are sent just after a run waits or ends, and this worker is about to end."""
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while not is_leaving() and time.monotonic() < deadline and not await run.is_settled():
+        await asyncio.sleep(_POLL_SECONDS)
+    deadline = time.monotonic() + _NOTICE_SECONDS
+    while UNTRIED in (causes := await run.undelivered()) and not is_leaving() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+    for cause in causes:
+        tell(f"A notice was not delivered: {cause}.", "yellow")
+
+
 def can_ask() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
@@ -79,7 +93,8 @@ class Foreground:
         try:
             with suppress(Later):
                 await self._follow()
-            await self._let_notifications_go()
+            self.progress.pause()
+            await let_notices_go(self._run, lambda: self._leaving)
         finally:
             self.progress.pause()
             for number in handlers:
@@ -147,9 +162,3 @@ class Foreground:
             asking.cancel()
             await asyncio.wait([asking])
             self._took_over = False
-
-    async def _let_notifications_go(self) -> None:
-        """The webhook is called just after a run starts to wait, and this worker is about to end."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while not self._leaving and time.monotonic() < deadline and not await self._run.is_settled():
-            await asyncio.sleep(_POLL_SECONDS)

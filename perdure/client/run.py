@@ -24,7 +24,7 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from . import checks
+from . import checks, notices
 from .backend import Backend, Unreachable
 from .delivery import Check, Delivery, new_signal
 from .starting import check_id, checked_input, read_attachments, start_run
@@ -112,6 +112,10 @@ class Run:
                 unsent = (a.activity_type.name in ("save", "notify") and a.attempt < 2 for a in raw.pending_activities)
                 return not (any(unsent) or raw.HasField("pending_workflow_task"))
         return True
+
+    async def undelivered(self) -> list[str]:
+        """A cause for each `[[notify]]` target that lacks the run's latest notice."""
+        return await notices.undelivered(self._backend, (await self.status()).waiting_child or self.id)
 
     async def events(self, after: str | None = None, *, follow: bool = True) -> "AsyncIterator[RunEvent]":
         """What happens in the run, from its start or from after an event's `cursor`. This needs no worker.

@@ -203,6 +203,14 @@ async def test_perdure_run_stays_for_the_first_attempt_and_says_if_it_failed(sta
     assert "A notice was not delivered: [[notify]] target 2 answered 500." in ended.stderr
 
 
+async def test_stopping_all_tells_of_a_run_that_has_no_worker(stack, hook):
+    stack.write_agent(f'tools = ["ask"]\n[[notify]]\nurl = "{hook.url}"')
+    stack.model.replies(call("ask_user", question="Which?"))
+    await stack.command("run", "Count.", "--id", stack.name)
+    await stack.command("stop", "--all", "--yes")
+    assert [body["id"] for body in hook.taken("stopped")] == [stack.name]
+
+
 async def test_doctor_sends_a_test_only_when_asked(stack, hook):
     stack.write_agent(f'[[notify]]\nurl = "{hook.url}/good"\n[[notify]]\nurl = "{hook.url}/hush"')
     stack.model.replies("OK")

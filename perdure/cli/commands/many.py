@@ -34,12 +34,13 @@ def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> N
     hosting = asyncio.Lock()  # An agent is loaded in its own folder, and this process has only one at a time.
 
     async def stop(run: "Run") -> None:
-        from ..foreground import hosted
+        from ..foreground import hosted, let_notices_go
 
         await run.stop(who=who)
         if queue := await run.unhosted_queue():
             async with hosting, hosted(queue, only_to_end=True):
                 await run.wait(_ENDING_SECONDS)
+                await let_notices_go(run)
 
     async def work(client: "Client") -> int:
         return await _act(client, "stop", [each.id for each in await client.stoppable(**filters)], yes, stop, as_json)
