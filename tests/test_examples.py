@@ -1,12 +1,14 @@
 """Each example's agent file and tools, driven by a scripted model."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
-from perdure.testing import call
-from tests.helpers import ROOT, finished, waiting_for
+from perdure.hosting.server import free_port
+from perdure.testing import call, until
+from tests.helpers import ROOT, finished, handle, waiting_for
 
 
 def copy(stack, name):
@@ -75,6 +77,27 @@ async def test_refunds(stack):
     await waiting_for(run, "approval")
     await run.approve()
     assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
+
+
+async def test_nightly(stack):
+    folder, port = copy(stack, "nightly"), free_port()
+    receiver = stack.spawn(str(folder / "receiver.py"), str(port))
+    os.environ["ALERT_URL"] = f"http://127.0.0.1:{port}"
+    refunds = call("refund", order="B-02", cents=450), call("refund", order="A-17", cents=9000)
+    stack.model.replies(call("list_returns"), *refunds, "That is all.")
+    await stack.serve(folder, model={"price": {"input": 1, "output": 1}})
+    await stack.client.schedules.add("refunds", "Refund the returns.", agent=stack.name, cron="0 22 29 2 *")
+
+    async def night(answer):
+        run = stack.client.run((await stack.client.schedules.trigger("refunds")).run)
+        await until(lambda: f"perdure approve {run.id} 3.1" in receiver.log.read_text())
+        await getattr(run, answer)()
+        await until(lambda: f"{run.id}: completed" in receiver.log.read_text())
+        await (await handle(stack, run.id)).result()
+        return (folder / "ledger.txt").read_text().splitlines()
+
+    assert await night("deny") == ["B-02 450"]
+    assert await night("approve") == ["B-02 450", "A-17 9000"]
 
 
 @pytest.mark.real  # It downloads the server.

@@ -76,7 +76,8 @@ def keys(model):
     for name, field in model.model_fields.items():
         if model is Agent and not field.description:
             continue  # A table, which has its own section.
-        default = field.default if not field.default_factory and field.default not in (None, "", [], {}) else None
+        has_default = not (field.is_required() or field.default_factory or field.default in (None, "", [], {}))
+        default = field.default if has_default else None
         choices = choices_in(field.annotation)
         meaning = field.description + (f" One of {', '.join(f'`{c}`' for c in choices)}." if choices else "")
         rows.append([f"`{name}`", "" if default is None else f"`{json.dumps(default, default=str)}`", meaning])
