@@ -27,6 +27,8 @@ class Filters(TypedDict, total=False):
     since: float | str | None
     """How long ago a run may have started: seconds, or a text such as "12h"."""
     waiting: bool
+    search: str | None
+    """A part of the id or the task, in any case."""
 
 
 async def find_runs(
@@ -37,7 +39,7 @@ async def find_runs(
     otherwise: str | None = None,
 ) -> list[tuple[RunRow, RunStatus]]:
     """`otherwise` stands in for a status, if the filters name none."""
-    wanted, turns = _checked(filters), asyncio.Semaphore(_LOOKS_AT_ONCE)
+    wanted, turns = checked_filters(filters), asyncio.Semaphore(_LOOKS_AT_ONCE)
     wanted.status = wanted.status or otherwise
     if wanted.status in ("stopped", "failed"):
         wanted.ended_outside = await backend.ended_outside()
@@ -57,7 +59,7 @@ async def find_runs(
         last = rows[-1]
 
 
-def _checked(filters: Filters) -> RunFilter:
+def checked_filters(filters: Filters) -> RunFilter:
     if unknown := filters.keys() - Filters.__annotations__:
         raise TypeError(f"There is no filter {min(unknown)}. The filters are: {', '.join(Filters.__annotations__)}")
     status, agent, since = filters.get("status"), filters.get("agent"), filters.get("since")
@@ -68,4 +70,5 @@ def _checked(filters: Filters) -> RunFilter:
         earliest = None if since is None else time.time() - parse_seconds(since)
     except ValueError as error:
         raise PerdureError(f"{error}.") from None
-    return RunFilter("waiting" if filters.get("waiting") else status, agent and clean(agent), labels, earliest)
+    status, search = "waiting" if filters.get("waiting") else status, clean(filters.get("search") or "")
+    return RunFilter(status, agent and clean(agent), labels, earliest, search)

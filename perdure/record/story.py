@@ -166,14 +166,26 @@ class Story:
 
 def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
     transcripts = store.objects.transcripts(row.family, preload=True)
-    entries, notices = transcripts.entries(row.head), store.runs.notices(row.uid)
+    entries, notices = transcripts.entries(row.head), read_notices(store, row)
+    children = [child.status for child in store.runs.children(row.uid)]
+    steps = arrange([*notices, *entries], transcripts)
+    return Story(status, steps, entries, notices, children, transcripts, row.head, list_changes(store, row))
+
+
+def read_notices(store: Store, row: RunRow) -> list[Event]:
+    """What the record holds beside the transcript."""
+    notices = store.runs.notices(row.uid)
     # A command that was applied is in the transcript.
     for sent in (each for each in store.commands.of_run(row.uid) if each.verdict != "applied"):
         text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), sent.reason]))
         notices.append(Event(step=sent.step, at=sent.at, what=f"{sent.verdict} command", text=text, who=sent.who))
+    return notices
+
+
+def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
     steps: dict[int, Step] = {0: Step(0)}
     calls: dict[str, CallRecord] = {}
-    for entry in [*notices, *entries]:
+    for entry in entries:
         step = steps.setdefault(entry.step, Step(entry.step))
         step.notes += (notes := notes_of(entry))
         step.happenings += notes
@@ -187,6 +199,4 @@ def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
             call.result, call.text = entry, transcripts.readable(entry)
             step.happenings.append(call)
-    children = [child.status for child in store.runs.children(row.uid)]
-    ordered = [steps[number] for number in sorted(steps)]
-    return Story(status, ordered, entries, notices, children, transcripts, row.head, list_changes(store, row))
+    return [steps[number] for number in sorted(steps)]

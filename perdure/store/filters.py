@@ -12,6 +12,11 @@ HOSTED_PREFIX = "run-"
 """Starts the queue of a `perdure run`."""
 
 
+def json_field(column: sql.ColumnElement[str], name: str) -> Any:
+    """A field of the JSON in a text column. PostgreSQL needs a cast for that, and SQLite must not have one."""
+    return sql.type_coerce(sql.cast(column, sql.Text().with_variant(sql.JSON(), "postgresql")), sql.JSON)[name]
+
+
 class Position(Protocol):
     uid: str
     created_at: float
@@ -24,6 +29,8 @@ class RunFilter:
     labels: dict[str, str] = field(default_factory=dict)
     since: float | None = None
     """The earliest start."""
+    search: str = ""
+    """A part of the id or the task. This one has no index."""
     ended_outside: list[str] = field(default_factory=list)
     """The ids of workflows that ended without a last save, by Temporal's word."""
 
@@ -37,6 +44,9 @@ class RunFilter:
             rows = rows.where(runs.c.agent == self.agent)
         if self.since is not None:
             rows = rows.where(created_at >= self.since)
+        if self.search:
+            texts = runs.c.id, json_field(runs.c.input, "task").as_string()
+            rows = rows.where(sql.or_(*(text.icontains(self.search, autoescape=True) for text in texts)))
         if before:
             rows = rows.where(
                 created_at <= before.created_at, (created_at < before.created_at) | (runs.c.uid < before.uid)

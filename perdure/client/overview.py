@@ -1,0 +1,87 @@
+"""What a page that supervises runs needs to read. None of it needs a worker."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
+
+from perdure.hosting import launches
+from perdure.protocol.activities import top_queue
+from perdure.store.costs import DayCost, cost_by_day
+from perdure.store.filters import HOSTED_PREFIX, RunFilter
+from perdure.store.runs import RunRow
+from perdure.threads import in_thread
+
+from .backend import Backend
+from .listing import Filters, checked_filters
+from .status import status_of
+
+if TYPE_CHECKING:
+    from perdure.record.excerpt import Excerpt
+
+_STEPS_THAT_LED_THERE = 3
+
+
+@dataclass
+class Inbox:
+    waiting: "list[Excerpt]"
+    """The runs that have waited longest, each with its last few steps."""
+    more: int
+    """About how many others wait."""
+
+
+class Overview:
+    """`Client.overview`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._store = backend, backend.store
+
+    async def agents(self) -> list[str]:
+        """The agents that a worker serves. One that has died counts for up to 15 seconds more."""
+        return await in_thread(self._store.rates.served)
+
+    async def is_served(self, run_id: str) -> bool:
+        """Whether some process is there to move this run on."""
+        queue = top_queue((await self._backend.row(run_id)).queue)
+        return not launches.lacks_host(queue) if queue.startswith(HOSTED_PREFIX) else queue in await self.agents()
+
+    async def inbox(self, limit: int) -> Inbox:
+        """The runs that need a person. A child stands for its parent, unless a person has taken over both."""
+        from perdure.record.excerpt import read_excerpt
+
+        rows = await in_thread(self._store.runs.page, RunFilter("waiting"), None)
+        held = {row.uid for row in rows if _is_taken_over(row)}
+        rows = [row for row in rows if row.parent not in held and _may_need_person(row)]
+        rows.sort(key=lambda row: row.status.waiting_since.timestamp() if row.status.waiting_since else row.updated_at)
+        waiting: list[Excerpt] = []
+        while rows and (room := limit - len(waiting)):
+            some, rows = rows[:room], rows[room:]
+            statuses = await asyncio.gather(*(status_of(self._backend, row.id) for row in some))
+            for row, status in zip(some, statuses, strict=True):
+                if status.needs_person and not status.waiting_child:
+                    waiting.append(await in_thread(read_excerpt, self._store, row, status, _STEPS_THAT_LED_THERE, None))
+        return Inbox(waiting, len(rows))
+
+    async def excerpt(self, run_id: str, steps: int | None = None, until: int | None = None) -> "Excerpt":
+        """A run's last `steps`, or all. With `until`, they end at that step."""
+        from perdure.record.excerpt import read_excerpt
+
+        status = await status_of(self._backend, run_id)
+        return await in_thread(read_excerpt, self._store, await self._backend.row(run_id), status, steps, until)
+
+    async def image(self, run_id: str, ref: str) -> tuple[str, bytes] | None:
+        """The media type and the bytes of an image in the run's record, by its attachment's `ref`."""
+        from perdure.record.excerpt import read_image
+
+        return await in_thread(read_image, self._store, await self._backend.row(run_id), ref)
+
+    async def cost_by_day(self, days: int, **filters: Unpack[Filters]) -> list[DayCost]:
+        """What the runs of each of the last days have cost, whatever their status."""
+        return await in_thread(cost_by_day, self._store.database, checked_filters(filters), days)
+
+
+def _is_taken_over(row: RunRow) -> bool:
+    return row.status.waiting_for == "takeover" or bool(row.halt and row.halt.kind == "takeover")
+
+
+def _may_need_person(row: RunRow) -> bool:
+    return row.status.needs_person or _is_taken_over(row) or launches.lacks_host(row.queue)
