@@ -28,6 +28,7 @@ from .backend import Backend
 from .batches import Batches
 from .listing import Filters, find_runs
 from .outside import Delivered, deliver_event, free_key
+from .overview import Overview
 from .run import Run
 from .schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
@@ -56,6 +57,7 @@ class Client:
         self.schedules = Schedules(backend)
         self.batches = Batches(backend)
         self.tokens = Tokens(backend)
+        self.overview = Overview(backend)
 
     @classmethod
     async def connect(cls) -> Self:

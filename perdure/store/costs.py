@@ -27,7 +27,10 @@ def cost_by_day(database: Database, wanted: RunFilter, days: int) -> list[DayCos
     """The oldest day first, and today last. A child's cost is part of its parent's."""
     today = int(time.time() // _DAY_SECONDS)
     found = {number: DayCost(_EPOCH + timedelta(number)) for number in range(today - days + 1, today + 1)}
-    columns = (runs.c.created_at // _DAY_SECONDS).label("day"), json_field(places.c.spent, "usd").as_float().label("usd")
+    columns = (
+        (runs.c.created_at // _DAY_SECONDS).label("day"),
+        json_field(places.c.spent, "usd").as_float().label("usd"),
+    )
     tops = sql.select(*columns).select_from(runs.join(places, runs.c.uid == places.c.uid)).where(runs.c.parent == "")
     (query,) = replace(wanted, status=None, since=min(found) * _DAY_SECONDS).queries(tops, None)
     each = query.order_by(None).subquery()

@@ -1,10 +1,12 @@
-"""The console's pages."""
+"""The console: pages for people, rendered here. `static/console.js` only keeps them fresh."""
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter
+
+from . import answers, batches, commands, inbox, run_list, run_page, schedules, signing_in
+from .rendering import error_page
+
+__all__ = ["error_page", "router"]
 
 router = APIRouter()
-
-
-def error_page(request: Request, status: int, message: str) -> Response:
-    return PlainTextResponse(message, status)
+for _pages in (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches):
+    router.include_router(_pages.router)

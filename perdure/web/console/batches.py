@@ -1,0 +1,5 @@
+"""batches."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,83 @@
+"""What a browser posts, and where it is sent afterwards."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+from urllib.parse import urldefrag
+
+from fastapi import Depends, Request
+from fastapi.responses import RedirectResponse
+
+from perdure.client import Client
+from perdure.errors import PerdureError
+from perdure.protocol.values import digest
+from perdure.store.commands import Command
+
+from ..access import ClientOf, Writer
+from .wording import TOP_UPS
+
+
+@dataclass
+class Form:
+    client: Client
+    who: str
+    values: dict[str, str]
+    id: str = field(init=False)
+    """The same for a form that is sent again after a lost connection, so that it counts once."""
+
+    def __post_init__(self) -> None:
+        self.id = digest(self.who, self["once"] or secrets.token_hex(), chars=16)
+
+    def __getitem__(self, name: str) -> str:
+        return self.values.get(name, "")
+
+    @property
+    def signed(self) -> dict[str, Any]:
+        """The keywords that every command takes."""
+        return {"who": self.who, "id": self.id}
+
+    @property
+    def new_run_id(self) -> str:
+        return f"{time.strftime('%m%d')}-{self.id[:8]}"
+
+    def step(self) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text := self["step"].strip()):
+            raise PerdureError("Give the number of a step. 0 is the start.")
+        return int(text)
+
+    def limits(self) -> dict[str, Any]:
+        """The amounts of budget that were filled in."""
+        amounts: dict[str, Any] = {}
+        for limit, (unit, _) in TOP_UPS.items():
+            if text := self[limit].strip():
+                is_whole = limit in ("steps", "tokens")
+                if not re.fullmatch(r"[0-9]{1,12}" if is_whole else r"[0-9]{0,6}\.?[0-9]{1,6}", text) or not float(
+                    text
+                ):
+                    raise PerdureError(f"The {unit} must be a {'whole ' * is_whole}number above 0.")
+                amounts[limit] = int(text) if is_whole else float(text) * (60 if limit == "time" else 1)
+        return amounts
+
+    def done(self, notice: str, sent: Command | None = None, *, at: str | None = None) -> RedirectResponse:
+        """Back to the form's page, or on to `at`, with one of `wording.NOTICES`."""
+        target, notice = at or local_path(self["next"]), "queued" if sent and sent.verdict == "queued" else notice
+        return RedirectResponse(f"{target}{'&' if '?' in target else '?'}done={notice}", 303)
+
+
+def local_path(text: str) -> str:
+    """Only a page of this server, so that a link cannot send a person elsewhere."""
+    return urldefrag(text).url if re.fullmatch(r"/(?![/\\])[!-~]*", text) else "/"
+
+
+async def values_of(request: Request) -> dict[str, str]:
+    """Browsers send each line's end as CRLF."""
+    return {name: str(value).replace("\r\n", "\n") for name, value in (await request.form(max_files=0)).items()}
+
+
+async def _posted(request: Request, client: ClientOf, person: Writer) -> Form:
+    return Form(client, person.name, await values_of(request))
+
+
+Posted = Annotated[Form, Depends(_posted)]

@@ -1,0 +1,70 @@
+"""A run's page, and those behind it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+
+from perdure.errors import PerdureError
+from perdure.record.changes import Diff
+from perdure.record.report import bars
+
+from ..access import ClientOf, Reader
+from .rendering import page
+
+router = APIRouter(prefix="/runs/{run_id}")
+_STEPS = 25
+_DIFF_CHARS = 300_000
+_FOR_THE_MODEL = ("ask_user", "sleep", "delegate_task", "pin", "update_plan", "execute_code")
+StepNumber = Annotated[int | None, Query(ge=0, le=10**9)]
+
+
+@router.get("")
+async def show(request: Request, run_id: str, client: ClientOf, _: Reader, until: StepNumber = None) -> Response:
+    run = await client.overview.excerpt(run_id, _STEPS, until)
+    child = run.status.waiting_child
+    return page(
+        request,
+        "run",
+        run=run,
+        waiting=await client.overview.excerpt(child, 1) if child else run,
+        is_latest=until is None or until >= run.last_step,
+        page_steps=_STEPS,
+        bars=bars([step for step in run.steps if step.reply]),
+        tools=[tool for tool in run.tools if tool.name not in _FOR_THE_MODEL],
+        is_served=await client.overview.is_served(run_id),
+        temporal=await client.run(run_id).link(),
+    )
+
+
+@router.get("/steps/{number}")
+async def step(
+    request: Request, run_id: str, number: Annotated[int, Path(ge=0, le=10**9)], client: ClientOf, _: Reader
+) -> Response:
+    """One step, with nothing shortened."""
+    run = await client.overview.excerpt(run_id, 1, number)
+    if not (found := [each for each in run.steps if each.number == number]):
+        raise HTTPException(404)
+    return page(request, "step", run=run, step=found[0])
+
+
+@router.get("/usage")
+async def usage(request: Request, run_id: str, client: ClientOf, _: Reader) -> Response:
+    run = await client.overview.excerpt(run_id)
+    return page(request, "usage", run=run, bars=bars([step for step in run.steps if step.reply]))
+
+
+@router.get("/files")
+async def files(request: Request, run_id: str, client: ClientOf, _: Reader, step: StepNumber = None) -> Response:
+    run = await client.overview.excerpt(run_id, 1)
+    try:
+        diff = await client.run(run_id).diff(step)
+    except PerdureError as error:
+        diff = Diff(notes=[str(error)])
+    return page(request, "files", run=run, diff=diff, step=step, room=_DIFF_CHARS)
+
+
+@router.get("/images/{ref}")
+async def image(run_id: str, ref: str, client: ClientOf, _: Reader) -> Response:
+    if not (found := await client.overview.image(run_id, ref)):
+        raise HTTPException(404)
+    return Response(found[1], media_type=found[0], headers={"Cache-Control": "private, max-age=3600"})
