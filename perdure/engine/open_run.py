@@ -185,7 +185,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
         event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
-        return [event, *await in_thread(_said_to_fork, run, scrub(given.task)), *pins]
+        return [event, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
     agent, workspace, is_child = (
         runtime.agent,
         runtime.toolbox.workspace(run),
@@ -219,8 +219,8 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     return [system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
 
 
-def _said_to_fork(run: RunContext, text: str) -> list[Entry]:
+def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:
     """A message that comes after an answer is a follow-up."""
     last = next((entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Reply)), None)
-    said = [Said(text=text, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
+    said = [Said(text=text, who=who, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
     return [*_new_date(run.transcripts, run.head), *said]
