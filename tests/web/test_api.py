@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from perdure import OutcomeUnknown, tool
+from perdure import OutcomeUnknown, WaitFor, tool
 from perdure.hosting.server import free_port
 from perdure.testing import Stack, call, say, until
 from perdure.web.api import commands
@@ -171,6 +171,29 @@ async def test_a_slow_call_is_accepted_and_can_be_waited_for_again(stack, web, m
     release.set()
     assert (await command(web, run, "call", tool="slow", **accepted))["text"] == "at last"
     assert calls == [1]
+
+
+async def test_an_outside_event_becomes_the_calls_result_and_counts_once(stack, web):
+    @tool(effect="read")
+    def await_build() -> dict:
+        raise WaitFor("ci:shop/main")
+
+    stack.model.replies(call("await_build"), lambda request: request.results[0])
+    await stack.serve(tools=[await_build])
+    run = await stack.submit()
+
+    async def awaited_key():
+        return (await web.http.get(f"{RUNS}/{run.id}")).json()["event_key"]
+
+    assert await until(awaited_key) == "ci:shop/main"
+    path = "/api/v1/events/ci:shop/main?id=delivery-81"
+    assert "application/json" in (await web.http.post(path, data={"passed": "true"})).json()["error"]
+    assert (await web.http.post(path, json="x" * 70_000)).status_code == 422
+    first, again = [(await web.http.post(path, json={"passed": passed})).json() for passed in (True, False)]
+    assert first == {"key": "ci:shop/main", "runs": [run.id], "is_repeat": False}
+    assert (again["runs"], again["is_repeat"]) == ([], True)
+    assert '"passed": true' in (await finished(run)).answer
+    assert (await web.http.post("/api/v1/events/bare")).json()["runs"] == []
 
 
 async def test_a_schedule_is_added_paused_triggered_and_removed(stack, web):

@@ -31,6 +31,8 @@ def _public_agent(name: str) -> str:
 
 
 def _plain_json(value: Any) -> Any:
+    if isinstance(value, bytes):  # As FastAPI gives a body of any other type.
+        raise ValueError("must be JSON")
     try:
         check_value(value)
     except BrokenArguments as error:

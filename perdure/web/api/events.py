@@ -5,23 +5,37 @@ from contextlib import aclosing, suppress
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Body, Header, Query, Response
 
 from perdure.client import Client
 from perdure.client.following import News, follow_news
+from perdure.client.outside import Delivered
 from perdure.errors import NotFound
 from perdure.protocol.values import Json
 from perdure.record.events import RunEvent
 from perdure.record.feed import FeedCursor
 
-from ..access import ClientOf
+from ..access import ClientOf, Writer
 from ..streams import EventStream
-from .replies import failures
+from .bodies import Payload
+from .replies import CHANGING, failures
 
 router = APIRouter(tags=["events"])
 
 _encoded: WeakKeyDictionary[News, bytes] = WeakKeyDictionary()
 """All the streams of one run send the same bytes."""
+
+
+@router.post("/events/{key:path}", responses=CHANGING)
+async def deliver_event(
+    key: str,
+    client: ClientOf,
+    person: Writer,
+    payload: Annotated[Payload, Body()] = None,
+    id: Annotated[str | None, Query(description="Sent again with the same key and id, it counts once.")] = None,
+) -> Delivered:
+    """Deliver an outside event to each call that waits for the key, or keep it for the next. The body is its JSON."""
+    return await client.event(key, payload, id=id, who=person.name)
 
 
 @router.get(
