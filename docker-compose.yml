@@ -1,5 +1,5 @@
-# PostgreSQL, Temporal, its UI and Perdure's workers. See docs/deployment.md.
-# Nothing here has a login of its own, so ports are published on 127.0.0.1 only.
+# PostgreSQL, Temporal, its UI, and Perdure's workers and web server. See docs/deployment.md.
+# Temporal and its UI have no login, and nothing here has TLS, so ports are published on 127.0.0.1 only.
 name: perdure
 
 x-admin: &admin
@@ -93,6 +93,25 @@ services:
       - home:/data
     depends_on:
       temporal-namespace: { condition: service_completed_successfully }
+
+  # It gets no keys and no files: it needs only the store and Temporal.
+  web:
+    build: .
+    command: ["web", "--host", "0.0.0.0", "--port", "8400"]
+    restart: unless-stopped
+    init: true
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      PERDURE_STORE: postgresql://perdure:${POSTGRES_PASSWORD:-perdure}@postgres/perdure
+      PERDURE_UI_URL: ${PERDURE_UI_URL:-http://127.0.0.1:8233}
+      PERDURE_WEB_URL: ${PERDURE_WEB_URL:-http://127.0.0.1:8400}
+    ports: ["127.0.0.1:8400:8400"]
+    depends_on:
+      temporal-namespace: { condition: service_completed_successfully }
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8400/healthz')"]
+      interval: 10s
+      start_period: 30s
 
 volumes:
   home:

@@ -130,7 +130,7 @@ async def test_help_and_status_import_nothing_heavy(stack):
     for arguments in (["--help"], ["status", run.id]):
         argv = [sys.executable, "-X", "importtime", "-m", "perdure", *arguments]
         imported = (await asyncio.to_thread(subprocess.run, argv, capture_output=True, text=True, check=True)).stderr
-        assert "typer" in imported and not re.search(r"\| +(openai|tiktoken|mcp|alembic)\b", imported)
+        assert "typer" in imported and not re.search(r"\| +(openai|tiktoken|mcp|alembic|fastapi|uvicorn)\b", imported)
 
 
 async def test_two_commands_at_once_start_one_embedded_server(model, tmp_path):
