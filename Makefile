@@ -7,7 +7,7 @@ export TASK
 unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash demo-web test pytest lint test-real chaos bench bench-tasks docs screenshots constraints
+.PHONY: install demo demo-crash demo-web test pytest lint test-real chaos chaos-unattended bench bench-tasks docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
@@ -39,6 +39,10 @@ test-real: .venv/real
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m tests.chaos.unattended)
+
+chaos-unattended: $(READY)
+	$(BIN)/python -m tests.chaos.unattended $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.tokens
