@@ -1,9 +1,38 @@
-"""The activities of batches."""
+"""The activity of a batch: starting each row when a slot is free. All that it knows is in the store."""
 
-from collections.abc import Callable
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
 from perdure.engine.runtime import AgentRuntime
+from perdure.errors import PerdureError
+from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.hosting.workflow_start import start_workflow
+from perdure.masking import masked_preview
+from perdure.protocol.batch import BatchJob, Template, column_key
+from perdure.protocol.signals import Signal
+from perdure.protocol.status import RunStatus
+from perdure.store.batch_rows import Row
+from perdure.store.batches import StoredBatch
+from perdure.store.pools import batch_pool
+from perdure.store.runs import RunRow, family_of
+from perdure.threads import in_thread
+
+_TURN_SECONDS = 300
+"""How long the activity works before the workflow continues as new."""
+_BEAT_SECONDS = 1
+_FIRST_PAUSE_SECONDS = 0.05
+_MAX_PAUSE_SECONDS = 0.5
+_LOOK_SECONDS = 3
+"""How often Temporal is asked whether a run that does not move was ended from outside."""
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class BatchActivities:
@@ -11,4 +40,122 @@ class BatchActivities:
         self._runtime = runtime
 
     def all(self) -> list[Callable[..., Any]]:
-        return []
+        return [self.start_rows]
+
+    @activity.defn
+    async def start_rows(self, job: BatchJob) -> bool:
+        """Finds the runs that the first started, by their ids, and goes on. Returns whether there is more to do."""
+        if job.store != self._runtime.store.database.id:
+            raise ApplicationError("This worker has another store than the batch.")
+        work = asyncio.create_task(_Starter(self._runtime, job).work())
+        try:
+            while not (await asyncio.wait([work], timeout=_BEAT_SECONDS))[0]:
+                activity.heartbeat()
+            return work.result()
+        finally:
+            work.cancel()
+
+
+class _Starter:
+    def __init__(self, runtime: AgentRuntime, job: BatchJob) -> None:
+        self._runtime, self._store, self._job, self._temporal = runtime, runtime.store, job, activity.client()
+        self._ended_outside: set[str] = set()
+        self._looked_at = time.time()
+
+    async def work(self) -> bool:
+        batches, name = self._store.batches, self._job.name
+        deadline, pause = time.monotonic() + _TURN_SECONDS, _FIRST_PAUSE_SECONDS
+        while time.monotonic() < deadline and not activity.is_worker_shutdown():
+            batch, pending, working = await in_thread(self._read)
+            if batch and batch.stop:
+                for run_id in await in_thread(batches.halt, name):
+                    await self._signal(run_id, batch.stop)
+            if not batch or not pending:
+                return False
+            starting = pending[: max(0, batch.parallel - await self._slots_held(working))]
+            if any(await asyncio.gather(*(self._start(batch, row) for row in starting))):
+                pause = _FIRST_PAUSE_SECONDS
+            await asyncio.sleep(pause := min(pause * 1.2, _MAX_PAUSE_SECONDS))
+        return True
+
+    def _read(self) -> tuple[StoredBatch | None, list[Row], dict[str, float]]:
+        """The batch, the rows that may start next, and the runs that are at work."""
+        batches, name = self._store.batches, self._job.name
+        if not (batch := batches.find(name)) or batch.uid != self._job.uid:
+            return None, [], {}
+        # The runs come before the pool, so that what a run spent is counted by the time that its slot is free.
+        working, pool = batches.rows.working(name), self._store.pools.get(batch_pool(name))
+        if pool.cap is not None and not batch.stop:
+            try:
+                self._runtime.require_prices()
+            except PerdureError as error:
+                batch.stop = Signal(kind="stop", id=f"batch-{time.time()}", who="Perdure", text=str(error))
+                batches.stop(name, batch.stop)
+        is_spent = pool.cap is not None and pool.spent >= pool.cap
+        return batch, [] if batch.stop or is_spent else batches.rows.pending(name, batch.parallel), working
+
+    async def _slots_held(self, working: dict[str, float]) -> int:
+        if time.time() - self._looked_at > _LOOK_SECONDS:
+            still = [run_id for run_id, moved_at in working.items() if moved_at < self._looked_at]
+            self._ended_outside = {run_id for run_id in still if not await self._is_open(run_id)}
+            self._looked_at = time.time()
+        return len(working.keys() - self._ended_outside)
+
+    async def _start(self, batch: StoredBatch, row: Row) -> bool:
+        if row.stage == "due":
+            if not (run := await in_thread(self._create, batch, row)).execution:
+                await start_workflow(self._temporal, self._store, run)
+        elif not await self._resume(batch, row):
+            return False
+        await in_thread(self._store.batches.rows.note_started, row)
+        return True
+
+    def _create(self, batch: StoredBatch, row: Row) -> RunRow:
+        plan, store = batch.plan, self._store
+        task = Template(plan.given.task).fill(list(map(column_key, plan.columns)), row.cells)
+        given = plan.given.model_copy(update={"task": task, "uid": row.uid, "store": store.database.id})
+        if given.attachments:
+            store.batches.share_attachments(batch, family_of(row.uid))
+        status = RunStatus(id=f"{batch.name}-{row.number}", agent=plan.agent, task=masked_preview(task, 300))
+        if (run := store.runs.create(status, plan.agent, given)).uid != row.uid:  # Some other run has the id.
+            status.id += f"-{row.uid[:8]}"
+            run = store.runs.create(status, plan.agent, given)
+        if (latest := store.batches.find(batch.name)) and latest.stop:
+            store.runs.halt([row.uid], latest.stop)
+        return run
+
+    async def _resume(self, batch: StoredBatch, row: Row) -> bool:
+        """Move a run that was cut short towards going on. Returns whether nothing is left to do about it."""
+        runs, resume = self._store.runs, Signal(kind="resume", id=f"batch-{batch.updated_at}", who=batch.plan.given.who)
+        is_open = await self._is_open((await in_thread(runs.get, row.uid)).id)
+        run = await in_thread(runs.get, row.uid)
+        if is_open and run.halt and run.halt.kind == "stop":  # It has yet to hear of the stop.
+            await self._signal(run.id, run.halt)
+            return False
+        if is_open:
+            return not run.status.finished
+        if run.halt:
+            await in_thread(runs.lift, run.uid, run.halt.id)
+        is_cut = run.status.status in ("stopped", "running", "waiting") or run.status.cap == "batch"
+        if resume.id in run.heard or not is_cut:
+            return True
+        await start_workflow(self._temporal, self._store, run, resume)
+        return False
+
+    async def _is_open(self, run_id: str) -> bool:
+        with _unless_gone():
+            return (await self._temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status in _OPEN
+        return False
+
+    async def _signal(self, run_id: str, signal: Signal) -> None:
+        with _unless_gone():
+            await self._temporal.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from .client import Client as Client
     from .client import Forked as Forked
     from .client import Run as Run
+    from .client.batch_status import Batch as Batch
+    from .client.batch_status import BatchResult as BatchResult
     from .client.outside import Delivered as Delivered
     from .client.schedules import Firing as Firing
     from .client.schedules import Schedule as Schedule
@@ -55,6 +57,8 @@ if TYPE_CHECKING:
 # Loaded on first use: Temporal's workflow sandbox imports this file, and so does every command.
 _HOMES = {
     "Agent": "agent",
+    "Batch": "client.batch_status",
+    "BatchResult": "client.batch_status",
     "CallRecord": "record.story",
     "CallResult": "client",
     "ChangedFile": "record.changes",

@@ -6,15 +6,14 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError, WorkflowQueryFailedError
-from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
-from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
-from perdure.protocol.labels import command, plain_markdown
+from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
+from perdure.protocol.labels import command
 from perdure.protocol.signals import Signal
-from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
+from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import preview
 from perdure.store import Store
@@ -24,11 +23,6 @@ from perdure.threads import in_thread
 from .watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
-_STORE_MEMO = "perdure_store"
-_HOSTED_DETAILS = (
-    "This run began with `perdure run`. While that process is gone, signals sent from here are only queued. "
-    "`perdure resume` with this run's id hosts it again."
-)
 
 
 class Unreachable(Exception):
@@ -57,7 +51,7 @@ class Backend:
 
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
         """Whether the workflow was submitted with another store."""
-        return await described.memo_value(_STORE_MEMO, None) not in (None, self.store.database.id)
+        return await described.memo_value(STORE_MEMO, None) not in (None, self.store.database.id)
 
     def foreign(self, run_id: str) -> PerdureError:
         return PerdureError(
@@ -99,22 +93,8 @@ class Backend:
             described = await self.describe(row.id) if signal else None
             if described and not described.close_time and await self.is_foreign(described):
                 raise self.foreign(row.id)
-        given = await in_thread(self.store.runs.input_of, row.uid)
         with _delivering(row.id):
-            await (await self.connection()).client.start_workflow(
-                WORKFLOW,
-                given,
-                id=row.id,
-                task_queue=row.queue,
-                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
-                memo={_STORE_MEMO: self.store.database.id},
-                static_summary=plain_markdown(preview(row.status.task, 100)),
-                static_details=_HOSTED_DETAILS if launches.Launch.of(row.queue) else None,
-                start_signal=signal.kind if signal else None,
-                start_signal_args=[signal] if signal else [],
-                rpc_timeout=RPC_TIMEOUT,
-            )
+            await start_workflow((await self.connection()).client, self.store, row, signal)
 
     async def signal(self, run_id: str, signal: Signal) -> None:
         await send_signal(await self.connection(), run_id, signal)

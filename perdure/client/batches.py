@@ -1,8 +1,183 @@
-"""Batches."""
+"""Batches: a run for each row of a file."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Unpack
+
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError
+
+from perdure.errors import NotDelivered, NotFound, Unavailable
+from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
+from perdure.protocol.labels import command
+from perdure.protocol.state import WORKFLOW_TASK_SECONDS
+from perdure.protocol.text import clean, preview
+from perdure.store.batches import StoredBatch
+from perdure.store.database import StoreUnavailable
+from perdure.threads import in_thread
 
 from .backend import Backend
+from .batch_status import Batch, BatchResult, batch_status, row_result
+from .delivery import new_signal
+from .listing import Filters
+
+if TYPE_CHECKING:
+    from perdure.agent import Agent
+
+_FIRST_PAUSE_SECONDS = 0.1
+_MAX_PAUSE_SECONDS = 1
+_ROWS_A_SECOND = 10_000
+"""A large batch takes longer to count, and is counted less often."""
+_PAGE_ROWS = 200
 
 
 class Batches:
+    """A run for each row of a file. The methods that take a name raise `NotFound` if there is no such batch.
+
+    Example:
+        await client.batches.start("orders.csv", "Check order {order}", id="march", agent="shop")
+        await client.batches.wait("march")
+        await client.batches.write("march", "results.csv")
+    """
+
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._backend, self._batches = backend, backend.store.batches
+
+    async def start(
+        self,
+        file: str | Path,
+        template: str,
+        *,
+        id: str,
+        agent: "str | Agent" = "default",
+        parallel: int | None = None,
+        total_usd: float | None = None,
+        pins: Sequence[str] = (),
+        attach: Sequence[str | Path] = (),
+        labels: Mapping[str, str] | None = None,
+        who: str | None = None,
+        steps: int | None = None,
+        tokens: int | None = None,
+        usd: float | None = None,
+        time: float | str | None = None,
+        wait_timeout: float | str | None = None,
+    ) -> Batch:
+        """Start a batch on the agent's queue. Given again, it repeats nothing, and goes on after a stop or a total.
+
+        Args:
+            file: CSV, xlsx or JSON Lines, on this machine. Its rows are copied to the store.
+            template: The task, with `{name}` for the row's cell in that column.
+            parallel: How many rows work at once: 4, or as before.
+            total_usd: What all rows together may spend: no limit, or as before. The other limits are each row's.
+        """
+        from .batch_starting import enter_batch, read_request
+
+        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
+        fields = limits | {"pins": [pins] if isinstance(pins, str) else list(pins), "who": who or ""}
+        request = await in_thread(read_request, id, Path(file), template, agent, dict(labels or {}), attach, fields)
+        await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
+        await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))
+        return await self.get(id)
+
+    async def get(self, name: str) -> Batch:
+        """Where a batch stands now. This needs no worker."""
+        return await batch_status(self._backend, await self._stored(name))
+
+    async def is_batch(self, name: str) -> bool:
+        """Whether a name that a person gave stands for a batch. A run with that id comes first."""
+        store, name = self._backend.store, clean(name)
+        return await in_thread(lambda: not store.runs.find(name) and bool(store.batches.find(name)))
+
+    async def wait(
+        self, name: str, timeout: float | None = None, *, on_progress: Callable[[Batch], None] | None = None
+    ) -> Batch:
+        """Return when the batch has finished or only needs a person, or else as it stands after `timeout`."""
+        batch, pause = await self.get(name), _FIRST_PAUSE_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (batch.finished or batch.needs_person):
+                    if on_progress:
+                        on_progress(batch)
+                    await asyncio.sleep(pause)
+                    with suppress(StoreUnavailable):  # The batch sits out an outage, and so does whoever waits for it.
+                        batch = await self.get(name)
+                    pause = min(pause * 1.5, max(_MAX_PAUSE_SECONDS, batch.rows / _ROWS_A_SECOND))
+        return batch
+
+    async def stop(self, name: str, who: str | None = None) -> Batch:
+        """Start no more rows, and stop the open ones. Once this returns, none sends a request or starts a call."""
+        if (batch := await self.get(name)).finished:
+            raise NotDelivered(f"Not delivered: batch {batch.name} has finished ({batch.status}).")
+        await self._backend.connection()
+        await in_thread(self._batches.stop, batch.name, new_signal("stop", who))
+        await self._tell_workflow(await self._stored(name))
+        return await self.get(name)
+
+    async def results(self, name: str, *, after: int = 0, limit: int | None = None) -> Sequence[BatchResult]:
+        """The rows in order, as they stand now. For the next page, give the last one's `number` as `after`."""
+        stored = await self._stored(name)
+        outcomes = await in_thread(self._batches.rows.outcomes, stored.name, after, limit)
+        return [await row_result(self._backend, stored.plan.columns, outcome) for outcome in outcomes]
+
+    async def write(self, name: str, to: str | Path | BinaryIO) -> None:
+        """Write the results to a .csv, .xlsx or .jsonl file, which is replaced in one step, or to a stream as CSV."""
+        from .batch_output import WRITERS, replacing
+
+        async def each() -> AsyncIterator[BatchResult]:
+            after = 0
+            while page := await self.results(name, after=after, limit=_PAGE_ROWS):
+                for result in page:
+                    yield result
+                after = page[-1].number
+
+        columns = (await self._stored(name)).plan.columns
+        if not isinstance(to, str | Path):
+            return await WRITERS[".csv"](to, columns, each())
+        with replacing(Path(to)) as file:
+            return await WRITERS[Path(to).suffix.lower()](file, columns, each())
+
+    async def delete(self, name: str, *, dry_run: bool = False) -> Sequence[str]:
+        """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""
+        from .deleting import delete_batch
+
+        if not (await self.get(name)).finished:
+            raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command('stop', name)}")
+        return await delete_batch(self._backend, await self._stored(name), dry_run=dry_run)
+
+    async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[Batch]:
+        """The open batches whose next rows would match these filters of `Client.stoppable`."""
+        if filters.get("waiting") or filters.get("status") not in (None, "running"):
+            return []
+        agent, labels = filters.get("agent"), filters.get("labels") or {}
+        running = [batch for batch in await self.list() if not batch.finished]
+        return [batch for batch in running if agent in (None, batch.agent) and labels.items() <= batch.labels.items()]
+
+    async def list(self) -> Sequence[Batch]:
+        """All batches, the newest first."""
+        return [await batch_status(self._backend, stored) for stored in await in_thread(self._batches.all)]
+
+    async def _stored(self, name: str) -> StoredBatch:
+        if stored := await in_thread(self._batches.find, clean(name)):
+            return stored
+        raise NotFound(f"There is no batch {preview(name)} in {self._backend.store.database.name}.")
+
+    async def _tell_workflow(self, stored: StoredBatch) -> None:
+        try:
+            await (await self._backend.connection()).client.start_workflow(
+                BATCH_WORKFLOW,
+                BatchJob(name=stored.name, uid=stored.uid, store=self._backend.store.database.id),
+                id=stored.workflow_id,
+                task_queue=stored.plan.agent,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+                start_signal="changed",
+                rpc_timeout=RPC_TIMEOUT,
+            )
+        except RPCError as error:
+            raise Unavailable(
+                f"Temporal did not take the command for {stored.name}: {error.message}. Try again."
+            ) from None

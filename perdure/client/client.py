@@ -151,6 +151,8 @@ class Client:
 
     async def prune(self, older_than: float | str = "30d", *, dry_run: bool = False) -> Sequence[str]:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""
+        from .deleting import shed_batches
+
         try:
             before = time.time() - parse_seconds(older_than)
         except ValueError as error:
@@ -170,6 +172,8 @@ class Client:
                     launches.forget(row.queue)
         if deleted and not dry_run:
             await in_thread(free_unused, self.backend.store.snapshots)
+        if not dry_run:
+            await shed_batches(self.backend, older_than=before)
         return deleted
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:

@@ -1,7 +1,7 @@
 """Deleting runs for good: from Temporal first, so that a deletion that is cut short can be made again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
@@ -10,12 +10,16 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.errors import NotDelivered, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.labels import command
 from perdure.snapshots.trees import free_unused
+from perdure.store.batches import StoredBatch
+from perdure.store.filters import RunFilter
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
+from .batch_status import batch_status
 from .status import status_of
 
 
@@ -57,6 +61,25 @@ async def delete_families(
         await in_thread(store.memories.forget_all, [], scope)
     if deleted:
         await in_thread(free_unused, store.snapshots)
+    await shed_batches(backend, {first.status.labels.get(BATCH_LABEL, "") for first in firsts})
+    return deleted
+
+
+async def shed_batches(backend: Backend, names: Collection[str] = (), older_than: float = 0) -> None:
+    """Of these batches and the old ones, each that has ended and has no run left drops the cells that it still has."""
+    for stored in await in_thread(backend.store.batches.all):
+        if (stored.name in names or stored.updated_at < older_than) and (await batch_status(backend, stored)).finished:
+            await in_thread(backend.store.batches.shed, stored)
+
+
+async def delete_batch(backend: Backend, stored: StoredBatch, *, dry_run: bool) -> list[str]:
+    """The batch goes last, so that a deletion that is cut short leaves nothing to be paid for again."""
+    store = backend.store
+    found = await in_thread(store.runs.page, RunFilter(labels={BATCH_LABEL: stored.name}), None)
+    firsts = [row for row in reversed(found) if row.family == family_of(row.uid)]
+    deleted = await delete_families(backend, firsts, f"{BATCH_LABEL}={stored.name}", dry_run=dry_run)
+    if not dry_run:
+        await in_thread(store.batches.delete, stored)
     return deleted
 
 

@@ -16,6 +16,7 @@ from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.transcript import Event
 from perdure.protocol.values import Ref, digest
 
+from .batch_rows import forget_rows
 from .commands import Commands
 from .database import Database
 from .effect_keys import leave_hashes
@@ -257,6 +258,7 @@ class Runs:
             if max(times, default=0) > unless_changed_after:
                 return False
             leave_hashes(db, members)
+            forget_rows(db, members)
             stop_waiting(db, waiters.c.uid.in_(members))
             for table in (commands, labels, milestones, notices, snapshots, turns, places):
                 db.execute(table.delete().where(table.c.uid.in_(members)))

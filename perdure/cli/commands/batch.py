@@ -1,5 +1,198 @@
-"""`perdure batch`."""
+"""`perdure batch`, and what `status`, `wait`, `watch` and `stop` do with a batch's name."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.errors import PerdureError
+from perdure.protocol.budget import describe
+from perdure.protocol.labels import command
+from perdure.protocol.text import count
+
+from ..options import (
+    AgentFile,
+    AsJson,
+    Attach,
+    Label,
+    Pins,
+    Steps,
+    Time,
+    Tokens,
+    Usd,
+    WaitTimeout,
+    Who,
+    parse_labels,
+    with_client,
+)
+from ..output import STYLES, console, emit, emit_json, styled, tell
+from .start import _check_price
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+    from perdure.client.batch_status import Batch
+
+_LOG_SECONDS = 10
+_ENDING_SECONDS = 5
 
 
-def batch() -> None:
-    """Start a run for each row of a file."""
+def batch(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The rows: a CSV, xlsx or JSON Lines file.")],
+    template: Annotated[str, typer.Argument(help='The task, with columns in braces: "Check order {order}".')],
+    name: Annotated[
+        str, typer.Option("--id", metavar="NAME", help="The batch's name. Given again, it repeats nothing.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .csv, .xlsx or .jsonl file for the results. Default: print CSV."
+        ),
+    ] = None,
+    parallel: Annotated[int | None, typer.Option(help="How many rows work at once. Default: 4.")] = None,
+    total_usd: Annotated[float | None, typer.Option(help="Dollars for all rows together.")] = None,
+    agent: AgentFile = None,
+    pin: Pins = None,
+    attach: Attach = None,
+    label: Label = None,
+    who: Who = None,
+    steps: Steps = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    time: Time = None,
+    wait_timeout: WaitTimeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run for each row of a file on the agent's queue, follow them, and write the results."""
+    from perdure.agent import load_agent
+
+    settings = load_agent(agent)
+    if usd or total_usd or settings.budget.usd:
+        _check_price(settings)
+    if output:
+        _check_output(output, file)
+
+    async def work(client: "Client") -> int:
+        is_new = not await client.batches.is_batch(name)
+        started = await client.batches.start(
+            file,
+            template,
+            id=name,
+            agent=settings,
+            parallel=parallel,
+            total_usd=total_usd,
+            pins=pin or [],
+            attach=attach or [],
+            labels=parse_labels(label),
+            who=who,
+            steps=steps,
+            tokens=tokens,
+            usd=usd,
+            time=time,
+            wait_timeout=wait_timeout,
+        )
+        how = f"has {count(started.rows, 'row')}" if is_new else "exists, so no row is run twice"
+        tell(f"Batch {name} {how}.", "dim")
+        if not started.finished and not await client.has_worker(settings.name):
+            worker = f"perdure worker --agent {agent}" if agent else "perdure worker"
+            tell(f'No worker is polling the queue "{settings.name}". The batch waits for one: {worker}', "yellow")
+        return await _write_results(client, await _follow(client, name), output, as_json)
+
+    with_client(work)
+
+
+def _check_output(output: Path, file: Path) -> None:
+    from perdure.client.batch_output import check_output
+
+    check_output(output)
+    if output.exists() and file.exists() and output.samefile(file):
+        raise PerdureError(f"The results would replace the rows in {file}. Give -o another file.")
+
+
+async def _write_results(client: "Client", ended: "Batch", output: Path | None, as_json: bool) -> int:
+    _tell_batch(ended)
+    if deleted := ended.counts.get("deleted"):
+        tell(
+            f"The runs of {count(deleted, 'row')} were deleted. Those rows are empty, and were not run again.", "yellow"
+        )
+    if output:
+        await client.batches.write(ended.name, output)
+        emit_json(ended.model_dump(mode="json") | {"path": str(output)}) if as_json else emit(str(output))
+    elif as_json:
+        emit_json(ended.model_dump(mode="json") | {"results": await client.batches.results(ended.name)})
+    else:
+        await client.batches.write(ended.name, sys.stdout.buffer)
+        sys.stdout.flush()
+    return ended.exit_code
+
+
+async def batch_status(client: "Client", name: str, as_json: bool) -> None:
+    found = await client.batches.get(name)
+    lines = [_headline(found), f"Agent: {found.agent}", f"Template: {found.template}"]
+    lines += [f"Started: {found.started_at:%Y-%m-%d %H:%M:%S} UTC", found.detail]
+    emit_json(found) if as_json else emit("\n".join(filter(None, lines)))
+
+
+async def wait_for_batch(client: "Client", name: str, seconds: float | None, as_json: bool) -> int:
+    return _conclude(await client.batches.wait(name, seconds), as_json)
+
+
+async def watch_batch(client: "Client", name: str, as_json: bool) -> int:
+    return _conclude(await _follow(client, name), as_json)
+
+
+async def stop_batch(client: "Client", name: str, who: str | None, as_json: bool) -> int:
+    await client.batches.stop(name, who)
+    _conclude(await client.batches.wait(name, _ENDING_SECONDS), as_json)
+    return 0
+
+
+def _conclude(found: "Batch", as_json: bool) -> int:
+    _tell_batch(found)
+    if as_json:
+        emit_json(found)
+    return found.exit_code
+
+
+async def _follow(client: "Client", name: str) -> "Batch":
+    try:
+        with _progress() as show:
+            return await client.batches.wait(name, on_progress=show)
+    except asyncio.CancelledError:
+        tell(f"\nThe batch goes on. Give the command again to follow it, or end it with: {command('stop', name)}")
+        raise
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[["Batch"], None]]:
+    """A line that is kept up to date on a terminal, and elsewhere a new one now and then."""
+    if sys.stderr.isatty():
+        with console().status("") as spinner:
+            yield lambda found: spinner.update(styled(f"{_headline(found)}\n{found.detail}".strip()))
+        return
+    told, told_at = "", time.monotonic()
+
+    def log(found: "Batch") -> None:
+        nonlocal told, told_at
+        if time.monotonic() - told_at > _LOG_SECONDS and told != (line := f"{_headline(found)} {found.detail}".strip()):
+            tell(told := line)
+            told_at = time.monotonic()
+
+    yield log
+
+
+def _headline(found: "Batch") -> str:
+    counts = ", ".join(f"{number:,} {status.replace('not_run', 'not run')}" for status, number in found.counts.items())
+    total = f" of {describe('usd', found.total_usd)}" if found.total_usd else ""
+    cost = f"; {describe('usd', found.usd)}{total}" if found.usd or total else ""
+    return f"Batch {found.name}: {found.status} ({count(found.rows, 'row')}: {counts}{cost})"
+
+
+def _tell_batch(found: "Batch") -> None:
+    tell(_headline(found), STYLES["completed"] if not found.exit_code else "yellow")
+    if found.detail:
+        tell(found.detail)

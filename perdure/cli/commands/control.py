@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from perdure.errors import PerdureError
 
 from ..options import (
     AnyRun,
@@ -30,6 +33,7 @@ from ..options import (
     with_client,
 )
 from ..output import emit, emit_json, print_outcome, tell, tell_status, to_json
+from .batch import stop_batch
 from .many import Every, one_or_all, resume_all, stop_all
 from .workspace import able_to_undo, tell_undone
 
@@ -39,10 +43,20 @@ if TYPE_CHECKING:
 Send = Callable[["Run"], Awaitable[object]]
 
 
-def _deliver(run_id: str, command: Send, as_json: bool, *, hosts: bool = True, ends: bool = False) -> None:
+def _deliver(
+    run_id: str,
+    command: Send,
+    as_json: bool,
+    *,
+    hosts: bool = True,
+    ends: bool = False,
+    to_batch: Callable[["Client", str], Awaitable[int]] | None = None,
+) -> None:
     """Send a command. If the run's `perdure run` is gone, take its place."""
 
     async def work(client: "Client") -> int:
+        if await _is_batch(client, run_id):
+            return await (to_batch or _refuse_batch)(client, run_id)
         run = client.run(run_id)
         if hosts and (queue := await run.unhosted_queue()):
             return await _host(run, queue, command, as_json, ends)
@@ -58,6 +72,21 @@ def _deliver(run_id: str, command: Send, as_json: bool, *, hosts: bool = True, e
         return 0
 
     with_client(work)
+
+
+async def _is_batch(client: "Client", name: str) -> bool:
+    from perdure.store.database import StoreUnavailable
+
+    with suppress(StoreUnavailable):  # A stop or a takeover reaches a run even so.
+        return await client.batches.is_batch(name)
+    return False
+
+
+async def _refuse_batch(_: "Client", name: str) -> int:
+    raise PerdureError(
+        f"{name} is a batch. Name one of its runs: perdure list --label batch={name}\n"
+        "To go on with the batch, give its `perdure batch` command again."
+    )
 
 
 async def _host(run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
@@ -85,7 +114,7 @@ def stop(
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
-    """End a run now and keep its work. With --all, each open run that matches the filters."""
+    """End a run or a batch now and keep its work. With --all, each open one that matches the filters."""
     filters = filters_of(status, agent, label, since, waiting)
     if not (run_id := one_or_all(run_id, every, filters)):
         return stop_all(filters, yes, who, as_json)
@@ -93,7 +122,13 @@ def stop(
     from perdure.store.database import StoreUnavailable
 
     try:
-        _deliver(run_id, lambda run: run.stop(who=who), as_json, ends=True)
+        _deliver(
+            run_id,
+            lambda run: run.stop(who=who),
+            as_json,
+            ends=True,
+            to_batch=partial(stop_batch, who=who, as_json=as_json),
+        )
     except StoreUnavailable as error:
         asyncio.run(stop_without_store(run_id, who))
         tell(f"{error}\nTemporal has the stop, and a worker ends what is running. The run ends once the store is back.")

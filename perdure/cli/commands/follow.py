@@ -12,6 +12,7 @@ from perdure.errors import PerdureError
 
 from ..options import AsJson, Label, OfAgent, RunId, Since, Waiting, WithStatus, filters_of, with_client
 from ..output import emit, emit_json, print_outcome, print_status, tell, tell_status, to_json
+from .batch import batch_status, wait_for_batch, watch_batch
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -24,7 +25,7 @@ def wait(
     timeout: Annotated[str | None, typer.Option(help="Give up after this long, such as 30 or 5m. Exits 3.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Wait until a run has finished or needs a person."""
+    """Wait until a run or a batch has finished or needs a person."""
     from perdure.protocol.text import parse_seconds
 
     try:
@@ -33,18 +34,22 @@ def wait(
         raise PerdureError(f"--timeout: {error}.") from None
 
     async def work(client: "Client") -> int:
+        if await client.batches.is_batch(run_id):
+            return await wait_for_batch(client, run_id, seconds, as_json)
         return print_outcome(await client.run(run_id).wait(seconds), as_json)
 
     with_client(work)
 
 
 def watch(run_id: RunId, as_json: AsJson = False) -> None:
-    """Follow a run live until it has finished. Ctrl-C leaves it running."""
+    """Follow a run or a batch live until it has finished. Ctrl-C leaves it running."""
     from perdure.store.database import StoreUnavailable
 
     from ..progress import Progress
 
     async def work(client: "Client") -> int:
+        if await client.batches.is_batch(run_id):
+            return await watch_batch(client, run_id, as_json)
         progress, told = Progress(run := client.run(run_id)), ""
         try:
             while True:
@@ -70,11 +75,13 @@ def watch(run_id: RunId, as_json: AsJson = False) -> None:
 
 
 def status(run_id: RunId, as_json: AsJson = False) -> None:
-    """Say where a run stands, and what moves it on."""
+    """Say where a run or a batch stands, and what moves it on."""
 
     async def work(client: "Client") -> None:
+        if await client.batches.is_batch(run_id):
+            return await batch_status(client, run_id, as_json)
         run = client.run(run_id)
-        emit_json(await run.status()) if as_json else print_status(await run.status(), await run.link())
+        return emit_json(await run.status()) if as_json else print_status(await run.status(), await run.link())
 
     with_client(work)
 

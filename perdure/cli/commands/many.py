@@ -3,12 +3,13 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.errors import PerdureError
+from perdure.errors import NotDelivered, PerdureError
 from perdure.protocol.labels import command
 from perdure.protocol.text import count
 
@@ -31,19 +32,29 @@ def one_or_all(run_id: str | None, every: bool, filters: "Filters") -> str | Non
 
 
 def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> None:
+    """A batch that matches is stopped too, since it would only start its next rows."""
     hosting = asyncio.Lock()  # An agent is loaded in its own folder, and this process has only one at a time.
+    of_batches: set[str] = set()
 
     async def stop(run: "Run") -> None:
         from ..foreground import hosted, let_notices_go
 
-        await run.stop(who=who)
+        with suppress(NotDelivered) if run.id in of_batches else nullcontext():
+            await run.stop(who=who)
         if queue := await run.unhosted_queue():
             async with hosting, hosted(queue, only_to_end=True):
                 await run.wait(_ENDING_SECONDS)
                 await let_notices_go(run)
 
     async def work(client: "Client") -> int:
-        return await _act(client, "stop", [each.id for each in await client.stoppable(**filters)], yes, stop, as_json)
+        batches, runs = await client.batches.stoppable(**filters), await client.stoppable(**filters)
+        names, ids = [each.name for each in batches], [each.id for each in runs]
+        of_batches.update(each.id for each in runs if each.labels.get("batch") in names)
+        _confirm("stop", ids, yes, names)
+        for name in names:
+            with suppress(NotDelivered):  # It has just finished.
+                await client.batches.stop(name, who)
+        return await _act(client, ids, stop, as_json)
 
     with_client(work)
 
@@ -56,7 +67,8 @@ def resume_all(filters: "Filters", yes: bool, send: Callable[["Run"], Awaitable[
 
     async def work(client: "Client") -> int:
         ids = [each.id for each in await client.resumable(**filters)]
-        return await _act(client, "resume", ids, yes, resume, as_json)
+        _confirm("resume", ids, yes)
+        return await _act(client, ids, resume, as_json)
 
     with_client(work)
 
@@ -71,28 +83,27 @@ def delete(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete finished runs for good: their children and forks, files, memories and Temporal histories too."""
+    """Delete finished runs or a batch for good: children and forks, files, memories and Temporal histories too."""
     filters = filters_of(status, agent, label, since, waiting)
     if run_id and any(filters.values()):
         raise PerdureError("Name one run or give filters, not both.")
 
     async def work(client: "Client") -> None:
         deleting = client.run(run_id).delete if run_id else partial(client.delete, **filters)
-        _confirm("delete", planned := await deleting(dry_run=True), yes)
+        if batches := [run_id] if run_id and await client.batches.is_batch(run_id) else []:
+            deleting = partial(client.batches.delete, batches[0])
+        _confirm("delete", planned := await deleting(dry_run=True), yes, batches)
         if set(await deleting(dry_run=True)) - set(planned):
             raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
         deleted = await deleting()
         emit_json({"deleted": deleted}) if as_json else emit("\n".join(deleted)) if deleted else None
-        tell(f"Deleted {count(len(deleted), 'run')}.")
+        tell(f"Deleted {'the batch, and ' * len(batches)}{count(len(deleted), 'run')}.")
 
     with_client(work)
 
 
-async def _act(
-    client: "Client", verb: str, ids: Sequence[str], yes: bool, act: Callable[["Run"], Awaitable[None]], as_json: bool
-) -> int:
+async def _act(client: "Client", ids: Sequence[str], act: Callable[["Run"], Awaitable[None]], as_json: bool) -> int:
     """One run's refusal does not keep the others from their turn."""
-    _confirm(verb, ids, yes)
     refused: dict[str, str] = {}
     turns = asyncio.Semaphore(_AT_ONCE)
 
@@ -110,10 +121,13 @@ async def _act(
     return 2 if refused else 0
 
 
-def _confirm(verb: str, ids: Sequence[str], yes: bool) -> None:
-    if not ids:
+def _confirm(verb: str, ids: Sequence[str], yes: bool, batches: Sequence[str] = ()) -> None:
+    if not (ids or batches):
         return tell(f"There is no run to {verb}.")
-    tell(f"This will {verb} {count(len(ids), 'run')}: {', '.join(first_of(list(ids)))}")
+    for name in batches:
+        tell(f"This will {verb} the batch {name}.")
+    if ids:
+        tell(f"This will {verb} {count(len(ids), 'run')}: {', '.join(first_of(list(ids)))}")
     if not (yes or sys.stdin.isatty()):
         raise PerdureError("Nothing was done, since there is no terminal to ask at. Add --yes.")
     if not (yes or typer.confirm("Go on?", err=True)):

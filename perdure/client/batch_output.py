@@ -1,0 +1,92 @@
+"""A batch's results as CSV, xlsx or JSON Lines, a row at a time. No cell becomes a formula."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from perdure.errors import PerdureError
+from perdure.protocol.batch import column_key
+from perdure.protocol.text import visible
+from perdure.toolsets.text_file import replacing_file
+
+from .batch_status import BatchResult
+
+Cell = str | float | None
+_OWN_COLUMNS = ("status", "answer", "usd", "run", "detail")
+_FORMULA = re.compile(r"(?![+-]\d[\d.,]*$)\s*[=+@-]")
+_MAX_XLSX_CHARS = 32_767
+_CUT = "… [cut]"
+
+
+async def write_csv(file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult]) -> None:
+    async for cells in _grid(columns, results):
+        csv.writer(line := io.StringIO(), lineterminator="\n").writerow(map(_csv_cell, cells))
+        file.write(line.getvalue().encode())
+
+
+async def write_xlsx(file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    def as_text(text: str) -> object:
+        text = re.sub("[\ufffe\uffff]", "\ufffd", visible(text))  # XML has no place for these.
+        cell = WriteOnlyCell(
+            sheet, text if len(text) <= _MAX_XLSX_CHARS else text[: _MAX_XLSX_CHARS - len(_CUT)] + _CUT
+        )
+        cell.data_type = "s"
+        return cell
+
+    sheet = (workbook := Workbook(write_only=True)).create_sheet("Results")
+    async for cells in _grid(columns, results):
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in cells])
+    workbook.save(file)
+
+
+async def write_json_lines(file: BinaryIO, _: list[str], results: AsyncIterator[BatchResult]) -> None:
+    async for result in results:
+        file.write(json.dumps(result.model_dump(mode="json")).encode() + b"\n")
+
+
+WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".jsonl": write_json_lines}
+
+
+def check_output(path: Path) -> None:
+    """Raises `PerdureError` now for what would fail after the last row."""
+    if path.suffix.lower() not in WRITERS:
+        raise PerdureError(f"Cannot write {path}: its name must end in one of {', '.join(WRITERS)}.")
+    if path.exists() and not path.is_file():
+        raise PerdureError(f"Cannot write {path}: it is not a file.")
+    if not (folder := path.resolve().parent).is_dir() or not os.access(folder, os.W_OK):
+        raise PerdureError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    check_output(path)
+    try:
+        with replacing_file(path.resolve()) as file:
+            yield file
+    except OSError as error:
+        raise PerdureError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+async def _grid(columns: list[str], results: AsyncIterator[BatchResult]) -> AsyncIterator[list[Cell]]:
+    taken, own = set(map(column_key, columns)), list[str](_OWN_COLUMNS)
+    while taken.intersection(own):
+        own = [f"run_{name}" if name in taken else name for name in own]
+    yield [*columns, *own]
+    async for result in results:
+        answer = result.answer if result.output is None else json.dumps(result.output, ensure_ascii=False)
+        yield [*result.cells.values(), result.status, answer, result.usd, result.run, result.detail]
+
+
+def _csv_cell(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return "'" * bool(_FORMULA.match(cell)) + visible(cell)
+    return "" if cell is None else f"{cell:.9f}".rstrip("0").rstrip(".")

@@ -1,0 +1,123 @@
+"""Starting a batch, or going on with it: all is checked first, and then entered in the store."""
+
+import math
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from perdure.errors import PerdureError
+from perdure.protocol.batch import BATCH_LABEL, Template, column_key
+from perdure.protocol.labels import command
+from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
+from perdure.protocol.values import digest
+from perdure.store import Store
+from perdure.store.batches import Plan, StoredBatch
+from perdure.store.pools import batch_pool
+
+from .batch_input import read_table
+from .starting import check_id, checked_input, read_attachments
+
+if TYPE_CHECKING:
+    from perdure.agent import Agent
+
+    from .attachments import Contents
+
+DEFAULT_PARALLEL = 4
+
+
+@dataclass
+class Request:
+    name: str
+    plan: Plan
+    rows: list[list[str]]
+    files: "Contents | None"
+
+
+def read_request(
+    name: str,
+    file: Path,
+    template: str,
+    agent: "str | Agent",
+    labels: dict[str, str],
+    attach: Sequence[str | Path],
+    fields: dict[str, Any],
+) -> Request:
+    """`fields` are the other parts of each run's input."""
+    check_id(name or "")
+    if len(name) > MAX_BATCH_NAME_CHARS:
+        raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
+    if labels.setdefault(BATCH_LABEL, name) != name:
+        raise PerdureError(f"The label `{BATCH_LABEL}` is the batch's name. Give yours another key.")
+    given = checked_input(task=template, labels=labels, **fields)
+    if not isinstance(agent, str):
+        agent.check_labels(given.labels)
+    try:
+        parsed = Template(given.task)
+    except ValueError as error:
+        raise PerdureError(f"{error}.") from None
+    table, files = read_table(file.expanduser(), parsed), read_attachments(attach)
+    agent_name, contents = agent if isinstance(agent, str) else agent.name, sha256()
+    for cells in [list(map(column_key, table.columns)), *table.rows]:
+        contents.update(digest(cells).encode())
+    fingerprints = {
+        "other rows": contents.hexdigest(),
+        "another template": digest(given.task),
+        "another agent": digest(agent_name),
+        "other limits, pins or labels": digest(given.model_dump(exclude={"task", "who"}, exclude_defaults=True)),
+        "other attachments": digest(
+            [
+                (key, each if isinstance(each, str) else sha256(each.data).hexdigest())
+                for key, each in (files or {}).items()
+            ]
+        ),
+    }
+    return Request(
+        name, Plan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints), table.rows, files
+    )
+
+
+def enter_batch(store: Store, request: Request, parallel: int | None, total_usd: float | None) -> StoredBatch:
+    name = request.name
+    if parallel is not None and not 1 <= parallel <= MAX_BATCH_PARALLEL:
+        raise PerdureError(f"`parallel` must be from 1 to {MAX_BATCH_PARALLEL}.")
+    if total_usd is not None and not 0 < total_usd < math.inf:
+        raise PerdureError("The total must be an amount of dollars above 0.")
+    if not (batch := store.batches.find(name)):
+        if store.runs.find(name):
+            raise PerdureError(f"A run has the id {name}. Give the batch another name.")
+        new = StoredBatch(
+            name, uuid.uuid4().hex, request.plan, parallel or DEFAULT_PARALLEL, None, now := time.time(), now
+        )
+        _store_attachments(store, new, request)
+        if (batch := store.batches.create(new, request.rows, total_usd)).uid == new.uid:
+            return batch
+        store.batches.delete(new)  # Another command was first.
+    _check_same(store, batch, request)
+    _store_attachments(store, batch, request)
+    if total_usd is not None:
+        store.pools.set_cap(batch_pool(name), total_usd)
+    store.batches.go_on(name, request.rows, parallel or batch.parallel)
+    return batch
+
+
+def _check_same(store: Store, batch: StoredBatch, request: Request) -> None:
+    afresh = f"To run every row afresh, use another --id, or first: {command('delete', batch.name)}"
+    given = request.plan.fingerprints
+    if changed := [what for what, mark in batch.plan.fingerprints.items() if given.get(what) != mark]:
+        raise PerdureError(
+            f"Nothing was started: batch {batch.name} exists, with {' and '.join(changed)}. "
+            f"To go on with it, give it as it was. Only --parallel and --total-usd may change. {afresh}"
+        )
+    if all(group.stage == "deleted" for group in store.batches.rows.groups(batch.name, [])):
+        raise PerdureError(f"Nothing was started: batch {batch.name} has run, and its runs were deleted. {afresh}")
+
+
+def _store_attachments(store: Store, batch: StoredBatch, request: Request) -> None:
+    if request.files:
+        from .attachments import store_files
+
+        batch.plan.given.attachments = store_files(store.objects.transcripts(batch.uid), request.files)

@@ -1,0 +1,41 @@
+"""Starting the workflow of a run that is in the store, from a client or from a worker."""
+
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDConflictPolicy
+
+from perdure.protocol.labels import plain_markdown
+from perdure.protocol.signals import Signal
+from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
+from perdure.protocol.text import preview
+from perdure.store import Store
+from perdure.store.runs import RunRow
+from perdure.threads import in_thread
+
+from . import launches
+from .connection import RPC_TIMEOUT
+
+STORE_MEMO = "perdure_store"
+_HOSTED_DETAILS = (
+    "This run began with `perdure run`. While that process is gone, signals sent from here are only queued. "
+    "`perdure resume` with this run's id hosts it again."
+)
+
+
+async def start_workflow(temporal: Client, store: Store, row: RunRow, signal: Signal | None = None) -> None:
+    """If it is open, it only gets the signal."""
+    await temporal.start_workflow(
+        WORKFLOW,
+        await in_thread(store.runs.input_of, row.uid),
+        id=row.id,
+        task_queue=row.queue,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+        memo={STORE_MEMO: store.database.id},
+        static_summary=plain_markdown(preview(row.status.task, 100)),
+        static_details=_HOSTED_DETAILS if launches.Launch.of(row.queue) else None,
+        start_signal=signal.kind if signal else None,
+        start_signal_args=[signal] if signal else [],
+        rpc_timeout=RPC_TIMEOUT,
+    )

@@ -1,0 +1,47 @@
+"""What a batch's workflow is given, and the template that makes a task of a row."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from .text import preview
+from .values import Value
+
+BATCH_WORKFLOW = "PerdureBatch"
+BATCH_LABEL = "batch"
+_MARKS = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
+
+
+class BatchJob(Value):
+    """Only says where the batch is. Its rows stay in the store."""
+
+    name: str
+    uid: str
+    store: str
+
+
+def column_key(name: str) -> str:
+    """Columns match whatever their case, their spacing and the way that their accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+class Template:
+    """A text in which `{name}` stands for a cell, and `{{` and `}}` for braces. Nothing else has a meaning."""
+
+    def __init__(self, text: str) -> None:
+        """Raises `ValueError`."""
+        self.text, marks = text, list(_MARKS.finditer(text))
+        if lone := next((mark for mark in marks if len(mark[0]) == 1), None):
+            raise ValueError(
+                f'The template has a lone {lone[0]} at "{preview(text[lone.start() :], 30)}". '
+                "Write {name} for a column, and {{ or }} for a brace"
+            )
+        self.names = {column_key(mark[1]): mark[1] for mark in marks if mark[1]}
+        """Each name as it is written, by its key."""
+        if not self.names:
+            raise ValueError('The template names no column. Write it like "Check order {order}"')
+
+    def fill(self, keys: Sequence[str], cells: Sequence[str]) -> str:
+        """`keys` are those of the columns."""
+        row = dict(zip(keys, cells, strict=True))
+        return _MARKS.sub(lambda mark: row[column_key(mark[1])] if mark[1] else mark[0][0], self.text)
