@@ -179,9 +179,9 @@ class Run:
         self._own_stop = signal.id
         return await self._deliver(signal, checks.is_open)
 
-    async def takeover(self, *, who: str | None = None, id: str | None = None) -> Command:
+    async def takeover(self, reason: str = "", *, who: str | None = None, id: str | None = None) -> Command:
         """Once this returns, no request is sent and no call starts until `resume`."""
-        return await self._deliver(new_signal("takeover", who, id), checks.is_open)
+        return await self._deliver(new_signal("takeover", who, id, text=reason), checks.is_open)
 
     async def send(
         self, text: str, *, attach: Sequence[str | Path] = (), who: str | None = None, id: str | None = None

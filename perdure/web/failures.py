@@ -5,6 +5,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
@@ -36,6 +37,8 @@ async def answer_failure(request: Request, error: Exception) -> Response:
     else:
         response = error_page(request, status, message)
     response.headers.update(getattr(error, "headers", None) or {})
+    if status == 405 and (methods := _methods_of(request)):
+        response.headers["Allow"] = ", ".join(methods)
     response.headers.update({401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}.get(status, {}))
     return response
 
@@ -73,6 +76,13 @@ def _wrong_field(problem: dict[str, object]) -> str:
         return _NOT_JSON
     name = preview(".".join(map(str, where[1:] or where)), 80)
     return f"{name}: {str(problem['msg']).removeprefix('Value error, ')}"
+
+
+def _methods_of(request: Request) -> list[str]:
+    """The router names only those of the first route with this path."""
+    routes = iter_route_contexts(request.app.routes)
+    same = [each for each in routes if each.methods and each.path_regex.match(request.scope["path"])]
+    return sorted({method for each in same for method in each.methods or ()})
 
 
 def _to_sign_in(request: Request) -> Response:

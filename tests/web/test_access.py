@@ -27,7 +27,7 @@ def every_route(stack, run_id="r"):
     """Each method and path of the API and the console, with a real run's id for each blank."""
     routes = [each for each in iter_route_contexts(create_app(stack.client).routes) if each.path not in PUBLIC]
     found = [(method, re.sub(r"\{.*?\}", run_id, each.path)) for each in routes for method in each.methods or ["GET"]]
-    assert ("POST", f"/api/v1/runs/{run_id}/approve") in found
+    assert {("POST", f"/api/v1/runs/{run_id}/approve"), ("POST", f"/runs/{run_id}/approve")} <= set(found)
     return found
 
 
@@ -91,12 +91,13 @@ async def test_another_sites_form_is_refused_on_every_route(stack, web, run):
         assert (await browser.post(f"/api/v1/runs/{run.id}/approve", headers={"Origin": web.url})).status_code == 200
 
 
-async def test_only_the_servers_own_names_are_answered(web):
+async def test_only_the_servers_own_names_are_answered(stack, web):
     own, foreign = ["localhost:80", "127.0.0.1", "[::1]:8400"], ["evil.example", "localhost.evil", "a@localhost", "["]
     for path in ("/api/v1/runs", "/healthz"):
         answers = [(await web.http.get(path, headers={"Host": host})).status_code for host in own + foreign]
         assert answers == [200] * len(own) + [400] * len(foreign)
-    assert (await web.http.get("/sign-in", headers={"Host": "evil.example"})).status_code == 400
+    for method, path in [*every_route(stack), *(("GET", each) for each in PUBLIC)]:
+        assert (await web.http.request(method, path, headers={"Host": "evil.example"})).status_code == 400, path
 
 
 async def test_a_revoked_token_is_refused_as_a_cookie_and_as_a_bearer(stack, web):

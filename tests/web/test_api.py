@@ -70,6 +70,11 @@ async def test_wrong_input_starts_nothing_and_is_named(stack, web):
     assert await stack.client.list() == []
 
 
+async def test_a_wrong_method_is_told_all_the_right_ones(web):
+    response = await web.http.put(f"{RUNS}/any")
+    assert (response.status_code, response.headers["allow"]) == (405, "DELETE, GET")
+
+
 async def test_a_body_that_is_not_plain_json_is_refused(stack, web):
     run = await stack.submit()
     values = [b"NaN", b"1e999", b"[" * 500 + b"]" * 500, b"[" * 100_000, b"9" * 5000, b'"\xff"', b"}"]
@@ -132,7 +137,7 @@ async def test_a_person_takes_over_calls_a_tool_undoes_it_and_finishes(stack, we
     run = await stack.submit()
     await until(lambda: stack.model.requests)
     await command(web, run, "steer", text="Be brief.", pin=True)
-    await command(web, run, "takeover")
+    await command(web, run, "takeover", reason="My turn.")
     assert (await command(web, run, "call", tool="write_file", arguments={"path": "a.txt", "content": "hi"}))["ok"]
     assert "+hi" in (await web.http.get(f"{RUNS}/{run.id}/diff")).json()["text"]
     await command(web, run, "undo", 422, to=99)
@@ -142,6 +147,7 @@ async def test_a_person_takes_over_calls_a_tool_undoes_it_and_finishes(stack, we
     await command(web, run, "finish", answer="Mine.")
     assert (await finished(run)).answer == "Mine."
     assert {each.who for each in await run.commands()} == {"ada"}
+    assert "My turn." in [each.text async for each in run.events() if each.kind == "command"]
 
 
 async def test_undo_puts_the_files_back(stack, web):

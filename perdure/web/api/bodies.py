@@ -8,7 +8,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 
 from perdure.protocol.activities import control_queue, top_queue
 from perdure.protocol.budget import Count, Dollars
-from perdure.protocol.limits import MAX_ID_CHARS, MAX_PINS_AT_START
+from perdure.protocol.limits import MAX_ID_CHARS, MAX_LABELS, MAX_PINS_AT_START
 from perdure.protocol.run_labels import Labels
 from perdure.protocol.status import Pending
 from perdure.protocol.text import Seconds, SecondsOrZero
@@ -40,12 +40,17 @@ def _plain_json(value: Any) -> Any:
     return value
 
 
+def _example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
 Duration = Annotated[Seconds, _DURATION]
 Arguments = Annotated[Json, AfterValidator(_plain_json)]
 Payload = Annotated[Any, AfterValidator(_plain_json)]
 Text = Annotated[str, Field(validation_alias=AliasChoices("text", "reason", "note", "message", "answer"))]
 CallId = Annotated[str, Field(max_length=64, description="Such as 3.1. Not needed if only one call is pending.")]
-RunId = Annotated[str, Field(max_length=MAX_ID_CHARS, description="Given again, it starts nothing new.")]
+_ID = "A letter or digit, then also . _ - : @ + =. Given again, it starts nothing new."
+RunId = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS, description=_ID)]
 Step = Annotated[int, Field(ge=0, le=10**9)]
 _ARGUMENTS = AliasChoices("arguments", "args")
 
@@ -72,21 +77,28 @@ class _Task(_Limits):
     task: str = Field(min_length=1)
     agent: Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_public_agent)]
     """The agent's name. The run waits until a worker serves it."""
-    labels: Labels = {}
+    labels: Labels = Field({}, max_length=MAX_LABELS)
+    """A name is a letter, then letters, digits, _ . or -. A value is a short, printable text."""
     pins: list[str] = Field([], max_length=MAX_PINS_AT_START)
     wait_timeout: Annotated[SecondsOrZero, _DURATION] | None = None
 
 
 class NewRun(_Task):
+    model_config = _example(task="Refund order A-17", agent="refunds", id="ticket-42", labels={"customer": "c-7"})
+
     id: RunId | None = None
 
 
 class NewSchedule(_Task):
     """It needs either `cron` or `every`."""
 
-    name: str
+    model_config = _example(name="morning", task="Count the stock", agent="shop", cron="0 6 * * *", tz="Europe/Berlin")
+
+    name: str = Field(min_length=1, max_length=64)
+    """A letter or digit, then also . _ -"""
     cron: str | None = None
     tz: str | None = None
+    """The time zone of `cron`. By default it is UTC."""
     every: Duration | None = None
 
 
@@ -96,7 +108,7 @@ class _Command(Body):
 
 
 class Message(_Command):
-    text: Text
+    text: Text = Field(min_length=1)
 
 
 class Reason(_Command):

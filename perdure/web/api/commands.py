@@ -52,7 +52,7 @@ async def stop(run: RunOf, person: Writer, body: Reason) -> Command:
 @router.post("/takeover")
 async def takeover(run: RunOf, person: Writer, body: Reason) -> Command:
     """Hold the run until `resume`."""
-    return await run.takeover(id=body.id, who=person.name)
+    return await run.takeover(body.text, id=body.id, who=person.name)
 
 
 @router.post("/resume")
