@@ -1,8 +1,6 @@
 """Perdure among real neighbours: npm's MCP server, a browser, and an installed copy."""
 
 import asyncio
-import os
-import shutil
 import subprocess
 import sys
 
@@ -10,6 +8,7 @@ import pytest
 
 from perdure.record.report import render
 from perdure.testing import call
+from tests.chromium import MISSING, chromium, find_chromium
 from tests.helpers import ROOT, finished, waiting_for
 
 pytestmark = pytest.mark.real
@@ -17,13 +16,9 @@ pytestmark = pytest.mark.real
 
 @pytest.fixture
 async def tab():
-    from playwright.async_api import async_playwright
-
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not path:
-        pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path)
+    if not find_chromium():
+        pytest.skip(MISSING)
+    async with chromium() as browser:
         page = await browser.new_page(viewport={"width": 1400, "height": 1000})
         await page.route(lambda url: not url.startswith(("http://127.0.0.1", "file:")), lambda route: route.abort())
         yield page

@@ -35,7 +35,8 @@ function patch(old, fresh) {
   let next = old.firstChild;
   for (const [node, wanted] of pairs) {
     while (unmatched.includes(next)) next = next.nextSibling;
-    if (node && node === next) next = next.nextSibling;
+    // An element that is moved loses the focus, so the others move around it.
+    if (node && (node === next || node.contains(document.activeElement))) next = node.nextSibling;
     else old.insertBefore(node ?? wanted, next);
     if (node) patch(node, wanted);
   }

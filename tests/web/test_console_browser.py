@@ -1,0 +1,253 @@
+"""The console in real Chromium. Controls are found as a screen reader finds them: by role and label."""
+
+import asyncio
+import threading
+
+import pytest
+
+from perdure.hosting.server import free_port
+from perdure.testing import call, say, until
+from tests.chromium import DESKTOP, MISSING, PHONE, chromium, find_chromium
+from tests.helpers import finished, ledger, notes, pay, waiting_for
+
+pytestmark = pytest.mark.real
+PAYING = {"tools": [pay, "ask_user"], "guard": {"approve": ["pay"]}}
+TOOLS = '''
+    from perdure import ToolContext, tool
+
+    @tool(approval=True)
+    def pay(context: ToolContext, cents: int) -> str:
+        """Pay."""
+        with (context.workspace / "ledger").open("a") as file:
+            file.write(f"{cents}\\n")
+        return "paid"
+'''
+
+
+@pytest.fixture
+async def open_tab():
+    """Opens a browser with cookies of its own, and signs in by link. No page may break a script or its policy."""
+    if not find_chromium():
+        pytest.skip(MISSING)
+    problems = []
+
+    async def open_tab(url, token=None, device=DESKTOP):
+        tab = await browser.new_page(base_url=url, **device)
+        tab.set_default_timeout(60_000)
+        tab.on("pageerror", lambda error: problems.append(error.message))
+        tab.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        tab.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
+        await tab.goto(f"/sign-in#token={token}" if token else "/")
+        await tab.get_by_role("heading", name="Inbox" if token else "Sign in").wait_for()
+        return tab
+
+    async with chromium() as browser:
+        yield open_tab
+    assert problems == []
+
+
+async def sees(tab, text):
+    await tab.get_by_text(text).filter(visible=True).first.wait_for()
+    assert await tab.evaluate("document.documentElement.scrollWidth") <= tab.viewport_size["width"]
+
+
+async def press(within, name):
+    """A button, or the summary that unfolds a form."""
+    await within.locator("button, summary").get_by_text(name, exact=True).filter(visible=True).click()
+
+
+def card(tab, task):
+    return tab.get_by_role("article", name=task)
+
+
+def pays_what_the_task_says(request):
+    words = request.messages[1]["content"].split()
+    if request.turn:
+        return f"Got: {request.results[-1]}"
+    return call("pay", cents=int(words[1])) if words[0] == "Pay" else call("ask_user", question="Which one?")
+
+
+async def waiting(stack, *tasks):
+    stack.model.script = pays_what_the_task_says
+    await stack.serve(**PAYING)
+    runs = []
+    for task in tasks:
+        runs.append(await stack.submit(task))
+        await waiting_for(runs[-1], "approval" if task.startswith("Pay") else "question")
+    return runs
+
+
+@pytest.mark.parametrize("device", [PHONE, DESKTOP], ids=["phone", "desktop"])
+async def test_a_person_signs_in_approves_edits_denies_answers_takes_over_and_stops(stack, web, open_tab, device):
+    approved, edited, denied, asked, held = await waiting(stack, "Pay 100", "Pay 200", "Pay 300", "Ask", "Pay 400")
+    tab = await open_tab(web.url, device=device)
+    for token, outcome in (("wrong", "That token is wrong"), (web.token, "5 runs need a person")):
+        await tab.get_by_label("Token").fill(token)
+        await press(tab, "Sign in")
+        await sees(tab, outcome)
+
+    await press(card(tab, "Pay 100"), "Approve")
+    await sees(tab, "4 runs need a person")
+    await finished(approved)
+
+    await press(card(tab, "Pay 200"), "Edit")
+    await card(tab, "Pay 200").get_by_label("Cents").fill("250")
+    await press(tab, "Approve with these changes")
+    await sees(tab, "3 runs need a person")
+    await finished(edited)
+
+    await press(card(tab, "Pay 300"), "Deny")
+    await card(tab, "Pay 300").get_by_label("Tell the agent why").fill("Too much")
+    await press(tab, "Deny this")
+    await sees(tab, "2 runs need a person")
+    assert "Too much" in (await finished(denied)).answer
+
+    await tab.get_by_label("Your answer").fill("The red one")
+    await press(tab, "Send answer")
+    await sees(tab, "1 run needs a person")
+    assert "The red one" in (await finished(asked)).answer
+
+    await tab.get_by_role("link", name="Open the run").click()
+    await press(tab, "Take over")
+    await press(tab, "Run a tool")
+    await press(card(tab, "What the run waits for"), "Pay")
+    await tab.get_by_role("spinbutton", name="Cents").fill("70")
+    await press(tab, "Run it now")
+    await sees(tab, "paid 70")
+    await press(tab, "Stop")
+    await tab.get_by_label("Reason").fill("Enough")
+    await press(tab, "Stop the run")
+    await sees(tab, "ada stopped the run: Enough")
+    assert (await finished(held)).status == "stopped"
+    assert ledger(stack) == ["100", "250", "70"]
+
+
+async def test_an_approval_on_screen_outlives_the_web_server_and_the_worker(stack, open_tab):
+    async def start_both():
+        server = stack.spawn("-m", "perdure", "web", "--port", str(port))
+        worker = await stack.start_worker()
+        await until(lambda: "Serving at" in server.log.read_text())
+        return server, worker
+
+    port, token = free_port(), await stack.client.tokens.add("grace")
+    stack.model.script = pays_what_the_task_says
+    stack.write_agent('tools = ["tools.py"]', TOOLS)
+    processes = await start_both()
+    await waiting_for(run := await stack.submit("Pay 500"), "approval")
+    tab = await open_tab(f"http://127.0.0.1:{port}", token, PHONE)
+    await sees(tab, "Needs approval")
+    for process in processes:
+        process.kill()
+    await sees(tab, "The connection is lost")
+    await start_both()
+    await tab.get_by_text("The connection is lost").wait_for(state="hidden")
+    assert ledger(stack) == []
+    await tab.get_by_role("button", name="Approve", exact=True).tap()
+    await sees(tab, "Nothing needs you")
+    await finished(run)
+    assert ledger(stack) == ["500"]
+    assert [(sent.kind, sent.who, sent.verdict) for sent in await run.commands()] == [("approve", "grace", "applied")]
+    await tab.goto(f"/runs/{run.id}")
+    await sees(tab, "grace approved “Pay”")
+
+
+async def test_of_two_browsers_that_answer_at_once_one_is_told_who_was_first(stack, web, open_tab):
+    (run,) = await waiting(stack, "Pay 500")
+    tabs = {
+        "ada": await open_tab(web.url, web.token),
+        "bo": await open_tab(web.url, await stack.client.tokens.add("bo")),
+    }
+    both = asyncio.Barrier(2)
+
+    async def together(route):
+        await both.wait()
+        await route.continue_()
+
+    async def approve(tab):
+        await tab.route("**/approve", together)
+        await press(tab, "Approve")
+        await tab.locator("#notice").wait_for()
+        return await tab.locator("#notice").text_content()
+
+    told = dict(zip(tabs, await asyncio.gather(*map(approve, tabs.values())), strict=True))
+    await finished(run)
+    (winner,) = (sent.who for sent in await run.commands() if sent.verdict == "applied")
+    assert told.pop(winner).startswith(("Approved.", "Saved."))
+    assert list(told.values()) == [f"{winner} approved this first. Your answer was not used."]
+    assert ledger(stack) == ["500"]
+
+
+async def test_a_message_whose_reply_was_lost_is_sent_again_and_counts_once(stack, web, open_tab):
+    async def lose_the_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    (run,) = await waiting(stack, "Pay 500")
+    await (tab := await open_tab(web.url, web.token)).goto(f"/runs/{run.id}")
+    await tab.route("**/send", lose_the_reply, times=1)
+    await tab.get_by_label("Message to the agent").fill("Be quick")
+    for outcome in ("The server did not answer", "Your message was sent"):
+        await press(tab, "Send")
+        await sees(tab, outcome)
+    await run.approve()
+    await finished(run)
+    assert (await notes(run)).count("message by ada: Be quick") == 1
+
+
+async def test_what_is_being_typed_survives_live_updates(stack, web, open_tab):
+    first, second = await waiting(stack, "Pay 100", "Pay 200")
+    tab = await open_tab(web.url, web.token)
+    await press(card(tab, "Pay 200"), "Deny")
+    await (reason := card(tab, "Pay 200").get_by_label("Tell the agent why")).press_sequentially("Too mch")
+    await tab.keyboard.press("ArrowLeft")
+    await tab.keyboard.press("ArrowLeft")
+    await first.approve(who="bo")
+    await sees(tab, "bo approved this first.")
+    await stack.submit("Ask")
+    await sees(tab, "Which one?")
+    await tab.keyboard.type("u")
+    assert await reason.input_value() == "Too much"
+
+    await second.approve(who="bo")
+    await sees(tab, "Your text is kept here")
+    assert await reason.input_value() == "Too much"
+    await press(tab, "Discard it")
+    assert await card(tab, "Pay 200").count() == 0
+
+
+async def test_a_run_is_followed_live_and_a_draft_outlasts_its_end(stack, web, open_tab):
+    stack.model.replies(say("Half a thought, and then").held(go := threading.Event()))
+    await stack.serve()
+    run = await stack.submit()
+    await (tab := await open_tab(web.url, web.token)).goto(f"/runs/{run.id}")
+    await sees(tab, "Half a thought")
+    await tab.get_by_label("Message to the agent").press_sequentially("One more")
+    go.set()
+    await tab.get_by_role("heading", name="Answer").wait_for()
+    await tab.keyboard.type(" thing")
+    assert await tab.get_by_label("Ask for more").input_value() == "One more thing"
+
+
+async def test_the_keyboard_is_enough(stack, web, open_tab):
+    async def tab_to(text):
+        for _ in range(20):
+            await tab.keyboard.press("Tab")
+            if (await tab.evaluate("document.activeElement.textContent")).strip() == text:
+                assert await tab.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+                return await tab.keyboard.press("Enter")
+        pytest.fail(f"Tab does not reach {text}")
+
+    approved, denied = await waiting(stack, "Pay 100", "Pay 200")
+    tab = await open_tab(web.url)
+    await tab.keyboard.type(f"{web.token}\n")
+    await sees(tab, "2 runs need a person")
+    await tab_to("Skip to the content")
+    await tab_to("Approve")
+    await sees(tab, "1 run needs a person")
+    await tab_to("Deny")
+    await tab.keyboard.press("Tab")
+    await tab.keyboard.type("Not today")
+    await tab_to("Deny this")
+    assert "Not today" in (await finished(denied)).answer
+    await finished(approved)
+    assert ledger(stack) == ["100"]
