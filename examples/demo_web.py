@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 import signal
 import time
 from collections.abc import AsyncIterator
@@ -18,6 +19,16 @@ from perdure.web.server import serve_web
 
 RETURNS = "# Returns\n\nYou may return an item within 14 days.\nIt must be unused.\n\nRefunds take up to a week.\n"
 SHELVES = 900
+
+SALES = "How did lamps sell in the last six weeks?"
+RETURNED = "Find out how many lamps were returned."
+REFUND = "Order A-17 arrived broken. Refund the customer."
+REPLACEMENT = "Find a replacement for the lamp in order C-31."
+HELP_PAGES = "We now take returns for 30 days. Update the help pages."
+COLLECTION = "Have the return for order D-08 collected."
+LATE_ORDERS = "Check this week's orders for late deliveries."
+STOCKTAKE = "Count the stock on every shelf."
+ARRIVAL = "Confirm the delivery of order"
 
 
 @tool(effect="read")
@@ -72,15 +83,15 @@ def next_shelf(request: Request) -> Reply:
 
 
 SCRIPTS = {
-    "How did lamps sell in the last six weeks?": [
-        call("sales_chart", weeks=6) + call("delegate_task", task="Find out how many lamps were returned."),
+    SALES: [
+        call("sales_chart", weeks=6) + call("delegate_task", task=RETURNED),
         say(
             "Sales **more than doubled**, from 60 lamps a week to 140.\n\n"
             "| Weeks | Sold | Returned |\n|---|---|---|\n| 1 to 3 | 200 | 4 |\n| 4 to 6 | 345 | 5 |"
         ),
     ],
-    "Find out how many lamps were returned.": [say("Four in the first three weeks, and five in the last three.")],
-    "Order A-17 arrived broken. Refund the customer.": [
+    RETURNED: [say("Four in the first three weeks, and five in the last three.")],
+    REFUND: [
         plan("active", "pending", "pending") + call("find_order", number="A-17"),
         plan("done", "active", "pending"),
         say("The lamp was delivered and cost $90, so I will refund it in full.")
@@ -88,34 +99,34 @@ SCRIPTS = {
         plan("done", "done", "done"),
         lambda request: say(f"I have told the customer: {request.results[-2].splitlines()[0]}"),
     ],
-    "Find a replacement for the lamp in order C-31.": [
+    REPLACEMENT: [
         call("find_order", number="C-31"),
         call("ask_user", question="The brass lamp is sold out. Shall I send the **black** one, or wait two weeks?"),
         outcome,
     ],
-    "We now take returns for 30 days. Update the help pages.": [
+    HELP_PAGES: [
         call("read_file", path="returns.md"),
         call("write_file", path="news.md", content="# News\n\nYou now have 30 days to return an item.\n"),
         say("One page still has the old period.") + call("edit_file", path="returns.md", old="14 days", new="30 days"),
         outcome,
     ],
-    "Have the return for order D-08 collected.": [call("book_courier", order="D-08", day="Monday"), outcome],
-    "Check this week's orders for late deliveries.": [
+    COLLECTION: [call("book_courier", order="D-08", day="Monday"), outcome],
+    LATE_ORDERS: [
         *(call("find_order", number=f"E-{number}") for number in range(10, 16)),
         say("All six were delivered on time."),
     ],
-    "Count the stock on every shelf.": [next_shelf],
+    STOCKTAKE: [next_shelf],
+    ARRIVAL: [say("It was delivered.")],
 }
-OPTIONS = [
-    {"id": "lamp-sales"},
-    None,  # It is delegated.
-    {"id": "ticket-42", "labels": {"customer": "c-7"}, "wait_timeout": "4h"},
-    {"id": "ticket-43", "labels": {"customer": "c-12"}},
-    {"id": "help-pages", "agent": "editor"},
-    {"id": "ticket-44"},
-    {"id": "late-orders", "steps": 4},
-    {"id": "stocktake", "steps": SHELVES + 10, "usd": 50},
-]
+RUNS = {
+    "lamp-sales": {"task": SALES},
+    "ticket-42": {"task": REFUND, "labels": {"customer": "c-7"}, "wait_timeout": "4h"},
+    "ticket-43": {"task": REPLACEMENT, "labels": {"customer": "c-12"}},
+    "help-pages": {"task": HELP_PAGES, "agent": "editor"},
+    "ticket-44": {"task": COLLECTION},
+    "late-orders": {"task": LATE_ORDERS, "steps": 4},
+    "stocktake": {"task": STOCKTAKE, "steps": SHELVES + 10, "usd": 50},
+}
 
 
 def reply(request: Request) -> Reply:
@@ -143,15 +154,19 @@ def agents(folder: Path) -> list[Agent]:
 
 @asynccontextmanager
 async def shop(folder: Path, model: ScriptedModel) -> AsyncIterator[tuple[Client, str]]:
-    """A worker, its runs, and the console's address."""
+    """A worker with its runs, a schedule and a batch. Gives a client, and the console's address."""
     model.script = reply
     (folder / "pages").mkdir()
     (folder / "pages/returns.md").write_text(RETURNS)
+    (folder / "orders.csv").write_text("order\nF-01\nF-02\nF-03\n")
     async with serve(*agents(folder)), await Client.connect() as client, serve_web(client) as url:
-        for task, options in zip(SCRIPTS, OPTIONS, strict=True):
-            if options:
-                run = await client.submit(task, **{"agent": "support", "who": "demo"} | options)
-                await run.wait(1 if run.id == "stocktake" else 60)
+        await client.batches.start(folder / "orders.csv", ARRIVAL + " {order}.", id="deliveries", agent="support")
+        await client.batches.wait("deliveries", 60)
+        await client.schedules.add("every-morning", LATE_ORDERS, agent="support", cron="0 7 * * 1-5", tz="UTC")
+        await client.schedules.trigger("every-morning")
+        for run_id, options in RUNS.items():
+            run = await client.submit(id=run_id, **{"agent": "support", "who": "demo"} | options)
+            await run.wait(1 if run_id == "stocktake" else 60)
         yield client, url
 
 
@@ -168,5 +183,6 @@ async def demonstrate(folder: Path, model: ScriptedModel) -> None:
 if __name__ == "__main__":
     print("The model here is scripted: it needs no key, and knows only the demo's own tasks.")
     print("Temporal, the store, the worker and the web server are real. Starting them…", flush=True)
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # Else the call that Ctrl-C cuts is a traceback.
     with scratch_world() as world:
         asyncio.run(demonstrate(*world))

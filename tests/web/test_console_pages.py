@@ -1,7 +1,9 @@
 """The console's pages and forms, over plain HTTP: all of it works without the script."""
 
 import asyncio
+import csv
 import io
+import json
 import re
 import threading
 from contextlib import asynccontextmanager
@@ -15,6 +17,7 @@ from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Reply, Result, ToolCall
 from perdure.testing import call, error, say, think, until
+from perdure.web import console
 from tests.helpers import finished, ledger, notes, page, pages, pay, waiting_for
 
 PAYING = {"tools": [pay], "guard": {"approve": ["pay"]}}
@@ -311,16 +314,38 @@ async def test_a_schedule_is_paused_and_triggered(stack, visit):
     await stack.client.schedules.remove(stack.name)
 
 
+async def test_a_batch_shows_its_progress_gives_its_results_and_is_stopped(stack, web, visit):
+    stack.model.script = lambda request: call("pay", cents=5) if "B-2" in request.messages[1]["content"] else "Fine."
+    await stack.serve(**PAYING)
+    (rows := stack.folder / "rows.csv").write_text("order\nA-1\nB-2\n")
+    await stack.client.batches.start(rows, "Check {order}", id=stack.name, agent=stack.name)
+    await stack.client.batches.wait(stack.name, 60)
+    shown = await visit((await visit("/batches")).root.find_class("row")[0].get("href"))
+    for text in ("1 of 2 done", "wait for a person", "Check A-1", "Check B-2"):
+        assert text in shown.text
+    download = await web.http.get(shown.root.xpath("//a[@download]/@href")[0])
+    table = csv.DictReader(io.StringIO(download.content.decode("utf-8-sig")))
+    assert [(row["order"], row["answer"]) for row in table] == [("A-1", "Fine."), ("B-2", "")]
+    await shown.press("Stop the batch")
+    assert (await stack.client.batches.wait(stack.name, 60)).status == "stopped"
+    stopped = await visit(shown.url.path)
+    assert "ada stopped it." in stopped.text
+    assert not re.search(r"perdure \w", stopped.text + (await shown.press("Stop the batch")).text)
+
+
 async def test_a_fault_of_the_model_is_told_without_a_command(stack, visit):
-    stack.model.replies(error(401, "Bad key"))
+    stack.model.replies(error(401, f"Bad key {MARKUP}"))
     await stack.serve()
     await waiting_for(run := await stack.submit(), "provider")
     inbox = await visit("/")
     assert "The model does not answer." in inbox.text
+    assert inbox.root.xpath("//*[@id='injected']") == []
     assert not re.search(r"perdure \w", inbox.text + (await visit(f"/runs/{run.id}")).text)
 
 
-@pytest.mark.parametrize("path", ["/runs/none", "/runs/none/files", "/schedules/none", "/runs/%00", "/nothing"])
+@pytest.mark.parametrize(
+    "path", ["/runs/none", "/runs/none/files", "/schedules/none", "/batches/none/results", "/runs/%00", "/nothing"]
+)
 async def test_what_is_not_there_is_a_page_that_says_so(visit, path):
     missing = await visit(path)
     assert (missing.status, missing.root.findtext(".//h1"), "sqlite" in missing.text) == (404, "Not found", False)
@@ -334,23 +359,27 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
 
     hostile = f"{MARKUP} \u202e ![x](http://other.invalid/x.png) [y](javascript:alert(1))\n\n|a|\n|-:|\n|b|"
     stack.model.replies(
-        call("update_plan", stages=[{"title": MARKUP}], reason=MARKUP) + call("write_file", path="<i>", content=MARKUP),
+        call("update_plan", stages=[{"title": MARKUP}], reason=MARKUP)
+        + call("write_file", path="<i>", content=MARKUP)
+        + call("<i>"),
         think(MARKUP) + say(hostile) + call("echo", values={MARKUP: MARKUP}, text=MARKUP),
         call("ask_user", question=hostile),
         hostile,
     )
     await stack.serve(tools=[echo, "files", "update_plan", "ask_user"])
     await stack.client.schedules.add(stack.name, MARKUP, agent=stack.name, every="30d")
+    (rows := stack.folder / "rows.jsonl").write_text(json.dumps({"cell": MARKUP}))
+    await stack.client.batches.start(rows, MARKUP + "{cell}", id=stack.name, agent="unserved")
     run = await stack.submit(MARKUP, labels={"customer": MARKUP}, who=MARKUP)
     own = f"/runs/{run.id}"
-    paths = [
-        "/",
-        "/runs",
-        f"/runs?q={MARKUP}&agent={MARKUP}&label=a={MARKUP}",
-        "/schedules",
-        f"/schedules/{stack.name}",
-    ]
-    paths += [own, f"{own}/steps/1", f"{own}/steps/2", f"{own}/files", f"{own}/usage", f"/runs?since={MARKUP}"]
+    showing = ["/runs", own, *(f"{own}/{part}" for part in ("steps/1", "steps/2", "files", "usage"))]
+    showing += [f"/{section}{name}" for section in ("schedules", "batches") for name in ("", f"/{stack.name}")]
+    showing += [f"/runs?q={MARKUP}&agent={MARKUP}&label=a={MARKUP}"]
+    paths = [*showing, "/", "/start", f"/sign-in?next=/{MARKUP.replace(' ', '')}", f"/runs?since={MARKUP}"]
+    visited = [each.partition("?")[0] for each in paths]
+    routes = [route for pages in console.PAGES for route in pages.router.routes if "GET" in route.methods]
+    not_pages = [route.name for route in routes if not any(map(route.path_regex.match, visited))]
+    assert sorted(not_pages) == ["answered", "image", "results"]
 
     async def check():
         for path in paths:
@@ -359,7 +388,7 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
             unsafe = "//body//script | //main//img | //*[@id='injected' or @onerror or @style] | //i | //style"
             assert shown.root.xpath(f"{unsafe} | //a[starts-with(@href, 'javascript')]") == [], path
             assert "\u202e" not in shown.text, path
-        assert MARKUP in (await visit(own)).text
+            assert MARKUP in shown.text or path not in showing, path
 
     await waiting_for(run, "approval")
     await check()

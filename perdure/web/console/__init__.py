@@ -7,6 +7,7 @@ from .rendering import error_page
 
 __all__ = ["error_page", "router"]
 
+PAGES = (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches)
 router = APIRouter()
-for _pages in (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches):
+for _pages in PAGES:
     router.include_router(_pages.router)
