@@ -18,6 +18,7 @@ from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
 from perdure.links import web_link
 from perdure.masking import Secrets
+from perdure.models.catalog import no_price
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Message
@@ -97,6 +98,8 @@ async def _model(agent: Agent, settings: ModelSettings) -> str:
             shape, _ = await endpoint.complete([], [Message("user", "Reply with the word OK.")], lambda _: None)
     finally:
         await endpoint.close()
+    if (agent.budget.usd or agent.budget.usd_per_day) and not endpoint.has_price:
+        raise PerdureError(no_price(endpoint.name))  # No worker would start.
     window = f"{endpoint.window_tokens:,} tokens" + (
         "" if endpoint.info.window_tokens else " (assumed: set context_window)"
     )

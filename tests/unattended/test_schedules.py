@@ -168,6 +168,13 @@ async def test_the_commands_from_add_to_remove(stack):
         await stack.client.schedules.get("night")
 
 
+async def test_a_daily_cap_with_no_price_is_refused_before_the_night(stack, schedules):
+    stack.write_agent('model.name = "scripted"\nbudget.usd_per_day = 1')
+    stack.model.replies("OK")
+    assert "needs a price" in (await stack.command("schedule", "add", "night", "Count.", "--every", "1d")).stderr
+    assert "✗ Model: A dollar limit needs a price" in (await stack.command("doctor")).stdout
+
+
 async def test_a_schedule_that_temporal_has_lost_says_so_and_can_be_added_again(stack, schedules):
     await schedules.add("night", "Count.", agent=stack.name, every="1d")
     await (await in_temporal(stack)).delete()

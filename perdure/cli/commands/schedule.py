@@ -57,7 +57,7 @@ def add(
     from perdure.agent import load_agent
 
     text, settings = _read(task), load_agent(agent)
-    if usd or settings.budget.usd:
+    if usd or settings.budget.usd or settings.budget.usd_per_day:
         _check_price(settings)
 
     async def work(client: "Client") -> None:
