@@ -12,6 +12,7 @@ from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.labels import command
+from perdure.protocol.notices import NOTIFICATION
 from perdure.snapshots.trees import free_unused
 from perdure.store.batches import StoredBatch
 from perdure.store.filters import RunFilter
@@ -20,6 +21,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
 from .batch_status import batch_status
+from .notices import open_notices
 from .status import status_of
 
 
@@ -84,7 +86,7 @@ async def delete_batch(backend: Backend, stored: StoredBatch, *, dry_run: bool) 
 
 
 async def _delete_histories(backend: Backend, row: RunRow) -> None:
-    """A run has one for each turn, and for each continue-as-new."""
+    """A run has one for each turn and each continue-as-new. Those of its notices hold its task and answer too."""
     client = (await backend.connection()).client
     try:
         latest = await backend.describe(row.id)
@@ -93,19 +95,22 @@ async def _delete_histories(backend: Backend, row: RunRow) -> None:
         if latest and not latest.close_time:
             raise NotDelivered(f"Run {row.id} has just been opened again. First: {command('stop', row.id)}")
         quoted = row.id.replace("\\", "\\\\").replace("'", "\\'")
-        listed = client.list_workflows(f"WorkflowId = '{quoted}'", rpc_timeout=RPC_TIMEOUT)
+        query = f"WorkflowId = '{quoted}' OR (ParentWorkflowId = '{quoted}' AND WorkflowType = '{NOTIFICATION}')"
+        listed = client.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
         # An earlier run may have had the id. The list may lag behind the latest execution.
-        executions = {each.run_id async for each in listed if each.start_time.timestamp() > row.created_at - 60}
-        for execution in executions | ({latest.run_id} if latest else set()):
-            await _delete(backend, row.id, execution)
+        found = {(each.id, each.run_id) async for each in listed if each.start_time.timestamp() > row.created_at - 60}
+        if latest:
+            found |= {(row.id, latest.run_id)} | {(each.workflow_id, each.run_id) for each in open_notices(latest)}
+        for workflow_id, execution in found:
+            await _delete(backend, workflow_id, execution)
     except (RPCError, Unreachable) as error:
         raise Unavailable(f"Temporal did not delete the history of {row.id}: {error}. Try again.") from None
 
 
-async def _delete(backend: Backend, run_id: str, execution: str) -> None:
+async def _delete(backend: Backend, workflow_id: str, execution: str) -> None:
     client = (await backend.connection()).client
     request = DeleteWorkflowExecutionRequest(
-        namespace=client.namespace, workflow_execution=WorkflowExecution(workflow_id=run_id, run_id=execution)
+        namespace=client.namespace, workflow_execution=WorkflowExecution(workflow_id=workflow_id, run_id=execution)
     )
     try:
         await client.workflow_service.delete_workflow_execution(request, timeout=RPC_TIMEOUT)

@@ -1,8 +1,9 @@
-"""What has become of a run's latest notice, by Temporal's word."""
+"""What has become of a run's notices, by Temporal's word."""
 
 from contextlib import suppress
 
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.api.workflow.v1 import PendingChildExecutionInfo
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from perdure.protocol.notices import GIVEN_UP, NOTIFICATION
@@ -12,12 +13,16 @@ from .backend import Backend, Unreachable
 UNTRIED = "its first attempt has not ended"
 
 
+def open_notices(run: WorkflowExecutionDescription) -> list[PendingChildExecutionInfo]:
+    """For a run that has closed, those that were open then."""
+    return [child for child in run.raw_description.pending_children if child.workflow_type_name == NOTIFICATION]
+
+
 async def undelivered(backend: Backend, run_id: str) -> list[str]:
-    """A cause for each target that lacks it."""
+    """A cause for each target that lacks the latest."""
     with suppress(Unreachable, RPCError):
         run = await backend.describe(run_id)
-        children = run.raw_description.pending_children if run else ()
-        if not (notices := [child for child in children if child.workflow_type_name == NOTIFICATION]):
+        if not (notices := run and open_notices(run)):
             return []
         latest = max(notices, key=lambda child: child.initiated_id).workflow_id
         if not (notice := await backend.describe(latest)):
