@@ -21,6 +21,7 @@ from perdure.engine.save import notify, save
 from perdure.engine.summarise import summarise
 from perdure.errors import PerdureError
 from perdure.protocol import activities as jobs
+from perdure.protocol.notices import notice_id
 from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 from perdure.store.database import SchemaTooNew
@@ -110,5 +111,5 @@ class AgentActivities:
 
     @activity.defn
     async def notify(self, status: RunStatus) -> None:
-        """Posts again, so a receiver may hear of one wait twice."""
-        await notify(self._runtime, status)
+        """Posts again, with the same id, so that a receiver can tell a repeat."""
+        await notify(self._runtime, status, notice_id(activity.info().workflow_run_id, activity.info().activity_id))

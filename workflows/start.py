@@ -10,6 +10,7 @@ from perdure.protocol.activities import BAD_INPUT, OpenInput
 from perdure.protocol.state import RunInput, RunState, Timing
 from perdure.protocol.values import explain
 
+from . import notification
 from .dispatcher import order_at, start, start_locally
 from .rules.signals import ReceivedSignal
 
@@ -18,6 +19,15 @@ _PATIENCE_SECONDS = 3
 
 async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState | None:
     """Gives `None` if the run is stopped while no worker can open it, as when they all have another store."""
+    try:
+        return await _open(given, inbox)
+    except ApplicationError as error:
+        if workflow.patched("refusal-is-told"):
+            await notification.send_refusal(error.message)
+        raise
+
+
+async def _open(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState | None:
     info = workflow.info()
     # The firings of a cron workflow share a first execution, and must not share their calls' keys.
     execution = info.run_id if info.cron_schedule else info.first_execution_run_id

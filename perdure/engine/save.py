@@ -46,7 +46,7 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
     return ActivityResult(head=run.head)
 
 
-async def notify(runtime: AgentRuntime, status: RunStatus, post_id: str = "") -> None:
+async def notify(runtime: AgentRuntime, status: RunStatus, post_id: str) -> None:
     """Raises `ConnectionError`, with no part of the URL, which is often a secret."""
     if not runtime.agent.notify_url:
         return

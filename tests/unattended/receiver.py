@@ -36,7 +36,7 @@ class Receiver(ThreadingHTTPServer):
     def taken(self, event=None):
         """The body of each notice that was taken, once."""
         bodies = {post.id: post.body for post in self.posts if post.code == 200}
-        return [body for body in bodies.values() if event in (None, body["event"])]
+        return [body for body in bodies.values() if event in (None, body.get("event"))]
 
     def handle_error(self, *_):
         """Its clients get killed."""

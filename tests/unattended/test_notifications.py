@@ -143,6 +143,29 @@ async def test_no_url_or_secret_reaches_history_logs_or_the_store(stack, hook, c
     assert re.findall(b"hush-|" + SECRET[6:].encode(), b" ".join(seen)) == []
 
 
+@pytest.mark.real  # Temporal takes half a minute to delete a history.
+async def test_deleting_a_run_deletes_the_histories_of_its_notices(stack, hook):
+    await stack.serve(**PAYS, notify=[{"url": hook.url}])
+    stack.model.replies(call("pay", cents=5), "Paid.")
+    run = await stack.submit(labels={"customer": "c-7"})
+    await until(hook.taken)
+    await run.approve()
+    await finished(run)
+    await outcomes(stack, run.id)
+    temporal = (await stack.client.backend.connection()).client
+
+    async def are_listed():
+        return (await temporal.count_workflows(f"ParentWorkflowId = '{run.id}'")).count == 2
+
+    async def are_gone():
+        return not any([await stack.client.backend.describe(post.id) for post in hook.posts])
+
+    await until(are_listed)
+    assert not await are_gone()
+    await stack.client.delete(labels={"customer": "c-7"})
+    await until(are_gone, 150)
+
+
 async def test_another_service_gets_plain_words_through_apprise(stack, hook):
     await stack.serve(notify=[{"url": f"json://127.0.0.1:{hook.server_port}/a,b"}])
     stack.model.replies("Tom & Jerry paid. <!channel> @everyone")
@@ -228,7 +251,7 @@ async def test_each_reminder_has_an_id_of_its_own(stack, hook):
     await stack.serve(tools=[pay], guard=guard, notify=[{"url": hook.url}], notify_url=f"{hook.url}/old")
     stack.model.replies(call("pay", cents=5), "Paid.")
     run = await stack.submit()
-    await until(lambda: {0, 1, 2} <= {body.get("reminder") for body in hook.taken()})
+    await until(lambda: len({body["reminder"] for body in hook.taken("waiting")}) >= 3)
     await until(lambda: len({post.id for post in hook.posts if post.path == "/old"}) >= 3)
     await run.stop()
     reminder = next(body for body in hook.taken() if body.get("reminder"))
