@@ -27,6 +27,11 @@ _DELIMITERS = "\x1f,;\t|"
 _HEADER_WITHIN_ROWS = 30
 _SHEET = re.compile(r"## Sheet: (.*)")
 _EMPTY_ROWS = re.compile(r"\[([\d,]+) empty rows\]")
+_FENCE = re.compile(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z")
+"""What a table that was copied from a chat has around it."""
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totale|totaal|итого|合计|合計):?", re.IGNORECASE)
+_FIGURE = re.compile(r"\W*\d[\d\W]*|\[no stored value: .*")
+_DIGIT = re.compile(r"\d")
 _UNCALCULATED = "[no stored value: "
 _FORMATS = "A batch takes a CSV, xlsx or JSON Lines file."
 
@@ -56,7 +61,7 @@ def read_table(path: Path, template: Template) -> Table:
                 raise _Unreadable(f"it is over the limit of {MAX_BATCH_BYTES:,} bytes. Split it")
         if is_workbook:
             return _table(*_from_workbook(document_text(path), template), template)
-        text = NEWLINE.sub("\n", clean(TextFile.decode(data, path.name).text))
+        text = _FENCE.sub("", NEWLINE.sub("\n", clean(TextFile.decode(data, path.name).text)))
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', text)
         return _table(*(_from_json_lines if is_json else _from_csv)(text, template), template)
     except OSError as error:
@@ -69,7 +74,7 @@ def read_table(path: Path, template: Template) -> Table:
 
 
 def _table(header: _Line, lines: Iterable[_Line], template: Template) -> Table:
-    keys, rows = list(map(column_key, header.cells)), list[list[str]]()
+    keys, rows, numbers = list(map(column_key, header.cells)), list[list[str]](), list[int]()
     if twice := next((name for key, name in template.names.items() if keys.count(key) > 1), None):
         raise _Unreadable(f'two columns are called "{preview(twice, 60)}". Rename one', header.number)
     for number, cells in lines:
@@ -79,13 +84,33 @@ def _table(header: _Line, lines: Iterable[_Line], template: Template) -> Table:
             why = f"there are more cells than the {len(keys)} of the header. Quote a cell that holds the delimiter"
             raise _Unreadable(why, number)
         rows.append((cells + [""] * len(keys))[: len(keys)])
+        numbers.append(number)
         _check_size(len(rows), len(keys))
         _check_task(template.fill(keys, rows[-1]), number)
     if not rows:
         raise _Unreadable("there is no row below the header")
+    if _is_units(rows[0], rows[1:]):
+        raise _Unreadable("this looks like the columns' units. Remove it, or move it down if it is to run", numbers[0])
+    if len(rows) > 1 and _is_totals(rows[-1]):
+        raise _Unreadable("this looks like a row of totals. Remove it, or move it up if it is to run", numbers[-1])
     kept = [place for place, name in enumerate(header.cells) if name or any(row[place] for row in rows)]
     columns = _distinct([header.cells[place] or f"column {place + 1}" for place in kept])
     return Table(columns, rows if len(kept) == len(keys) else [[row[place] for place in kept] for row in rows])
+
+
+def _is_units(row: list[str], others: list[list[str]]) -> bool:
+    """Whether it lacks the first cell that all others have, and holds only words above columns of numbers."""
+    if len(others) < 2 or _DIGIT.search("".join(row)):
+        return False
+    first = next((place for place, cell in enumerate(others[0]) if cell), 0)
+    if row[first] or not all(other[first] for other in others):
+        return False
+    return all(_DIGIT.search(other[place] or "0") for place, cell in enumerate(row) if cell for other in others)
+
+
+def _is_totals(row: list[str]) -> bool:
+    label, *figures = filter(None, row)
+    return bool(_TOTAL.fullmatch(label) and figures and all(map(_FIGURE.fullmatch, figures)))
 
 
 def _distinct(names: list[str]) -> list[str]:

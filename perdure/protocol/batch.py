@@ -42,6 +42,7 @@ class Template:
             raise ValueError('The template names no column. Write it like "Check order {order}"')
 
     def fill(self, keys: Sequence[str], cells: Sequence[str]) -> str:
-        """`keys` are those of the columns."""
+        """`keys` are those of the columns. Accents that were stored apart from their letters are joined to them."""
         row = dict(zip(keys, cells, strict=True))
-        return _MARKS.sub(lambda mark: row[column_key(mark[1])] if mark[1] else mark[0][0], self.text)
+        task = _MARKS.sub(lambda mark: row[column_key(mark[1])] if mark[1] else mark[0][0], self.text)
+        return unicodedata.normalize("NFC", task)
