@@ -1,5 +1,6 @@
 """Where a batch and its rows stand. The store is believed, but for runs and workflows that were ended in Temporal."""
 
+import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
@@ -22,6 +23,7 @@ from .status import status_of
 
 _STARTING_SECONDS = 15
 _STILL_SECONDS = 5
+_CLOSING_SECONDS = 60
 _MAX_LOOKS = 16
 _AGAIN = "To go on, give the `perdure batch` command again"
 _ORDER = "completed failed blocked budget_exhausted stopped waiting running not_run deleted".split()
@@ -42,6 +44,8 @@ class Batch(BaseModel):
     rows: int
     counts: dict[str, int]
     """How many rows have each status: that of a run, `not_run` or `deleted`."""
+    unverified: int = 0
+    """How many of the completed rows have an answer that is not verified."""
     columns: list[str] = []
     labels: dict[str, str] = {}
     parallel: int = 1
@@ -59,7 +63,7 @@ class Batch(BaseModel):
     def exit_code(self) -> int:
         """What `perdure batch` and `perdure wait` exit with."""
         if self.status == "completed":
-            return 1 if self.counts.keys() - {"completed", "deleted"} else 0
+            return 1 if self.counts.keys() - {"completed", "deleted"} else 7 if self.unverified else 0
         return RunStatus(id=self.name, agent=self.agent, status=self.status).exit_code
 
 
@@ -88,7 +92,7 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
     doubtful = await _doubtful_runs(backend, name)
     ended = [status for status in doubtful if status.finished]
     groups = await in_thread(store.batches.rows.groups, name, [status.id for status in ended])
-    groups += [Group(status.status, "started", False, status.cap == "batch", 1) for status in ended]
+    groups += [Group(status.status, "started", False, status.cap == "batch", False, 1) for status in ended]
     pool, counts = await in_thread(store.pools.get, batch_pool(name)), Counter[str]()
     for group in sorted(groups, key=lambda group: _ORDER.index(group.status)):
         counts[group.status] += group.size
@@ -96,9 +100,10 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
         name=name,
         agent=plan.agent,
         template=plan.given.task,
-        detail=next((status.detail for status in doubtful if status.delay), ""),
+        detail=next((status.detail for status in doubtful if status.delay or status.status == "waiting"), ""),
         rows=counts.total(),
         counts=counts,
+        unverified=sum(group.size for group in groups if group.is_unverified),
         columns=plan.columns,
         labels=plan.given.labels,
         parallel=stored.parallel,
@@ -107,6 +112,8 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
         started_at=moment(stored.created_at),
     )
     _judge(batch, stored, groups, pool.cap is not None and pool.spent >= pool.cap, is_abandoned)
+    if batch.finished and await _has_open_workflow(backend, name):
+        batch.status, batch.detail = "running", ""
     return batch
 
 
@@ -125,7 +132,8 @@ def _judge(batch: Batch, stored: StoredBatch, groups: list[Group], is_spent: boo
     elif not (pending or is_cut):
         batch.status, batch.detail = "completed", ""
         if batch.exit_code:
-            batch.detail = f"Some rows did not complete. See: perdure list --all --label batch={batch.name}"
+            how = "did not complete" if batch.exit_code == 1 else "have an answer that is not verified"
+            batch.detail = f"Some rows {how}. See: perdure list --all --label batch={batch.name}"
     elif stop := stored.stop:
         batch.status, batch.detail = (
             "stopped",
@@ -161,6 +169,12 @@ async def _doubtful_runs(backend: Backend, name: str) -> list[RunStatus]:
     if await in_thread(rows.has_open, name):
         ids += await in_thread(rows.open_among, name, await backend.ended_outside())
     return [await status_of(backend, run_id) for run_id in dict.fromkeys(ids)]
+
+
+async def _has_open_workflow(backend: Backend, name: str) -> bool:
+    """The store has a run as ended just before its workflow closes, and after a `resume` until a worker opens it."""
+    latest = await in_thread(backend.store.batches.rows.latest, name, time.time() - _CLOSING_SECONDS, _MAX_LOOKS)
+    return not all(status.finished for status in await asyncio.gather(*(status_of(backend, each) for each in latest)))
 
 
 async def row_result(backend: Backend, columns: list[str], outcome: Outcome) -> BatchResult:

@@ -41,8 +41,9 @@ def _needs_person(run: sql.FromClause) -> sql.ColumnElement[bool]:
 
 
 def _frees_slot(run: sql.FromClause) -> sql.ColumnElement[bool]:
-    """A run that sits out its model's outage keeps its slot, since the next row would fare no better."""
-    return _needs_person(run) | (_waits(run) & ~run.c.status.contains('"waiting_for":"provider"'))
+    """A run that sits out its model's outage or a daily cap keeps its slot, since the next row would fare no better."""
+    is_shared = sql.or_(*(run.c.status.contains(f'"waiting_for":"{reason}"') for reason in ("provider", "cap")))
+    return _needs_person(run) | (_waits(run) & ~is_shared)
 
 
 _CHILD = runs.alias()
@@ -56,6 +57,7 @@ _STATUS = sql.case(
 )
 _NEEDS_PERSON = _IS_OPEN & (_needs_person(runs) | _HAS_CHILD.where(_needs_person(_CHILD)))
 IS_CAPPED = (runs.c.standing == "budget_exhausted") & runs.c.status.contains('"cap":"batch"')
+_IS_UNVERIFIED = (runs.c.standing == "completed") & runs.c.status.contains('"verified":false')
 _WITH_RUNS = rows.outerjoin(runs, runs.c.uid == rows.c.uid)
 
 # The statements of each poll are built once. Neither reads the rows that are over.
@@ -89,6 +91,7 @@ class Group(NamedTuple):
     stage: Stage
     needs_person: bool
     is_capped: bool
+    is_unverified: bool
     size: int
 
 
@@ -126,6 +129,18 @@ class BatchRows:
         query = sql.select(runs.c.id).where(runs.c.id.in_(ids), _IS_OPEN, _OF_BATCH.scalar_subquery() == name)
         return list(self._database.read(lambda db: db.scalars(query).all()))
 
+    def latest(self, name: str, since: float, limit: int) -> list[str]:
+        """The ids of the runs that moved last, and first those that have yet to hear a command."""
+        is_unheard = places.c.sent.is_not(None) & ~sql.func.coalesce(runs.c.heard, "").contains(places.c.sent)
+        query = (
+            sql.select(runs.c.id)
+            .select_from(_WITH_RUNS.join(places, places.c.uid == rows.c.uid))
+            .where(rows.c.batch == name, is_unheard | (places.c.updated_at > since))
+            .order_by(is_unheard.desc(), places.c.updated_at.desc())
+            .limit(limit)
+        )
+        return list(self._database.read(lambda db: db.scalars(query).all()))
+
     def note_started(self, row: Row) -> None:
         """Unless a stop or a deletion got there first."""
         update = rows.update().where(rows.c.uid == row.uid, rows.c.stage == row.stage).values(stage="started")
@@ -133,7 +148,7 @@ class BatchRows:
 
     def groups(self, name: str, without: list[str]) -> list[Group]:
         """`without` are the ids of runs to leave out."""
-        flags = [sql.case((flag, 1), else_=0) for flag in (_NEEDS_PERSON, IS_CAPPED)]
+        flags = [sql.case((flag, 1), else_=0) for flag in (_NEEDS_PERSON, IS_CAPPED, _IS_UNVERIFIED)]
         facts = (fact.label(f"fact_{n}") for n, fact in enumerate([_STATUS, rows.c.stage, *flags]))
         each = sql.select(*facts).select_from(_WITH_RUNS).where(rows.c.batch == name)
         listed = each.where(runs.c.id.is_(None) | runs.c.id.not_in(without)).subquery()

@@ -4,17 +4,19 @@ import csv
 import io
 import json
 import re
+import signal
 import threading
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 from openpyxl import load_workbook
 
-from perdure import NotDelivered, PerdureError
-from perdure.errors import NotFound
+from perdure import Client, NotDelivered, NotFound, PerdureError
+from perdure.engine import caps
 from perdure.store.batch_rows import rows as batch_rows
 from perdure.testing import call, error, say, until
-from tests.helpers import handle, pay
+from tests.helpers import handle, page, pay
 
 TEMPLATE = "Check order {order}"
 PRICED = {"name": "scripted", "price": {"input": 0, "output": 100_000}}
@@ -111,13 +113,16 @@ async def test_each_row_runs_once_although_the_worker_and_the_command_are_killed
     command.kill()
     worker.kill()
     go.set()
-    await stack.start_worker()
+    worker = await stack.start_worker()
     assert (await stack.command(*arguments)).returncode == 0
     every = [f"A{n}" for n in range(1, 8)]
     assert sorted((stack.folder / "ledger").read_text().split()) == every
     assert [
         json.loads(line)["cells"]["order"] for line in (stack.folder / "out.jsonl").read_text().splitlines()
     ] == every
+    worker.kill()
+    await stack.client.run(f"{stack.name}-1").send("And the invoice?")
+    assert (await stack.client.batches.get(stack.name)).status == "running"
 
 
 async def test_a_row_that_waits_for_a_person_or_is_terminated_holds_no_slot(stack):
@@ -156,8 +161,6 @@ async def test_a_row_whose_child_waits_holds_no_slot(stack):
 
 @pytest.fixture
 async def on_each_store(url, stack, monkeypatch):
-    from perdure import Client
-
     monkeypatch.setenv("PERDURE_STORE", url)
     async with await Client.connect() as stack.client:
         yield stack
@@ -186,6 +189,76 @@ async def test_stop_ends_the_rows_and_the_same_command_goes_on_with_those_that_i
     assert all("Mind the gap" in row.answer for row in await stack.client.batches.results(stack.name, after=1))
     assert len(await stack.client.batches.delete(stack.name)) == 5
     assert await stack.client.batches.list() == []
+
+
+async def test_a_spent_total_ends_the_batch_and_a_higher_one_goes_on_from_there(on_each_store):
+    stack = on_each_store
+    stack.model.script = lambda request: "done" if request.results else call("page", number=1)
+    await stack.serve(tools=[page], model=PRICED)
+    await start(stack, 3, parallel=1, total_usd=0.01)
+    batch = await ended(stack)
+    assert (batch.status, batch.counts) == ("budget_exhausted", {"budget_exhausted": 1, "not_run": 2})
+    assert (await stack.client.run(f"{stack.name}-1").status()).cap == "batch"
+    assert [row.status for row in await stack.client.batches.results(stack.name, after=1)] == ["not_run"] * 2
+    waited = await stack.command("wait", stack.name)
+    assert (waited.returncode, "with a higher --total-usd" in waited.stderr) == (5, True)
+
+    await start(stack, 3)
+    assert (await ended(stack)).status == "budget_exhausted"
+    assert asked(stack) == {"A1": 1}
+    await start(stack, 3, total_usd=1000)
+    batch = await ended(stack)
+    assert (batch.counts, batch.exit_code) == ({"completed": 3}, 0)
+    assert asked(stack) == {"A1": 2, "A2": 2, "A3": 2}
+    assert batch.usd == pytest.approx(sum(row.usd for row in await stack.client.batches.results(stack.name)))
+
+
+async def test_a_total_is_overshot_only_by_the_requests_in_flight_on_two_workers(stack):
+    go = threading.Event()
+    stack.model.script = lambda request: call("page", number=1).held(go)
+    for _ in range(2):
+        await stack.serve(tools=[page], model=PRICED)
+    await start(stack, 9, parallel=3, total_usd=0.01)
+    await until(lambda: len(asked(stack)) == 3)
+    go.set()
+    assert (await ended(stack)).counts == {"budget_exhausted": 3, "not_run": 6}
+    assert len(stack.model.requests) == 3
+
+
+async def test_a_row_at_the_daily_cap_keeps_its_slot_so_that_midnight_does_not_start_all_at_once(stack, monkeypatch):
+    monkeypatch.setattr(caps, "now", lambda: datetime(2030, 1, 1, 12, tzinfo=UTC))
+    await stack.serve(model=PRICED, budget={"usd_per_day": 0.01})
+    await start(stack, 4, parallel=1)
+    await with_counts(stack, completed=1, waiting=1, not_run=2)
+    assert list(stack.client.backend.store.batches.rows.working(stack.name)) == [f"{stack.name}-2"]
+
+
+async def test_an_answer_that_is_not_verified_shows_in_the_exit_code(stack):
+    stack.model.script = lambda request: "Let me look that up." if order_of(request) == "A2" else "It is fine."
+    await stack.serve(tools=[page], guard={"nudges": 1})
+    await start(stack, 2)
+    assert (await ended(stack)).unverified == 1
+    assert (await stack.command("watch", stack.name)).returncode == 7
+    assert [bool(row.detail) for row in await stack.client.batches.results(stack.name)] == [False, True]
+
+
+async def test_a_name_that_is_no_column_is_reported_before_any_run_starts(stack):
+    stack.write_agent()
+    refused = await stack.command("batch", str(orders(stack, 2)), "Check {order} of {custmer}", "--id", stack.name)
+    assert (refused.returncode, "no column for the template's {custmer}" in refused.stderr) == (2, True)
+    assert (await stack.client.batches.list(), await stack.client.list()) == ([], [])
+
+
+async def test_the_command_shows_progress_and_ctrl_c_leaves_the_batch_running(stack):
+    stack.model.script = lambda request: say("done").held() if order_of(request) == "A2" else "done"
+    await stack.serve()
+    stack.write_agent()
+    command = stack.spawn("-m", "perdure", "batch", str(orders(stack, 3)), TEMPLATE, "--id=b", "--parallel=1")
+    await until(lambda: "3 rows: 1 completed, 1 running, 1 not run" in command.log.read_text())
+    command.process.send_signal(signal.SIGINT)
+    await command.exited()
+    assert "The batch goes on" in command.log.read_text()
+    assert (await stack.client.batches.get("b")).status == "running"
 
 
 async def test_stopping_all_runs_stops_the_batch_that_would_start_more(stack):
@@ -227,9 +300,9 @@ async def test_a_total_needs_a_price(stack):
     assert not stack.model.requests
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
+async def test_another_batch_under_the_same_name_and_bad_options_are_refused(stack):
+    await start(stack, 2)
+    for change, message in [
         ({"count": 3}, "exists, with other rows"),
         ({"template": "Cancel {order}"}, "exists, with another template"),
         ({"agent": "other"}, "exists, with another agent"),
@@ -238,17 +311,15 @@ async def test_a_total_needs_a_price(stack):
         ({"total_usd": float("nan")}, "above 0"),
         ({"labels": {"batch": "x"}}, "another key"),
         ({"id": "a/b"}, "An id starts"),
-    ],
-)
-async def test_another_batch_under_the_same_name_and_bad_options_are_refused(stack, change, message):
-    await start(stack, 2)
-    options = {"id": stack.name, "agent": stack.name, "template": TEMPLATE} | change
-    with pytest.raises(PerdureError, match=message):
-        await stack.client.batches.start(orders(stack, options.pop("count", 2)), **options)
+    ]:
+        options = {"id": stack.name, "agent": stack.name, "template": TEMPLATE} | change
+        with pytest.raises(PerdureError, match=message):
+            await stack.client.batches.start(orders(stack, options.pop("count", 2)), **options)
 
 
-@pytest.mark.parametrize("how", ["delete", "prune"])
-async def test_deleted_runs_take_their_cells_along_and_are_not_paid_for_again(stack, how):
+@pytest.mark.parametrize(("how", "url"), [("delete", "postgresql"), ("prune", "sqlite")], indirect=["url"])
+async def test_deleted_runs_take_their_cells_along_and_are_not_paid_for_again(on_each_store, how):
+    stack = on_each_store
     stack.model.script = lambda request: say("done").held() if order_of(request) == "A2" else "done"
     await stack.serve()
     await start(stack, 3, parallel=1)

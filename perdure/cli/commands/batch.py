@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from perdure.client import Client
     from perdure.client.batch_status import Batch
 
-_LOG_SECONDS = 10
+_MAX_LOG_SECONDS = 30
 _ENDING_SECONDS = 5
 
 
@@ -174,13 +174,13 @@ def _progress() -> Iterator[Callable[["Batch"], None]]:
         with console().status("") as spinner:
             yield lambda found: spinner.update(styled(f"{_headline(found)}\n{found.detail}".strip()))
         return
-    told, told_at = "", time.monotonic()
+    told, told_at, pause = "", time.monotonic(), 1
 
     def log(found: "Batch") -> None:
-        nonlocal told, told_at
-        if time.monotonic() - told_at > _LOG_SECONDS and told != (line := f"{_headline(found)} {found.detail}".strip()):
+        nonlocal told, told_at, pause
+        if time.monotonic() - told_at > pause and told != (line := f"{_headline(found)} {found.detail}".strip()):
             tell(told := line)
-            told_at = time.monotonic()
+            told_at, pause = time.monotonic(), min(pause * 2, _MAX_LOG_SECONDS)
 
     yield log
 
