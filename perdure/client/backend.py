@@ -44,9 +44,14 @@ class Backend:
     async def row(self, run_id: str) -> RunRow:
         if row := await in_thread(self.store.runs.find, run_id):
             return row
-        raise self.unknown(run_id)
+        raise await self.unknown(run_id)
 
-    def unknown(self, run_id: str) -> NotFound:
+    async def unknown(self, run_id: str) -> NotFound:
+        if await in_thread(self.store.batches.find, run_id):
+            return NotFound(
+                f"{run_id} is a batch. Name one of its runs: perdure list --label batch={run_id}\n"
+                "To go on with the batch, give its `perdure batch` command again."
+            )
         return NotFound(f"There is no run {preview(run_id)} in {self.store.database.name}. See: perdure list")
 
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:

@@ -104,7 +104,7 @@ async def _unopened(backend: Backend, run_id: str, described: WorkflowExecutionD
     if described and await backend.is_foreign(described):
         raise backend.foreign(run_id)
     if not described or described.workflow_type != WORKFLOW or described.status == WorkflowExecutionStatus.COMPLETED:
-        raise backend.unknown(run_id)
+        raise await backend.unknown(run_id)
     status = RunStatus(id=run_id, agent=described.task_queue)
     if not _is_open(described):
         return await _ended_outside(backend, status, described)

@@ -85,7 +85,8 @@ async def test_the_command_gives_each_rows_cells_status_and_answer_in_order_and_
     cell = load_workbook(stack.folder / "out.xlsx").active["B2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
     assert json.loads((await stack.command("status", stack.name, "--json")).stdout)["counts"]["completed"] == 2
-    assert "is a batch" in (await stack.command("resume", stack.name)).stderr
+    for other in ("resume", "show"):
+        assert "is a batch" in (await stack.command(other, stack.name)).stderr
     assert "would replace the rows" in (await stack.command(*command, "-o", "in.csv")).stderr
 
 

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.errors import PerdureError
-
 from ..options import (
     AnyRun,
     AsJson,
@@ -55,8 +53,8 @@ def _deliver(
     """Send a command. If the run's `perdure run` is gone, take its place."""
 
     async def work(client: "Client") -> int:
-        if await _is_batch(client, run_id):
-            return await (to_batch or _refuse_batch)(client, run_id)
+        if to_batch and await _is_batch(client, run_id):
+            return await to_batch(client, run_id)
         run = client.run(run_id)
         if hosts and (queue := await run.unhosted_queue()):
             return await _host(run, queue, command, as_json, ends)
@@ -77,16 +75,9 @@ def _deliver(
 async def _is_batch(client: "Client", name: str) -> bool:
     from perdure.store.database import StoreUnavailable
 
-    with suppress(StoreUnavailable):  # A stop or a takeover reaches a run even so.
+    with suppress(StoreUnavailable):  # A stop reaches a run even so.
         return await client.batches.is_batch(name)
     return False
-
-
-async def _refuse_batch(_: "Client", name: str) -> int:
-    raise PerdureError(
-        f"{name} is a batch. Name one of its runs: perdure list --label batch={name}\n"
-        "To go on with the batch, give its `perdure batch` command again."
-    )
 
 
 async def _host(run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
