@@ -63,7 +63,7 @@ docs: $(READY)
 	$(BIN)/python -m tests.docs.reference
 
 screenshots: .venv/real
-	$(BIN)/python -m tests.docs.screenshots
+	$(BIN)/python -m tests.docs.screenshots $(ARGS)
 
 constraints: | $(UV)
 	$(UV) pip compile -q --universal --all-extras --python-version 3.11 --no-header --no-annotate pyproject.toml -o constraints.txt

@@ -155,6 +155,7 @@ def agents(folder: Path) -> list[Agent]:
 @asynccontextmanager
 async def shop(folder: Path, model: ScriptedModel) -> AsyncIterator[tuple[Client, str]]:
     """A worker with its runs, a schedule and a batch. Gives a client, and the console's address."""
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # Else a call that the end cuts is a traceback.
     model.script = reply
     (folder / "pages").mkdir()
     (folder / "pages/returns.md").write_text(RETURNS)
@@ -183,6 +184,5 @@ async def demonstrate(folder: Path, model: ScriptedModel) -> None:
 if __name__ == "__main__":
     print("The model here is scripted: it needs no key, and knows only the demo's own tasks.")
     print("Temporal, the store, the worker and the web server are real. Starting them…", flush=True)
-    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # Else the call that Ctrl-C cuts is a traceback.
     with scratch_world() as world:
         asyncio.run(demonstrate(*world))

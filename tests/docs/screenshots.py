@@ -1,4 +1,4 @@
-"""Retakes the README's pictures, from a run of examples/refunds on a scripted model: make screenshots"""
+"""Retakes the docs' pictures, on a scripted model: make screenshots. `ARGS=run` or `ARGS=console` takes one set."""
 
 import asyncio
 import io
@@ -6,15 +6,16 @@ import shutil
 import subprocess
 import sys
 
-from playwright.async_api import async_playwright
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
+from examples.demo_web import shop
 from perdure.hosting.server import EmbeddedServer
 from perdure.record.report import render
 from perdure.testing import Stack, call, error, say, until
 from perdure.testing.isolation import scratch_world
+from tests.chromium import DESKTOP, PHONE, chromium
 from tests.helpers import ROOT
 
 IMAGES = ROOT / "docs/images"
@@ -69,15 +70,14 @@ async def act_in_a_terminal(folder):
         tmux("kill-server")
 
 
-async def main(folder, model):
+async def of_a_run(folder, model):
     shutil.copy(ROOT / "examples/refunds/tools.py", folder)
     (folder / "agent.toml").write_text(AGENT)
     model.in_order(*REPLIES)
     console = Console(record=True, width=110, file=io.StringIO())
     console.print(Text.from_ansi(await act_in_a_terminal(folder)))
     html = console.export_html(theme=MONOKAI, inline_styles=True).replace("<pre ", '<pre id="screen" ')
-    async with Stack(folder, model) as stack, async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    async with Stack(folder, model) as stack, chromium() as browser:
         tab = await browser.new_page(viewport={"width": 1200, "height": 900})
         await tab.route(lambda url: not url.startswith("http://127.0.0.1"), lambda route: route.abort())
         await tab.set_content(
@@ -92,6 +92,24 @@ async def main(folder, model):
         await tab.screenshot(path=IMAGES / "temporal.png")
 
 
+async def of_the_console(folder, model):
+    views = {
+        "inbox": ("/", PHONE | {"viewport": {"width": 375, "height": 720}, "device_scale_factor": 2}),
+        "run": ("/runs/ticket-42", DESKTOP | {"viewport": {"width": 1140, "height": 940}}),
+        "runs": ("/runs", DESKTOP | {"viewport": {"width": 1140, "height": 700}, "color_scheme": "dark"}),
+    }
+    async with shop(folder, model) as (client, url), chromium() as browser:
+        token = await client.tokens.add("you")
+        for name, (path, device) in views.items():
+            tab = await browser.new_page(**device)
+            await tab.goto(f"{url}/sign-in?next={path}#token={token}")
+            await tab.wait_for_url(url + path)
+            await tab.screenshot(path=IMAGES / f"console-{name}.png", animations="disabled")
+            await tab.close()
+
+
 if __name__ == "__main__":
-    with scratch_world() as world:
-        asyncio.run(main(*world))
+    takers = {"run": of_a_run, "console": of_the_console}
+    for name in sys.argv[1:] or takers:
+        with scratch_world() as world:
+            asyncio.run(takers[name](*world))

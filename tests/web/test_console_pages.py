@@ -18,7 +18,7 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Reply, Result, ToolCall
 from perdure.testing import call, error, say, think, until
 from perdure.web import console
-from tests.helpers import finished, ledger, notes, page, pages, pay, waiting_for
+from tests.helpers import finished, handle, ledger, notes, page, pages, pay, waiting_for
 
 PAYING = {"tools": [pay], "guard": {"approve": ["pay"]}}
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>"\'><b id="injected">'
@@ -29,6 +29,9 @@ class Page:
         self.http, self.status, self.url = http, response.status_code, response.url
         self.root = html.fromstring(response.text)
         self.text = " ".join(" ".join(self.root.xpath("//body//text()")).split())
+        # What holds for every page: a control has a label, and the script can tell elements apart by their ids.
+        assert self.root.xpath("(//input[not(@type='hidden')] | //textarea | //select)[not(ancestor::label)]") == []
+        assert len(ids := self.root.xpath("//@id")) == len(set(ids))
 
     async def press(self, button, nth=0, **typed):
         """Send the form that has this button. Fields go by their names, or by their labels."""
@@ -97,6 +100,7 @@ async def test_an_edit_changes_only_what_was_typed(stack, visit):
     await stack.serve(tools=[mail])
     await waiting_for(run := await stack.submit(), "approval")
     inbox = await visit("/")
+    assert "Urgent No Tags a " in inbox.text
     refused = await inbox.press("Approve with these changes", Copies="many")
     assert (refused.status, "“Copies” must be a number." in refused.text) == (422, True)
     await inbox.press("Approve with these changes", To="34", Copies="2", Urgent="true")
@@ -331,6 +335,15 @@ async def test_a_batch_shows_its_progress_gives_its_results_and_is_stopped(stack
     stopped = await visit(shown.url.path)
     assert "ada stopped it." in stopped.text
     assert not re.search(r"perdure \w", stopped.text + (await shown.press("Stop the batch")).text)
+
+
+async def test_a_run_that_no_worker_opened_shows_its_task_and_why_it_stands_or_has_ended(stack, visit):
+    run = await stack.submit(task := "Count the lamps. " * 30 + "Then rest.")
+    shown = await visit(f"/runs/{run.id}")
+    for text in (task, "Awaits a worker", "No worker is running this agent."):
+        assert text in shown.text
+    await (await handle(stack, run.id)).terminate()
+    assert "In Temporal this run is terminated. A note" in (await visit(f"/runs/{run.id}")).text
 
 
 async def test_a_fault_of_the_model_is_told_without_a_command(stack, visit):

@@ -71,7 +71,7 @@ async def resume(run_id: str, form: Posted) -> Response:
 async def answered(run_id: str, client: ClientOf, _: Reader, call: str = "") -> Response:
     """Who answered a wait that has just left a page. Empty if nobody did."""
     first = await _first_answer(client.run(run_id), call)
-    return PlainTextResponse(f"{run_id}: {wording.was_first(first)}" if first else "")
+    return PlainTextResponse(f"Run {run_id}: {wording.was_first(first)}" if first else "")
 
 
 async def _answer(run_id: str, form: Form, notice: str, send: Callable[[Run, Pending], Awaitable[Command]]) -> Response:

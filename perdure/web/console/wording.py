@@ -124,11 +124,13 @@ _COMMAND = re.compile(r"\bperdure [a-z]+|`[a-z]+`")
 def state(status: RunStatus) -> str:
     if status.status == "completed" and status.verified is False:
         return "Done, not verified"
+    if status.status == "running" and status.delay == "no_worker":
+        return "Awaits a worker"
     return _WAITS[status.waiting_for] if status.waiting_for and not is_answered(status) else STATUSES[status.status]
 
 
 def tone(status: RunStatus) -> str:
-    if status.status == "waiting" and not status.needs_person:
+    if (status.status == "waiting" or status.delay == "no_worker") and not status.needs_person:
         return "quiet"
     return "attention" if status.verified is False else TONES[status.status]
 
@@ -148,8 +150,10 @@ def explanation(status: RunStatus) -> str:
     if is_answered(status):
         return "It has been answered, and goes on as soon as a worker picks that up."
     match status.waiting_for:
+        case None if status.delay:
+            return _DELAYS[status.delay]
         case None:
-            return _DELAYS[status.delay] if status.delay else cause
+            return cause or (plain(status.detail) if status.status in ("stopped", "failed") else "")
         case "provider":
             next_move = "That must be mended before it can go on." if status.needs_person else "It keeps trying."
             return f"The model does not answer. {cause} {next_move}"
