@@ -94,9 +94,9 @@ async def of_a_run(folder, model):
 
 async def of_the_console(folder, model):
     views = {
-        "inbox": ("/", PHONE | {"viewport": {"width": 375, "height": 720}, "device_scale_factor": 2}),
-        "run": ("/runs/ticket-42", DESKTOP | {"viewport": {"width": 1140, "height": 940}}),
-        "runs": ("/runs", DESKTOP | {"viewport": {"width": 1140, "height": 700}, "color_scheme": "dark"}),
+        "inbox": ("/", PHONE | {"viewport": {"width": 375, "height": 744}, "device_scale_factor": 2}),
+        "run": ("/runs/ticket-42", DESKTOP | {"viewport": {"width": 1140, "height": 914}}),
+        "runs": ("/runs", DESKTOP | {"viewport": {"width": 1140, "height": 650}, "color_scheme": "dark"}),
     }
     async with shop(folder, model) as (client, url), chromium() as browser:
         token = await client.tokens.add("you")

@@ -1,6 +1,8 @@
 """The console in real Chromium. Controls are found as a screen reader finds them: by role and label."""
 
 import asyncio
+import re
+import signal
 import threading
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from perdure.hosting.server import free_port
 from perdure.testing import call, say, until
 from tests.chromium import DESKTOP, MISSING, PHONE, chromium, find_chromium
-from tests.helpers import finished, ledger, notes, pay, waiting_for
+from tests.helpers import ROOT, finished, ledger, notes, pay, waiting_for
 
 pytestmark = pytest.mark.real
 PAYING = {"tools": [pay, "ask_user"], "guard": {"approve": ["pay"]}}
@@ -151,6 +153,27 @@ async def test_an_approval_on_screen_outlives_the_web_server_and_the_worker(stac
     await sees(tab, "grace approved “Pay”")
 
 
+async def test_a_page_says_when_the_worker_has_died_and_an_answer_waits_for_the_next(stack, web, open_tab):
+    stack.model.script = pays_what_the_task_says
+    worker = await stack.start_worker(stack.write_agent('tools = ["tools.py"]', TOOLS))
+    await waiting_for(run := await stack.submit("Pay 500"), "approval")
+    tab = await open_tab(web.url, web.token)
+    worker.kill()
+    await sees(tab, "No worker is running")
+    await press(tab, "Approve")
+    await sees(tab, "It takes effect as soon as a worker picks it up")
+    await stack.start_worker()
+    await tab.get_by_text("No worker is running").wait_for(state="hidden")
+    await finished(run)
+    assert ledger(stack) == ["500"]
+
+
+async def test_a_page_that_is_open_when_its_token_is_revoked_asks_for_another(stack, web, open_tab):
+    tab = await open_tab(web.url, web.token)
+    await stack.client.tokens.revoke("ada")
+    await tab.get_by_role("heading", name="Sign in").wait_for()
+
+
 async def test_of_two_browsers_that_answer_at_once_one_is_told_who_was_first(stack, web, open_tab):
     (run,) = await waiting(stack, "Pay 500")
     tabs = {
@@ -251,3 +274,28 @@ async def test_the_keyboard_is_enough(stack, web, open_tab):
     assert "Not today" in (await finished(denied)).answer
     await finished(approved)
     assert ledger(stack) == ["100"]
+
+
+async def test_each_wait_in_the_demo_can_be_answered_and_ctrl_c_ends_it_quietly(stack, open_tab):
+    demo = stack.spawn(str(ROOT / "examples/demo_web.py"))
+    try:
+        link = await until(lambda: re.search(r"(http\S+)/sign-in#token=(\S+)", demo.log.read_text()), 300)
+        tab = await open_tab(*link.groups())
+        await sees(tab, "5 runs need a person")
+        await tab.get_by_label("Your answer").fill("The black one")
+        await tab.get_by_label("It went through").check()
+        answers = {"A-17": "Approve", "C-31": "Send answer", "help pages": "Approve", "D-08": "Settle"}
+        for task, button in (answers | {"late deliveries": "Add and go on"}).items():
+            await press(card(tab, task), button)
+            await card(tab, task).wait_for(state="detached")
+        await sees(tab, "Count the stock")
+        outcomes = {"ticket-42": "customer: Refunded $90.00", "ticket-43": "That is settled", "late-orders": "All six"}
+        for run_id, outcome in (outcomes | {"ticket-44": "That is settled", "help-pages": "That is settled"}).items():
+            await tab.goto(f"/runs/{run_id}")
+            await sees(tab, outcome)
+    finally:
+        demo.process.send_signal(signal.SIGINT)  # A kill would leave its Temporal server running.
+        code = await demo.exited()
+    assert code == 0
+    assert "scripted" in demo.log.read_text()
+    assert "Traceback" not in demo.log.read_text()

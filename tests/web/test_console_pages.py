@@ -348,7 +348,7 @@ async def test_a_run_that_no_worker_opened_shows_its_task_and_why_it_stands_or_h
 
 async def test_a_fault_of_the_model_is_told_without_a_command(stack, visit):
     stack.model.replies(error(401, f"Bad key {MARKUP}"))
-    await stack.serve()
+    await stack.serve(timing={"outage": 600})  # During each new try, the run does not wait.
     await waiting_for(run := await stack.submit(), "provider")
     inbox = await visit("/")
     assert "The model does not answer." in inbox.text

@@ -215,7 +215,7 @@ def failure(status: int, message: str) -> tuple[str, str]:
     if status == 404:
         return "Not found", "There is nothing at this address. It may have been deleted."
     if status == 503:
-        return "Perdure is not available just now", "A service that it relies on cannot be reached. Try again soon."
+        return "Not available just now", "A service that Perdure relies on cannot be reached. Try again soon."
     title = "Something went wrong" if status >= 500 else "Nothing was changed"
     return title, plain(message) or "That is not possible as the run stands now."
 
