@@ -1,6 +1,7 @@
 """Perdure among real neighbours: npm's MCP server, a browser, and an installed copy."""
 
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from perdure.record.report import render
 from perdure.testing import call
 from tests.chromium import MISSING, chromium, find_chromium
 from tests.helpers import ROOT, finished, waiting_for
+from tests.web.conftest import http_client
 
 pytestmark = pytest.mark.real
 
@@ -85,3 +87,19 @@ async def test_an_installed_copy_runs_beside_a_users_own_workflows_module(stack,
     sh(perdure, "init")
     assert await asyncio.to_thread(sh, perdure, "run", "Count", "--id", stack.name) == "done\n"
     assert stack.model.requests[-1].results == ["2", "hi"] and sh(perdure, "report", stack.name)
+    await assert_serves_its_pages(perdure, stack)
+
+
+async def assert_serves_its_pages(perdure, stack):
+    files = [path for path in (ROOT / "perdure/web").rglob("*.*") if path.suffix != ".pyc"]
+    [installed] = perdure.parents[1].glob("lib/*/site-packages")
+    assert [path for path in files if not (installed / path.relative_to(ROOT)).exists()] == []
+    web = await asyncio.create_subprocess_exec(perdure, "web", "--port", "0", "--json", cwd=stack.folder, stdout=-1)
+    try:
+        told = json.loads(await web.stdout.readline())
+        async with http_client(told["address"], told["sign_in"].partition("#token=")[2]) as http:
+            for path in ("/", "/sign-in", f"/runs/{stack.name}", "/static/console.js", "/openapi.json"):
+                assert (await http.get(path)).status_code == 200, path
+    finally:
+        web.terminate()
+        await web.wait()
