@@ -15,8 +15,9 @@ from perdure.threads import in_thread
 T = TypeVar("T")
 _FIRST_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 0.5
-_PAUSE_SECONDS_A_FOLLOWER = 0.0025
+_PAUSE_SECONDS_A_FOLLOWER = 0.005
 """A crowd gets its events in fewer, larger batches."""
+_MAX_CROWD_PAUSE_SECONDS = 1
 _LOOK_SECONDS = 5
 """How often Temporal is asked whether a run was ended from outside. Each poll asks about one run at most."""
 
@@ -83,7 +84,7 @@ class Watcher:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             followers = sum(each.followers for each in self._watched.values())
-            await asyncio.sleep(min(max(pause, followers * _PAUSE_SECONDS_A_FOLLOWER), _MAX_PAUSE_SECONDS))
+            await asyncio.sleep(max(pause, min(followers * _PAUSE_SECONDS_A_FOLLOWER, _MAX_CROWD_PAUSE_SECONDS)))
             pause = min(pause * 1.5, _MAX_PAUSE_SECONDS)
             with suppress(StoreUnavailable):
                 pause = _FIRST_PAUSE_SECONDS if await self._begin_rounds() else pause
