@@ -21,7 +21,7 @@ from perdure.testing import Stack, call, say, until
 from perdure.testing.isolation import scratch_world
 
 STREAMS = 200
-RUNS = int(sys.argv[1]) if sys.argv[1:] else 4
+RUNS = int(sys.argv[1]) if sys.argv[1:] else 6
 ROUNDS_A_RUN = 6
 PHASES = [(False, 1), (True, 2), (False, 1)]
 """Whether the web server works, and for how many seconds."""
