@@ -110,6 +110,11 @@ class AgentActivities:
         await self._run_attempt(lambda _: in_thread(mark))
 
     @activity.defn
+    async def mark_interrupted(self) -> None:
+        """Sets the same mark, which lapses by itself."""
+        await in_thread(self._runtime.store.rates.mark_interrupted, str(activity.info().workflow_run_id))
+
+    @activity.defn
     async def notify(self, status: RunStatus) -> None:
         """Posts again, with the same id, so that a receiver can tell a repeat."""
         await notify(self._runtime, status, notice_id(activity.info().workflow_run_id, activity.info().activity_id))

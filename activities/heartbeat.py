@@ -7,28 +7,33 @@ that comes to the same worker adopts the work, or its result, instead of doing i
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, cast
 
 from temporalio import activity
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
 from perdure.engine.caps import CapReached
 from perdure.engine.runtime import AgentRuntime
+from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult
 from perdure.store.database import SchemaTooNew
 from perdure.store.runs import UnknownRun
 
+from .interruptions import Interruptions
+
 T = TypeVar("T")
-BEAT_SECONDS = 0.3
-_SLOWEST_BEAT_SECONDS = 1.3
-_BEATS_A_SECOND = 20
+_BEATS_A_TIMEOUT = 2.3
+"""One beat can be lost."""
 _STUCK_PAUSE_SECONDS = 2
 _ORPHAN_SECONDS = 3
-"""How long work goes on after its attempt has timed out."""
+"""How often Temporal is asked whether work is still wanted, once its attempt has timed out."""
 _RESULT_SECONDS = 30
 _NOT_HERE = (UnknownRun, SchemaTooNew)
 
@@ -38,6 +43,11 @@ class _Work(Generic[T]):
     attempt: Attempt
     task: "asyncio.Task[T]"
     started: float
+    info: activity.Info
+    client: Client
+    beat_at: float = field(default_factory=time.monotonic)
+    may_be_late: bool = False
+    """Whether Temporal may have given up an attempt of it."""
     watchers: int = 0
     ended: float | None = None
 
@@ -45,7 +55,8 @@ class _Work(Generic[T]):
 class Heartbeats:
     def __init__(self, runtime: AgentRuntime) -> None:
         self._runtime = runtime
-        self._running = 0
+        self._interruptions = Interruptions(runtime)
+        self._chores: set[asyncio.Task[None]] = set()
         self._adoptable: dict[tuple[str | None, str], _Work[Any]] = {}
 
     async def run_attempt(self, action: Callable[[Attempt], Awaitable[T]], when_cancelled: T | None = None) -> T:
@@ -56,15 +67,13 @@ class Heartbeats:
         info = activity.info()
         work: _Work[T] = self._adopt(info) or self._begin(info, action)
         beating = asyncio.create_task(self._keep_beating(work, info, may_abandon=when_cancelled is not None))
-        self._running += 1
         try:
-            result = await _or_retry(self._runtime, work, when_cancelled)
+            result = await _or_retry(self._runtime, work.attempt, self._watch(work), when_cancelled)
         except Retry as retry:
             self._beat(work, retry.delay_seconds)
             delay = timedelta(seconds=retry.delay_seconds)
             raise ApplicationError(str(retry), type="Retry", next_retry_delay=delay) from None
         finally:
-            self._running -= 1
             beating.cancel()
         if isinstance(result, ActivityResult):
             usage = result.usage + work.attempt.details.paid
@@ -79,7 +88,7 @@ class Heartbeats:
     def _begin(self, info: activity.Info, action: Callable[[Attempt], Awaitable[T]]) -> _Work[T]:
         details = HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
         attempt = Attempt(info.attempt - details.skipped, details, self._runtime.agent.timing.retry)
-        work = _Work(attempt, asyncio.ensure_future(action(attempt)), self._active_clock())
+        work = _Work(attempt, asyncio.ensure_future(action(attempt)), self._active_clock(), info, activity.client())
         key = info.workflow_run_id, info.activity_id
 
         def end(task: "asyncio.Task[T]") -> None:
@@ -88,7 +97,14 @@ class Heartbeats:
             if task.cancelled() or task.exception():
                 self._adoptable.pop(key, None)
             else:
-                task.get_loop().call_later(_RESULT_SECONDS, self._adoptable.pop, key, None)
+                _note_gap(work)
+                task.get_loop().call_later(_RESULT_SECONDS, forget)
+
+        def forget() -> None:
+            if work.may_be_late:
+                self._once_unwanted(work, lambda: self._adoptable.pop(key, None))
+            else:
+                self._adoptable.pop(key, None)
 
         if not info.is_local:
             self._adoptable[key] = work
@@ -96,8 +112,10 @@ class Heartbeats:
         return work
 
     async def _keep_beating(self, work: _Work[Any], info: activity.Info, may_abandon: bool) -> None:
+        seconds = (info.heartbeat_timeout or timedelta(seconds=4)).total_seconds() / _BEATS_A_TIMEOUT
         while True:
-            await asyncio.sleep(self._beat_seconds(info.heartbeat_timeout))
+            await self._interruptions.sleep(info.workflow_run_id, seconds)
+            _note_gap(work)
             self._beat(work)
             # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
             if may_abandon and self._runtime.in_foreground and self._runtime.claimed_calls.draining:
@@ -116,33 +134,59 @@ class Heartbeats:
         """Stands still while the store is down, which is not the run's time."""
         return time.monotonic() - self._runtime.store.database.outage_seconds
 
-    def _beat_seconds(self, timeout: timedelta | None) -> float:
-        """A stop travels by heartbeat, but each one is a write in Temporal, so a busy worker spaces them out."""
-        slowest = min(_SLOWEST_BEAT_SECONDS, timeout.total_seconds() / 3) if timeout else _SLOWEST_BEAT_SECONDS
-        return min(slowest, max(BEAT_SECONDS, self._running / _BEATS_A_SECOND))
+    async def _watch(self, work: _Work[T]) -> T:
+        """The work's result. Cancelling this ends the work, unless a retry may want it."""
+        work.watchers += 1
+        try:
+            return await asyncio.shield(work.task)
+        except asyncio.CancelledError:
+            why = activity.cancellation_details()
+            if why and (why.timed_out or why.not_found) and not activity.info().is_local:
+                work.may_be_late = True
+                self._once_unwanted(work, lambda: work.watchers or work.task.cancel())
+                raise
+            work.attempt.is_interrupted = bool(why and why.cancel_requested)
+            work.task.cancel()
+            return await work.task
+        finally:
+            work.watchers -= 1
+
+    def _once_unwanted(self, work: _Work[Any], action: Callable[[], object]) -> None:
+        """Under load a retry can queue for minutes."""
+
+        async def wait() -> None:
+            await asyncio.sleep(_ORPHAN_SECONDS)
+            while not work.watchers and await _retry_may_come(work):
+                await asyncio.sleep(_ORPHAN_SECONDS)
+            action()
+
+        self._chores.add(chore := asyncio.create_task(wait()))
+        chore.add_done_callback(self._chores.discard)
 
 
-async def _watch(work: _Work[T]) -> T:
-    """The work's result. Cancelling this ends the work, unless a retry may want it."""
-    work.watchers += 1
+def _note_gap(work: _Work[Any]) -> None:
+    last, work.beat_at = work.beat_at, time.monotonic()
+    work.may_be_late |= timedelta(seconds=1.5 * (work.beat_at - last)) > (work.info.heartbeat_timeout or timedelta.max)
+
+
+async def _retry_may_come(work: _Work[Any]) -> bool:
+    """Whether the activity still waits for a worker, or is on its way to this one."""
+    workflow = work.client.get_workflow_handle(str(work.info.workflow_id), run_id=work.info.workflow_run_id)
     try:
-        return await asyncio.shield(work.task)
-    except asyncio.CancelledError:
-        why = activity.cancellation_details()
-        if why and (why.timed_out or why.not_found) and not activity.info().is_local:
-            asyncio.get_running_loop().call_later(_ORPHAN_SECONDS, lambda: work.watchers or work.task.cancel())
-            raise
-        work.attempt.is_interrupted = bool(why and why.cancel_requested)
-        work.task.cancel()
-        return await work.task
-    finally:
-        work.watchers -= 1
+        described = await workflow.describe(rpc_timeout=RPC_TIMEOUT)
+    except RPCError:
+        return False
+    return not described.close_time and any(
+        each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+        or each.last_worker_identity == work.client.identity
+        for each in described.raw_description.pending_activities
+        if each.activity_id == work.info.activity_id
+    )
 
 
-async def _or_retry(runtime: AgentRuntime, work: _Work[T], when_cancelled: T | None) -> T:
-    attempt = work.attempt
+async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T], when_cancelled: T | None) -> T:
     try:
-        return await _watch(work)
+        return await result
     except asyncio.CancelledError:
         if attempt.is_interrupted and when_cancelled is not None:
             return when_cancelled  # A result rather than a cancellation, so that what was spent gets charged.

@@ -6,10 +6,11 @@ import time
 
 import psutil
 
+from perdure import Agent
 from perdure.testing import Stack, call, say, until
 from perdure.testing.isolation import scratch_world
 
-SLOTS = 200
+SLOTS = Agent().worker.slots
 ROUNDS = 5
 
 

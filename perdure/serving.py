@@ -21,7 +21,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from .activities import AgentActivities
 from .activities.batches import BatchActivities
-from .activities.heartbeat import BEAT_SECONDS
+from .activities.interruptions import POLL_SECONDS
 from .activities.notifications import NotificationActivities
 from .activities.schedules import ScheduleActivities
 from .activities.scrubbing import Scrubbing
@@ -44,7 +44,6 @@ from .workflows.firing import Firing
 from .workflows.notification import Notification
 
 WORKFLOWS = [AgentRun, Batch, Firing, Notification]
-_MAX_ACTIVITIES = 200
 _MAX_CONTROL_ACTIVITIES = 200
 _WATCH_SECONDS = 1
 
@@ -88,7 +87,7 @@ async def open_workers(
         searchable = await connection.is_searchable()
         cluster, workers = await connection.cluster(), list[Worker]()
         for member, runtime in zip(members, runtimes, strict=True):
-            runtime.cluster, runtime.deps, slots = cluster, deps, Slots(_MAX_ACTIVITIES, store, member.queue)
+            runtime.cluster, runtime.deps, slots = cluster, deps, Slots(member.agent.worker.slots, store, member.queue)
             stack.callback(slots.close)
             workers += _workers(connection, runtime, slots, searchable)
         await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))
@@ -121,8 +120,8 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
         Worker,
         connection.client,
         activities=[one for each in (AgentActivities(runtime, searchable), *around_runs) for one in each.all()],
-        # A stop travels by heartbeat.
-        max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
+        # Activities space their heartbeats themselves, and one that comes early is meant to.
+        max_heartbeat_throttle_interval=timedelta(seconds=POLL_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
     )
     control = new_worker(

@@ -24,6 +24,7 @@ D = TypeVar("D", bound=ActivityResult)
 
 _NO_TIMEOUT = timedelta(days=365)
 _LOCAL_TIMEOUT = timedelta(seconds=3)
+_MARK_TIMEOUT = timedelta(minutes=1)
 _OVERHEAD_SECONDS = 2
 
 # This policy only governs a lost worker, where haste is right. For a transient fault an activity names its own
@@ -125,6 +126,8 @@ class Dispatcher:
             if finished() or interrupted():
                 break
             marked = await self._mirror_takeover(marked)
+        if not finished() and workflow.patched("mark-interrupted"):
+            _mark_interrupted()
         for handle in handles:
             handle.cancel()
         results = [await _unless_cancelled(handle) for handle in handles]
@@ -160,6 +163,17 @@ class Dispatcher:
                 # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
                 self.inbox.append(ReceivedSignal(done.halt))
                 self.must_save = True
+
+
+def _mark_interrupted() -> None:
+    """Makes the workers hear of a cancellation now. It is not awaited: without it they hear at the next heartbeat."""
+    workflow.start_activity(
+        "mark_interrupted",
+        summary="interrupt",
+        task_queue=queue_of("mark_interrupted"),
+        schedule_to_close_timeout=_MARK_TIMEOUT,
+        retry_policy=RetryPolicy(maximum_attempts=1),
+    ).add_done_callback(lambda marked: marked.cancelled() or marked.exception())
 
 
 async def _unless_cancelled(handle: "workflow.ActivityHandle[Any]") -> Any:

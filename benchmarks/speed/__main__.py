@@ -1,4 +1,4 @@
-"""Linux only, since peak memory is read from /proc. To add a peer, write peers/NAME.py and list it in PEERS."""
+"""Linux only, since peak memory is read from /proc. A new peer is peers/NAME.py, listed in scenarios.PEERS."""
 
 import argparse
 import asyncio
@@ -10,16 +10,7 @@ from . import scenarios
 from .rig import ROOT, open_rig
 from .workload import HOLD_PAGE
 
-PEERS = [
-    "perdure",
-    "floor",
-    "openai_temporal",
-    "pydantic_temporal",
-    "harness",
-    "dbos_sqlite",
-    "langgraph_sqlite",
-    "plain",
-]
+PEERS = list(dict.fromkeys(peer for peers in scenarios.PEERS.values() for peer in peers))
 BESIDE_THE_FLOOR = ("ms a step", "steps a second, 50 runs")
 Results = dict[str, dict[str, list[float]]]
 
@@ -50,7 +41,7 @@ def table(results: Results, peers: list[str]) -> str:
 
 
 async def main() -> int:
-    known = {scenario.__name__: scenario for scenario in (*scenarios.FOR_ALL, *scenarios.FOR_PERDURE)}
+    known = {scenario.__name__: scenario for scenario in scenarios.PEERS}
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
@@ -60,12 +51,10 @@ async def main() -> int:
     results: Results = defaultdict(lambda: defaultdict(list))
     failures = []
     for scenario in map(known.__getitem__, options.only):
-        peers = [peer for peer in options.peers if scenario in scenarios.FOR_ALL or peer == "perdure"]
-        # The two whose ratio matters take turns several times, so that noise falls on both alike.
-        again = [peer for peer in peers if peer in ("perdure", "floor") and scenario in scenarios.REPEATED]
+        peers = [peer for peer in options.peers if peer in scenarios.PEERS[scenario]]
+        # Those whose ratio matters take turns several times, so that noise falls on both alike.
+        again = [peer for peer in peers if peer in ("perdure", "released", "floor") and scenario in scenarios.REPEATED]
         for peer in peers + again * (options.repeat - 1):
-            if (scenario, peer) == (scenarios.kill, "plain"):
-                continue  # It has nothing to go on from.
             try:
                 figures = await trial(scenario, peer, out)
             except Exception as error:  # One broken peer should not cost the others their results.

@@ -1,18 +1,21 @@
-"""A stateless OpenAI-compatible chat-completions server with zero think time.
+"""A stateless OpenAI-compatible chat-completions server.
 
 The user says `steps=N size=B run=ID`. The server calls `fetch_page(page=i, size=B)` for i = 1..N,
 one per turn, then says `done N`. It reads i from the most recent tool result, so a client may
 compact its history as long as that result and the `steps=N size=B` text survive.
 
+It answers at once, unless the id holds such as `400in10`: then each reply is 400 pieces over 10 seconds.
 A request without tools is for a summary, and gets a short one.
 
 Usage: python -m benchmarks.speed.model_server PORT ARRIVAL_LOG
 """
 
+import asyncio
 import json
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,9 @@ from benchmarks.speed.workload import Arrival, record
 
 Json = dict[str, Any]
 TASK = re.compile(r"steps=(\d+) size=(\d+)(?: run=([\w-]+))?")
+HEAD = {"id": "chatcmpl-bench", "created": 1, "model": "bench"}
 PAGE = re.compile(r"page (\d+)(?:\n|\\n)")
+PACE = re.compile(r"(\d+)in(\d+)")
 LOG = web.AppKey("log", Path)
 
 
@@ -41,14 +46,29 @@ def next_message(steps: int, size: int, page: int, result: str) -> Json:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
+def event(chunk: Json) -> str:
+    return f"data: {json.dumps({**HEAD, 'object': 'chat.completion.chunk', **chunk})}\n\n"
+
+
+async def trickle(request: web.Request, ending: web.Response, pieces: int, seconds: int) -> web.StreamResponse:
+    response, began = web.StreamResponse(headers={"content-type": "text/event-stream"}), time.monotonic()
+    piece = event({"choices": [{"index": 0, "delta": {"content": "word "}, "finish_reason": None}]}).encode()
+    await response.prepare(request)
+    with suppress(ConnectionError):
+        for number in range(1, pieces + 1):
+            await asyncio.sleep(began + seconds * number / pieces - time.monotonic())
+            await response.write(piece)
+        await response.write_eof(str(ending.text).encode())
+    return response
+
+
 def respond(body: Json, message: Json, request_bytes: int) -> web.Response:
     finish = "tool_calls" if "tool_calls" in message else "stop"
     tokens = request_bytes // 4
     usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}
-    head = {"id": f"chatcmpl-{time.time_ns()}", "created": int(time.time()), "model": body.get("model", "bench")}
     if not body.get("stream"):
         choice = {"index": 0, "message": message, "finish_reason": finish}
-        return web.json_response({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
+        return web.json_response({**HEAD, "object": "chat.completion", "choices": [choice], "usage": usage})
     for index, call in enumerate(message.get("tool_calls", [])):
         call["index"] = index
     chunks: list[Json] = [
@@ -57,11 +77,10 @@ def respond(body: Json, message: Json, request_bytes: int) -> web.Response:
     ]
     if (body.get("stream_options") or {}).get("include_usage"):
         chunks.append({"choices": [], "usage": usage})
-    events = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
-    return web.Response(text="".join(f"data: {e}\n\n" for e in [*events, "[DONE]"]), content_type="text/event-stream")
+    return web.Response(text="".join(map(event, chunks)) + "data: [DONE]\n\n", content_type="text/event-stream")
 
 
-async def completions(request: web.Request) -> web.Response:
+async def completions(request: web.Request) -> web.StreamResponse:
     at = time.monotonic()
     raw = await request.read()
     body = json.loads(raw)
@@ -77,11 +96,15 @@ async def completions(request: web.Request) -> web.Response:
     if task[3] and task[3].startswith("waiting"):
         function = {"name": "ask_user", "arguments": '{"question": "Go on?"}'}
         return respond(body, {"role": "assistant", "tool_calls": [{"id": "ask", "function": function}]}, len(raw))
-    return respond(body, next_message(int(task[1]), int(task[2]), page, result or ""), len(raw))
+    response = respond(body, next_message(int(task[1]), int(task[2]), page, result or ""), len(raw))
+    if pace := PACE.search(task[3] or ""):
+        assert body.get("stream"), "This scenario is for peers that stream."
+        return await trickle(request, response, int(pace[1]), int(pace[2]))
+    return response
 
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=256 << 20)
     app[LOG] = Path(sys.argv[2])
     app.router.add_post("/v1/chat/completions", completions)
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, print=None)
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=2048, access_log=None, print=None)

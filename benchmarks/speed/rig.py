@@ -15,9 +15,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
+import httpx2
 import psutil
 from temporalio.client import Client
 
+from benchmarks.release import extract_release
 from benchmarks.speed.peers import Task
 from benchmarks.speed.workload import Arrival, arrivals
 from perdure.hosting.programs import TEMPORAL, program
@@ -52,6 +54,9 @@ class Rig:
             "OPENAI_BASE_URL": f"http://127.0.0.1:{self.model_port}/v1",
             "OPENAI_API_KEY": "unused",
         }
+        if peer == "released":
+            source = extract_release(folder / "release", "perdure", "workflows", "activities")
+            self.env["PYTHONPATH"] = f"{source}{os.pathsep}{ROOT}"
 
     async def spawn(self, name: str, *argv: object) -> None:
         with (self.folder / f"{name}.log").open("a") as log:
@@ -94,6 +99,15 @@ class Rig:
 
     def arrivals(self, run: str) -> list[Arrival]:
         return [a for a in arrivals(self.folder / "arrivals.jsonl") if a.run == run]
+
+    def requests(self) -> int:
+        return len(arrivals(self.folder / "arrivals.jsonl"))
+
+    def heartbeats(self) -> int:
+        """As the worker's metrics count them."""
+        metrics = httpx2.get(f"http://{self.env['BENCH_METRICS']}/metrics", trust_env=False).text
+        counts = re.findall(r'^temporal_request\{.*"RecordActivityTaskHeartbeat".* (\d+)$', metrics, re.MULTILINE)
+        return sum(map(int, counts))
 
     def cpu_seconds(self) -> dict[str, float]:
         return {name: sum(psutil.Process(p.pid).cpu_times()[:2]) for name, p in self.processes.items()}

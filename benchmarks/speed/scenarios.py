@@ -6,6 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from itertools import chain, pairwise
 
+from perdure.hosting.server import free_port
+
+from .copying import copy_transcript
 from .peers import Task
 from .rig import Rig, open_rig
 from .workload import HOLD_PAGE
@@ -17,7 +20,7 @@ PAGE_BYTES = 2000
 async def complete(rig: Rig, name: str, steps: int, runs: int = 1, seconds: float = 180) -> list[float]:
     """Do some runs at once, and give the milliseconds between the first one's requests."""
     rig.submit([Task(f"{name}-{number}", steps, PAGE_BYTES) for number in range(runs)])
-    if wrong := set(await asyncio.wait_for(rig.answers(), seconds)) - {f"done {steps}"}:
+    if wrong := [each for each in await asyncio.wait_for(rig.answers(), seconds) if not each.endswith(f"done {steps}")]:
         raise RuntimeError(wrong.pop())
     return [1000 * (later.at - earlier.at) for earlier, later in pairwise(rig.arrivals(f"{name}-0"))]
 
@@ -31,6 +34,63 @@ async def concurrent(rig: Rig) -> Figures:
     await complete(rig, "concurrent", 10, runs=50)
     rate, spent = 500 / (time.monotonic() - start), rig.cpu_seconds()
     return {"steps a second, 50 runs": rate, "worker CPU ms a step": (spent["worker"] - cpu["worker"]) * 1000 / 500}
+
+
+async def streaming(rig: Rig) -> Figures:
+    """50 runs of 3 requests, where each reply is 400 pieces over 10 s."""
+    before = rig.cpu_seconds()["worker"]
+    await complete(rig, "400in10", 2, runs=50, seconds=600)
+    return {"worker CPU ms a streamed step": (rig.cpu_seconds()["worker"] - before) * 1000 / 150}
+
+
+async def _crowd(rig: Rig, runs: int) -> Figures:
+    """Runs of 2 requests, where each reply is 100 pieces over 20 s."""
+    before, began = rig.requests(), time.monotonic()
+    await complete(rig, "100in20", 1, runs=runs, seconds=1200)
+    return {
+        f"{runs} runs, time against the model's own": (time.monotonic() - began) / 40,
+        f"{runs} runs, requests paid again": rig.requests() - before - 2 * runs,
+        f"{runs} runs, worker MB": rig.peak_rss_mb("worker"),
+    }
+
+
+async def crowd(rig: Rig) -> Figures:
+    return await _crowd(rig, 500)
+
+
+async def overload(rig: Rig) -> Figures:
+    return await _crowd(rig, 2000)
+
+
+async def heartbeats(rig: Rig) -> Figures:
+    before = rig.heartbeats()
+    await complete(rig, "400in10", 0)
+    return {f"heartbeats in 10 s, heartbeat = {rig.env.get('BENCH_HEARTBEAT', 4)}": rig.heartbeats() - before}
+
+
+async def rare_heartbeats(rig: Rig) -> Figures:
+    return await heartbeats(rig)
+
+
+async def turns(rig: Rig) -> Figures:
+    """Runs that are 100 steps long take one more step each in turn: first 10 of them, then 200."""
+
+    async def one_more_turn(runs: int) -> float:
+        before = rig.cpu_seconds()["worker"]
+        for first in range(0, runs, 10):
+            rig.submit([Task(f"turns-{number}", 0, 0, resume=True) for number in range(first, first + 10)])
+            await rig.answers()
+        return (rig.cpu_seconds()["worker"] - before) * 1000 / runs
+
+    async def cpu_ms(runs: int, rounds: int) -> float:
+        await one_more_turn(runs)
+        return statistics.mean([await one_more_turn(runs) for _ in range(rounds)])
+
+    await complete(rig, "turns", 0, runs=200)
+    await complete(rig, "model", 100)
+    copy_transcript(rig.folder / "state.sqlite", "model-0", [f"turns-{number}" for number in range(200)])
+    few, many = await cpu_ms(10, 20), await cpu_ms(200, 1)
+    return {"CPU ms a step, 10 long runs": few, "CPU ms a step, 200 long runs": many, "200 long runs to 10": many / few}
 
 
 async def stored(rig: Rig) -> Figures:
@@ -97,11 +157,22 @@ async def waiting(rig: Rig) -> Figures:
 
 
 Scenario = Callable[[Rig], Awaitable[Figures]]
-FOR_ALL: list[Scenario] = [speed, concurrent, stored, kill]
-FOR_PERDURE: list[Scenario] = [effects, waiting, long]
+_OURS = ["perdure", "released"]
+_ON_TEMPORAL = [*_OURS, "openai_temporal", "pydantic_temporal"]
+_DURABLE = [*_ON_TEMPORAL, "floor", "harness", "dbos_sqlite", "langgraph_sqlite"]
+PEERS: dict[Scenario, list[str]] = {
+    **{scenario: [*_DURABLE, "plain"] for scenario in (speed, concurrent, stored)},
+    kill: _DURABLE,
+    streaming: [*_ON_TEMPORAL, "bare"],
+    **dict.fromkeys([crowd, heartbeats, rare_heartbeats], _OURS),
+    **{scenario: ["perdure"] for scenario in (overload, turns, effects, waiting, long)},
+}
 REPEATED: list[Scenario] = [speed, concurrent]
 SETTINGS: dict[Scenario, dict[str, str]] = {
     kill: {"BENCH_HOLD_FILE": "holding"},
     effects: {"BENCH_EFFECT": "once"},
     long: {"BENCH_WINDOW": "32000"},
+    streaming: {"BENCH_STREAMS": "1"},
+    heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}"},
+    rare_heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}", "BENCH_HEARTBEAT": "60"},
 }

@@ -219,6 +219,11 @@ class CodeSettings(_Table):
     """Steps of one run that are refunded."""
 
 
+class WorkerSettings(_Table):
+    slots: int = Field(500, ge=1, le=1000)
+    """Requests and calls that one worker has under way for this agent. The rest queue."""
+
+
 class Agent(_Table):
     """An agent. Each table of the agent file is a keyword that takes a dict."""
 
@@ -264,6 +269,7 @@ class Agent(_Table):
     delegate: DelegateSettings = Field(default_factory=DelegateSettings)
     code: CodeSettings = Field(default_factory=CodeSettings)
     timing: Timing = Field(default_factory=Timing)
+    worker: WorkerSettings = Field(default_factory=WorkerSettings)
     folder: Path = Field(default_factory=Path.cwd)
     """What relative paths start from. For a file, its folder."""
 

@@ -1,8 +1,5 @@
 """Asking the model for the next step: the checks before the request, and what a failure leads to."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from perdure.context.view import Context
@@ -11,7 +8,7 @@ from perdure.models import counting
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Completion, Message, ToolSpec
-from perdure.protocol.activities import AskInput, AskResult, Cursor
+from perdure.protocol.activities import AskInput, AskResult
 from perdure.protocol.limits import MAX_ATTEMPTS, MAX_PAID_FAULTS
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply
@@ -24,8 +21,6 @@ from .quarantine import SUSPECT_AFTER_LOSSES
 from .reply_reader import ReplyReader
 from .runtime import AgentRuntime
 
-_LIVE_SECONDS = 0.15
-_LIVE_CHARS = 4000
 _MIN_WINDOW_TOKENS = 2000
 
 
@@ -94,7 +89,7 @@ async def _reason_not_to_ask(model_request: ModelRequest, job: AskInput, request
 async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> AskResult:
     runtime, run, endpoint = model_request.runtime, model_request.run, model_request.endpoint
     try:
-        async with _shown_live(runtime, job.at) as on_text:
+        with runtime.live_text.showing(job.at) as on_text:
             settings, done, usage = await model_request.complete(
                 request.tools, request.messages, request.tokens, on_text
             )
@@ -153,23 +148,3 @@ async def _after_fault(model_request: ModelRequest, job: AskInput, request: Draf
     return AskResult(
         verdict="unavailable", text=cause, delay_seconds=fault.delay_seconds, denied=not fault.is_transient
     )
-
-
-@asynccontextmanager
-async def _shown_live(runtime: AgentRuntime, at: Cursor) -> AsyncIterator[Callable[[str], None]]:
-    """Pass the reply's text to watchers through the store. It would swamp Temporal's history."""
-    latest = [""]
-
-    async def publish() -> None:
-        shown = ""
-        while True:
-            await asyncio.sleep(_LIVE_SECONDS)
-            if latest[0] != shown:
-                shown = latest[0]
-                await in_thread(runtime.store.runs.show_live, at, runtime.secrets.scrub(shown)[-_LIVE_CHARS:])
-
-    publishing = asyncio.create_task(publish())
-    try:
-        yield lambda text: latest.__setitem__(0, text)
-    finally:
-        publishing.cancel()

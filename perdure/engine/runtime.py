@@ -29,6 +29,7 @@ from perdure.toolsets.undo import undo_tool
 from .answer_checks import AnswerChecks
 from .caps import Caps
 from .claimed_calls import ClaimedCalls
+from .live_text import LiveText
 from .quarantine import Quarantine
 from .quick_read import QuickReads
 from .toolbox import Toolbox
@@ -59,6 +60,7 @@ class AgentRuntime:
         self.claimed_calls = ClaimedCalls(store.claims)
         caps = {each.name: each.budget.usd_per_day for each in (lead or agent, agent)}
         self.caps = Caps(store.pools, {name: usd for name, usd in caps.items() if usd})
+        self.live_text = LiveText(store.runs, self.secrets)
         self.quick_reads = QuickReads()
         self.deps: object = None
         self.quarantine = Quarantine()

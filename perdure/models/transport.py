@@ -3,9 +3,11 @@
 The `openai` package carries the bytes of every API. It neither retries nor validates.
 """
 
+import asyncio
 import json
 import os
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -24,6 +26,9 @@ from .faults import Fault, ServerError, classify
 from .messages import as_dict
 
 CONNECT_SECONDS = 10
+_WAIT_SECONDS = 0.001
+_PAUSE_SECONDS_A_STREAM = 0.006
+_MAX_PAUSE_SECONDS = 0.3
 _FAILURES = (openai.APIError, httpx2.HTTPError, SOCKSError, ServerError, TimeoutError, ValueError, LookupError)
 
 
@@ -32,6 +37,7 @@ class Transport:
         url = httpx2.URL(address.url)
         self._key_name, proxy = address.key_name, _proxy_for(url)
         self._server = address.shown + (f" (through the proxy at {proxy})" if proxy else "")
+        self._streams = 0
         self.at = f"The model server at {self._server}"
         self._options: openai.RequestOptions = {"headers": {} if address.is_openai else _omissions() | headers}
         self._client = openai.AsyncOpenAI(
@@ -63,8 +69,22 @@ class Transport:
             stream_cls=openai.AsyncStream[object],
             options=self._options,
         )
-        async with stream:
-            yield _events(stream)
+        self._streams += 1
+        try:
+            async with stream:
+                yield self._paced(_events(stream))
+        finally:
+            self._streams -= 1
+
+    async def _paced(self, events: AsyncIterator[Json]) -> AsyncIterator[Json]:
+        """Waking for each piece of a reply costs more than reading it. So a busy worker lets the pieces gather."""
+        began = read_at = time.monotonic()
+        async for event in events:
+            had_to_wait = (now := time.monotonic()) - read_at > _WAIT_SECONDS
+            yield event
+            if had_to_wait:
+                await asyncio.sleep(min(self._streams * _PAUSE_SECONDS_A_STREAM, _MAX_PAUSE_SECONDS, (now - began) / 4))
+            read_at = time.monotonic()
 
     @asynccontextmanager
     async def faults(self) -> AsyncIterator[None]:

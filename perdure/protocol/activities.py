@@ -9,7 +9,7 @@ from .status import RunStatus
 from .transcript import Entry, Result
 from .values import Ref, Value
 
-CONTROL = {"open_run", "save", "mark_halt", "end_call", "vet_call", "collect_child", "notify"}
+CONTROL = {"open_run", "save", "mark_halt", "mark_interrupted", "end_call", "vet_call", "collect_child", "notify"}
 """The activities that have a queue and slots of their own, so that work cannot crowd them out."""
 BAD_INPUT = "BadInput"
 """The error type of a run that cannot start."""

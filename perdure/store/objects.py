@@ -19,6 +19,8 @@ from .tables import objects
 T = TypeVar("T")
 _CACHE_BYTES = 24_000_000
 _PARSED_OVERHEAD_BYTES = 1500
+_MISSES_BEFORE_BULK = 8
+_BULK_OBJECTS = 3000
 _OF_FAMILY = objects.c.family == sql.bindparam("f")
 _GET = sql.select(objects.c.body).where(_OF_FAMILY, objects.c.ref == sql.bindparam("r"))
 _SMALL = sql.select(objects.c.ref, objects.c.body).where(_OF_FAMILY, sql.func.length(objects.c.body) < 16_000)
@@ -34,8 +36,11 @@ class Objects:
 
     def transcripts(self, family: str, *, preload: bool = False) -> "Transcripts":
         """The objects of one run, its children and its forks. `preload` suits a reader of the whole record."""
-        rows = self.database.read(lambda db: db.execute(_SMALL, {"f": family}).all()) if preload else []
-        return Transcripts(self, family, {row.ref: row.body for row in rows})
+        return Transcripts(self, family, self.small_bodies(family, None) if preload else {})
+
+    def small_bodies(self, family: str, limit: int | None) -> dict[Ref, bytes]:
+        rows = self.database.read(lambda db: db.execute(_SMALL.limit(limit), {"f": family}).all())
+        return {row.ref: row.body for row in rows}
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
         ref = hashlib.sha256(data).hexdigest()[:32]
@@ -43,12 +48,12 @@ class Objects:
         self._remember((family, ref), parsed, len(data))
         return ref
 
-    def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], body: bytes | None) -> T:
+    def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], at_hand: Callable[[Ref], bytes | None]) -> T:
         with self._lock:
             if cached := self._cache.get((family, ref)):
                 self._cache.move_to_end((family, ref))
                 return cached[0]  # type: ignore[no-any-return]
-        body = body or self.database.read(lambda db: db.execute(_GET, {"f": family, "r": ref}).scalar())
+        body = at_hand(ref) or self.database.read(lambda db: db.execute(_GET, {"f": family, "r": ref}).scalar())
         if body is None:
             raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
         data = zlib.decompress(body)
@@ -76,12 +81,13 @@ class Transcripts:
 
     def __init__(self, objects: Objects, family: str, bodies: dict[Ref, bytes]) -> None:
         self._objects, self.family, self._bodies = objects, family, bodies
+        self._misses = 0
 
     def put_text(self, text: str) -> Ref:
         return self._objects.database.write(lambda db: self._objects.put(db, self.family, text.encode(), text))
 
     def text(self, ref: Ref) -> str:
-        return self._objects.get(self.family, ref, bytes.decode, self._bodies.get(ref))
+        return self._objects.get(self.family, ref, bytes.decode, self._at_hand)
 
     def shown(self, result: Result) -> str:
         """A result as the model first saw it."""
@@ -107,7 +113,7 @@ class Transcripts:
         return put(db) if db else self._objects.database.write(put)
 
     def node(self, ref: Ref) -> Node:
-        return self._objects.get(self.family, ref, Node.model_validate_json, self._bodies.get(ref))
+        return self._objects.get(self.family, ref, Node.model_validate_json, self._at_hand)
 
     def length(self, head: Ref) -> int:
         """How many entries the chain has."""
@@ -150,3 +156,10 @@ class Transcripts:
             if compaction:
                 break
         self._objects.forget(self.family, refs)
+
+    def _at_hand(self, ref: Ref) -> bytes | None:
+        """A context that the cache has dropped is read in one query, and not in one for each object."""
+        self._misses += 1
+        if self._misses == _MISSES_BEFORE_BULK and not self._bodies:
+            self._bodies = self._objects.small_bodies(self.family, _BULK_OBJECTS)
+        return self._bodies.get(ref)

@@ -1,4 +1,4 @@
-"""Rate limits that all runs and workers share, and the marks that say why work is queueing."""
+"""Rate limits that all runs and workers share, and the short-lived marks by which workers tell of themselves."""
 
 import time
 from typing import NamedTuple
@@ -11,7 +11,11 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
-_SERVED = "served "
+_SERVED, _INTERRUPTED = "served ", "interrupted "
+_INTERRUPTED_SECONDS = 3
+_MARKS = sql.select(rates.c.name).where(
+    rates.c.name.startswith(sql.bindparam("prefix")), rates.c.free_at > sql.bindparam("now")
+)
 
 
 class Turn(NamedTuple):
@@ -68,12 +72,25 @@ class Rates:
 
     def served(self) -> list[str]:
         """The queues whose workers have said so lately."""
-        query = sql.select(rates.c.name).where(rates.c.name.startswith(_SERVED), rates.c.free_at > time.time())
-        return sorted(name.removeprefix(_SERVED) for name in self._database.read(lambda db: db.scalars(query).all()))
+        return sorted(self._marks(_SERVED))
+
+    def mark_interrupted(self, execution: str) -> None:
+        """Say that this workflow execution has just cancelled its activities."""
+        lapsed = rates.delete().where(rates.c.name.startswith(_INTERRUPTED), rates.c.free_at < time.time())
+        self._mark(_INTERRUPTED + execution, _INTERRUPTED_SECONDS)
+        self._database.write(lambda db: db.execute(lapsed))
+
+    def interrupted(self) -> set[str]:
+        """The workflow executions that have said so lately."""
+        return self._marks(_INTERRUPTED)
 
     def is_busy(self, queue: str) -> bool:
         query = sql.select(rates.c.name).where(rates.c.name == f"busy {queue}", rates.c.free_at > time.time())
         return bool(self._database.read(lambda db: db.scalar(query)))
+
+    def _marks(self, prefix: str) -> set[str]:
+        names = self._database.read(lambda db: db.scalars(_MARKS, {"prefix": prefix, "now": time.time()}).all())
+        return {name.removeprefix(prefix) for name in names}
 
     def _mark(self, name: str, seconds: float) -> None:
         def write(db: sql.Connection) -> None:

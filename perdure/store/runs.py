@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -33,6 +34,12 @@ _WHO = _JOINED.add_columns(
     *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *places.c["halt", "head"]
 ).where(runs.c.uid == _UID)
 _ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
+_UNLOCKED = places.alias()
+# It passes over a row that is being written, since a wait with other rows locked could be a deadlock.
+_SHOW = places.update().where(
+    places.c.uid.in_(sql.select(_UNLOCKED.c.uid).where(_UNLOCKED.c.uid == _UID).with_for_update(skip_locked=True)),
+    places.c.position <= sql.bindparam("p"),
+)
 _SAVE = (
     runs.update().where(runs.c.uid == _UID).values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
 )
@@ -235,7 +242,11 @@ class Runs:
 
     def show_live(self, at: Cursor | RunContext, text: str) -> None:
         """Publish text that is still arriving: a reply, or the output of a command."""
-        self._database.write(lambda db: db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": text}))
+        self.show_all_live([(at, text)])
+
+    def show_all_live(self, texts: Sequence[tuple[Cursor | RunContext, str]]) -> None:
+        rows = [{"u": at.uid, "p": at.order, "live": text} for at, text in texts]
+        self._database.write(lambda db: db.execute(_SHOW, rows))
 
     def add_notice(self, uid: str, event: Event) -> None:
         """Keep what a failed attempt has to tell, since it adds nothing to the chain."""

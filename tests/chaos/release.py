@@ -1,4 +1,4 @@
-"""The last release, from this repository's history, as the version that a trial starts on."""
+"""The last release, as the version that a trial starts on."""
 
 import json
 import os
@@ -6,9 +6,8 @@ import subprocess
 import sys
 import time
 
-from tests.helpers import ROOT
+from benchmarks.release import extract_release
 
-COMMIT = "f67a404"
 SUBMIT = """
 import asyncio, json, sys
 from perdure import Client
@@ -24,9 +23,7 @@ asyncio.run(main())
 
 def begin_on_release(folder, agent, cases):
     """Start these runs on two released workers. In mid-run, one gets SIGTERM and the other kill -9."""
-    (source := folder / ".release").mkdir()
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=source, check=True)
+    source = extract_release(folder / ".release")
     options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(source)}}
     tasks = json.dumps([(case.task, case.budget) for case in cases])
     subprocess.run([sys.executable, "-c", SUBMIT, agent, tasks], check=True, **options)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from perdure import Client, PerdureError, serving, tool
+from perdure import Client, PerdureError, tool
 from perdure.hosting.server import EmbeddedServer, Server
 from perdure.record import fork
 from perdure.testing import call, say, until
@@ -60,10 +60,9 @@ async def delayed_by(run, delay):
     return await until(status)
 
 
-async def test_with_every_slot_taken_a_run_says_so_and_stop_and_takeover_work(stack, monkeypatch):
-    monkeypatch.setattr(serving, "_MAX_ACTIVITIES", 2)
+async def test_with_every_slot_taken_a_run_says_so_and_stop_and_takeover_work(stack):
     stack.model.script = by_task(command=COMMAND, hang=say("").held())
-    await stack.serve()
+    await stack.serve(worker={"slots": 2})
     run = await stack.submit("command")
     pid = await pid_of_command(stack)
     hanging = [await stack.submit("hang") for _ in range(4)]

@@ -13,7 +13,10 @@ from perdure.cli.logs import configure_logs
 @asynccontextmanager
 async def serve() -> AsyncIterator[Run]:
     async def run(task: Task) -> str:
-        status = await (await client.submit(task.prompt, agent=agent, id=task.run)).wait()
+        handle = await client.submit(task.prompt, agent=agent, id=task.run)
+        if task.resume and not task.steps:
+            await handle.resume("Say it again.")
+        status = await handle.wait()
         return status.answer or status.waiting_for or status.detail
 
     configure_logs()
@@ -23,6 +26,10 @@ async def serve() -> AsyncIterator[Run]:
         tools=[perdure.tool(effect="once" if os.environ.get("BENCH_EFFECT") == "once" else "read")(fetch_page), "ask"],
         model={"name": "bench", "context_window": int(os.environ.get("BENCH_WINDOW", 10**8))},
         budget={"steps": MAX_TURNS},
+        timing={"heartbeat": float(os.environ.get("BENCH_HEARTBEAT", 4))},
     )
-    async with perdure.serve(agent), await perdure.Client.connect() as client:
+    async with (
+        perdure.serve(agent, metrics_address=os.environ.get("BENCH_METRICS")),
+        await perdure.Client.connect() as client,
+    ):
         yield run

@@ -1,6 +1,6 @@
 """Pydantic AI on Temporal, with the `TemporalDurability` capability at its defaults."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 
 from temporalio import workflow
@@ -13,11 +13,19 @@ with workflow.unsafe.imports_passed_through():
     from pydantic_ai import Agent, UsageLimits
     from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
 
-    from benchmarks.speed.peers import MAX_TURNS, QUEUE, Run, temporal_address
+    from benchmarks.speed.peers import MAX_TURNS, QUEUE, STREAMS, Run, temporal_address
     from benchmarks.speed.peers._temporal import workflow_runner
     from benchmarks.speed.workload import fetch_page
 
-agent = Agent("openai-chat:bench", name="bench", tools=[fetch_page], capabilities=[TemporalDurability()])
+
+async def drain(_: object, events: AsyncIterable[object]) -> None:
+    """With a handler it streams."""
+    async for _event in events:
+        pass
+
+
+durability = TemporalDurability(event_stream_handler=drain if STREAMS else None)
+agent = Agent("openai-chat:bench", name="bench", tools=[fetch_page], capabilities=[durability])
 
 
 @workflow.defn
