@@ -112,9 +112,8 @@ class Heartbeats:
         return work
 
     async def _keep_beating(self, work: _Work[Any], info: activity.Info, may_abandon: bool) -> None:
-        seconds = (info.heartbeat_timeout or timedelta(seconds=4)).total_seconds() / _BEATS_A_TIMEOUT
-        while True:
-            await self._interruptions.sleep(info.workflow_run_id, seconds)
+        while timeout := info.heartbeat_timeout:  # A local activity has none.
+            await self._interruptions.sleep(info.workflow_run_id, timeout.total_seconds() / _BEATS_A_TIMEOUT)
             _note_gap(work)
             self._beat(work)
             # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.

@@ -17,6 +17,8 @@ jobs:
         python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # A test starts on the last release.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

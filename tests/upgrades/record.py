@@ -14,10 +14,11 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from perdure import OutcomeUnknown, tool
+from perdure import Agent, OutcomeUnknown, WaitFor, tool
 from perdure.testing import Stack, call, error, say, until
 from perdure.testing.isolation import scratch_world
 from tests.helpers import finished, handle, histories, page, pages, pay, waiting_for
+from tests.unattended.receiver import Receiver
 
 TOOLS = ["terminal", "plan", "ask", "sleep", "memory", "delegate", "code", page, pay]
 
@@ -25,6 +26,16 @@ TOOLS = ["terminal", "plan", "ask", "sleep", "memory", "delegate", "code", page,
 @tool
 def unsure() -> None:
     raise OutcomeUnknown
+
+
+@tool(effect="read")
+def await_build(build: str, timeout: float | None = None) -> str:
+    raise WaitFor(build, timeout)
+
+
+@tool(key=lambda order: order, grounded=["order"])
+def refund(order: str) -> str:
+    return "refunded"
 
 
 async def asked(stack, *replies, **options):
@@ -120,9 +131,86 @@ async def moves(stack):
     yield await histories(stack, "topped-up")
 
 
+async def service(stack):
+    """Files and their undoing, a conversation, and a specialist."""
+    (workspace := stack.folder / "workspace").mkdir()
+    (notes := workspace / "notes.txt").write_text("Refund A-17.")
+    reader = Agent(name="reader", tools=[page], folder=stack.folder)
+    await stack.serve(
+        tools=["files", "memory", refund],
+        workspace=workspace,
+        guard={"nudges": 1},
+        memory={"scope": "customer"},
+        budget={"per": "turn"},
+        delegate={"agents": [reader]},
+        model={"rate": "100/s"},
+    )
+    steps = [error(500), call("write_file", path="new.txt", content="New"), call("refund", order="B-02"), "I give up."]
+    steps += [call("refund", order="A-17"), call("remember", text="They like lamps")]
+    steps += [call("delegate_task", task="Read", agent="reader"), "Read.", "done"]
+    await finished(run := await asked(stack, *steps, id="talk", labels={"customer": "c-7"}, attach=[notes]))
+    yield await histories(stack, "talk") + await histories(stack, "talk.6.1")
+    await run.undo(0)
+    await until(run.is_settled)
+    yield await histories(stack, "talk")
+    stack.model.in_order(say("").held(), "again")
+    before = len(stack.model.requests)
+    await run.send("And more?", id="m-1")
+    await until(lambda: len(stack.model.requests) > before)
+    for kind, payload in [("send", {"id": "m-1", "text": "And more?"}), ("approve", 7), ("deny", "9.9")]:
+        await (await handle(stack, "talk")).signal(kind, payload)
+    await run.steer("At once", now=True)
+    await finished(run)
+    yield await histories(stack, "talk")
+    await stack.client.tokens.add("operator")
+    stack.client.backend.store.rates.queue("tool refund", 1e9, "queued", "1.1")
+    stack.client.backend.store.rates.queue("tool refund", 1e9, "queued", "1.2")
+    await stack.client.prune()
+
+
+async def unattended(stack):
+    """Deadlines, events, caps, notices, a schedule and a batch."""
+    with Receiver() as hook:
+        guard = {"approve": ["pay"], "wait_timeout": 2, "remind_every": 1}
+        await stack.serve(tools=[pay, await_build, page], guard=guard, notify=[{"url": hook.url}])
+        builds = [call("await_build", build="late", timeout=0.1), call("await_build", build="7")]
+        run = await asked(stack, call("pay", cents=1), *builds, "done", id="alone")
+        await until(lambda: _awaits(run, "7"))
+        await stack.client.event("7", {"passed": True}, id="e-1")
+        await finished(run)
+        await stack.client.event("early", "Kept")
+        waiter = await asked(stack, call("await_build", build="8"), id="awaiting")
+        await until(lambda: _awaits(waiter, "8"))
+        yield await histories(stack, "alone") + await histories(stack, "awaiting")
+        stack.model.script = lambda _: say("").held()
+        await stack.client.schedules.add("night", "Count", agent=stack.name, cron="0 3 * * *")
+        first, _ = [await stack.client.schedules.trigger("night") for _ in range(2)]
+        await stack.client.run(first.run).stop()
+        await finished(stack.client.run(first.run))
+        yield await histories(stack, first.run)
+        stack.model.script = lambda _: "done"
+        (rows := stack.folder / "orders.csv").write_text("order\nA-17\nB-02\n")
+        await stack.client.batches.start(rows, "Check {order}", id="orders", agent=stack.name)
+        await stack.client.batches.wait("orders", 60)
+        await until(lambda: hook.taken("skipped") and len(hook.taken("completed")) == 3)
+    stack.name, stack.model.script = "capped", pages(1)
+    await stack.serve(tools=[page], model={"price": {"input": 0, "output": 1e6}}, budget={"usd_per_day": 1})
+    run = await stack.submit(id="capped")
+    await until(lambda: _awaits(run, None))
+    yield await histories(stack, "capped")
+    temporal = (await stack.client.backend.connection()).client
+    others = temporal.list_workflows("WorkflowType IN ('Batch', 'Firing', 'Notification')")
+    yield [history async for history in others.map_histories()]
+
+
+async def _awaits(run, key):
+    status = await run.status()
+    return status.waiting_for in ("event", "cap") and status.event_key == key
+
+
 async def record(folder, model, target):
     recorded = []
-    for scenario in (people, endings, moves):
+    for scenario in (people, endings, moves, service, unattended):
         async with Stack(folder, model) as stack:
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]

@@ -16,10 +16,12 @@ from perdure import Client
 from perdure.activities import AgentActivities
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
-from perdure.serving import workflow_runner
+from perdure.serving import WORKFLOWS, workflow_runner
+from perdure.store import tables
 from perdure.workflows import jobs
-from perdure.workflows.agent_run import AgentRun
+from perdure.testing import call
 from tests.helpers import ledger, pay
+from tests.upgrades.record import refund
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -32,13 +34,19 @@ def recorded(folder):
     ]
 
 
+def use_store_of(folder, monkeypatch):
+    with closing(sqlite3.connect(path := Path(os.environ["PERDURE_HOME"], "old.db"))) as database:
+        database.executescript((folder / "store.sql").read_text())
+    monkeypatch.setenv("PERDURE_STORE", f"sqlite:///{path}")
+
+
 async def replay(folder):
     async def each():
         for history in recorded(folder):
             yield history
 
     await Replayer(
-        workflows=[AgentRun], data_converter=DATA_CONVERTER, workflow_runner=workflow_runner()
+        workflows=WORKFLOWS, data_converter=DATA_CONVERTER, workflow_runner=workflow_runner()
     ).replay_workflows(each())
 
 
@@ -59,18 +67,24 @@ def test_the_recordings_cover_every_activity_and_kind_of_command():
     markers = [event.marker_recorded_event_attributes.details.get("data") for event in events]
     local = {json.loads(marker.payloads[0].data)["activity_type"] for marker in markers if marker}
     assert {each.__name__ for each in AgentActivities(None, False).all()} - activities == {"quick_read"}
-    assert local == {"open_run", "quick_read", "save"}
+    assert local == {"open_run", "quick_read", "save", "find_targets"}
+    assert {"start_rows", "fire", "deliver_notice"} <= activities
+    started = {event.workflow_execution_started_event_attributes.workflow_type.name for event in events}
+    assert {each.__name__ for each in WORKFLOWS} <= started
     kinds = "timer_fired child_workflow_execution_completed workflow_execution_continued_as_new"
     assert {f"{kind}_event_attributes" for kind in kinds.split()} <= {
         event.WhichOneof("attributes") for event in events
     }
 
 
+def test_the_newest_recorded_store_has_a_row_in_every_table():
+    dump = (FORMATS[-1] / "store.sql").read_text()
+    assert [name for name in tables.metadata.tables if f"INSERT INTO {name} " not in dump] == []
+
+
 @each_format
 async def test_a_recorded_store_opens_whole_and_its_runs_go_on(stack, folder, monkeypatch):
-    with closing(sqlite3.connect(path := Path(os.environ["PERDURE_HOME"], "old.db"))) as database:
-        database.executescript((folder / "store.sql").read_text())
-    monkeypatch.setenv("PERDURE_STORE", f"sqlite:///{path}")
+    use_store_of(folder, monkeypatch)
     async with await Client.connect() as client:
         stories = {status.id: await client.run(status.id).story() for status in await client.list()}
         for story in stories.values():
@@ -87,3 +101,20 @@ async def test_a_recorded_store_opens_whole_and_its_runs_go_on(stack, folder, mo
         assert (await run.wait()).waiting_for == "approval"
         await run.approve()
         assert ((await run.wait()).answer, ledger(stack)) == ("done", ["7"])
+
+
+async def test_what_format_2_added_opens_whole(stack, monkeypatch):
+    use_store_of(FORMATS[1], monkeypatch)
+    async with await Client.connect() as client:
+        [talk] = await client.list(labels={"customer": "c-7"})
+        assert "+New" in (await client.run(talk.id).diff(1)).text
+        assert [(row.cells, row.answer) for row in await client.batches.results("orders")] == [
+            ({"order": "A-17"}, "done"),
+            ({"order": "B-02"}, "done"),
+        ]
+        assert [person.name for person in await client.tokens.list()] == ["operator"]
+        assert client.backend.store.schedules.find("night").definition.cron == "0 3 * * *"
+        stack.name = "service"
+        stack.model.replies(call("refund", order="A-17"), lambda request: request.results[0])
+        await stack.serve(tools=[refund])
+        assert "already done" in (await (await client.submit("Refund A-17", agent="service")).wait()).answer

@@ -1,0 +1,143 @@
+"""The last release is installed and used, and then this version takes its place."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from benchmarks.release import extract_release
+from perdure import Client
+from perdure.testing import call, error, say, until
+from tests.helpers import finished, ledger, waiting_for
+
+pytestmark = pytest.mark.real
+
+TOOLS = """
+from perdure import OutcomeUnknown, ToolContext, tool
+
+@tool
+def pay(context: ToolContext, entry: str) -> str:
+    with open(context.workspace / "ledger", "a") as file:
+        print(entry, file=file)
+    if entry == "unknown_effect":
+        raise OutcomeUnknown
+    return "paid"
+
+@tool(effect="read")
+def look() -> str:
+    return "the same"
+"""
+AGENT = """
+tools = ["tools.py", "terminal", "ask", "sleep", "delegate"]
+tool.pay.approval = true
+budget.on_exhausted = "wait"
+guard.stall_steps = 2
+timing = { retry = 0.05, outage = 600 }
+"""
+USE = """
+import asyncio, json, sys
+from perdure import Client
+
+async def main(agent, tasks):
+    async with await Client.connect() as client:
+        for task in tasks:
+            run = await client.submit(task, id=f"{agent}-{task}", agent=agent, steps=1 if task == "budget" else 20)
+            if task in ("finished", "unknown_effect"):
+                await run.wait()
+                await run.approve()
+            if task == "takeover":
+                await run.takeover()
+            while task == "provider" and (await run.status()).waiting_for != task:
+                await asyncio.sleep(0.1)
+            if task not in ("request", "command", "sleep", "provider"):
+                status = await run.wait()
+                assert status.waiting_for == {"finished": None, "child": "approval"}.get(task, task), status
+
+asyncio.run(main(sys.argv[1], json.loads(sys.argv[2])))
+"""
+ANSWERS = {
+    "finished": lambda run: run.resume("Once more."),
+    "approval": lambda run: run.approve(),
+    "child": lambda run: run.approve(),
+    "question": lambda run: run.resume("Yes."),
+    "unknown_effect": lambda run: run.resolve(happened="It did."),
+    "takeover": lambda run: run.resume(),
+    "stall": lambda run: run.resume("Answer now."),
+    "budget": lambda run: run.resume(steps=5),
+    "provider": lambda run: run.resume(),
+    "sleep": lambda run: run.steer("Wake up."),
+}
+FIRST_CALLS = {
+    "child": call("delegate_task", task="by-child"),
+    "question": call("ask_user", question="Go on?"),
+    "sleep": call("sleep", seconds=3600),
+    "command": call("terminal", command="echo command >> ledger; until [ -e go ]; do sleep 0.1; done; echo ended"),
+    **{task: call("pay", entry=task) for task in ("finished", "approval", "unknown_effect", "by-child")},
+}
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """The folder that it is installed in. It shares this version's dependencies."""
+    folder = tmp_path_factory.mktemp("release")
+    install = ["uv", "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", folder / "site"]
+    subprocess.run([*install, extract_release(folder / "source")], check=True)
+    return folder / "site"
+
+
+async def test_runs_in_every_state_go_on(stack, url, release, monkeypatch):
+    def script(request):
+        task = request.messages[1]["content"].split()[0]
+        if not upgraded.is_set() and task in ("request", "takeover", "provider"):
+            return {"request": say("").held(), "takeover": call("look"), "provider": error(500)}[task]
+        if not upgraded.is_set() and task in ("stall", "budget"):
+            return call("look")
+        return FIRST_CALLS[task] if task in FIRST_CALLS and not request.results else f"done {request.results[-1:]}"
+
+    def asked(task):
+        return sum(request.messages[1]["content"] == task for request in stack.model.requests)
+
+    upgraded, stack.model.script, tasks = threading.Event(), script, ["request", "command", *ANSWERS]
+    monkeypatch.setenv("PERDURE_STORE", url)
+    stack.write_agent(AGENT, TOOLS)
+    with monkeypatch.context() as old:
+        old.setenv("PYTHONPATH", str(release))
+        worker = stack.spawn("-m", "perdure", "worker")
+        user = stack.spawn("-c", f"import perdure.cli.attending\n{USE}", stack.name, json.dumps(tasks))
+    await until(lambda: user.process.poll() is not None, 300)
+    assert user.process.poll() == 0, user.log.read_text()
+    await until(lambda: "command" in ledger(stack) and asked("request") and asked("sleep"))
+    worker.kill()
+    upgraded.set()
+    await stack.start_worker()
+    (stack.folder / "go").touch()
+    async with await Client.connect() as client:
+        runs = {task: client.run(f"{stack.name}-{task}") for task in tasks}
+        for task, answer in ANSWERS.items():
+            if task not in ("finished", "sleep"):
+                await waiting_for(runs[task], "approval" if task == "child" else task)
+            await answer(runs[task])
+        ended = dict(zip(tasks, await asyncio.gather(*map(finished, runs.values())), strict=True))
+    assert {task: status.status for task, status in ended.items()} == dict.fromkeys(tasks, "completed")
+    assert sorted(ledger(stack)) == ["approval", "by-child", "command", "finished", "unknown_effect"]
+    assert "ended" in ended["command"].answer
+    assert asked("request") == 2
+
+
+def test_the_releases_examples_and_documented_snippets_run_unchanged(tmp_path):
+    """By its own tests of them. Its package is left out, so they import this one."""
+    paths = ["tests", "examples", "docs", "README.md", "CONTRIBUTING.md", "LICENSE", "pyproject.toml"]
+    source = extract_release(tmp_path / "release", *paths)
+    (source / "tests/docs/reference.py").write_text("pages = dict\n")  # That was made from its own code.
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "tests/test_examples.py", "tests/docs/test_docs.py"],
+        cwd=source,
+        env={name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-4000:]
