@@ -121,7 +121,7 @@ class Endpoint:
                     if done.size > MAX_REPLY_BYTES:
                         raise ServerError(f"the reply is over {MAX_REPLY_BYTES:,} characters and has not ended")
                     if done.size > size:
-                        deadline.reschedule(asyncio.get_running_loop().time() + self._patience_seconds(done))
+                        _postpone(deadline, self._patience_seconds(done))
                         on_progress(done)
             if not done.finish:
                 raise Fault("transient", f"{self._transport.at} failed: the reply ended before it was finished")
@@ -133,6 +133,13 @@ class Endpoint:
 
     def _patience_seconds(self, done: Completion) -> float:
         return max(self.settings.idle_timeout, self.settings.first_token_timeout if done.may_pause else 0)
+
+
+def _postpone(deadline: asyncio.Timeout, seconds: float) -> None:
+    """Moving a timer for each piece is costly, so it is set a little further off, and left there meanwhile."""
+    wanted = asyncio.get_running_loop().time() + seconds
+    if not wanted <= (deadline.when() or 0) <= wanted + seconds / 20:
+        deadline.reschedule(wanted + seconds / 20)
 
 
 def _reasoning_to_omit(settings: RequestSettings, messages: list[Message], error: str) -> Json:

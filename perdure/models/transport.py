@@ -7,7 +7,6 @@ import asyncio
 import json
 import os
 import re
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -26,7 +25,8 @@ from .faults import Fault, ServerError, classify
 from .messages import as_dict
 
 CONNECT_SECONDS = 10
-_WAIT_SECONDS = 0.001
+_BUSY_STREAMS = 5
+_SHORT_REPLY_SECONDS = 0.5
 _PAUSE_SECONDS_A_STREAM = 0.006
 _MAX_PAUSE_SECONDS = 0.3
 _FAILURES = (openai.APIError, httpx2.HTTPError, SOCKSError, ServerError, TimeoutError, ValueError, LookupError)
@@ -78,13 +78,15 @@ class Transport:
 
     async def _paced(self, events: AsyncIterator[Json]) -> AsyncIterator[Json]:
         """Waking for each piece of a reply costs more than reading it. So a busy worker lets the pieces gather."""
-        began = read_at = time.monotonic()
+        loop, has_waited = asyncio.get_running_loop(), asyncio.Event()
+        began = loop.time()
+        loop.call_soon(has_waited.set)  # That runs only when what has arrived is used up.
         async for event in events:
-            had_to_wait = (now := time.monotonic()) - read_at > _WAIT_SECONDS
             yield event
-            if had_to_wait:
-                await asyncio.sleep(min(self._streams * _PAUSE_SECONDS_A_STREAM, _MAX_PAUSE_SECONDS, (now - began) / 4))
-            read_at = time.monotonic()
+            if has_waited.is_set() and self._streams >= _BUSY_STREAMS and loop.time() > began + _SHORT_REPLY_SECONDS:
+                await asyncio.sleep(min(self._streams * _PAUSE_SECONDS_A_STREAM, _MAX_PAUSE_SECONDS))
+                has_waited.clear()
+                loop.call_soon(has_waited.set)
 
     @asynccontextmanager
     async def faults(self) -> AsyncIterator[None]:
