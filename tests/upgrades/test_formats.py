@@ -18,8 +18,8 @@ from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
 from perdure.serving import WORKFLOWS, workflow_runner
 from perdure.store import tables
-from perdure.workflows import jobs
 from perdure.testing import call
+from perdure.workflows import jobs
 from tests.helpers import ledger, pay
 from tests.upgrades.record import refund
 
