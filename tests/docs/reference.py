@@ -27,6 +27,7 @@ TABLES = {
     "[[notify]]": settings.NotifySettings,
     "[code]": settings.CodeSettings,
     "[timing]": Timing,
+    "[worker]": settings.WorkerSettings,
 }
 
 
