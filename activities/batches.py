@@ -2,18 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.engine.runtime import AgentRuntime
 from perdure.errors import PerdureError
-from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
 from perdure.hosting.workflow_start import start_workflow
 from perdure.masking import masked_preview
 from perdure.protocol.batch import BatchJob, Template, column_key
@@ -32,7 +29,6 @@ _FIRST_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 0.5
 _LOOK_SECONDS = 3
 """How often Temporal is asked whether a run that does not move was ended from outside."""
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class BatchActivities:
@@ -97,7 +93,7 @@ class _Starter:
     async def _slots_held(self, working: dict[str, float]) -> int:
         if time.time() - self._looked_at > _LOOK_SECONDS:
             still = [run_id for run_id, moved_at in working.items() if moved_at < self._looked_at]
-            self._ended_outside = {run_id for run_id in still if not await self._is_open(run_id)}
+            self._ended_outside = {run_id for run_id in still if not await is_open(self._temporal, run_id)}
             self._looked_at = time.time()
         return len(working.keys() - self._ended_outside)
 
@@ -127,12 +123,12 @@ class _Starter:
     async def _resume(self, batch: StoredBatch, row: Row) -> bool:
         """Move a run that was cut short towards going on. Returns whether nothing is left to do about it."""
         runs, resume = self._store.runs, Signal(kind="resume", id=f"batch-{batch.updated_at}", who=batch.plan.given.who)
-        is_open = await self._is_open((await in_thread(runs.get, row.uid)).id)
+        was_open = await is_open(self._temporal, (await in_thread(runs.get, row.uid)).id)
         run = await in_thread(runs.get, row.uid)
-        if is_open and run.halt and run.halt.kind == "stop":  # It has yet to hear of the stop.
+        if was_open and run.halt and run.halt.kind == "stop":  # It has yet to hear of the stop.
             await self._signal(run.id, run.halt)
             return False
-        if is_open:
+        if was_open:
             return not run.status.finished
         if run.halt:
             await in_thread(runs.lift, run.uid, run.halt.id)
@@ -142,20 +138,6 @@ class _Starter:
         await start_workflow(self._temporal, self._store, run, resume)
         return False
 
-    async def _is_open(self, run_id: str) -> bool:
-        with _unless_gone():
-            return (await self._temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status in _OPEN
-        return False
-
     async def _signal(self, run_id: str, signal: Signal) -> None:
-        with _unless_gone():
+        with unless_gone():
             await self._temporal.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
-
-
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

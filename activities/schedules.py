@@ -6,13 +6,12 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.engine.attempt import Attempt, Retry
 from perdure.engine.fire import Due, decide, orders
 from perdure.engine.runtime import AgentRuntime
-from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.hosting.connection import RPC_TIMEOUT, is_open
 from perdure.log import logger
 from perdure.protocol.firings import Fired, FireInput, Progress
 from perdure.protocol.status import moment
@@ -23,7 +22,6 @@ from .heartbeat import Heartbeats
 
 _PAUSE_SECONDS = 0.5
 _LOOKS = 20
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class ScheduleActivities:
@@ -79,7 +77,7 @@ async def _due(job: FireInput, progress: Progress, is_paused: bool) -> Due:
             due.times, due.is_paused = times, is_paused
         due.times = [at for at in due.times if not progress.through or at > progress.through]
     # The starter first: once it has ended, its run is there to be found.
-    due.is_busy = await _is_open(progress.starter) or await _is_open(progress.run)
+    due.is_busy = await is_open(activity.client(), progress.starter) or await is_open(activity.client(), progress.run)
     return due
 
 
@@ -95,16 +93,3 @@ async def _times(schedule_id: str, after: datetime, until: datetime) -> list[dat
             break
         times += [at.ToDatetime(UTC) for at in page.start_time]
     return times[1:]
-
-
-async def _is_open(workflow_id: str | None) -> bool:
-    if not workflow_id:
-        return False
-    try:
-        return (
-            await activity.client().get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)
-        ).status in _OPEN
-    except RPCError as error:
-        if error.status == RPCStatusCode.NOT_FOUND:
-            return False
-        raise

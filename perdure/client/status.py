@@ -10,6 +10,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError
 
 from perdure.hosting import launches
+from perdure.hosting.connection import OPEN
 from perdure.protocol.detail import describe_delay, describe_wait
 from perdure.protocol.labels import command
 from perdure.protocol.state import WORKFLOW
@@ -132,8 +133,7 @@ async def _ended_outside(
 
 
 def _is_open(described: WorkflowExecutionDescription | None) -> bool:
-    going = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-    return described is not None and described.status in going
+    return described is not None and described.status in OPEN
 
 
 async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> None:

@@ -2,16 +2,17 @@
 
 import asyncio
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import PerdureError, Unavailable
 from perdure.protocol.payloads import DATA_CONVERTER
@@ -21,6 +22,7 @@ from perdure.threads import in_thread
 from .server import EmbeddedServer
 
 RPC_TIMEOUT = timedelta(seconds=10)
+OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _CONNECT_SECONDS = 5
 
 
@@ -81,3 +83,21 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
     if not ui and address.endswith((".tmprl.cloud:7233", ".api.temporal.io:7233")):
         ui = "https://cloud.temporal.io"
     return Connection(client, address, ui, embedded)
+
+
+async def is_open(temporal: Client, workflow_id: str | None) -> bool:
+    """Raises `RPCError` if Temporal cannot say."""
+    with unless_gone():
+        if workflow_id:
+            return (await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)).status in OPEN
+    return False
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Passes over a workflow that Temporal does not know, or that takes no more signals."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

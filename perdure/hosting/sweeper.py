@@ -8,18 +8,17 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.service import RPCError
 
 from perdure.store import Store
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
 
-from .connection import RPC_TIMEOUT
+from .connection import OPEN, RPC_TIMEOUT
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 @asynccontextmanager
@@ -54,6 +53,6 @@ async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str) -> b
     if not row or row.uid != uid:  # It was deleted, or a later run has its id.
         return True
     try:
-        return (await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status not in _OPEN
+        return (await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status not in OPEN
     except RPCError:
         return row.status.finished

@@ -170,3 +170,22 @@ def test_deleting_a_family_leaves_the_others_and_spares_one_that_has_moved(store
 def test_a_wrong_url_gets_a_message(given, said):
     with pytest.raises(PerdureError, match=said):
         Store(given)
+
+
+def test_a_context_that_is_not_cached_is_read_in_a_few_queries(store, url, monkeypatch):
+    transcripts, head = store.objects.transcripts("family"), ""
+    for number in range(60):
+        head = transcripts.append(head, [Said(text=str(number))])
+    with closing(Store(url)) as cold:
+        read, reads = cold.database.read, []
+        monkeypatch.setattr(cold.database, "read", lambda work: reads.append(work) or read(work))
+        assert cold.objects.transcripts("family").context(head) == transcripts.context(head)
+    assert len(reads) < 10
+
+
+def test_the_live_text_of_several_runs_is_written_together_and_never_over_a_later_step(store):
+    for name in "ab":
+        add_run(store, name)
+        store.runs.advance(Cursor(uid=name, order=5))
+    store.runs.show_all_live([(Cursor(uid="a", order=5), "now"), (Cursor(uid="b", order=4), "late")])
+    assert [store.runs.get(name).live for name in "ab"] == ["now", ""]

@@ -1,0 +1,51 @@
+"""Load only makes work queue, and rare heartbeats do not slow a stop."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from perdure.activities import heartbeat
+from perdure.testing import call, say, until
+from tests.helpers import finished, handle, is_gone
+
+NEVER = {"heartbeat": 3600}
+
+
+@pytest.mark.parametrize(("signal", "payload"), [("stop", "Enough"), ("steer", {"text": "Not that", "now": True})])
+async def test_a_signal_from_temporals_own_tools_ends_a_request_between_heartbeats(stack, signal, payload):
+    stack.model.in_order(say("").held(), "done")
+    await stack.serve(timing=NEVER)
+    run = await stack.submit()
+    await until(lambda: stack.model.requests)
+    await (await handle(stack, run.id)).signal(signal, payload)
+    await until(lambda: stack.model.requests[0].hung_up_at)
+    assert (await finished(run)).status == {"stop": "stopped", "steer": "completed"}[signal]
+
+
+async def test_a_stop_ends_a_command_between_heartbeats(stack):
+    stack.model.replies(call("terminal", command="echo $$ > pid; sleep 600", timeout=600))
+    await stack.serve(timing=NEVER)
+    run, file = await stack.submit(), stack.folder / "pid"
+    pid = int(await until(lambda: file.exists() and file.read_text()))
+    await (await handle(stack, run.id)).signal("stop")
+    await finished(run)
+    assert is_gone(pid)
+
+
+async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_retry_queues(stack, monkeypatch):
+    monkeypatch.setattr(heartbeat, "_ORPHAN_SECONDS", 0.05)
+    go_on = threading.Event()
+    stack.model.script = lambda _: say("done").held(go_on)
+    await stack.serve(timing={"heartbeat": 1}, worker={"slots": 1})
+    runs = [await stack.submit("first")]
+    await until(lambda: stack.model.requests)
+    runs += [await stack.submit(f"queued {number}") for number in range(2)]
+    first = await handle(stack, runs[0].id)
+    while (await first.describe()).raw_description.pending_activities[0].attempt < 2:
+        time.sleep(2)
+    await asyncio.sleep(1)
+    go_on.set()
+    assert [(await finished(run)).answer for run in runs] == ["done"] * 3
+    assert len(stack.model.requests) == 3
