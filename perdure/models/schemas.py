@@ -154,6 +154,8 @@ class Checker:
             inner, kinds = f"{path}.{name}".lstrip("."), [_types(b) for b in self._branches(properties.get(name), 0)]
             if item is None and name not in required and all(k and "null" not in k for k in kinds):
                 repairs.append(f"{inner}: null was left out")
+            elif name not in required and all(k and "object" not in k for k in kinds) and _names_type(item, kinds):
+                repairs.append(f"{inner}: a copy of its schema was left out")
             else:
                 fields[name] = self._coerce(item, properties.get(name), inner, repairs)
         return fields
@@ -162,6 +164,11 @@ class Checker:
         node = resolve(node, self._schema) if "$ref" in as_dict(node) else as_dict(node)
         options = as_dicts(node.get("anyOf") or node.get("oneOf")) if depth < 8 and "type" not in node else []
         return [branch for option in options for branch in self._branches(option, depth + 1)] or [node]
+
+
+def _names_type(value: Any, kinds: list[set[str]]) -> bool:
+    """A small model fills in an optional argument with such as `{"type": "string"}`."""
+    return any(value == {"type": name} for names in kinds for name in names)
 
 
 def _types(node: Json) -> set[str]:

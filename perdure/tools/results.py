@@ -172,7 +172,7 @@ def reader(max_tokens: int) -> Tool:
         limit: Annotated[int, Field(gt=0)] | None = None,
         pattern: str = "",
     ) -> str | Output:
-        """Read more of a result that was shortened, from a character offset, or search it for a regular expression."""
+        """Use only where a note tells you to: read on in a shortened result, or search it for a regular expression."""
         run = context.internals.run
         result = _result_named(run, call)
         text = run.transcripts.whole(result)

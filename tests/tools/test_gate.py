@@ -116,6 +116,13 @@ def test_empty_arguments_at_the_length_limit_were_cut_off():
         parse_arguments("", [], maybe_cut=True)
 
 
+def test_an_optional_argument_that_only_copies_its_schema_is_left_out():
+    given = {"kind": "in", "lines": [{"cents": 1}]}
+    assert vet("book", given | {"json": {"type": "boolean"}}).request.arguments == given
+    assert vet("book", given | {"json": {"type": "boolean", "value": True}}).refusal == "arguments"
+    assert vet("get_user", {"name": {"type": "string"}}).refusal == "arguments"
+
+
 def test_safe_coercions_reach_into_nested_models():
     vetted = vet(
         "book", {"kind": "in", "lines": '[{"cents": "3", "parts": [{"cents": 4.0}]}]', "json": "true", "day": None}

@@ -27,6 +27,13 @@ def test_no_path_leads_out_of_the_workspace(context):
     assert search_files(context, "secret") == "" and secret.read_text() == "secret"
 
 
+def test_a_path_that_takes_the_workspace_for_the_root_is_read_and_not_written(context):
+    (context.workspace / "claims-of-march.txt").write_text("C-103")
+    assert read_file(context, "/claims-of-march.txt") == "C-103"
+    with pytest.raises(ToolError, match=r"outside the workspace\. Did you mean claims-of-march\.txt"):
+        write_file(context, "/claims-of-march.txt", "x")
+
+
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("text", "mark", "encoding"),

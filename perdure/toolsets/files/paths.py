@@ -1,5 +1,6 @@
 """Where a path leads, and what kind of file is there."""
 
+import os
 from pathlib import Path
 
 from perdure.errors import ToolError
@@ -11,8 +12,15 @@ _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".t
 def inside(workspace: Path, path: str) -> Path:
     target = (workspace / path).resolve()
     if not target.is_relative_to(workspace):
-        raise ToolError(f"{path} is outside the workspace.")
+        hint = f" Did you mean {meant}?" if (meant := unrooted(workspace, path)) != path else ""
+        raise ToolError(f"{path} is outside the workspace.{hint}")
     return target
+
+
+def unrooted(workspace: Path, path: str) -> str:
+    """A model may take the workspace for the root. That is plain if only the workspace has such a path."""
+    meant = path.lstrip("/")
+    return meant if not os.path.lexists(path) and os.path.lexists(workspace / meant) else path
 
 
 def is_image(file: Path) -> bool:

@@ -20,7 +20,7 @@ from perdure.toolsets.documents import document_text
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, read_bytes
 
 from .noted import noted
-from .paths import inside, is_image, reads_as_document
+from .paths import inside, is_image, reads_as_document, unrooted
 from .seen import Sight, record, version_of
 
 _CONVERTIBLE = {".xls": "xlsx", ".xlsb": "xlsx", ".ods": "xlsx", ".doc": "docx", ".odt": "docx", ".pptx": "PDF"}
@@ -36,7 +36,7 @@ def read_file(
     encoding: str = "",
 ) -> str | Image:
     """Read a text, PDF, xlsx, docx or image file, or list a folder. `limit` lines from line `offset` give a part."""
-    target = inside(context.workspace, path)
+    target = inside(context.workspace, path := unrooted(context.workspace, path))
     run = context.internals.run
     file = attached(run, path) if run and not target.exists() else None
     if not (file or target.exists()):
