@@ -13,7 +13,6 @@ from typing import Any, Generic, TypeVar, cast
 
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState
-from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
@@ -44,7 +43,6 @@ class _Work(Generic[T]):
     task: "asyncio.Task[T]"
     started: float
     info: activity.Info
-    client: Client
     beat_at: float = field(default_factory=time.monotonic)
     may_be_late: bool = False
     """Whether Temporal may have given up an attempt of it."""
@@ -88,7 +86,7 @@ class Heartbeats:
     def _begin(self, info: activity.Info, action: Callable[[Attempt], Awaitable[T]]) -> _Work[T]:
         details = HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
         attempt = Attempt(info.attempt - details.skipped, details, self._runtime.agent.timing.retry)
-        work = _Work(attempt, asyncio.ensure_future(action(attempt)), self._active_clock(), info, activity.client())
+        work = _Work(attempt, asyncio.ensure_future(action(attempt)), self._active_clock(), info)
         key = info.workflow_run_id, info.activity_id
 
         def end(task: "asyncio.Task[T]") -> None:
@@ -170,14 +168,15 @@ def _note_gap(work: _Work[Any]) -> None:
 
 async def _retry_may_come(work: _Work[Any]) -> bool:
     """Whether the activity still waits for a worker, or is on its way to this one."""
-    workflow = work.client.get_workflow_handle(str(work.info.workflow_id), run_id=work.info.workflow_run_id)
+    client = activity.client()
+    workflow = client.get_workflow_handle(str(work.info.workflow_id), run_id=work.info.workflow_run_id)
     try:
         described = await workflow.describe(rpc_timeout=RPC_TIMEOUT)
     except RPCError:
         return False
     return not described.close_time and any(
         each.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-        or each.last_worker_identity == work.client.identity
+        or each.last_worker_identity == client.identity
         for each in described.raw_description.pending_activities
         if each.activity_id == work.info.activity_id
     )

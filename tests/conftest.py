@@ -4,6 +4,7 @@ from contextlib import closing
 from unittest.mock import patch
 
 import pytest
+import structlog
 
 from perdure.store import Store
 from tests.postgres import Postgres
@@ -17,6 +18,12 @@ def own_environment():
     """`monkeypatch` and `model` both restore variables, in either order."""
     with patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def standard_logging():
+    """Capturing structlog's lines leaves it configured, and a later test's lines would go there."""
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

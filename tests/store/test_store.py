@@ -184,8 +184,11 @@ def test_a_context_that_is_not_cached_is_read_in_a_few_queries(store, url, monke
 
 
 def test_the_live_text_of_several_runs_is_written_together_and_never_over_a_later_step(store):
+    texts = [("a", 5, "now"), ("b", 4, "late")]
     for name in "ab":
         add_run(store, name)
-        store.runs.advance(Cursor(uid=name, order=5))
-    store.runs.show_all_live([(Cursor(uid="a", order=5), "now"), (Cursor(uid="b", order=4), "late")])
+        store.runs.advance(Cursor(uid=name, order=5, head="", step=0))
+    store.runs.show_all_live(
+        [(Cursor(uid=name, order=order, head="", step=0), text) for name, order, text in texts]
+    )
     assert [store.runs.get(name).live for name in "ab"] == ["now", ""]
