@@ -199,7 +199,7 @@ async def unattended(stack):
     await until(lambda: _awaits(run, None))
     yield await histories(stack, "capped")
     temporal = (await stack.client.backend.connection()).client
-    others = temporal.list_workflows("WorkflowType IN ('Batch', 'Firing', 'Notification')")
+    others = temporal.list_workflows("WorkflowType != 'AgentRun'")
     yield [history async for history in others.map_histories()]
 
 
@@ -220,7 +220,7 @@ async def record(folder, model, target):
     (target / "histories.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     database = sqlite3.connect(Path(os.environ["PERDURE_HOME"], "store.db"))
     database.execute("UPDATE claims SET process = 'ended' WHERE process IS NOT NULL")
-    (target / "store.sql").write_text("\n".join(dump(database)) + "\n")
+    (target / "store.sql").write_text("\n".join(dump(database)).replace(str(folder), "/scratch") + "\n")
 
 
 def dump(database):
