@@ -4,11 +4,10 @@ import asyncio
 import statistics
 import time
 
-import psutil
-
 from perdure import Agent
 from perdure.testing import Stack, call, say, until
 from perdure.testing.isolation import scratch_world
+from tests.helpers import is_gone
 
 SLOTS = Agent().worker.slots
 ROUNDS = 5
@@ -16,10 +15,10 @@ ROUNDS = 5
 
 async def seconds_to_stop(stack: Stack, name: str) -> tuple[float, float]:
     """Until the command is gone, and until the run has ended."""
-    command = psutil.Process(int((stack.folder / name).read_text()))
+    pid = int((stack.folder / name).read_text())
     run, began = stack.client.run(name), time.monotonic()
     stopping = asyncio.create_task(run.stop())
-    await until(lambda: not command.is_running() or command.status() == psutil.STATUS_ZOMBIE)
+    await until(lambda: is_gone(pid))
     gone = time.monotonic() - began
     await stopping
     assert (await run.wait(60)).status == "stopped"

@@ -45,6 +45,7 @@ from .workflows.notification import Notification
 
 WORKFLOWS = [AgentRun, Batch, Firing, Notification]
 _MAX_CONTROL_ACTIVITIES = 200
+_MAX_WORKFLOW_TASKS = 16
 _WATCH_SECONDS = 1
 
 
@@ -135,6 +136,8 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
         workflow_runner=workflow_runner(),
         interceptors=[slots, scrubbing],
         max_concurrent_activities=slots.size,
+        # With more, a crowd of tasks would all be slow, all time out, and all be tried again.
+        max_concurrent_workflow_tasks=_MAX_WORKFLOW_TASKS,
         max_concurrent_local_activities=_MAX_CONTROL_ACTIVITIES,
         # How long a run's next task waits for the worker that had it, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

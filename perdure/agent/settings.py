@@ -220,7 +220,7 @@ class CodeSettings(_Table):
 
 
 class WorkerSettings(_Table):
-    slots: int = Field(500, ge=1, le=1000)
+    slots: int = Field(200, ge=1, le=1000)
     """Requests and calls that one worker has under way for this agent. The rest queue."""
 
 

@@ -20,6 +20,7 @@ from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
+from .waiting import Waiters
 from .watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
@@ -31,7 +32,7 @@ class Unreachable(Exception):
 
 class Backend:
     def __init__(self, store: Store) -> None:
-        self.store, self.watcher = store, Watcher(store)
+        self.store, self.watcher, self.waiters = store, Watcher(store), Waiters(store)
         self._connection: Connection | None = None
 
     async def connection(self, *, start: bool = True) -> Connection:

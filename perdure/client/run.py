@@ -40,6 +40,8 @@ _POLL_SECONDS = 0.1
 _FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
 _MAX_PAUSE_SECONDS = 1
 _POLLS_BETWEEN_LOOKS = 12
+_WAITERS_A_POLL = 10
+"""A crowd asks Temporal less often."""
 _CLOSING_SECONDS = 10
 
 
@@ -137,7 +139,7 @@ class Run:
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
         pauses = chain(_FIRST_PAUSES_SECONDS, repeat(_MAX_PAUSE_SECONDS))
-        with suppress(TimeoutError):
+        with suppress(TimeoutError), self._backend.waiters.counted():
             async with asyncio.timeout(timeout):
                 status = await self.status()
                 while not (status.finished or status.needs_person):
@@ -149,13 +151,12 @@ class Run:
 
     async def _await_change(self, pauses: Iterator[float]) -> None:
         """Temporal tells us of an ending at once. For a wait, the store is polled, less and less often."""
-        closing = asyncio.create_task(self._backend.closed(self.id))
+        closing, waiters = asyncio.create_task(self._backend.closed(self.id)), self._backend.waiters
         try:
-            for pause in islice(pauses, _POLLS_BETWEEN_LOOKS):
+            for pause in islice(pauses, _POLLS_BETWEEN_LOOKS + waiters.count // _WAITERS_A_POLL):
                 if (await asyncio.wait([closing], timeout=pause))[0]:
                     return
-                row = await in_thread(self._runs.find, self.id)
-                if not row or row.status.status != "running" or row.halt or row.status.children:
+                if not await waiters.is_plainly_running(self.id):
                     return
         finally:
             closing.cancel()

@@ -18,7 +18,18 @@ _VERSIONS = (
     .join_from(runs, places, runs.c.uid == places.c.uid)
     .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)))
 )
+_PLAINLY_RUNNING = (
+    sql.select(runs.c.id)
+    .join(places, runs.c.uid == places.c.uid)
+    .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)), places.c.halt.is_(None))
+    .where(runs.c.standing == "running", runs.c.status.contains('"children":[]'))
+)
 
 
 def read_versions(database: Database, run_ids: Sequence[str]) -> dict[str, Version]:
     return {row.id: tuple(row) for row in database.read(lambda db: db.execute(_VERSIONS, {"ids": run_ids}).all())}
+
+
+def read_plainly_running(database: Database, run_ids: list[str]) -> set[str]:
+    """Those that are running, with no halt mark and no children."""
+    return set(database.read(lambda db: db.scalars(_PLAINLY_RUNNING, {"ids": run_ids}).all()))

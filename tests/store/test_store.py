@@ -188,7 +188,5 @@ def test_the_live_text_of_several_runs_is_written_together_and_never_over_a_late
     for name in "ab":
         add_run(store, name)
         store.runs.advance(Cursor(uid=name, order=5, head="", step=0))
-    store.runs.show_all_live(
-        [(Cursor(uid=name, order=order, head="", step=0), text) for name, order, text in texts]
-    )
+    store.runs.show_all_live([(Cursor(uid=name, order=order, head="", step=0), text) for name, order, text in texts])
     assert [store.runs.get(name).live for name in "ab"] == ["now", ""]
