@@ -1,4 +1,4 @@
-"""One look at the store for all the runs that a client waits for. A look for each would crowd out a worker beside it."""
+"""One look at the store for all the runs that a client waits for. One each would crowd out a worker beside it."""
 
 import asyncio
 from collections.abc import Iterator
