@@ -1,6 +1,7 @@
 """Arguments that several commands share, and the way into async code."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,9 +11,11 @@ import typer
 from perdure.errors import PerdureError
 
 if TYPE_CHECKING:
+    from perdure.agent import Agent
     from perdure.client import Client
     from perdure.client.listing import Filters
 
+Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it from standard input.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 CallId = Annotated[str | None, typer.Argument(help="The call's id, such as 3.1. Not needed if only one is pending.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -58,6 +61,33 @@ def with_client(work: Callable[["Client"], Awaitable[int | None]]) -> None:
             return await work(client)
 
     raise typer.Exit(asyncio.run(connected()) or 0)
+
+
+def read_task(task: str) -> str:
+    from perdure.agent.loading import decode
+    from perdure.protocol.limits import MAX_TASK_BYTES
+
+    if task != "-":
+        return task
+    if len(data := sys.stdin.buffer.read(4 * MAX_TASK_BYTES)) == 4 * MAX_TASK_BYTES:
+        raise PerdureError(
+            f"The task is over the limit of {MAX_TASK_BYTES:,} bytes. Put the bulk in a file for the agent."
+        )
+    return decode(data, "The task").strip()
+
+
+def agent_to_start(path: Path | None, needs_price: bool) -> "Agent":
+    """The worker checks the price too. A model that only its environment names cannot be checked from here."""
+    from perdure.agent import load_agent
+
+    agent = load_agent(path)
+    if (name := agent.model.name) and (needs_price or agent.budget.usd or agent.budget.usd_per_day):
+        from perdure.models.catalog import ModelInfo, no_price
+        from perdure.protocol.budget import Usage
+
+        if ModelInfo(agent.model, name, agent.model.base_url or "").usd(Usage()) is None:
+            raise PerdureError(no_price(name))
+    return agent
 
 
 def parse_labels(pairs: list[str] | None) -> dict[str, str]:

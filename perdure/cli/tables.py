@@ -24,11 +24,11 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60
 
 
-def _table(*columns: Column) -> Table:
+def new_table(*columns: Column) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="dim")
 
 
-def _print(table: Table) -> None:
+def print_table(table: Table) -> None:
     out = console(stderr=False)
     with out.capture() as captured:
         out.print(table)
@@ -37,14 +37,14 @@ def _print(table: Table) -> None:
 
 def print_runs(statuses: Sequence[RunStatus]) -> None:
     columns = [Column(name, no_wrap=True) for name in ("ID", "AGENT", "STATUS")]
-    table = _table(*columns, Column("STEPS", justify="right"), Column("TASK"))
+    table = new_table(*columns, Column("STEPS", justify="right"), Column("TASK"))
     for status in statuses:
         task = styled(masked_preview(status.task, 60))
         if status.needs_person:
             task.append("\n").append(styled(status.detail, "dim"))
         cells = styled(status.id), styled(status.agent), styled(state(status), STYLES.get(status.status, ""))
         table.add_row(*cells, str(status.usage.steps), task)
-    _print(table)
+    print_table(table)
 
 
 def total_of(statuses: Sequence[RunStatus]) -> str:
@@ -82,12 +82,12 @@ def sparkline(values: Sequence[int]) -> str:
 
 def print_story(story: Story, link: str | None) -> None:
     numbers = [Column(name, justify="right", no_wrap=True) for name in ("CONTEXT", "COST")]
-    table = _table(Column("STEP", justify="right", no_wrap=True), Column("WHAT HAPPENED", overflow="fold"), *numbers)
+    table = new_table(Column("STEP", justify="right", no_wrap=True), Column("WHAT HAPPENED", overflow="fold"), *numbers)
     for step in story.steps:
         cost = "" if step.usage.usd is None else describe("usd", step.usage.usd)
         what = _happenings(step, max(40, console(stderr=False).width - 28))
         table.add_row(str(step.number or ""), what, f"{step.context_tokens:,}" if step.reply else "", cost)
-    _print(table)
+    print_table(table)
     if sizes := [step.context_tokens for step in story.steps if step.reply]:
         emit(f"\nContext: {sparkline(sizes)} up to {max(sizes):,} tokens")
     for finding in findings(story.steps):

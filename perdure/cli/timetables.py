@@ -10,17 +10,17 @@ from perdure.client.schedules import Firing, Schedule
 from perdure.protocol.text import preview
 
 from .output import STYLES, emit, styled, tell
-from .tables import _print, _table
+from .tables import new_table, print_table
 
 
 def print_schedules(schedules: Sequence[Schedule]) -> None:
-    table = _table(*(Column(name, overflow="fold") for name in ("NAME", "AGENT", "WHEN", "NEXT", "LAST")))
+    table = new_table(*(Column(name, overflow="fold") for name in ("NAME", "AGENT", "WHEN", "NEXT", "LAST")))
     for each in schedules:
         following = "paused" if each.paused else _time(each.next[0], each) if each.next else "never"
         following += "" if each.has_worker else " (no worker)"
         last = _outcome(each.firings[0]) if each.firings else ""
         table.add_row(*map(styled, (each.name, each.agent, _when(each), following)), styled(last, STYLES.get(last, "")))
-    _print(table)
+    print_table(table)
     _warn(schedules)
 
 
@@ -30,14 +30,14 @@ def print_schedule(schedule: Schedule) -> None:
     if schedule.next:
         emit("Next: " + "\n      ".join(_time(at, schedule) for at in schedule.next))
     if schedule.firings:
-        table = _table(
+        table = new_table(
             Column("DUE", no_wrap=True), Column("STATUS", no_wrap=True), Column("RUN OR CAUSE", overflow="fold")
         )
         for firing in schedule.firings:
             outcome = styled(_outcome(firing), STYLES.get(_outcome(firing), ""))
             table.add_row(_time(firing.at, schedule), outcome, styled(firing.run or firing.skipped or ""))
         emit("")
-        _print(table)
+        print_table(table)
     _warn([schedule])
 
 

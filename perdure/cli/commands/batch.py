@@ -27,11 +27,11 @@ from ..options import (
     Usd,
     WaitTimeout,
     Who,
+    agent_to_start,
     parse_labels,
     with_client,
 )
 from ..output import STYLES, console, emit, emit_json, styled, tell
-from .start import _check_price
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -68,11 +68,7 @@ def batch(
     as_json: AsJson = False,
 ) -> None:
     """Start a run for each row of a file on the agent's queue, follow them, and write the results."""
-    from perdure.agent import load_agent
-
-    settings = load_agent(agent)
-    if usd or total_usd or settings.budget.usd:
-        _check_price(settings)
+    settings = agent_to_start(agent, needs_price=bool(usd or total_usd))
     if output:
         _check_output(output, file)
 

@@ -11,16 +11,18 @@ from ..options import (
     Label,
     Pins,
     Steps,
+    Task,
     Time,
     Tokens,
     Usd,
     WaitTimeout,
     Who,
+    agent_to_start,
     parse_labels,
+    read_task,
     with_client,
 )
 from ..output import emit, emit_json, tell
-from .start import Task, _check_price, _read
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -54,11 +56,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Start a run at set times, and show the next ones. Given again, it changes nothing."""
-    from perdure.agent import load_agent
-
-    text, settings = _read(task), load_agent(agent)
-    if usd or settings.budget.usd or settings.budget.usd_per_day:
-        _check_price(settings)
+    text, settings = read_task(task), agent_to_start(agent, needs_price=bool(usd))
 
     async def work(client: "Client") -> None:
         added = await client.schedules.add(

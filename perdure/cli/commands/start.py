@@ -2,13 +2,11 @@
 
 import asyncio
 import signal
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.errors import PerdureError
 from perdure.threads import widen_default_pool
 
 from ..options import (
@@ -19,21 +17,21 @@ from ..options import (
     NewId,
     Pins,
     Steps,
+    Task,
     Time,
     Tokens,
     Usd,
     WaitTimeout,
     Who,
+    agent_to_start,
     parse_labels,
+    read_task,
     with_client,
 )
 from ..output import emit, emit_json, print_outcome, tell
 
 if TYPE_CHECKING:
-    from perdure.agent import Agent
     from perdure.client import Client, Run
-
-Task = Annotated[str, typer.Argument(help="What the agent should do. - reads it from standard input.")]
 
 
 def run(
@@ -60,7 +58,7 @@ def run(
     from ..foreground import Foreground, hosted
 
     limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-    given = checked_input(task=_read(task), pins=pin or [], labels=parse_labels(label), who=who or "", **limits)
+    given = checked_input(task=read_task(task), pins=pin or [], labels=parse_labels(label), who=who or "", **limits)
     files = read_attachments(attach or [])
 
     async def work(client: "Client") -> int:
@@ -102,11 +100,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Start a run on the agent's queue and print its id."""
-    from perdure.agent import load_agent
-
-    text, settings = _read(task), load_agent(agent)
-    if usd or settings.budget.usd or settings.budget.usd_per_day:
-        _check_price(settings)
+    text, settings = read_task(task), agent_to_start(agent, needs_price=bool(usd))
 
     async def work(client: "Client") -> None:
         started = await client.submit(
@@ -166,29 +160,6 @@ def worker(
             logger.info("worker draining", hint="a second signal ends it at once")
 
     asyncio.run(work())
-
-
-def _read(task: str) -> str:
-    from perdure.protocol.limits import MAX_TASK_BYTES
-
-    if task != "-":
-        return task
-    if len(data := sys.stdin.buffer.read(4 * MAX_TASK_BYTES)) == 4 * MAX_TASK_BYTES:
-        raise PerdureError(
-            f"The task is over the limit of {MAX_TASK_BYTES:,} bytes. Put the bulk in a file for the agent."
-        )
-    from perdure.agent.loading import decode
-
-    return decode(data, "The task").strip()
-
-
-def _check_price(agent: "Agent") -> None:
-    """The worker checks too. A model that only its environment names cannot be checked from here."""
-    from perdure.models.catalog import ModelInfo, no_price
-    from perdure.protocol.budget import Usage
-
-    if (name := agent.model.name) and ModelInfo(agent.model, name, agent.model.base_url or "").usd(Usage()) is None:
-        raise PerdureError(no_price(name))
 
 
 async def _announce(started: "Run") -> None:
