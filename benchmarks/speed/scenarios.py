@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 
 from perdure.hosting.server import free_port
 
+from .billing import billed_actions
 from .copying import copy_transcript
 from .peers import Task
 from .rig import Rig, open_rig
@@ -58,6 +59,11 @@ async def crowd(rig: Rig) -> Figures:
     return await _crowd(rig, 500)
 
 
+async def tuned_crowd(rig: Rig) -> Figures:
+    """With a slot for each run, and rare heartbeats."""
+    return {f"{name}, tuned": value for name, value in (await crowd(rig)).items()}
+
+
 async def overload(rig: Rig) -> Figures:
     return await _crowd(rig, 2000)
 
@@ -70,6 +76,25 @@ async def heartbeats(rig: Rig) -> Figures:
 
 async def rare_heartbeats(rig: Rig) -> Figures:
     return await heartbeats(rig)
+
+
+async def billed(rig: Rig) -> Figures:
+    """What ten more steps add to a run, and what a run of one request costs."""
+
+    async def actions(steps: int) -> int:
+        before = rig.heartbeats()
+        await complete(rig, f"billed{steps}", steps)
+        assert rig.client
+        history = await rig.client.get_workflow_handle(f"billed{steps}-0").fetch_history()
+        return billed_actions(history.events) + rig.heartbeats() - before
+
+    least, more = await actions(0), await actions(10)
+    tool = rig.env.get("BENCH_EFFECT", "read")
+    return {"billed actions, a run of one request": least, f"billed actions a step, {tool}": (more - least) / 10}
+
+
+async def billed_effects(rig: Rig) -> Figures:
+    return await billed(rig)
 
 
 async def turns(rig: Rig) -> Figures:
@@ -165,7 +190,7 @@ PEERS: dict[Scenario, list[str]] = {
     kill: _DURABLE,
     streaming: [*_ON_TEMPORAL, "bare"],
     **dict.fromkeys([crowd, heartbeats, rare_heartbeats], _OURS),
-    **{scenario: ["perdure"] for scenario in (overload, turns, effects, waiting, long)},
+    **{scenario: ["perdure"] for scenario in (tuned_crowd, overload, billed, billed_effects, turns, effects, waiting, long)},
 }
 REPEATED: list[Scenario] = [speed, concurrent]
 SETTINGS: dict[Scenario, dict[str, str]] = {
@@ -174,5 +199,8 @@ SETTINGS: dict[Scenario, dict[str, str]] = {
     long: {"BENCH_WINDOW": "32000"},
     streaming: {"BENCH_STREAMS": "1"},
     heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}"},
+    tuned_crowd: {"BENCH_SLOTS": "500", "BENCH_HEARTBEAT": "60"},
+    billed: {"BENCH_METRICS": f"127.0.0.1:{free_port()}"},
+    billed_effects: {"BENCH_METRICS": f"127.0.0.1:{free_port()}", "BENCH_EFFECT": "once"},
     rare_heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}", "BENCH_HEARTBEAT": "60"},
 }
