@@ -190,7 +190,10 @@ PEERS: dict[Scenario, list[str]] = {
     kill: _DURABLE,
     streaming: [*_ON_TEMPORAL, "bare"],
     **dict.fromkeys([crowd, heartbeats, rare_heartbeats], _OURS),
-    **{scenario: ["perdure"] for scenario in (tuned_crowd, overload, billed, billed_effects, turns, effects, waiting, long)},
+    **{
+        scenario: ["perdure"]
+        for scenario in (tuned_crowd, overload, billed, billed_effects, turns, effects, waiting, long)
+    },
 }
 REPEATED: list[Scenario] = [speed, concurrent]
 SETTINGS: dict[Scenario, dict[str, str]] = {

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError, WorkflowQueryFailedError
@@ -24,6 +24,8 @@ from .waiting import Waiters
 from .watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
+MAX_STARTS = 16
+"""At once. More would queue inside Temporal, and time out there."""
 
 
 class Unreachable(Exception):
@@ -34,6 +36,7 @@ class Backend:
     def __init__(self, store: Store) -> None:
         self.store, self.watcher, self.waiters = store, Watcher(store), Waiters(store)
         self._connection: Connection | None = None
+        self._starts = asyncio.Semaphore(MAX_STARTS)
 
     async def connection(self, *, start: bool = True) -> Connection:
         known = self._connection
@@ -99,8 +102,9 @@ class Backend:
             described = await self.describe(row.id) if signal else None
             if described and not described.close_time and await self.is_foreign(described):
                 raise self.foreign(row.id)
-        with _delivering(row.id):
-            await start_workflow((await self.connection()).client, self.store, row, signal)
+        async with nullcontext() if signal else self._starts:  # A person's command does not queue behind new runs.
+            with _delivering(row.id):
+                await start_workflow((await self.connection()).client, self.store, row, signal)
 
     async def signal(self, run_id: str, signal: Signal) -> None:
         await send_signal(await self.connection(), run_id, signal)

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from perdure.activities import heartbeat
+from perdure.client import backend
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, is_gone
 
@@ -49,3 +50,25 @@ async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_ret
     go_on.set()
     assert [(await finished(run)).answer for run in runs] == ["done"] * 3
     assert len(stack.model.requests) == 3
+
+
+async def test_a_crowd_of_submits_queues_in_the_client_and_a_command_passes_it(stack, monkeypatch):
+    async def held(client, store, row, signal):
+        if not signal:
+            starting.append(row.id)
+            await go.wait()
+        await start_workflow(client, store, row, signal)
+
+    stack.model.replies("done", "again")
+    await stack.serve()
+    await finished(earlier := await stack.submit())
+    starting, go, start_workflow = [], asyncio.Event(), backend.start_workflow
+    monkeypatch.setattr(backend, "start_workflow", held)
+    ids = [f"{stack.name}-{number}" for number in range(backend.MAX_STARTS + 2)]
+    crowd = asyncio.gather(*(stack.submit(id=each) for each in ids))
+    await until(lambda: all(map(stack.client.backend.store.runs.find, ids)))
+    await earlier.resume("Once more.")
+    assert (await finished(earlier)).answer == "again"
+    assert len(starting) == backend.MAX_STARTS
+    go.set()
+    assert {(await finished(run)).answer for run in await crowd} == {"done"}
