@@ -196,14 +196,15 @@ PEERS: dict[Scenario, list[str]] = {
     },
 }
 REPEATED: list[Scenario] = [speed, concurrent]
+_METRICS = {"BENCH_METRICS": f"127.0.0.1:{free_port()}"}
 SETTINGS: dict[Scenario, dict[str, str]] = {
     kill: {"BENCH_HOLD_FILE": "holding"},
     effects: {"BENCH_EFFECT": "once"},
     long: {"BENCH_WINDOW": "32000"},
     streaming: {"BENCH_STREAMS": "1"},
-    heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}"},
     tuned_crowd: {"BENCH_SLOTS": "500", "BENCH_HEARTBEAT": "60"},
-    billed: {"BENCH_METRICS": f"127.0.0.1:{free_port()}"},
-    billed_effects: {"BENCH_METRICS": f"127.0.0.1:{free_port()}", "BENCH_EFFECT": "once"},
-    rare_heartbeats: {"BENCH_METRICS": f"127.0.0.1:{free_port()}", "BENCH_HEARTBEAT": "60"},
+    heartbeats: _METRICS,
+    rare_heartbeats: _METRICS | {"BENCH_HEARTBEAT": "60"},
+    billed: _METRICS,
+    billed_effects: _METRICS | {"BENCH_EFFECT": "once"},
 }
