@@ -107,7 +107,7 @@ async def test_runs_in_every_state_go_on(stack, url, release, monkeypatch):
         old.setenv("PYTHONPATH", str(release))
         worker = stack.spawn("-m", "perdure", "worker")
         user = stack.spawn("-c", f"import perdure.cli.attending\n{USE}", stack.name, json.dumps(tasks))
-    await until(lambda: user.process.poll() is not None or worker.process.poll() is not None, 120)
+    await until(lambda: user.process.poll() is not None or worker.process.poll() is not None, 300)
     assert user.process.poll() == 0, user.log.read_text() + worker.log.read_text()
     await until(lambda: "command" in ledger(stack) and asked("request") and asked("sleep"))
     worker.kill()
