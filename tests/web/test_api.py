@@ -202,6 +202,12 @@ async def test_an_outside_event_becomes_the_calls_result_and_counts_once(stack, 
     assert (await web.http.post("/api/v1/events/bare")).json()["runs"] == []
 
 
+async def test_the_answer_to_an_event_key_with_a_line_break_is_described(web):
+    described = (await web.http.get("/openapi.json")).json()["paths"]["/api/v1/events/{key}"]["post"]["responses"]
+    assert (await web.http.post("/api/v1/events/two%0Alines")).status_code == 404
+    assert "404" in described
+
+
 async def test_a_schedule_is_added_paused_triggered_and_removed(stack, web):
     stack.model.script = lambda _: "done"
     await stack.serve()

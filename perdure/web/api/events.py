@@ -26,7 +26,7 @@ _encoded: WeakKeyDictionary[News, bytes] = WeakKeyDictionary()
 """All the streams of one run send the same bytes."""
 
 
-@router.post("/events/{key:path}", responses=CHANGING)
+@router.post("/events/{key:path}", responses=CHANGING | failures(404))  # A key with a line break fits no route.
 async def deliver_event(
     key: str,
     client: ClientOf,
