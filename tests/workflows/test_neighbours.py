@@ -65,14 +65,17 @@ async def test_with_every_slot_taken_a_run_says_so_and_stop_and_takeover_work(st
     await stack.serve(worker={"slots": 2})
     run = await stack.submit("command")
     pid = await pid_of_command(stack)
-    hanging = [await stack.submit("hang") for _ in range(4)]
+    for _ in range(4):
+        await stack.submit("hang")
     await until(lambda: len(stack.model.requests) == 2)
     await run.stop()
     assert (await finished(run)).status == "stopped"
     assert is_gone(pid)
-    assert "is busy" in (await delayed_by(hanging[-1], "busy_worker")).detail
-    await (await handle(stack, hanging[-1].id)).signal("takeover")
-    await waiting_for(hanging[-1], "takeover")
+    await until(lambda: len(stack.model.requests) == 3)  # Any of those that queued may have got the freed slot.
+    queued = await stack.submit("hang")
+    assert "is busy" in (await delayed_by(queued, "busy_worker")).detail
+    await (await handle(stack, queued.id)).signal("takeover")
+    await waiting_for(queued, "takeover")
 
 
 async def test_tools_that_use_up_the_loops_threads_hold_up_nobody(stack):
