@@ -98,15 +98,26 @@ def never_succeeded(stack, sent):
     ]
 
 
-async def test_no_request_meets_a_bug_and_each_answer_is_as_described(stack, caplog):
-    settings = SETTINGS.format(agent=stack.name) + "".join(map(OPERATION.format, WAITS))
+async def fuzz(stack, caplog, phases, operations=()):
+    """The requests that were sent, with their answers."""
+    settings = SETTINGS.format(agent=stack.name) + "".join(map(OPERATION.format, operations))
     (stack.folder / "schemathesis.toml").write_text(settings)
     token = await stack.client.tokens.add("fuzzer")
     async with serve_web(stack.client) as address:
         options = ["--header", f"Authorization: Bearer {token}", "--report-har-path", "sent.har", "--no-color"]
-        fuzzer = stack.spawn("-m", "schemathesis.cli", "run", f"{address}/openapi.json", *options)
+        fuzzer = stack.spawn("-m", "schemathesis.cli", "run", f"{address}/openapi.json", "--phases", phases, *options)
         code = await asyncio.to_thread(fuzzer.process.wait)
     assert [each.exc_text or each.message for each in caplog.records if each.levelname == "ERROR"][:3] == []
     assert code == 0, fuzzer.log.read_text()
-    sent = json.loads((stack.folder / "sent.har").read_text())["log"]["entries"]
+    return json.loads((stack.folder / "sent.har").read_text())["log"]["entries"]
+
+
+async def test_no_request_meets_a_bug_and_each_answer_is_as_described(stack, caplog):
+    sent = await fuzz(stack, caplog, "examples,coverage,fuzzing", WAITS)
     assert never_succeeded(stack, sent) == [], "Refusals alone say little about an operation"
+
+
+async def test_what_is_created_can_be_used_until_it_is_deleted(stack, caplog):
+    """No operation has a run of its own here: that id would replace the one that an earlier answer gave."""
+    sent = await fuzz(stack, caplog, "stateful")
+    assert any(each["request"]["method"] == "DELETE" and each["response"]["status"] < 300 for each in sent)
