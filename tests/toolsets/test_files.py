@@ -32,6 +32,17 @@ def test_a_path_that_takes_the_workspace_for_the_root_is_read_and_not_written(co
     assert read_file(context, "/claims-of-march.txt") == "C-103"
     with pytest.raises(ToolError, match=r"outside the workspace\. Did you mean claims-of-march\.txt"):
         write_file(context, "/claims-of-march.txt", "x")
+    assert read_file(context, "/workspace/claims-of-march.txt") == "C-103"
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [("/path/to/a.txt", "Did you mean a.txt?"), ("/path/to/b.txt", "Use a relative path"), ("../b.txt", "Only paths")],
+)
+def test_a_made_up_folder_gets_advice(context, path, advice):
+    (context.workspace / "a.txt").write_text("a")
+    with pytest.raises(ToolError, match=advice):
+        read_file(context, path)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

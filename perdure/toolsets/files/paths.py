@@ -7,19 +7,29 @@ from perdure.errors import ToolError
 from perdure.toolsets.documents import is_document, is_pdf
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
+_MOST_NAMES = 20
 
 
 def inside(workspace: Path, path: str) -> Path:
     target = (workspace / path).resolve()
     if not target.is_relative_to(workspace):
-        hint = f" Did you mean {meant}?" if (meant := unrooted(workspace, path)) != path else ""
-        raise ToolError(f"{path} is outside the workspace.{hint}")
+        raise ToolError(f"{path} is outside the workspace. {_advice(workspace, Path(path))}")
     return target
 
 
+def _advice(workspace: Path, path: Path) -> str:
+    """A model may make up the folders before a name that it was given."""
+    names = [part for part in path.parts if part not in ("/", "..")][-_MOST_NAMES:]
+    endings = (Path(*names[start:]) for start in range(len(names)))
+    meant = next((ending for ending in endings if os.path.lexists(workspace / ending)), None)
+    if meant and (workspace / meant).resolve().is_relative_to(workspace):
+        return f"Did you mean {meant}?"
+    return "Use a relative path, with no leading /." if path.is_absolute() else "Only paths inside it can be used."
+
+
 def unrooted(workspace: Path, path: str) -> str:
-    """A model may take the workspace for the root. That is plain if only the workspace has such a path."""
-    meant = path.lstrip("/")
+    """A model may take the workspace for / or /workspace. That is plain if only the workspace has such a path."""
+    meant = path.removeprefix("/workspace/").lstrip("/")
     return meant if not os.path.lexists(path) and os.path.lexists(workspace / meant) else path
 
 
