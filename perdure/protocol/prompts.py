@@ -74,10 +74,8 @@ HOLDS_MASK = (
     "Not run: [masked] stands for a secret that was hidden from you, and it would replace the real value. "
     "Leave that line as it is, and change only the other lines."
 )
-UNGROUNDED = (
-    "Not run: {values} has no source. Look it up first{tools}, then call again. "
-    "If you computed it, repeat this call, and a person will check it."
-)
+UNGROUNDED = "Not run: {values} has no source. Look it up first{tools}, then call again with what it returns."
+IF_COMPUTED = " If you computed it, repeat this call, and a person will check it."
 LOOK_UP_WITH = " with a tool such as {tools}"
 INTERRUPTED = "Interrupted before it finished."
 UNANSWERED = "The run was interrupted here. It is not known whether this call ran."

@@ -108,6 +108,8 @@ class Gate:
             lookups = ", ".join(likely_lookups(tool, self.tools.values()))
             hint = prompts.LOOK_UP_WITH.format(tools=lookups) if lookups else ""
             vetted.message = prompts.UNGROUNDED.format(values=listed(missing), tools=hint)
+            if any(each.is_figure for each in missing):  # Told this of a name, a small model repeats its guess.
+                vetted.message += prompts.IF_COMPUTED
 
     def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None) -> Vetted:
         arguments = map_text(written, self._secrets.scrub)

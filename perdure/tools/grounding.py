@@ -37,6 +37,10 @@ class Unsourced:
     was_refused: bool
     """Whether the model has been told so before, and insists."""
 
+    @property
+    def is_figure(self) -> bool:
+        return not isinstance(self.value, str) or not any(map(str.isalpha, self.value))
+
 
 def listed(values: list[Unsourced]) -> str:
     """An `approve --always` holds for this text, so two long lists must not share one."""
@@ -61,7 +65,10 @@ def unsourced(call: ToolCall, names: Sequence[str], run: RunContext, runs: Runs 
 
 
 def likely_lookups(refused: Tool, tools: Iterable[Tool]) -> list[str]:
-    """The reads that share most words with the refused tool. A small model does not find them by itself."""
+    """The reads that share most words with the refused tool. A small model does not find them by itself.
+
+    Those that need no argument but the refused tool's come first.
+    """
 
     def words(tool: Tool) -> set[str]:
         text = " ".join([tool.name, tool.description, *tool.schema.get("properties", {})])
@@ -70,7 +77,9 @@ def likely_lookups(refused: Tool, tools: Iterable[Tool]) -> list[str]:
     reads = [tool for tool in tools if tool.effect == "read" and tool.name not in (refused.name, _REREADING_TOOL)]
     wanted = words(refused)
     shared = Counter({tool.name: len(words(tool) & wanted) for tool in reads})
-    return [name for name, count in shared.most_common(_MAX_LOOKUPS) if count]
+    known = set(refused.schema.get("properties", {}))
+    needs_more = {tool.name: not known.issuperset(tool.schema.get("required", [])) for tool in reads}
+    return sorted((name for name, count in shared.most_common(_MAX_LOOKUPS) if count), key=needs_more.__getitem__)
 
 
 def scalars(value: Any) -> Iterator[Scalar]:

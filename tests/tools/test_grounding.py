@@ -181,4 +181,16 @@ def test_the_model_is_pointed_to_the_reads_that_fit():
     def refund(order: str, cents: int) -> None:
         """Return the money."""
 
-    assert likely_lookups(refund, [echo, page, price, refund]) == ["price"]
+    @tool(effect="read")
+    def history(email: str) -> None:
+        """Each order of a customer, and the money that it cost in cents."""
+
+    assert likely_lookups(refund, [echo, history, page, price, refund]) == ["price", "history"]
+
+
+async def test_only_a_figure_may_have_been_computed(stack):
+    stack.model.replies(call("pay", cents=5), call("price", order="B-99"), "done")
+    await stack.serve(tools=[pay, price], tool=GROUNDED | {"price": {"grounded": ["order"]}})
+    await stack.run()
+    figure, name = (each["content"] for each in stack.model.requests[-1].messages if each["role"] == "tool")
+    assert "If you computed it" in figure and "has no source" in name and "computed" not in name
