@@ -23,6 +23,8 @@ from perdure.protocol.values import Ref
 from perdure.store.objects import Transcripts
 from perdure.tools.results import clip
 
+from .turns import is_answer, is_nudge
+
 
 @dataclass
 class Context:
@@ -47,7 +49,8 @@ class Context:
 
     def messages(self, closing: str = "") -> list[Message]:
         """Messages that every server accepts, whatever order things happened in."""
-        kept, entries = self.base.kept, self.entries
+        kept = self.base.kept
+        entries = kept + _without_nudged_answers(self.since)
         results = {entry.call: entry for entry in entries if isinstance(entry, Result)}
         cite = any(isinstance(entry, Prompt) and entry.cite for entry in entries[:1])
         first_step = next((i for i, e in enumerate(kept) if isinstance(e, Reply) and e.use != "recap"), len(kept))
@@ -129,3 +132,10 @@ class Context:
             base.plan and prompts.PLAN.format(plan="\n".join(plan_lines(base.plan))),
         ]
         return "\n\n".join(part for part in parts if part)
+
+
+def _without_nudged_answers(entries: list[Entry]) -> list[Entry]:
+    """A small model that sees its own prose copies it, whatever the nudge says."""
+    following = [*entries[1:], None]
+    pairs = zip(entries, following, strict=False)
+    return [entry for entry, after in pairs if not (after and is_nudge(after) and is_answer(entry))]

@@ -1,30 +1,23 @@
-"""Telling an unfinished answer from a finished one: it stands on a failed call, or only announces a call."""
+"""Telling an unfinished answer from a finished one, and which call would take the task further."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from perdure.masking import masked_preview
+from perdure.context import turns
 from perdure.protocol import prompts
-from perdure.protocol.transcript import Entry, Event, Pin, Reply, Result, Said, ToolCall
+from perdure.protocol.transcript import Entry, Event, Pin, Reply, Result, Said, ToolCall, calls_of
 from perdure.store.runs import RunContext
+from perdure.tools.grounding import likely_lookups
+from perdure.tools.tool import Tool
 
-EVENT = "nudge"
+from .phrases import announces_call, claimed_tool, tools_named
 
 _BOOKKEEPING_TOOLS = ("update_plan", "pin", "sleep")
 """That one of these works mends nothing."""
-_ERROR_CHARS = 300
-_TAIL_CHARS = 2000
-_CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
-_SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n+")
-_INTENT = (
-    r"\b(?:(?:I|we)(?:['’]ll| will| shall| need to| must| should|(?:['’]m| am|['’]re| are) going to)|let me|let['’]s)"
-    r"(?: (?:now|first|then|next|also|just|need to|have to|go ahead and|proceed (?:to|with|by)|try to|start by))*"
-    r" (?:call|use|run|try|retry|check|look|search|find|read|open|fetch|get|list|write|edit|update|create|proceed|"
-    r"{verbs})(?:ing)?\b"
-)
-_OFFER = re.compile(r"\?|\b(?:if|once|when|unless|tomorrow|next time|from now on|in (?:the )?future)\b", re.IGNORECASE)
+_TASK_CHARS = 400
+
+_Made = tuple[ToolCall, Result]
 
 
 @dataclass
@@ -35,7 +28,7 @@ class Unfinished:
     """For people."""
 
 
-def since_a_person(run: RunContext) -> list[Entry]:
+def since_a_person(entries: list[Entry]) -> list[Entry]:
     """The record since a person last had a say, newest first. What went wrong before that is theirs to judge."""
 
     def is_persons(entry: Entry) -> bool:
@@ -43,45 +36,67 @@ def since_a_person(run: RunContext) -> list[Entry]:
             return entry.what in ("resume", "deny", "resolve")
         return isinstance(entry, Said | Pin) and entry.source in ("task", "person")
 
-    return list(takewhile(lambda entry: not is_persons(entry), run.transcripts.entries_back(run.head)))
+    return list(takewhile(lambda entry: not is_persons(entry), reversed(entries)))
 
 
-def count(recent: list[Entry]) -> int:
-    return sum(isinstance(entry, Event) and entry.what == EVENT for entry in recent)
+def count(entries: list[Entry]) -> int:
+    return sum(map(turns.is_nudge, since_a_person(entries)))
 
 
-def why_unfinished(run: RunContext, recent: list[Entry], answer: str, tools: Iterable[str]) -> Unfinished | None:
-    if failure := _last_failure(recent):
-        call, result = failure
-        error = masked_preview(run.transcripts.shown(result), _ERROR_CHARS)
-        is_in_doubt = prompts.UNKNOWN_EFFECT in result.text or prompts.MAY_HAVE_HAPPENED in result.note
-        note = prompts.NUDGE_DOUBT if is_in_doubt else prompts.NUDGE_FAILURE
+def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Mapping[str, Tool]) -> Unfinished | None:
+    made = _calls_made(since_a_person(entries))
+    actions = [(call, result) for call, result in made if call.effect != "read"]
+    closed = {each[0].tool for each in _calls_made(entries[::-1]) if each[0].effect != "read" and not _may_redo(*each)}
+    task = turns.question_of(turns.said_in_turn(entries), _TASK_CHARS)
+
+    def asking_for(candidates: list[str], cause: str, lead: str = "") -> Unfinished:
+        """A small model makes a call that is named. So a tool that has acted, or was forbidden, is never named."""
+        tool = next((name for name in candidates if name not in closed), None)
+        note = (prompts.NUDGE_NAMED if tool else prompts.NUDGE).format(tool=tool, task=task)
+        return Unfinished(" ".join(filter(None, [lead, prompts.NUDGE_NO_REPEAT * bool(closed), note])), cause)
+
+    if made and _has_failed(*made[0]):
+        call, result = made[0]
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and nothing succeeded after it"
-        return Unfinished(note.format(tool=call.tool, error=error), cause)
+        if _is_in_doubt(result):
+            return Unfinished(prompts.NUDGE_DOUBT.format(tool=call.tool), cause)
+        lacks_facts = call.refusal == "arguments" and call.tool in tools and not any(each.ok for _, each in made)
+        lookups = likely_lookups(tools[call.tool], tools.values()) if lacks_facts else []
+        advised = [*tools_named(run.transcripts.shown(result), tools), *lookups, *tools_named(answer, tools)]
+        return asking_for([name for name in advised if name != call.tool], cause)
+    if actions and _may_redo(*actions[0]):
+        call = actions[0][0]
+        cause = f"the answer follows a failed call of {call.tool} ({call.id}), and only reads succeeded after it"
+        return asking_for([call.tool], cause)
     if announces_call(answer, tools):
-        return Unfinished(prompts.NUDGE_ANNOUNCEMENT, "the answer announces a call that was not made")
+        return asking_for(tools_named(answer, tools), "the answer announces a call that was not made")
+    has_acted = any(c.effect != "read" and c.tool not in _BOOKKEEPING_TOOLS for e in entries for c in calls_of(e))
+    acting = [name for name, tool in tools.items() if tool.effect in ("once", "idempotent")]
+    if not has_acted and (claimed := claimed_tool(task, answer, acting)):
+        return asking_for([claimed], "the answer reports a change, but no call made one", prompts.NUDGE_NO_CHANGE)
     return None
 
 
-def _last_failure(recent: list[Entry]) -> tuple[ToolCall, Result] | None:
-    """The model's last call, if it failed. One that a person or the run's end kept from starting did not fail."""
+def _calls_made(recent: list[Entry]) -> list[_Made]:
+    """The model's calls that have a result, newest first."""
     results = {entry.call: entry for entry in recent if isinstance(entry, Result)}
-    for call in (call for entry in recent if isinstance(entry, Reply) for call in reversed(entry.calls)):
-        result = results.get(call.id)
-        if result and call.tool not in _BOOKKEEPING_TOOLS:
-            return (call, result) if not result.ok and (result.ran or call.refusal) else None
-    return None
+    calls = (call for entry in recent if isinstance(entry, Reply) for call in reversed(entry.calls))
+    return [(call, results[call.id]) for call in calls if call.id in results and call.tool not in _BOOKKEEPING_TOOLS]
 
 
-def announces_call(answer: str, tools: Iterable[str]) -> bool:
-    """Whether it writes out a call, or ends by saying in English what it is about to do."""
-    tail, names = answer[-_TAIL_CHARS:].strip(), list(tools)
-    known = "|".join(map(re.escape, names))
-    as_json = rf'\{{\s*"(?:name|tool)"\s*:\s*"(?:{known})"\s*,\s*"(?:arguments|parameters)"\s*:'
-    as_last_line = rf"^`*(?:{known})\(.*\)\W*\Z"
-    if re.search(f"{as_json}|{as_last_line}", tail, re.MULTILINE):
-        return True
-    verbs = "|".join(re.escape(re.split(r"[_-]", name)[0]) for name in names)
-    intent = re.compile(_INTENT.format(verbs=verbs), re.IGNORECASE)
-    last = next(filter(str.strip, reversed(_SENTENCE_END.split(_CODE.sub("", tail)))), "")
-    return bool(intent.search(last)) and not _OFFER.search(last)
+def _has_failed(call: ToolCall, result: Result) -> bool:
+    """A call that a person or the run's end kept from starting did not fail."""
+    return not result.ok and bool(result.ran or call.refusal)
+
+
+def _is_in_doubt(result: Result) -> bool:
+    return prompts.UNKNOWN_EFFECT in result.text or prompts.MAY_HAVE_HAPPENED in result.note
+
+
+def _may_redo(call: ToolCall, result: Result) -> bool:
+    """Whether the call failed, is known to have done nothing, and was forbidden by no person and no guard."""
+    if call.refusal:
+        return call.refusal in ("arguments", "ungrounded")
+    return (
+        _has_failed(call, result) and not _is_in_doubt(result) and prompts.PARTLY_DONE not in result.text + result.note
+    )

@@ -48,14 +48,14 @@ def _unfinished(runtime: AgentRuntime, run: RunContext, answer: str) -> tuple[nu
     """What is unfinished about the answer, and how many nudges have been given."""
     if not runtime.agent.guard.nudges:
         return None, 0
-    recent = nudges.since_a_person(run)
-    return nudges.why_unfinished(run, recent, answer, runtime.toolbox.gate(run).tools), nudges.count(recent)
+    entries = run.transcripts.entries(run.head)
+    return nudges.why_unfinished(run, entries, answer, runtime.toolbox.gate(run).tools), nudges.count(entries)
 
 
 async def _nudge(run: RunContext, unfinished: nudges.Unfinished) -> ReviewResult:
     now = time.time()
     entries: list[Entry] = [
-        Event(step=run.step, at=now, what=nudges.EVENT, text=unfinished.cause),
+        Event(step=run.step, at=now, what="nudge", text=unfinished.cause),
         Said(step=run.step, at=now, text=unfinished.note, source="perdure"),
     ]
     head = await in_thread(run.transcripts.append, run.head, entries)

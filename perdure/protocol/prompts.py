@@ -160,11 +160,11 @@ REFLECT = (
     "Did you ignore a failure or a contradiction? If something is wrong, go back to work. "
     "Otherwise give the answer again, in full."
 )
-NUDGE_FAILURE = "Your call to {tool} failed: {error}\nDo not apologise. If a tool can mend this, call it now."
+NUDGE = "If a tool can help, make the next tool call for this task, and write nothing else: {task}"
+NUDGE_NAMED = "If it can help, call {tool} now for this task, and write nothing else: {task}"
+NUDGE_NO_CHANGE = "Nothing has been changed yet."
+NUDGE_NO_REPEAT = "Do not repeat a call that has worked."
 NUDGE_DOUBT = "Your call to {tool} may or may not have taken effect. Do not repeat it. Check with a tool, or say so."
-NUDGE_ANNOUNCEMENT = (
-    "You described a call, but nothing was run. Make that call now. If none is needed, give the answer."
-)
 OBJECTION = "Your answer was not accepted:\n{objections}\nMend this, with tools if needed, then answer again in full."
 COMPARE = (
     "You check an agent's answer against what its tools returned. Object if the answer states something that the "

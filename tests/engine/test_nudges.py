@@ -1,7 +1,7 @@
 import pytest
 
 from perdure import OutcomeUnknown, ToolError, tool
-from perdure.engine.nudges import announces_call
+from perdure.engine.phrases import announces_call, claimed_tool
 from perdure.testing import call
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
@@ -12,7 +12,15 @@ TOOLS = ["get_order", "refund", "read_file"]
 @tool(effect="read")
 def broken() -> str:
     """Fails."""
-    raise ToolError("Use page instead.")
+    raise ToolError("Use `page` instead.")
+
+
+@tool
+def refund(order: str) -> str:
+    """Refunds."""
+    if order != "A-1":
+        raise ToolError("No such order.")
+    return "Paid back."
 
 
 @tool
@@ -32,6 +40,7 @@ def wire() -> str:
         '<tool_call>{"name": "get_order", "arguments": {}}</tool_call>',
         '{"name": "refund", "arguments": {}}\nThe task is complete.',
         'Here goes.\nrefund(order="A-1", cents=450)',
+        "I need to call get_order. However, I have no access to it.",
     ],
 )
 def test_an_announcement_is_recognised(answer):
@@ -57,17 +66,84 @@ def test_an_answer_is_not_taken_for_one(answer):
     assert not announces_call(answer, TOOLS)
 
 
-async def test_giving_up_after_an_error_goes_back_with_that_error(stack):
-    stack.model.replies(call("broken"), "I cannot.", call("page", number=1), "Found it.")
+@pytest.mark.parametrize(
+    ("task", "answer", "claimed"),
+    [
+        ("Refund order A-1.", "It has been fully refunded.", "refund"),
+        ("It broke, so please refund it.", "I have refunded it.", "refund"),
+        ("In a.txt, replace x with y.", "The file is now updated.", "edit_file"),
+        ("Did A-1 get a refund yet?", "Yes, it has been refunded.", None),
+        ("Refund order A-1.", "It has not been refunded, since it is too old.", None),
+        ("Sum up the news.", "The policy has been changed.", None),
+    ],
+)
+def test_a_claim_counts_only_if_the_task_asked_for_that_change(task, answer, claimed):
+    assert claimed_tool(task, answer, ["edit_file", "refund"]) == claimed
+
+
+def last_note(stack):
+    return stack.model.requests[-1].messages[-1]["content"]
+
+
+async def test_giving_up_after_an_error_goes_back_with_the_tool_that_it_names(stack):
+    stack.model.in_order(call("broken"), "I cannot.", call("page", number=1), "Found it.")
     await stack.serve(tools=[broken, page], guard=NUDGES)
     status = await stack.run()
     assert (status.answer, status.verified, status.exit_code) == ("Found it.", None, 0)
-    assert "Use page instead." in stack.model.requests[2].messages[-1]["content"]
+    assert "call page now" in stack.model.requests[2].messages[-1]["content"]
+
+
+async def test_the_model_does_not_see_a_nudged_answer_again_but_people_do(stack):
+    stack.model.in_order("Let me look at the moon.", call("page", number=1), "Found it.")
+    await stack.serve(tools=[page], guard=NUDGES)
+    await finished(run := await stack.submit("Find the word"))
+    assert not any("moon" in request.text for request in stack.model.requests)
+    assert stack.model.requests[1].text.count("Find the word") == 2
+    story = await run.story()
+    assert "moon" in story.steps[1].reply.text
+    assert story.exchanges(2)[0]["request"]["messages"] == stack.model.requests[1].messages
+
+
+async def test_a_read_does_not_mend_a_failed_action(stack):
+    stack.model.in_order(call("refund", order="x"), call("page", number=1), "Done.", call("refund", order="A-1"), "Yes")
+    await stack.serve(tools=[refund, page], guard=NUDGES)
+    status = await stack.run()
+    assert (status.answer, status.verified) == ("Yes", None)
+    assert "call refund now" in stack.model.requests[3].messages[-1]["content"]
+
+
+async def test_a_change_that_no_call_made_is_not_verified(stack):
+    stack.model.in_order(call("page", number=1), "It has been refunded.")
+    await stack.serve(tools=[refund, page], guard=NUDGES)
+    status = await stack.run("Refund A-1.")
+    assert status.verified is False and "no call made one" in status.detail
+    assert "call refund now" in last_note(stack)
+
+
+async def test_a_change_that_was_made_may_be_reported(stack):
+    stack.model.in_order(call("refund", order="A-1"), "It has been refunded.")
+    await stack.serve(tools=[refund], guard=NUDGES)
+    status = await stack.run("Refund A-1.")
+    assert (status.verified, status.usage.steps) == (None, 2)
+
+
+async def test_a_tool_that_has_acted_is_never_asked_for_again(stack):
+    stack.model.in_order(call("refund", order="A-1"), 'I sent {"name": "refund", "arguments": {}}', "Done.")
+    await stack.serve(tools=[refund], guard=NUDGES)
+    await stack.run()
+    assert "Do not repeat" in last_note(stack) and "call refund" not in last_note(stack)
+
+
+async def test_checking_what_may_have_happened_is_enough(stack):
+    stack.model.in_order(call("wire"), call("page", number=1), "It went through.")
+    await stack.serve(tools=[wire, page], guard=NUDGES | {"on_unknown_effect": "tell_model"})
+    status = await stack.run()
+    assert (status.verified, status.usage.steps) == (None, 3)
 
 
 @pytest.mark.parametrize("failing", [call("broken"), call("page", number="x"), call("no_such_tool")])
 async def test_an_answer_that_still_stands_on_a_failure_is_not_verified(stack, failing):
-    stack.model.replies(failing, call("pin", text="Nearly"), "All done.")
+    stack.model.in_order(failing, call("pin", text="Nearly"), "All done.")
     await stack.serve(tools=[broken, page, "plan"], guard=NUDGES)
     status = await stack.run()
     assert (status.status, status.answer, status.verified, status.usage.steps) == ("completed", "All done.", False, 5)
@@ -75,7 +151,7 @@ async def test_an_answer_that_still_stands_on_a_failure_is_not_verified(stack, f
 
 
 async def test_prose_never_becomes_a_call(stack):
-    stack.model.replies("I will call this:\npay(cents=5)")
+    stack.model.in_order("I will call this:\npay(cents=5)")
     await stack.serve(tools=[pay], guard=NUDGES)
     status = await stack.run()
     assert (status.verified, status.usage.steps) == (False, 3)
@@ -83,21 +159,21 @@ async def test_prose_never_becomes_a_call(stack):
 
 
 async def test_nothing_is_sent_back_by_default(stack):
-    stack.model.replies(call("broken"), "Let me try again.")
+    stack.model.in_order(call("broken"), "Let me try again.")
     await stack.serve(tools=[broken])
     status = await stack.run()
     assert (status.verified, status.usage.steps) == (None, 2)
 
 
 async def test_with_no_step_left_the_answer_is_kept_unverified(stack):
-    stack.model.replies(call("broken"), "I cannot.")
+    stack.model.in_order(call("broken"), "I cannot.")
     await stack.serve(tools=[broken], guard=NUDGES)
     status = await stack.run(steps=2)
     assert (status.status, status.answer, status.verified) == ("completed", "I cannot.", False)
 
 
 async def test_the_model_is_not_urged_around_a_denial(stack):
-    stack.model.replies(call("broken"), call("pay", cents=5), "It was denied.")
+    stack.model.in_order(call("broken"), call("pay", cents=5), "It was denied.")
     await stack.serve(tools=[broken, pay], guard=NUDGES | {"approve": ["pay"]})
     await waiting_for(run := await stack.submit(), "approval")
     await run.deny()
@@ -106,14 +182,14 @@ async def test_the_model_is_not_urged_around_a_denial(stack):
 
 
 async def test_the_model_is_not_urged_to_repeat_what_may_have_happened(stack):
-    stack.model.replies(call("wire"), "Sent.")
+    stack.model.in_order(call("wire"), "Sent.")
     await stack.serve(tools=[wire], guard=NUDGES | {"on_unknown_effect": "tell_model"})
     await stack.run()
-    assert "Do not repeat it" in stack.model.requests[-1].messages[-1]["content"]
+    assert "Do not repeat it" in last_note(stack)
 
 
 async def test_a_follow_up_does_not_answer_for_an_earlier_turns_failure(stack):
-    stack.model.replies(call("broken"), "I cannot.")
+    stack.model.in_order(call("broken"), "I cannot.")
     await stack.serve(tools=[broken], guard={"nudges": 1})
     await finished(run := await stack.submit())
     await run.resume("Never mind. Say goodbye.")
@@ -122,13 +198,13 @@ async def test_a_follow_up_does_not_answer_for_an_earlier_turns_failure(stack):
 
 
 async def test_nudges_do_not_use_up_objections(stack):
-    stack.model.replies("Let me check.", "Let me check.", "Bad.", "Good.")
+    stack.model.in_order("Let me check.", "Let me check.", "Bad.", "Good.")
     await stack.serve(tools=[page], guard=NUDGES, checks=[lambda answer: answer == "Good."], max_objections=1)
     assert (await stack.run()).verified is True
 
 
 async def test_an_unfinished_answer_still_has_its_output_parsed(stack):
-    stack.model.replies(call("broken"), '{"found": false}')
+    stack.model.in_order(call("broken"), '{"found": false}')
     await stack.serve(tools=[broken], guard=NUDGES, output_schema={"type": "object"})
     status = await stack.run()
     assert (status.output, status.verified) == ({"found": False}, False)
