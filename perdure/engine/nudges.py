@@ -50,10 +50,10 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
     task = turns.question_of(turns.said_in_turn(entries), _TASK_CHARS)
 
     def asking_for(candidates: list[str], cause: str, lead: str = "") -> Unfinished:
-        """A small model makes a call that is named. So a tool that has acted, or was forbidden, is never named."""
+        """A small model does as it is told. So once a call has acted, neither its tool nor the task is named."""
         tool = next((name for name in candidates if name not in closed), None)
-        note = (prompts.NUDGE_NAMED if tool else prompts.NUDGE).format(tool=tool, task=task)
-        return Unfinished(" ".join(filter(None, [lead, prompts.NUDGE_NO_REPEAT * bool(closed), note])), cause)
+        note = prompts.NUDGE_NAMED.format(tool=tool) if tool else prompts.NUDGE
+        return Unfinished(lead + note + (prompts.NUDGE_NO_REPEAT if closed else f": {task}"), cause)
 
     if made and _has_failed(*made[0]):
         call, result = made[0]
@@ -97,6 +97,5 @@ def _may_redo(call: ToolCall, result: Result) -> bool:
     """Whether the call failed, is known to have done nothing, and was forbidden by no person and no guard."""
     if call.refusal:
         return call.refusal in ("arguments", "ungrounded")
-    return (
-        _has_failed(call, result) and not _is_in_doubt(result) and prompts.PARTLY_DONE not in result.text + result.note
-    )
+    is_partly_done = prompts.PARTLY_DONE in result.text + result.note
+    return _has_failed(call, result) and not _is_in_doubt(result) and not is_partly_done

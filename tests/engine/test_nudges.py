@@ -130,8 +130,8 @@ async def test_a_change_that_was_made_may_be_reported(stack):
 async def test_a_tool_that_has_acted_is_never_asked_for_again(stack):
     stack.model.in_order(call("refund", order="A-1"), 'I sent {"name": "refund", "arguments": {}}', "Done.")
     await stack.serve(tools=[refund], guard=NUDGES)
-    await stack.run()
-    assert "Do not repeat" in last_note(stack) and "call refund" not in last_note(stack)
+    await stack.run("Refund A-1.")
+    assert "Do not repeat" in last_note(stack) and "refund" not in last_note(stack).lower()
 
 
 async def test_checking_what_may_have_happened_is_enough(stack):
