@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from contextlib import closing
 from unittest.mock import patch
 
@@ -11,6 +12,8 @@ from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures"]
 gc.set_threshold(50_000)  # As the commands do.
+# A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

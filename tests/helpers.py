@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 
 from perdure import ToolContext, tool
+from perdure.client.backend import Unreachable
 from perdure.testing import Raw, call, say, until
 
 ROOT = Path(__file__).parents[1]
@@ -79,6 +80,13 @@ async def finished(run):
 
 async def handle(stack, run_id):
     return (await stack.client.backend.connection()).client.get_workflow_handle(run_id)
+
+
+async def is_forgotten(stack, workflow_id):
+    """Only Temporal's own word counts. On a busy machine a look may time out."""
+    with suppress(Unreachable):
+        return not await stack.client.backend.describe(workflow_id)
+    return False
 
 
 async def histories(stack, run_id):

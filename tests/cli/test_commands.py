@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from perdure import PerdureError
 from perdure.hosting.server import EmbeddedServer, free_port
 from perdure.testing import call, say, until
-from tests.helpers import ROOT, finished, handle, json_lines, page, pages, pay, waiting_for
+from tests.helpers import ROOT, finished, handle, is_forgotten, json_lines, page, pages, pay, waiting_for
 
 NASTY = "<script>alert(1)</script>\x1b[2J\x1b]0;title\x07\x9b31m[bold]"
 
@@ -108,11 +108,7 @@ async def test_text_from_a_run_stays_text_and_is_readable_after_temporal_has_for
     temporal = (await stack.client.backend.connection()).client
     request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution={"workflow_id": run.id})
     await temporal.workflow_service.delete_workflow_execution(request)
-
-    async def is_forgotten():
-        return not await stack.client.backend.describe(run.id)
-
-    await until(is_forgotten)
+    await until(lambda: is_forgotten(stack, run.id))
     readers = [["status"], ["show"], ["show", "--step", "2"], ["watch"], ["export"], ["report", "-o", "r.html"]]
     *outputs, _ = await asyncio.gather(
         stack.command("list"), *(stack.command(v, run.id, *rest) for v, *rest in readers)

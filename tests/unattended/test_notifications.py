@@ -10,7 +10,7 @@ from perdure import Agent, PerdureError
 from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import Pending, RunStatus
 from perdure.testing import call, until
-from tests.helpers import finished, handle, notes, pay
+from tests.helpers import finished, handle, is_forgotten, notes, pay
 from tests.unattended.receiver import SECRET, Receiver
 
 PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
@@ -158,7 +158,7 @@ async def test_deleting_a_run_deletes_the_histories_of_its_notices(stack, hook):
         return (await temporal.count_workflows(f"ParentWorkflowId = '{run.id}'")).count == 2
 
     async def are_gone():
-        return not any([await stack.client.backend.describe(post.id) for post in hook.posts])
+        return all([await is_forgotten(stack, post.id) for post in hook.posts])
 
     await until(are_listed)
     assert not await are_gone()
