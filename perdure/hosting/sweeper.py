@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from perdure.errors import PerdureError
 from perdure.store import Store
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
@@ -27,8 +28,9 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
 
     async def keep_sweeping() -> None:
         while True:
-            await sweep(store, temporal())
-            await wake_waiters(store, temporal())
+            with suppress(PerdureError):  # A fault of the store or the disk costs this round, not all later ones.
+                await sweep(store, temporal())
+                await wake_waiters(store, temporal())
             await asyncio.sleep(_SWEEP_SECONDS)
 
     task = asyncio.create_task(keep_sweeping())
@@ -36,7 +38,7 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
         yield
     finally:
         task.cancel()
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, PerdureError):
             await asyncio.wait_for(sweep(store, temporal()), _SWEEP_SECONDS)
 
 

@@ -7,8 +7,11 @@ import time
 import pytest
 
 from perdure import PerdureError, ToolContext, WaitFor, tool
+from perdure.hosting import sweeper
 from perdure.protocol.limits import MAX_EVENT_DAYS
 from perdure.protocol.state import Awaited
+from perdure.store.database import StoreUnavailable
+from perdure.store.events import Events
 from perdure.testing import call, until
 from tests.helpers import finished, handle, ledger, notes, pay
 
@@ -85,6 +88,23 @@ async def test_an_effect_before_the_wait_happens_once_although_the_worker_and_th
     stack.client.backend.store.events.deliver("deployed", '"ok"', "ci", None)  # And no signal follows.
     await stack.start_worker()
     assert ((await finished(run)).answer, ledger(stack)) == ('"ok"', ["1"])
+
+
+async def test_a_worker_goes_on_passing_events_on_after_a_round_that_failed(stack, monkeypatch):
+    unwoken, faults = Events.unwoken, [StoreUnavailable("disk I/O error")]
+
+    def failing_once(events):
+        if faults:
+            raise faults.pop()
+        return unwoken(events)
+
+    monkeypatch.setattr(Events, "unwoken", failing_once)
+    monkeypatch.setattr(sweeper, "_SWEEP_SECONDS", 0.2)
+    stack.model.script = then_echo(call("await_build", build="7"))
+    await stack.serve(tools=[await_build])
+    await awaiting(run := await stack.submit())
+    stack.client.backend.store.events.deliver("ci:7", '"ok"', "ci", None)  # And no signal follows.
+    assert ((await finished(run)).answer, faults) == ('"ok"', [])
 
 
 @pytest.mark.parametrize("ending", ["stop", "terminate"])
