@@ -1,6 +1,7 @@
-"""Where Perdure keeps its files on this machine."""
+"""Where Perdure keeps its files on this machine, and whose they are."""
 
 import fcntl
+import getpass
 import os
 import stat
 from collections.abc import Iterator
@@ -65,3 +66,10 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def login_name() -> str:
+    """Empty if the system has none for this user, as in some containers."""
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return ""

@@ -91,11 +91,9 @@ def agent_to_start(path: Path | None, needs_price: bool) -> "Agent":
 
 
 def parse_labels(pairs: list[str] | None) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for name, equals, value in (pair.partition("=") for pair in pairs or []):
-        if not equals or labels.setdefault(name, value) != value:
-            raise PerdureError(f"--label takes KEY=VALUE, with one value for each key. Look at {name!r}.")
-    return labels
+    from perdure.client.listing import labels_from
+
+    return labels_from(pairs or [])
 
 
 def agent_name(given: str | None) -> str | None:

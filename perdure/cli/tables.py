@@ -12,7 +12,7 @@ from rich.text import Text
 from perdure.masking import masked_preview
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import count, visible
+from perdure.protocol.text import count, csv_cell
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
@@ -66,12 +66,7 @@ def print_csv(statuses: Sequence[RunStatus]) -> None:
     for status in statuses:
         fields, usage = status.model_dump(mode="json", include=set(own)), status.usage
         cells = [*map(fields.get, own), usage.steps, usage.tokens, usage.usd, *map(status.labels.get, names)]
-        writer.writerow(map(_as_text, [*cells, status.task, status.answer]))
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a text that starts like a formula."""
-    return "'" * bool(re.match(r"\s*[=+@-]", cell)) + visible(cell) if isinstance(cell, str) else cell
+        writer.writerow(map(csv_cell, [*cells, status.task, status.answer]))
 
 
 def sparkline(values: Sequence[int]) -> str:

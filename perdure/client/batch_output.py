@@ -12,21 +12,20 @@ from typing import BinaryIO
 
 from perdure.errors import PerdureError
 from perdure.protocol.batch import column_key
-from perdure.protocol.text import visible
+from perdure.protocol.text import csv_cell, visible
 from perdure.toolsets.text_file import replacing_file
 
 from .batch_status import BatchResult
 
 Cell = str | float | None
 _OWN_COLUMNS = ("status", "answer", "usd", "run", "detail")
-_FORMULA = re.compile(r"(?![+-]\d[\d.,]*$)\s*[=+@-]")
 _MAX_XLSX_CHARS = 32_767
 _CUT = "… [cut]"
 
 
 async def write_csv(file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult]) -> None:
     async for cells in _grid(columns, results):
-        csv.writer(line := io.StringIO(), lineterminator="\n").writerow(map(_csv_cell, cells))
+        csv.writer(line := io.StringIO(), lineterminator="\n").writerow(map(csv_cell, cells))
         file.write(line.getvalue().encode())
 
 
@@ -84,9 +83,3 @@ async def _grid(columns: list[str], results: AsyncIterator[BatchResult]) -> Asyn
     async for result in results:
         answer = result.answer if result.output is None else json.dumps(result.output, ensure_ascii=False)
         yield [*result.cells.values(), result.status, answer, result.usd, result.run, result.detail]
-
-
-def _csv_cell(cell: Cell) -> str:
-    if isinstance(cell, str):
-        return "'" * bool(_FORMULA.match(cell)) + visible(cell)
-    return "" if cell is None else f"{cell:.9f}".rstrip("0").rstrip(".")

@@ -166,9 +166,11 @@ class Client:
         for family, rows in old.items():
             if not all([(await self.run(row.id).status()).finished for row in rows]):
                 continue
-            if dry_run or await in_thread(runs.delete_family, family, before):
+            if dry_run:
                 deleted += [row.id for row in rows]
-                for row in rows if not dry_run else ():
+            elif await in_thread(runs.delete_family, family, before):
+                for row in rows:
+                    deleted.append(row.id)
                     launches.forget(row.queue)
         if deleted and not dry_run:
             await in_thread(free_unused, self.backend.store.snapshots)

@@ -1,7 +1,6 @@
 """A command's way to its run. Whatever becomes of it, it gets a verdict under its id."""
 
 import asyncio
-import getpass
 import time
 import uuid
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.errors import NotDelivered, PerdureError
+from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect
 from perdure.protocol.labels import command
@@ -36,10 +36,8 @@ Check = Callable[[RunStatus, Signal], None]
 
 
 def new_signal(kind: Kind, who: str | None = None, command_id: str | None = None, **fields: Any) -> Signal:
-    with suppress(OSError, KeyError):
-        who = who or getpass.getuser()
     try:
-        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or "", **fields}])
+        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **fields}])
     except ValueError as error:
         raise PerdureError(f"{explain(error)}.") from None
 

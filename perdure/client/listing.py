@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypedDict, get_args
 
 from perdure.errors import PerdureError
@@ -72,3 +72,12 @@ def checked_filters(filters: Filters) -> RunFilter:
         raise PerdureError(f"{error}.") from None
     status, search = "waiting" if filters.get("waiting") else status, clean(filters.get("search") or "")
     return RunFilter(status, agent and clean(agent), labels, earliest, search)
+
+
+def labels_from(pairs: Iterable[str]) -> dict[str, str]:
+    """As a command line or a query gives them."""
+    labels: dict[str, str] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals or labels.setdefault(name, value) != value:
+            raise PerdureError(f"A label is KEY=VALUE, with one value for each key. Look at {name[:70]!r}.")
+    return labels

@@ -1,6 +1,5 @@
 """What concerns all runs and is sent to none: outside events, and freeing a tool's key."""
 
-import getpass
 import json
 import time
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from perdure.errors import NotDelivered, PerdureError
+from perdure.home import login_name
 from perdure.hosting.waking import wake_waiters
 from perdure.protocol.limits import MAX_EVENT_BYTES, check_event_key, check_size
 from perdure.protocol.status import moment
@@ -58,6 +58,4 @@ async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str 
 
 
 def _sender(who: str | None) -> str:
-    with suppress(OSError, KeyError):
-        who = who or getpass.getuser()
-    return preview(clean(who or "A person"), 200)
+    return preview(clean(who or login_name() or "A person"), 200)

@@ -79,3 +79,10 @@ def parse_seconds(value: Any) -> Any:
 _MAX_SECONDS = 10 * 365 * 86400
 Seconds = Annotated[float, Field(gt=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]
 SecondsOrZero = Annotated[float, Field(ge=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]
+
+
+def csv_cell(value: str | float | None) -> str:
+    """A spreadsheet would run a text that starts like a formula, unless it is a plain number."""
+    if isinstance(value, str):
+        return "'" * bool(re.match(r"(?![+-]\d[\d.,]*$)\s*[=+@-]", value)) + visible(value)
+    return "" if value is None else f"{value:.9f}".rstrip("0").rstrip(".")

@@ -40,9 +40,6 @@ class Pools:
         """A write whose answer an outage swallows counts twice, which errs on the side of the cap."""
         self._update(names, spent=pools.c.spent + usd)
 
-    def forget(self, name: str) -> None:
-        self._database.write(lambda db: db.execute(pools.delete().where(pools.c.name == name)))
-
     def _update(self, names: Sequence[str], **values: object) -> None:
         def write(db: sql.Connection) -> None:
             for name in sorted(names):

@@ -159,8 +159,8 @@ class Runs:
             raise UnknownRun(uid)
         return rows[0]
 
-    def latest(self, limit: int | None = None, *, only_open: bool = False) -> list[RunRow]:
-        return self._select(~runs.c.finished if only_open else sql.true(), limit)
+    def latest(self) -> list[RunRow]:
+        return self._select(sql.true())
 
     def page(self, wanted: RunFilter, limit: int | None, before: RunRow | None = None) -> list[RunRow]:
         """The newest first. Where the store cannot know a run's state for sure, it is included."""
@@ -300,8 +300,8 @@ class Runs:
         query = sql.select(column).where(column.table.c.uid == uid)
         return self._database.read(lambda db: db.execute(query).scalar()) or ""
 
-    def _select(self, where: sql.ColumnElement[bool], limit: int | None = None) -> list[RunRow]:
-        return self._fetch(_ROWS.where(where).order_by(runs.c.created_at.desc()).limit(limit))
+    def _select(self, where: sql.ColumnElement[bool]) -> list[RunRow]:
+        return self._fetch(_ROWS.where(where).order_by(runs.c.created_at.desc()))
 
     def _fetch(self, query: sql.Executable, **given: str) -> list[RunRow]:
         return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]

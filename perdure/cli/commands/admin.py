@@ -83,8 +83,9 @@ def doctor(
     checks = asyncio.run(examine(agent, notify))
     if as_json:
         emit_json([vars(check) for check in checks])
-    for check in checks if not as_json else ():
-        emit(f"{'✓' if check.ok else '✗'} {check.name}: {check.detail}")
+    else:
+        for check in checks:
+            emit(f"{'✓' if check.ok else '✗'} {check.name}: {check.detail}")
     raise typer.Exit(0 if all(check.ok for check in checks) else 2)
 
 

@@ -142,8 +142,9 @@ def show(
             if as_json:
                 main = next((each for each in exchanges if each["reply"]["use"] == "step"), exchanges[-1])
                 emit_json({"step": step, **main, "other_exchanges": [each for each in exchanges if each is not main]})
-            for exchange in exchanges if not as_json else ():
-                print_exchange(exchange)
+            else:
+                for exchange in exchanges:
+                    print_exchange(exchange)
         elif as_json:
             steps, health = [each.as_json() for each in story.steps], list(map(vars, findings(story.steps)))
             files = list(map(vars, story.changes.files))
@@ -172,8 +173,9 @@ def export(run_id: RunId, output: Output = None, as_json: AsJson = False) -> Non
         lines = map(to_json, (await client.run(run_id).story()).export())
         if output:
             _write(output, "".join(f"{line}\n" for line in lines), as_json)
-        for line in lines:
-            emit(line)
+        else:
+            for line in lines:
+                emit(line)
 
     with_client(work)
 

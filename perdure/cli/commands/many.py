@@ -96,7 +96,10 @@ def delete(
         if set(await deleting(dry_run=True)) - set(planned):
             raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
         deleted = await deleting()
-        emit_json({"deleted": deleted}) if as_json else emit("\n".join(deleted)) if deleted else None
+        if as_json:
+            emit_json({"deleted": deleted})
+        elif deleted:
+            emit("\n".join(deleted))
         tell(f"Deleted {'the batch, and ' * len(batches)}{count(len(deleted), 'run')}.")
 
     with_client(work)
@@ -117,7 +120,10 @@ async def _act(client: "Client", ids: Sequence[str], act: Callable[["Run"], Awai
 
     await asyncio.gather(*map(one, ids))
     done = [run_id for run_id in ids if run_id not in refused]
-    emit_json({"delivered": done, "refused": refused}) if as_json else emit("\n".join(done)) if done else None
+    if as_json:
+        emit_json({"delivered": done, "refused": refused})
+    elif done:
+        emit("\n".join(done))
     return 2 if refused else 0
 
 

@@ -1,7 +1,6 @@
 """The web server, and its tokens."""
 
 import asyncio
-import getpass
 import signal
 from contextlib import suppress
 from dataclasses import asdict
@@ -56,12 +55,11 @@ _HOW_TO_SIGN_IN = "Sign in with your token. To make one: perdure token add NAME"
 
 
 async def _first_token(client: "Client") -> str | None:
-    name = "owner"
-    with suppress(OSError, KeyError):
-        name = getpass.getuser()
+    from perdure.home import login_name
+
     if not await client.tokens.list():
         with suppress(PerdureError):  # Another server, starting beside this one, was first.
-            return await client.tokens.add(name)
+            return await client.tokens.add(login_name() or "owner")
     return None
 
 

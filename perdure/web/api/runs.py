@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from perdure.errors import PerdureError
+from perdure.client.listing import labels_from
 from perdure.protocol.limits import MAX_PAGE_RUNS
 from perdure.protocol.status import Finished, RunStatus
-from perdure.protocol.text import preview
 from perdure.record.changes import Diff
 from perdure.store.commands import Command
 
@@ -33,13 +32,6 @@ class RunQuery(BaseModel):
     cursor: str | None = None
     """The `next` of the page before."""
 
-    def labels(self) -> dict[str, str]:
-        labels: dict[str, str] = {}
-        for name, equals, value in (pair.partition("=") for pair in self.label):
-            if not equals or labels.setdefault(name, value) != value:
-                raise PerdureError(f"label takes KEY=VALUE, with one value for each key. Look at {preview(name, 70)}.")
-        return labels
-
 
 @router.post("", status_code=201, responses=CHANGING | {200: {"model": RunStatus, "description": "The id is known"}})
 async def submit(body: NewRun, client: ClientOf, person: Writer, response: Response) -> RunStatus:
@@ -53,7 +45,7 @@ async def submit(body: NewRun, client: ClientOf, person: Writer, response: Respo
 async def list_runs(query: Annotated[RunQuery, Query()], client: ClientOf) -> RunPage:
     """List runs, the newest first."""
     filters = query.model_dump(include={"status", "agent", "since", "waiting"})
-    found = await client.list(limit=query.limit + 1, before=query.cursor, labels=query.labels(), **filters)
+    found = await client.list(limit=query.limit + 1, before=query.cursor, labels=labels_from(query.label), **filters)
     page = list(found[: query.limit])
     return RunPage(runs=page, next=page[-1].id if len(found) > len(page) else None)
 
