@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityError, FailureError
 
 from perdure.protocol.activities import CONTROL, ActivityResult, Cursor, MarkInput, control_queue
 from perdure.protocol.budget import Usage
-from perdure.protocol.labels import plain_markdown
+from perdure.protocol.captions import plain_markdown
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value

@@ -8,8 +8,8 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
+from perdure.protocol.captions import plain_markdown
 from perdure.protocol.firings import FIRING, Fired, FireInput, ScheduleRef
-from perdure.protocol.labels import plain_markdown
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 
 from . import notification

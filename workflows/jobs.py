@@ -13,7 +13,7 @@ from perdure.protocol.activities import (
     SummaryResult,
 )
 from perdure.protocol.budget import Amounts
-from perdure.protocol.labels import call_label
+from perdure.protocol.captions import call_label
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call
 from perdure.protocol.transcript import Event

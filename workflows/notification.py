@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
-from perdure.protocol.labels import plain_markdown
+from perdure.protocol.captions import plain_markdown
 from perdure.protocol.notices import NOTIFICATION, Delivery, Notice, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus

@@ -22,7 +22,7 @@ from perdure.models.catalog import no_price
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
 from perdure.models.messages import Message
-from perdure.protocol.labels import plain_chat
+from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import notice_id
 from perdure.protocol.text import count
 from perdure.store import Store

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
-from perdure.protocol.labels import plan_lines
+from perdure.protocol.captions import plan_lines
 from perdure.protocol.status import Pending, RunStatus
 from perdure.protocol.text import count, visible
 from perdure.protocol.values import Json

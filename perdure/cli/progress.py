@@ -8,7 +8,7 @@ from rich.text import Text
 
 from perdure.client import Run
 from perdure.masking import masked_preview
-from perdure.protocol.labels import call_label, plan_lines
+from perdure.protocol.captions import call_label, plan_lines
 from perdure.protocol.status import RunStatus
 from perdure.record.events import CallEvent, CommandEvent, NoteEvent, ReplyEvent, ResultEvent, RunEvent
 from perdure.record.story import Note

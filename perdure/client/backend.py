@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus

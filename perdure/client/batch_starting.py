@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.errors import PerdureError
 from perdure.protocol.batch import BATCH_LABEL, Template, column_key
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.values import digest
 from perdure.store import Store

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from perdure.errors import NotDelivered, NotFound, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import clean, preview
 from perdure.store.batches import StoredBatch

@@ -1,6 +1,6 @@
 """Whether a command fits a run's status. Each check raises `NotDelivered`, saying what to do instead."""
 
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.signals import Signal
 from perdure.protocol.status import Pending, RunStatus
 

@@ -11,7 +11,7 @@ from perdure.errors import NotDelivered, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_LABEL
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.notices import NOTIFICATION
 from perdure.snapshots.trees import free_unused
 from perdure.store.batches import StoredBatch

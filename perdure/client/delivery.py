@@ -12,7 +12,7 @@ from perdure.errors import NotDelivered, PerdureError
 from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.signals import Kind, Signal, parse_signal
 from perdure.protocol.status import RunStatus
 from perdure.protocol.values import explain

@@ -11,8 +11,8 @@ from temporalio.service import RPCError
 
 from perdure.hosting import launches
 from perdure.hosting.connection import OPEN
+from perdure.protocol.captions import command
 from perdure.protocol.detail import describe_delay, describe_wait
-from perdure.protocol.labels import command
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus, moment
 from perdure.store.runs import RunRow

@@ -1,7 +1,7 @@
 """What governs the work, and so outlasts the step that it came in: messages, denials and loaded skills."""
 
 from perdure.protocol import prompts
-from perdure.protocol.labels import call_label
+from perdure.protocol.captions import call_label
 from perdure.protocol.transcript import Entry, Reply, Result, Said, calls_of
 from perdure.toolsets.skills import SKILL_TOOL
 

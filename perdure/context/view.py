@@ -6,7 +6,7 @@ from typing import Self
 
 from perdure.models.messages import Message, Picture
 from perdure.protocol import prompts
-from perdure.protocol.labels import plan_lines
+from perdure.protocol.captions import plan_lines
 from perdure.protocol.transcript import (
     Action,
     Attachment,

@@ -7,8 +7,8 @@ from collections import Counter
 from perdure.links import web_link
 from perdure.log import logger
 from perdure.masking import masked_preview
+from perdure.protocol.captions import plain_chat
 from perdure.protocol.detail import sentence
-from perdure.protocol.labels import plain_chat
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
 from perdure.protocol.notices import GIVEN_UP, Delivery, Notice, Skips
 from perdure.protocol.status import RunStatus

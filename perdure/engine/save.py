@@ -5,7 +5,7 @@ import httpx2
 from perdure.context import turns
 from perdure.masking import mask
 from perdure.protocol.activities import ActivityResult, SaveInput
-from perdure.protocol.labels import plain_chat
+from perdure.protocol.captions import plain_chat
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes

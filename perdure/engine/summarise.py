@@ -11,7 +11,7 @@ from perdure.masking import mask, masked_preview
 from perdure.models.faults import Fault
 from perdure.protocol import prompts
 from perdure.protocol.activities import SummariseInput, SummaryResult
-from perdure.protocol.labels import call_label, plan_lines
+from perdure.protocol.captions import call_label, plan_lines
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply, Result, Said
 from perdure.store.runs import RunContext

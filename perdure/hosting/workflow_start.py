@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 
-from perdure.protocol.labels import plain_markdown
+from perdure.protocol.captions import plain_markdown
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import preview

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from .labels import command
+from .captions import command
 from .status import Pending, RunStatus
 
 MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "time": "--time 30m"}

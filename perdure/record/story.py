@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from perdure.errors import PerdureError
 from perdure.protocol.budget import Usage
-from perdure.protocol.labels import call_label
+from perdure.protocol.captions import call_label
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, ToolCall

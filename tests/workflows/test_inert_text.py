@@ -10,7 +10,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client
 
 from perdure import tool
-from perdure.protocol import labels
+from perdure.protocol import captions
 from perdure.testing import call, until
 from tests.helpers import histories, waiting_for
 
@@ -28,7 +28,7 @@ def as_shown(markdown):
     "text", ["![i](u)", "<img src=u>", "<http://u>", "**b** `c` ~~s~~", "__init__.py", "_a_", "&#27; &lt;", "\\[a](u)"]
 )
 def test_a_summary_shows_as_it_was_written(text):
-    assert as_shown(labels.plain_markdown(text)) == text
+    assert as_shown(captions.plain_markdown(text)) == text
 
 
 @pytest.mark.parametrize(
@@ -44,13 +44,13 @@ def test_a_summary_shows_as_it_was_written(text):
     ],
 )
 def test_a_chat_finds_no_mention_or_hidden_link(text, live):
-    assert [part for part in live.split() if part in labels.plain_chat(text)] == []
+    assert [part for part in live.split() if part in captions.plain_chat(text)] == []
 
 
 def test_plain_words_are_left_as_they_are():
     text = 'Mail ann@shop.test? To answer: perdure resume my_run "your answer"'
-    assert labels.plain_chat(text) == text
-    assert labels.plain_markdown(text) == text
+    assert captions.plain_chat(text) == text
+    assert captions.plain_markdown(text) == text
 
 
 async def test_every_summary_is_inert(stack):

@@ -3,8 +3,8 @@
 import json
 import re
 
+from perdure.protocol.captions import command, plan_lines
 from perdure.protocol.detail import MORE, describe_wait, sentence
-from perdure.protocol.labels import command, plan_lines
 from perdure.protocol.state import Call, Ending, RunState
 from perdure.protocol.status import Pending, Reason, RunStatus, moment
 from perdure.protocol.text import visible

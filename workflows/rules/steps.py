@@ -3,7 +3,7 @@
 from perdure.protocol import prompts
 from perdure.protocol.activities import AskResult, CallOutcome
 from perdure.protocol.budget import Usage
-from perdure.protocol.labels import call_label
+from perdure.protocol.captions import call_label
 from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished

@@ -12,7 +12,7 @@ import typer
 
 from perdure.errors import PerdureError
 from perdure.protocol.budget import describe
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.text import count
 
 from ..options import (

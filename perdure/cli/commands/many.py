@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import NotDelivered, PerdureError
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.text import count
 
 from ..options import AnyRun, AsJson, Label, OfAgent, Since, Waiting, WithStatus, Yes, filters_of, with_client

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.protocol.labels import command
+from perdure.protocol.captions import command
 from perdure.protocol.text import count, visible
 
 from ..options import AsJson, RunId, Who, with_client
