@@ -33,6 +33,7 @@ def test_a_path_that_takes_the_workspace_for_the_root_is_read_and_not_written(co
     with pytest.raises(ToolError, match=r"outside the workspace\. Did you mean claims-of-march\.txt"):
         write_file(context, "/claims-of-march.txt", "x")
     assert read_file(context, "/workspace/claims-of-march.txt") == "C-103"
+    assert search_files(context, "C-1", path="/workspace/claims-of-march.txt") == "claims-of-march.txt:1: C-103"
 
 
 @pytest.mark.parametrize(

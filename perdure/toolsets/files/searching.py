@@ -24,7 +24,7 @@ from perdure.toolsets.documents import NO_TEXT, document_text
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed
 
 from .noted import noted
-from .paths import inside, reads_as_document
+from .paths import inside, reads_as_document, unrooted
 
 MORE_MATCHES = "[There are more. Narrow the search.]"
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
@@ -52,7 +52,7 @@ def search_files(
 
     `context` adds that many lines around each. With no pattern, list files.
     """
-    root = inside(tool_context.workspace, path)
+    root = inside(tool_context.workspace, unrooted(tool_context.workspace, path))
     if not root.exists():
         raise ToolError(f"There is no {path}.")
     search = _Search(tool_context, root, pattern, glob)
