@@ -12,10 +12,15 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.real
 
 
+def model_at(url, agent):
+    """Only what the file sets, since the key's default variable depends on the API."""
+    return agent.model.model_dump(exclude_unset=True) | {"base_url": url}
+
+
 @pytest.fixture(scope="module")
 def smollm():
     with local_model.serving() as url:
-        yield load_agent(ROOT / "examples/question/small_model.toml").model.model_dump() | {"base_url": url}
+        yield model_at(url, load_agent(ROOT / "examples/question/small_model.toml"))
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
@@ -29,7 +34,7 @@ async def test_a_tool_using_task_completes(stack, smollm, api):
 async def test_a_task_of_two_dependent_calls_completes(stack, api):
     agent = load_agent(ROOT / "examples/approvers")
     with local_model.serving("smollm3") as url:
-        await stack.serve(agent, model=agent.model.model_dump() | {"base_url": url, "api": api})
+        await stack.serve(agent, model=model_at(url, agent) | {"api": api})
         status = await (await stack.submit("Who approves claim C-104?")).wait()
     assert "Priya Raman" in status.answer
 
