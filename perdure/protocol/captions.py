@@ -14,9 +14,9 @@ _CHAT_MARKUP = re.compile(r"(?<![A-Za-z0-9])@|@(?=everyone|here)|\](?=[(:])")
 
 
 def call_label(tool: str, arguments: Json, max_chars: int = 60) -> str:
-    """Such as `edit_file config.yaml`."""
-    first = next((value for value in arguments.values() if isinstance(value, str | int | float)), "")
-    return preview(f"{tool} {first}", max_chars)
+    """Such as `edit_file config.yaml`. A text says more than a number, and a flag says nothing."""
+    telling = (value for kinds in ((str,), (int, float)) for value in arguments.values() if type(value) in kinds)
+    return preview(f"{tool} {next(telling, '')}", max_chars)
 
 
 def plan_lines(stages: list[Stage]) -> list[str]:
