@@ -12,6 +12,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
+from perdure.log import logger
 from perdure.store import Store
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
@@ -28,9 +29,11 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
 
     async def keep_sweeping() -> None:
         while True:
-            with suppress(PerdureError):  # A fault of the store or the disk costs this round, not all later ones.
+            try:
                 await sweep(store, temporal())
                 await wake_waiters(store, temporal())
+            except PerdureError as error:  # A fault of the store or the disk costs this round, not all later ones.
+                logger.warning("Could not look for ended runs and undelivered events.", cause=str(error))
             await asyncio.sleep(_SWEEP_SECONDS)
 
     task = asyncio.create_task(keep_sweeping())

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from unittest.mock import ANY, Mock
 
 import pytest
 
@@ -100,11 +101,13 @@ async def test_a_worker_goes_on_passing_events_on_after_a_round_that_failed(stac
 
     monkeypatch.setattr(Events, "unwoken", failing_once)
     monkeypatch.setattr(sweeper, "_SWEEP_SECONDS", 0.2)
+    monkeypatch.setattr(sweeper, "logger", log := Mock())
     stack.model.script = then_echo(call("await_build", build="7"))
     await stack.serve(tools=[await_build])
     await awaiting(run := await stack.submit())
     stack.client.backend.store.events.deliver("ci:7", '"ok"', "ci", None)  # And no signal follows.
     assert ((await finished(run)).answer, faults) == ('"ok"', [])
+    log.warning.assert_called_once_with(ANY, cause="disk I/O error")
 
 
 @pytest.mark.parametrize("ending", ["stop", "terminate"])
