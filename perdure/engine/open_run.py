@@ -186,11 +186,8 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     if given.fork:
         event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
         return [event, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
-    agent, workspace, is_child = (
-        runtime.agent,
-        runtime.toolbox.workspace(run),
-        run.depth > 0 and not given.is_specialist,
-    )
+    agent, workspace = runtime.agent, runtime.toolbox.workspace(run)
+    is_child = run.depth > 0 and not given.is_specialist
     try:
         workspace.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -32,14 +32,11 @@ class ReplyReader:
         """Judge the reply, and add it to the chain."""
         reply.text, reply.reasoning, reply.extra = done.text, done.reasoning, done.extra
         reply.at = round(time.time(), 2)
-        transcripts, text, last = (
-            self.run.transcripts,
-            settings.to_json().decode(),
-            self.context.last_reply(settings.origin),
-        )
+        transcripts, text = self.run.transcripts, settings.to_json().decode()
+        last = self.context.last_reply(settings.origin)
         reply.shape = last.shape if last and transcripts.text(last.shape) == text else transcripts.put_text(text)
         asked, entries = self._judge(done, reply)
-        asked.head = self.run.transcripts.append(self.run.head, entries)
+        asked.head = transcripts.append(self.run.head, entries)
         asked.context_tokens = reply.usage.input_tokens
         return asked
 

@@ -138,8 +138,5 @@ class Schedules:
 
 
 def _schedule(row: sql.RowMapping) -> ScheduleRow:
-    definition, progress = (
-        Definition.model_validate_json(row["definition"]),
-        Progress.model_validate_json(row["progress"]),
-    )
-    return ScheduleRow(row["name"], row["uid"], definition, progress)
+    definition = Definition.model_validate_json(row["definition"])
+    return ScheduleRow(row["name"], row["uid"], definition, Progress.model_validate_json(row["progress"]))

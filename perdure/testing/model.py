@@ -187,9 +187,8 @@ class ScriptedModel:
             return Raw({"data": [{"embedding": vector} for vector in vectors]}) if vectors else error(404)
         self.requests.append(request)
         if request.is_anthropic and anthropic.lacks_thinking(request.body):
-            return Raw(
-                anthropic.error_body(anthropic.NEEDS_THINKING), 400
-            )  # Not every model does, so it is no violation.
+            # Not every model refuses this, so it is no violation.
+            return Raw(anthropic.error_body(anthropic.NEEDS_THINKING), 400)
         problem = (
             anthropic_violation(request.body, request.headers) if request.is_anthropic else violation(request.body)
         )
