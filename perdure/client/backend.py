@@ -26,6 +26,8 @@ from .watching import Watcher
 _LOOK_TIMEOUT = timedelta(seconds=2)
 MAX_STARTS = 16
 """At once. More would queue inside Temporal, and time out there."""
+MAX_LONG_POLLS = 100
+"""At once. Temporal limits them for a whole namespace, and the other waiters see an ending in the store."""
 
 
 class Unreachable(Exception):
@@ -37,6 +39,7 @@ class Backend:
         self.store, self.watcher, self.waiters = store, Watcher(store), Waiters(store)
         self._connection: Connection | None = None
         self._starts = asyncio.Semaphore(MAX_STARTS)
+        self._long_polls = asyncio.Semaphore(MAX_LONG_POLLS)
 
     async def connection(self, *, start: bool = True) -> Connection:
         known = self._connection
@@ -131,7 +134,8 @@ class Backend:
     async def closed(self, run_id: str) -> None:
         """Return when the run's workflow has closed. If Temporal cannot say, this never returns."""
         try:
-            await (await self.connection(start=False)).client.get_workflow_handle(run_id).result()
+            async with self._long_polls:
+                await (await self.connection(start=False)).client.get_workflow_handle(run_id).result()
         except WorkflowFailureError:
             pass
         except (PerdureError, RPCError):

@@ -5,8 +5,11 @@ import threading
 import time
 
 import pytest
+from temporalio.bridge.worker import Worker as BridgeWorker
+from temporalio.client import WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.activities import heartbeat
+from perdure.activities import adoption
 from perdure.client import backend
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, is_gone
@@ -36,7 +39,7 @@ async def test_a_stop_ends_a_command_between_heartbeats(stack):
 
 
 async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_retry_queues(stack, monkeypatch):
-    monkeypatch.setattr(heartbeat, "_ORPHAN_SECONDS", 0.05)
+    monkeypatch.setattr(adoption, "_UNFINISHED_SECONDS", 0.05)
     go_on = threading.Event()
     stack.model.script = lambda _: say("done").held(go_on)
     await stack.serve(timing={"heartbeat": 1}, worker={"slots": 1})
@@ -50,6 +53,64 @@ async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_ret
     go_on.set()
     assert [(await finished(run)).answer for run in runs] == ["done"] * 3
     assert len(stack.model.requests) == 3
+
+
+@pytest.fixture
+def kept(monkeypatch):
+    """Gives the names of the activities whose work the worker still holds."""
+    holders, init = [], adoption.Adoptable.__init__
+    monkeypatch.setattr(adoption.Adoptable, "__init__", lambda self: (holders.append(self), init(self))[1])
+    return lambda: [
+        work.info.activity_type for each in holders for works in each._by_execution.values() for work in works.values()
+    ]
+
+
+async def test_a_reply_that_temporal_never_got_is_kept_while_temporal_is_too_busy_to_be_asked(stack, monkeypatch):
+    async def lose_the_first_reply(worker, completion):
+        if b'"verdict":"answer"' in completion.result.completed.result.data and not lost:
+            lost.append(completion)
+            await until(lambda: len(asked) > 2)
+            completion.result.will_complete_async.SetInParent()  # The attempt is left to time out.
+        await complete(worker, completion)
+
+    async def too_busy(workflow, **options):
+        if asyncio.current_task().get_coro().__name__ != "_expire":
+            return await describe(workflow, **options)
+        asked.append(workflow.id)
+        raise RPCError("too busy", RPCStatusCode.RESOURCE_EXHAUSTED, b"")
+
+    lost, asked, complete, describe = [], [], BridgeWorker.complete_activity_task, WorkflowHandle.describe
+    monkeypatch.setattr(BridgeWorker, "complete_activity_task", lose_the_first_reply)
+    monkeypatch.setattr(WorkflowHandle, "describe", too_busy)
+    monkeypatch.setattr(adoption, "_FINISHED_SECONDS", 0.05)
+    stack.model.replies("done")
+    await stack.serve(timing={"heartbeat": 1}, worker={"slots": 1})
+    assert ((await stack.run()).answer, len(lost), len(stack.model.requests)) == ("done", 1, 1)
+
+
+async def test_a_worker_lets_go_of_results_as_soon_as_the_run_has_moved_on(stack, monkeypatch, kept):
+    monkeypatch.setattr(adoption, "_FINISHED_SECONDS", 3600)
+    both = call("write_file", path="a.txt", content="a") + call("write_file", path="b.txt", content="b")
+    stack.model.replies(both, say("").held())
+    await stack.serve()
+    await stack.submit()
+    await until(lambda: len(stack.model.requests) == 2)
+    assert kept() == ["ask_model"]
+
+
+async def test_a_worker_lets_go_of_the_last_result_of_a_run_that_waits(stack, monkeypatch, kept):
+    monkeypatch.setattr(adoption, "_FINISHED_SECONDS", 0.05)
+    stack.model.replies(call("ask_user", question="Go on?"))
+    await stack.serve(tools=["ask"])
+    assert (await stack.run()).waiting_for == "question"
+    await until(lambda: not kept())
+
+
+async def test_a_waiter_with_no_long_poll_to_spare_sees_the_ending_in_the_store(stack, monkeypatch):
+    monkeypatch.setattr(stack.client.backend, "_long_polls", asyncio.Semaphore(0))
+    stack.model.replies("done")
+    await stack.serve()
+    assert (await stack.run()).answer == "done"
 
 
 async def test_a_crowd_of_submits_queues_in_the_client_and_a_command_passes_it(stack, monkeypatch):
