@@ -1,16 +1,12 @@
 """Hosts one peer. Each stdin line is a JSON list of tasks to run at once; each stdout line, their answers."""
 
 import asyncio
-import gc
 import importlib
 import json
 import os
 import sys
 
 from benchmarks.speed.peers import Run, Task
-
-GC_THRESHOLD = 50_000
-"""That of `perdure worker`. Every peer gets it."""
 
 
 async def attempt(run: Run, task: Task) -> str:
@@ -36,5 +32,4 @@ async def main(peer: str) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(GC_THRESHOLD)
     asyncio.run(main(sys.argv[1]))
