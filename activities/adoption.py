@@ -52,7 +52,7 @@ class Adoptable:
                     self._drop(earlier)
         if not info.is_local:
             self._by_execution.setdefault(info.workflow_run_id, {})[info.activity_id] = work
-            work.task.add_done_callback(lambda task: (task.cancelled() or task.exception()) and self._drop(work))
+            work.task.add_done_callback(lambda _: self._drop_if_failed(work))
 
     def keep_while_wanted(self, work: Work[Any]) -> None:
         """For the end of an attempt. Its retry can queue for minutes."""
@@ -70,6 +70,10 @@ class Adoptable:
             pause = min(2 * pause, _MAX_PAUSE_SECONDS)
         if not work.watchers:
             work.task.cancel()
+            self._drop(work)
+
+    def _drop_if_failed(self, work: Work[Any]) -> None:
+        if work.task.cancelled() or work.task.exception():
             self._drop(work)
 
     def _drop(self, work: Work[Any]) -> None:
