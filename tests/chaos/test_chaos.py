@@ -16,7 +16,7 @@ def test_the_judge_sees_each_kind_of_problem():
         model.requests.append(Request("", {"messages": messages, "tools": [{"name": "pay"}]}, {}))
     model.violations.append("wrong")
     cases = [Case("r1 pay shell", 1, True, done, ["a note"]), Case("r2 pay", 9, False)]
-    cases[0].answers, cases[0].undecided = [("pay:r1:0", ["approve 0", "deny 0"])], ["a steer"]
+    cases[0].answers, cases[0].undecided = [("c1", "pay:r1:0", ["approve 0", "deny 0"])], ["a steer"]
     kinds = {problem.partition(":")[0] for problem in judge(cases, ["pay:r1:0"] * 2, model)}
     assert kinds == {
         "malformed request",

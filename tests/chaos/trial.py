@@ -37,7 +37,7 @@ class Case:
     is_retried: bool = False
     """Whether a caller starts it with a run timeout and a retry policy."""
     answers: list = field(default_factory=list)
-    """Each race of an approval and a denial: the call's entry, and the answers whose senders were not refused."""
+    """Each race of an approval and a denial: the call's id and entry, and the answers that were not refused."""
     refused: set = field(default_factory=set)
     """The ids of commands that the run's record shows as refused."""
     undecided: list = field(default_factory=list)
@@ -88,7 +88,7 @@ async def race_answers(run, case, pending):
     """Two people answer at once. Each keeps their command's id while a server is down."""
     ids = {kind: f"{kind} {len(case.answers)}" for kind in sorted(["approve", "deny"], reverse=len(case.task) % 2)}
     sent = await asyncio.gather(*(insistently(partial(getattr(run, kind), pending.call, id=ids[kind])) for kind in ids))
-    case.answers.append((pending.arguments["entry"], [each.id for each in sent if each]))
+    case.answers.append((pending.call, pending.arguments["entry"], [each.id for each in sent if each]))
 
 
 async def attend(stack, case):
@@ -121,13 +121,14 @@ async def attend(stack, case):
 def judge_answers(case, times):
     """Gives the problems, and the entries that were rightly denied."""
     counted = defaultdict(list)
-    for entry, ids in case.answers:
+    for call, entry, ids in case.answers:
         # Only a caller's timeout may take back a command that was queued, and then the record must say so.
-        counted[entry] += [each.split()[0] for each in ids if not (case.is_retried and each in case.refused)]
-    problems = [f"two answers counted: {entry}" for entry, kinds in counted.items() if len(kinds) > 1]
-    problems += [f"lost denial: {entry}" for entry, kinds in counted.items() if "deny" in kinds and times[entry]]
+        counted[call, entry] += [each.split()[0] for each in ids if not (case.is_retried and each in case.refused)]
+    denied = [entry for (_, entry), kinds in counted.items() if "deny" in kinds]
+    problems = [f"two answers counted: {entry}" for (_, entry), kinds in counted.items() if len(kinds) > 1]
+    problems += [f"lost denial: {entry}" for entry in denied if times[entry]]
     problems += [f"command with no verdict: {case.name} {each}" for each in case.undecided]
-    return problems, [entry for entry, kinds in counted.items() if "deny" in kinds]
+    return problems, denied
 
 
 def judge(cases, entries, model):

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.hosting.server import EmbeddedServer, free_port
+from perdure.protocol.prompts import UNANSWERED
 from perdure.testing import Raw, call, error
 from tests.chaos.bank import Gateway
 from tests.helpers import delta, part
@@ -75,8 +76,10 @@ class World:
             if self._model_faults:
                 return self._model_faults.pop()
         entries = entries_of(request.messages[1]["content"])
-        # As a real model would, it tries again what it is told has plainly failed.
-        done = sum(not text.startswith("Error") or bool(SETTLED.search(text)) for text in request.results)
+        # It tries again what has plainly failed, and what a caller's timeout left unanswered. Had that had an effect,
+        # its claim would have answered it, so the judge would see it repeated.
+        answered = [text for text in request.results if text != UNANSWERED]
+        done = sum(not text.startswith("Error") or bool(SETTLED.search(text)) for text in answered)
         if not request.tools or done >= len(entries):
             return "done"
         step, entry = entries[done]

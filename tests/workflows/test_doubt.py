@@ -1,5 +1,6 @@
 """An effect is neither repeated nor cut halfway, and an error that leaves it in doubt says so."""
 
+import asyncio
 import threading
 from datetime import timedelta
 
@@ -8,7 +9,7 @@ import pytest
 from temporalio.common import RetryPolicy
 
 from perdure import ToolError, tool
-from perdure.protocol.prompts import MAY_HAVE_HAPPENED, PARTLY_DONE
+from perdure.protocol.prompts import MAY_HAVE_HAPPENED, PARTLY_DONE, UNANSWERED
 from perdure.store.claims import Claims
 from perdure.testing import call, say, until
 from tests.helpers import finished, ledger, page, pay
@@ -81,6 +82,20 @@ async def test_a_callers_retry_goes_on_from_the_stored_state(stack, events):
         assert len(ledger(stack)) == 1
     finally:
         await workflow.terminate()
+
+
+async def test_a_read_that_a_callers_timeout_cuts_off_is_reported_to_the_model(stack):
+    @tool(effect="read")
+    async def look() -> None:
+        await asyncio.Event().wait()
+
+    stack.model.script = lambda request: request.results[0] if request.results else call("look")
+    await stack.serve(tools=[look])
+    temporal = (await stack.client.backend.connection()).client
+    retries = RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1)
+    options = {"task_queue": stack.name, "run_timeout": timedelta(seconds=3), "retry_policy": retries}
+    workflow = await temporal.start_workflow("AgentRun", {"task": "Look"}, id=stack.name, **options)
+    assert (await workflow.result())["answer"] == UNANSWERED
 
 
 async def test_an_idempotent_write_that_is_past_its_timeout_lands_before_the_next(stack):
