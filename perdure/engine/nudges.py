@@ -69,7 +69,9 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and only reads succeeded after it"
         return asking_for([call.tool], cause)
     if announces_call(answer, tools):
-        return asking_for(tools_named(answer, tools), "the answer announces a call that was not made")
+        worked = {call.tool for call, result in made if result.ok}
+        untried_first = sorted(tools_named(answer, tools), key=lambda name: name in worked)
+        return asking_for(untried_first, "the answer announces a call that was not made")
     has_acted = any(c.effect != "read" and c.tool not in _BOOKKEEPING_TOOLS for e in entries for c in calls_of(e))
     acting = [name for name, tool in tools.items() if tool.effect in ("once", "idempotent")]
     if not has_acted and (claimed := claimed_tool(task, answer, acting)):

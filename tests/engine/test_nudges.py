@@ -104,6 +104,14 @@ async def test_the_model_does_not_see_a_nudged_answer_again_but_people_do(stack)
     assert story.exchanges(2)[0]["request"]["messages"] == stack.model.requests[1].messages
 
 
+async def test_an_announcement_asks_for_the_tool_that_is_still_to_be_called(stack):
+    answer = "I have already called `page`, so I will now call `refund`."
+    stack.model.in_order(call("page", number=1), answer, call("refund", order="A-1"), "Done.")
+    await stack.serve(tools=[page, refund], guard=NUDGES)
+    await stack.run()
+    assert "call refund now" in stack.model.requests[2].messages[-1]["content"]
+
+
 async def test_a_read_does_not_mend_a_failed_action(stack):
     stack.model.in_order(call("refund", order="x"), call("page", number=1), "Done.", call("refund", order="A-1"), "Yes")
     await stack.serve(tools=[refund, page], guard=NUDGES)
