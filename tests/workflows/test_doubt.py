@@ -28,6 +28,18 @@ SLOW_PAY = """
 """
 
 
+async def start_with_retries(stack, task, timeout):
+    temporal = (await stack.client.backend.connection()).client
+    return await temporal.start_workflow(
+        "AgentRun",
+        {"task": task},
+        id=stack.name,
+        task_queue=stack.name,
+        run_timeout=timedelta(seconds=timeout),
+        retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1),
+    )
+
+
 async def test_only_the_tools_own_word_rules_its_effect_out(stack):
     @tool
     def send(fault: str) -> str:
@@ -60,15 +72,7 @@ async def test_a_callers_retry_goes_on_from_the_stored_state(stack, events):
 
     stack.model.script = script
     await stack.serve(tools=[page, pay, "ask"], timing={"continue_after_events": events})
-    temporal = (await stack.client.backend.connection()).client
-    workflow = await temporal.start_workflow(
-        "AgentRun",
-        {"task": "Pay"},
-        id=stack.name,
-        task_queue=stack.name,
-        run_timeout=timedelta(seconds=4),
-        retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1),
-    )
+    workflow = await start_with_retries(stack, "Pay", timeout=4)
     run, runs = stack.client.run(stack.name), stack.client.backend.store.runs
 
     async def has_been_retried_while_waiting():
@@ -91,10 +95,7 @@ async def test_a_read_that_a_callers_timeout_cuts_off_is_reported_to_the_model(s
 
     stack.model.script = lambda request: request.results[0] if request.results else call("look")
     await stack.serve(tools=[look])
-    temporal = (await stack.client.backend.connection()).client
-    retries = RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1)
-    options = {"task_queue": stack.name, "run_timeout": timedelta(seconds=3), "retry_policy": retries}
-    workflow = await temporal.start_workflow("AgentRun", {"task": "Look"}, id=stack.name, **options)
+    workflow = await start_with_retries(stack, "Look", timeout=3)
     assert (await workflow.result())["answer"] == UNANSWERED
 
 
