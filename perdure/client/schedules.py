@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 from temporalio import client as temporal
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Unavailable
@@ -21,7 +23,7 @@ from perdure.protocol.firings import FIRING, ScheduleRef
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import Status
 from perdure.protocol.text import Seconds, clean, preview
-from perdure.protocol.values import explain
+from perdure.protocol.values import digest, explain
 from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
@@ -146,19 +148,15 @@ class Schedules:
             await handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
         return await self.get(name)
 
-    async def trigger(self, name: str) -> Firing | None:
-        """Fire now, even while paused. Gives `None` if no worker has dealt with it yet, and then one will."""
-        row, client = await self._row(name), (await self._backend.connection()).client
-        ref, queue = self._ref(row), row.definition.agent
-        with _asking(name):
-            await (await self._handle(row)).describe(rpc_timeout=RPC_TIMEOUT)
-            source = f"{ref.temporal_id}-trigger-{uuid.uuid4().hex[:8]}"
-            firing = await client.start_workflow(
-                FIRING, ref, id=source, task_queue=queue, task_timeout=_TASK_TIMEOUT, rpc_timeout=RPC_TIMEOUT
-            )
-        if await self._has_worker(row):
-            with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
-                await asyncio.wait_for(firing.result(), _TRIGGER_SECONDS)
+    async def trigger(self, name: str, *, id: str | None = None) -> Firing | None:
+        """Fire now, even while paused. Gives `None` if no worker has dealt with it yet, and then one will.
+
+        Requests with one `id` fire once, and each gets that firing.
+        """
+        row = await self._row(name)
+        source = f"{self._ref(row).temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
+        if not await in_thread(self._store.firings, row.uid, 1, source):
+            await self._fire(row, source)
         found = await in_thread(self._store.firings, row.uid, 1, source)
         return await self._firing(found[0]) if found else None
 
@@ -168,6 +166,23 @@ class Schedules:
         with suppress(_Lost), _asking(name):
             await (await self._handle(row)).delete(rpc_timeout=RPC_TIMEOUT)
         await in_thread(self._store.remove, row.uid)
+
+    async def _fire(self, row: ScheduleRow, source: str) -> None:
+        client = (await self._backend.connection()).client
+        with suppress(WorkflowAlreadyStartedError), _asking(row.name):
+            await (await self._handle(row)).describe(rpc_timeout=RPC_TIMEOUT)
+            await client.start_workflow(
+                FIRING,
+                self._ref(row),
+                id=source,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_queue=row.definition.agent,
+                task_timeout=_TASK_TIMEOUT,
+                rpc_timeout=RPC_TIMEOUT,
+            )
+        if await self._has_worker(row):
+            with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
+                await asyncio.wait_for(client.get_workflow_handle(source).result(), _TRIGGER_SECONDS)
 
     def _keep(self, name: str, uid: str, definition: Definition, attach: Sequence[str | Path]) -> ScheduleRow:
         if files := read_attachments(attach):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -141,6 +142,18 @@ async def test_a_scheduled_run_waits_half_the_time_to_the_next_firing_by_default
     runs = stack.client.backend.store.runs
     wanted = (added.next[0] - firing.at).total_seconds() / 2 if seconds == "half" else seconds
     assert runs.state_of(runs.find(firing.run).uid).rules.wait_timeout == wanted
+
+
+async def test_a_trigger_that_is_repeated_under_one_id_fires_once(stack, schedules):
+    await stack.serve()
+    stack.model.script = lambda request: "Done."
+    await schedules.add("night", "Count.", agent=stack.name, cron="0 0 29 2 *")
+    first, beside = await asyncio.gather(*(schedules.trigger("night", id="click") for _ in range(2)))
+    await finished(stack.client.run(first.run))
+    later = await schedules.trigger("night", id="click")
+    assert first.run == beside.run == later.run
+    assert len((await schedules.get("night")).firings) == 1
+    assert (await schedules.trigger("night", id="another")).run != first.run
 
 
 async def test_the_commands_from_add_to_remove(stack):
