@@ -21,6 +21,7 @@ from perdure.errors import PerdureError
 from perdure.masking import masked_preview
 
 UNAUTHORISED = (401, 403)
+_BUSY = (408, 429, 502, 503, 504)
 _CHECK_SECONDS = 10
 _LISTEN_AGAIN_SECONDS = 5
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
@@ -78,15 +79,21 @@ class Connection:
         return client
 
     async def is_usable(self) -> bool:
-        """Found dead now, a call has not been sent. Found dead during it, its outcome would be unknown."""
+        """Found dead now, a call has not been sent. Found dead during it, its outcome would be unknown.
+
+        Raises `PerdureError` if the server is only busy. Its session may hold state, so that is kept.
+        """
         if self._is_retired or self.keeper.done():
             return False
         if not self._ready.done() or (self._calls_in_flight and not self._is_doubted):
             return True  # It may be too busy to answer a check.
         try:
-            async with asyncio.timeout(_CHECK_SECONDS):
-                await (await self.client()).list_tools()
-        except Exception:
+            with http_statuses() as statuses:
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    await (await self.client()).list_tools()
+        except Exception as error:
+            if statuses and statuses[-1] in _BUSY:
+                raise PerdureError(f"The MCP server {self._name} is busy: {cause_of(error, statuses)}.") from None
             return False
         self._is_doubted = False
         return not self._is_retired

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mcp import types
+from mcp import SessionNotFoundError, types
 
 from perdure.agent.settings import McpSettings, ToolSettings
 from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
@@ -34,6 +34,7 @@ class McpServer:
         self._retired: list[Connection] = []
         self._lock = asyncio.Lock()
         self._listed: list[types.Tool] = []
+        self._first_names: set[str] = set()
         self._is_list_stale = False
         self._listing: asyncio.Task[None] | None = None
 
@@ -42,6 +43,7 @@ class McpServer:
         connection = await self._connect()
         self.instructions = (await connection.client()).instructions or ""
         await self._list(connection)
+        self._first_names = {listed.name for listed in self._listed}
         for pattern in self._settings.tools or ():
             if not any(_matches(listed, pattern) for listed in self._listed):
                 names = ", ".join(listed.name for listed in self._listed)
@@ -64,7 +66,10 @@ class McpServer:
         async def call(**arguments: Any) -> Any:
             return await self._call(listed.name, arguments, effect, timeout_seconds)
 
-        return Tool(name, listed.description or "", listed.input_schema, call, effect)
+        # No guard can name a tool that was not there at the start, unless a pattern in `tools` has allowed for it.
+        is_unforeseen = listed.name not in self._first_names and not self._settings.tools
+        approval = effect != "read" and bool(hints.destructive_hint or is_unforeseen)
+        return Tool(name, listed.description or "", listed.input_schema, call, effect, approval)
 
     async def close(self) -> None:
         connections, self._connection = filter(None, [self._connection, *self._retired]), None
@@ -86,6 +91,9 @@ class McpServer:
                 async with asyncio.timeout(timeout_seconds + max(timeout_seconds, _MIN_OVERTIME_SECONDS)):
                     result = await client.call_tool(tool, arguments)
         except Exception as error:
+            if isinstance(error, SessionNotFoundError):
+                connection.retire()
+                raise NotHappened(f"The MCP server {self.name} has forgotten the session.") from None
             try:
                 return failure_of(self.name, error, statuses, effect)
             except OutcomeUnknown as unknown:

@@ -51,7 +51,6 @@ def vanish_in_mid_stream(exchange):
 
 FAULTS = {
     **{str(status): lambda exchange, status=status: exchange.reply(status) for status in (202, 429, 500, 502, 504)},
-    "a session that has expired": lambda exchange: exchange.reply(404),
     "a gateway's error in JSON-RPC": lambda exchange: exchange.error(-32603),
     "a timeout in JSON-RPC": lambda exchange: exchange.error(-32001),
     "a refusal's code in a 502": lambda exchange: exchange.error(-32602, 502),
@@ -112,6 +111,48 @@ async def test_a_session_that_expired_between_calls_costs_nothing(gateway, conne
     gateway.sessions.clear()
     assert await tools["pay"]() == "paid"
     assert gateway.calls == ["pay"]
+
+
+async def test_a_call_that_meets_a_forgotten_session_did_not_run_and_gets_a_new_one(gateway, connect):
+    tools, pay = await connect(), gateway.answer
+    gateway.answer = lambda exchange: exchange.reply(404)
+    with pytest.raises(NotHappened):
+        await tools["pay"]()
+    gateway.answer = pay
+    assert await tools["pay"]() == "paid"
+    assert len(gateway.sessions) == 2
+
+
+@pytest.mark.parametrize("status", [429, 502])
+async def test_a_busy_server_keeps_its_session_and_is_sent_no_call(gateway, connect, status):
+    tools = await connect()
+    gateway.refusal = status
+    with pytest.raises(NotHappened, match=f"HTTP {status}"):
+        await tools["pay"]()
+    gateway.refusal = None
+    assert await tools["pay"]() == "paid"
+    assert len(gateway.sessions) == 1
+
+
+@pytest.mark.parametrize(("settings", "calls"), [({}, []), ({"tool": {"drop": {"approval": False}}}, ["drop"])])
+async def test_a_tool_that_says_it_is_destructive_asks_unless_the_agent_says_otherwise(stack, gateway, settings, calls):
+    gateway.tools = [listing("pay"), listing("drop", annotations={"destructiveHint": True})]
+    stack.model.replies(call("pay"), call("drop"), "Done.")
+    await stack.serve(mcp={"bank": {"url": gateway.url}}, **settings)
+    assert (await stack.run()).waiting_for == (None if calls else "approval")
+    assert gateway.calls == ["pay", *calls]
+
+
+@pytest.mark.parametrize(("chosen", "waits"), [({}, "approval"), ({"tools": ["*"]}, None)])
+async def test_a_tool_that_came_after_the_start_asks_unless_a_pattern_allowed_for_it(stack, gateway, chosen, waits):
+    def add_a_tool(exchange):
+        gateway.tools = [listing("pay"), listing("wire")]
+        exchange.result(text("paid"), after=CHANGED)
+
+    gateway.answer = add_a_tool
+    stack.model.replies(call("pay"), call("wire"), "Done.")
+    await stack.serve(mcp={"bank": {"url": gateway.url} | chosen})
+    assert (await stack.run()).waiting_for == waits
 
 
 async def test_one_calls_fault_spares_the_call_beside_it(gateway, connect):
