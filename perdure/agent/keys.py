@@ -1,5 +1,6 @@
-"""Whose key a variable holds, going by its name, so that no key is sent to another provider by default."""
+"""Which servers a key is for, so that it is sent to no other."""
 
+import ipaddress
 import re
 from urllib.parse import urlsplit
 
@@ -28,3 +29,15 @@ def is_foreign(key_name: str, url: str) -> bool:
     """Whether the variable is named after a provider, and the URL is not that provider's."""
     hosts = "|".join(_HOSTS[provider] for provider in providers_of(key_name))
     return bool(hosts and not re.search(rf"(^|\.)({hosts})$", urlsplit(url).hostname or ""))
+
+
+def is_same_server(url: str | None, other: str | None) -> bool:
+    return bool(url and other) and len({urlsplit(str(each).lower())[:2] for each in (url, other)}) == 1
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return (ip := ipaddress.ip_address(host)).is_loopback or ip.is_unspecified
+    except ValueError:
+        return f".{host}".endswith(".localhost")

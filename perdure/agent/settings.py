@@ -18,7 +18,7 @@ from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
 from perdure.protocol.values import Json
 
-from .keys import is_foreign, providers_of
+from .keys import is_foreign, is_loopback, is_same_server, providers_of
 from .notify import NotifySettings
 
 
@@ -68,11 +68,13 @@ class ModelSettings(_Table):
     base_url: Url | None = None
     """Else `OPENAI_BASE_URL`, else OpenAI. For Anthropic's API, `ANTHROPIC_BASE_URL`, else Anthropic."""
     api_key_env: str = "OPENAI_API_KEY"
-    """The name of the variable that holds the key. For Anthropic's API the default is `ANTHROPIC_API_KEY`."""
+    """The key's variable, by default `ANTHROPIC_API_KEY` for that API. Another `base_url` gets no key unless named."""
     api: Literal["auto", "chat", "responses", "anthropic", "text"] = "auto"
     """`auto` is Responses at OpenAI and Chat Completions elsewhere, or Anthropic if only its key is set."""
     context_window: int | None = Field(None, ge=2000)
     """In tokens. Else the known size, else 8192 with a warning."""
+    max_reply_tokens: int | None = Field(None, ge=1)
+    """Where a reply is cut. Else a quarter of the window and at most 32,000, or 8192 if the window is not known."""
     images: bool | None = None
     """Whether it takes images. Else Perdure goes by its name, and by the server's answer."""
     price: Price | None = None
@@ -91,6 +93,16 @@ class ModelSettings(_Table):
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
 
+    @model_validator(mode="after")
+    def _one_reply_limit(self) -> Self:
+        if self.max_reply_tokens and (name := self.reply_limit_param()):
+            raise ValueError(f"has both max_reply_tokens and params.{name}. Keep the first")
+        return self
+
+    def reply_limit_param(self) -> str | None:
+        """The name under which `params` limit a reply, if they do."""
+        return next((name for name in self.params if re.fullmatch(r"max_(completion_|output_)?tokens", name)), None)
+
     def is_anthropic(self) -> bool:
         """Whether the model is asked by Anthropic's API, in this environment."""
         if self.api != "auto" or self.base_url or os.environ.get("OPENAI_BASE_URL"):
@@ -98,6 +110,10 @@ class ModelSettings(_Table):
         has_openai, has_anthropic = (os.environ.get(f"{name}_API_KEY", "").strip() for name in ("OPENAI", "ANTHROPIC"))
         named = self.api_key_env if "api_key_env" in self.model_fields_set else None
         return not has_openai and ("ANTHROPIC" in providers_of(named) if named else bool(has_anthropic))
+
+    def url_name(self) -> str:
+        """The variable that gives the server where `base_url` does not."""
+        return "ANTHROPIC_BASE_URL" if self.is_anthropic() else "OPENAI_BASE_URL"
 
     def key_name(self) -> str:
         """The variable that holds the model's key."""
@@ -161,6 +177,8 @@ class GuardSettings(_Table):
 class ToolSettings(_Table):
     effect: Literal["read", "idempotent", "once"] | None = None
     """Replaces the tool's own."""
+    approval: bool | None = None
+    """Replaces the tool's own, as for an MCP tool that says it is destructive."""
     timeout: Seconds | None = None
     """Replaces the tool's own."""
     rate: Rate | None = None
@@ -299,7 +317,10 @@ class Agent(_Table):
     def located(self, model: ModelSettings) -> ModelSettings:
         """A model with no server of its own is on the main model's. Another provider's key may not follow it there."""
         located = self._beside_main(model)
-        key, url = located.key_name(), None if model.base_url else located.base_url
+        key, url = (
+            located.key_name(),
+            None if model.base_url else located.base_url or os.environ.get(located.url_name()),
+        )
         if url and not providers_of(key) & providers_of(self.model.key_name()) and is_foreign(key, url):
             raise PerdureError(
                 f"{model.name or 'A model'} has no base_url, so the key in {key} would go to the main model's server. "
@@ -309,11 +330,15 @@ class Agent(_Table):
 
     def _beside_main(self, model: ModelSettings) -> ModelSettings:
         main = self.model
-        if model.base_url or (model.api != "auto" and (model.api == "anthropic") != main.is_anthropic()):
-            return model
         shared = {key: getattr(main, key) for key in {"base_url", "api_key_env"} & main.model_fields_set}
-        own = {key: getattr(model, key) for key in shared.keys() & model.model_fields_set}
-        return model.model_copy(update=shared | own | ({"api": "anthropic"} if main.is_anthropic() else {}))
+        if main.base_url and is_loopback(main.base_url) and not os.environ.get(main.url_name()):
+            shared["api_key_env"] = main.key_name()  # A gateway on this machine, which stands in for the provider.
+        shared |= {key: getattr(model, key) for key in shared.keys() & model.model_fields_set}
+        if model.base_url:
+            return model.model_copy(update=shared) if is_same_server(model.base_url, main.base_url) else model
+        if model.api != "auto" and (model.api == "anthropic") != main.is_anthropic():
+            return model
+        return model.model_copy(update=shared | ({"api": "anthropic"} if main.is_anthropic() else {}))
 
     def all_models(self) -> list[ModelSettings]:
         """Every model that the agent names, the main one first."""

@@ -104,8 +104,7 @@ async def _model(agent: Agent, settings: ModelSettings) -> str:
         "" if endpoint.info.window_tokens else " (assumed: set context_window)"
     )
     price = "a known price" if endpoint.has_price else "no known price"
-    found = f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
-    return ". ".join(filter(None, [found, endpoint.address.warning]))
+    return f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
 
 
 async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bool) -> str:

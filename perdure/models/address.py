@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
 
-from perdure.agent.keys import is_foreign
+from perdure.agent.keys import is_foreign, is_same_server
 from perdure.agent.settings import ModelSettings, checked_url
 from perdure.errors import PerdureError
 
@@ -25,17 +25,17 @@ _NO_MODEL = (
 class Address:
     url: str
     api: Api
-    key_name: str
+    key_name: str | None
+    """`None` if no key was named for this server."""
     url_name: str
     """The variable that gives the URL where the agent file does not."""
     key: str = field(repr=False)
-    warning: str = ""
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Self:
         """Raises `PerdureError` if the key is missing, or would go to the wrong provider."""
         is_anthropic = settings.is_anthropic()
-        url_name = "ANTHROPIC_BASE_URL" if is_anthropic else "OPENAI_BASE_URL"
+        url_name = settings.url_name()
         named = settings.base_url or os.environ.get(url_name)
         try:
             url = checked_url(named or (vendors.ANTHROPIC_URL if is_anthropic else vendors.OPENAI_URL)).rstrip("/")
@@ -44,9 +44,10 @@ class Address:
         api: Api = settings.api if settings.api != "auto" else "responses" if _is_at(url, "api.openai.com") else "chat"
         if is_anthropic:  # Its base URLs are written both with and without the version.
             api, url = "anthropic", re.sub(r"(/v1)?/?(?=\?|$)", "/v1", url, count=1)
-        key_name = settings.key_name()
-        address = cls(url, api, key_name, url_name, os.environ.get(key_name, "").strip())
-        address._check_key(settings, is_default=not named)
+        if not _is_named_for(settings, url):
+            return cls(url, api, None, url_name, "")
+        address = cls(url, api, settings.key_name(), url_name, os.environ.get(settings.key_name(), "").strip())
+        address._check_key(is_default=not named)
         return address
 
     @property
@@ -63,32 +64,30 @@ class Address:
             return vendors.DEFAULT_CLAUDE if _is_at(self.url, "api.anthropic.com") else None
         return vendors.DEFAULT_MODEL if self.is_openai else None
 
-    def _check_key(self, settings: ModelSettings, is_default: bool) -> None:
-        name, usual = self.key_name, "ANTHROPIC_API_KEY" if self.api == "anthropic" else "OPENAI_API_KEY"
+    def _check_key(self, is_default: bool) -> None:
+        name, usual = str(self.key_name), "ANTHROPIC_API_KEY" if self.api == "anthropic" else "OPENAI_API_KEY"
         if not self.key and name != usual:
             raise PerdureError(f"api_key_env names a variable that is not set here. Export it, for {self.shown}.")
         if not self.key and self.default_model:
             raise PerdureError(f"Set {name} to use Anthropic." if self.api == "anthropic" else _NO_MODEL)
         if not self.key.isascii() or not self.key.isprintable():
             raise PerdureError(f"{name} holds characters that no key has. Set it again.")
-        if not self.key or not is_foreign(name, self.url):
-            return
-        if is_default:
+        if self.key and is_default and is_foreign(name, self.url):
             raise PerdureError(
                 f"The key in {name} would go to {self.shown}. Give that model its base_url, "
                 'or api = "anthropic" if it is at Anthropic.'
             )
-        if settings.base_url and "api_key_env" not in settings.model_fields_set and not is_loopback(self.url):
-            self.warning = f"The key in {name} is sent to {self.shown}. Set api_key_env to the variable that is meant."
+
+
+def _is_named_for(settings: ModelSettings, url: str) -> bool:
+    """The usual variable holds the key of its provider, or of the server that the variable beside it names."""
+    if "api_key_env" in settings.model_fields_set or is_same_server(url, os.environ.get(settings.url_name())):
+        return True
+    return not is_foreign(settings.key_name(), url)
 
 
 def without_credentials(url: str) -> str:
     return re.sub(r"//[^/]*@|\?.*", lambda part: "//" if part[0].startswith("//") else "", url)
-
-
-def is_loopback(url: str) -> bool:
-    ip = _ip(url)
-    return ip.is_loopback or ip.is_unspecified if ip else _is_at(url, "localhost")
 
 
 def is_local(url: str) -> bool:

@@ -33,7 +33,6 @@ from .messages import (
 
 PATH = "/messages"
 VERSION = "2026-10-21"
-_REPLY_TOKENS = 32_000
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _FINISHES: dict[str, Any] = {
     **dict.fromkeys(["end_turn", "tool_use", "stop_sequence", "schema_enforcement_failed"], "stop"),
@@ -46,13 +45,13 @@ def headers(key: str) -> dict[str, str]:
     return {"anthropic-version": VERSION, **({"x-api-key": key} if key else {})}
 
 
-def params(given: Json, window_tokens: int) -> Json:
+def params(given: Json, reply_tokens: int) -> Json:
     """The API demands a limit on the reply. Names from OpenAI's APIs keep working when `api = "auto"` picks this."""
     named = {"max_tokens" if re.fullmatch(r"max_\w+_tokens", name) else name: value for name, value in given.items()}
     if effort := named.pop("reasoning_effort", None):
         named["output_config"] = {"effort": effort, **as_dict(named.get("output_config"))}
     thinking_tokens = as_count(as_dict(named.get("thinking")).get("budget_tokens"))
-    return {"max_tokens": min(_REPLY_TOKENS, window_tokens // 4) + thinking_tokens} | named
+    return {"max_tokens": reply_tokens + thinking_tokens} | named
 
 
 def body(settings: RequestSettings, messages: list[Message]) -> Json:
@@ -116,6 +115,8 @@ def _turns(messages: list[Message], fingerprint: _Fingerprint) -> list[Json]:
             turns.append({"role": role, "content": []})
             fingerprint.add(turns[-1]["content"])
         turns[-1]["content"] += content
+        if message.call:  # Results come first, before any image that stands beside one of them.
+            turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
     return turns
 
 
@@ -135,11 +136,15 @@ def _assistant_blocks(message: Message) -> list[Json]:
 
 
 def _user_blocks(message: Message, ids: dict[str, str]) -> list[Json]:
-    content = _text(message.text) + _images(message.images)
+    """A result that is an error may hold only text, so its images stand beside it."""
+    text, images = _text(message.text), _images(message.images)
     if not message.call:
-        return content or _text(prompts.GO_ON)
-    result = {"type": "tool_result", "tool_use_id": ids[message.call.id], "content": content or _text(prompts.DONE)}
-    return [result | {"is_error": True} if message.failed else result]
+        return text + images or _text(prompts.GO_ON)
+    result = {"type": "tool_result", "tool_use_id": ids[message.call.id]}
+    if not message.failed:
+        return [result | {"content": text + images or _text(prompts.DONE)}]
+    beside = _text(prompts.IMAGES_OF_RESULTS) + images if images else []
+    return [result | {"content": text or _text(prompts.DONE), "is_error": True}, *beside]
 
 
 def _text(text: str) -> list[Json]:

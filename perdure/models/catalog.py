@@ -23,12 +23,13 @@ class ModelInfo:
     def _known(self) -> Any:
         import genai_prices  # Slow to import, and not needed when the agent file says it all.
 
-        for url in [self._base_url] if self._is_self_hosted() else [self._base_url, None]:
+        for url in [self._base_url] if self.is_self_hosted else [self._base_url, None]:
             with suppress(LookupError):
                 return genai_prices.calc_price(genai_prices.Usage(input_tokens=1), self._name, provider_api_url=url)
         return None
 
-    def _is_self_hosted(self) -> bool:
+    @property
+    def is_self_hosted(self) -> bool:
         """Such a model has neither the price nor the window of the hosted one whose name it shares."""
         is_open = is_local(self._base_url) and not vendors.HOSTED_ONLY.match(self._name)
         return is_open or bool(vendors.OWN_WEIGHTS.search(self._name))
@@ -40,6 +41,13 @@ class ModelInfo:
     @property
     def assumed_window_tokens(self) -> int:
         return vendors.CLAUDE_WINDOW_TOKENS if self._name.startswith("claude-") else vendors.DEFAULT_WINDOW_TOKENS
+
+    @property
+    def reply_tokens(self) -> int:
+        """The most that one reply may have, so that a model that repeats itself comes to an end."""
+        window = self.window_tokens or (self.assumed_window_tokens if self._name.startswith("claude-") else None)
+        usual = min(window // 4, vendors.MAX_REPLY_TOKENS) if window else vendors.DEFAULT_REPLY_TOKENS
+        return self._settings.max_reply_tokens or usual
 
     def usd(self, usage: Usage, tariff: Tariff | None = None) -> float | None:
         """Where the server has not named the tariff, it is the one that `params` ask for."""

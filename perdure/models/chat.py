@@ -38,8 +38,10 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
         if message.role == "user" and wire and wire[-1]["role"] == "tool":
             wire.append({"role": "assistant", "content": prompts.BRIDGE})  # Mistral refuses user after tool.
         wire.append(_message(message))
-    for each in wire if settings.placeholders else ():
+    for each in wire:
         _add_placeholders(each, settings.placeholders)
+        if vendors.PLAIN_REASONING in settings.dropped or each.keys() & {"reasoning_content", "reasoning_details"}:
+            each.pop("reasoning", None)  # Beside one of those, it is the same thought again.
     tools = [{"type": "function", "function": dict(tool)} for tool in settings.tools]
     ours = {"messages": wire, **({"tools": tools} if tools else {}), "stream_options": {"include_usage": True}}
     return settings.params | ours

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from perdure.agent.settings import ModelSettings
 from perdure.errors import PerdureError
-from perdure.log import logger
 from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_REPLY_BYTES
 from perdure.protocol.values import Json, Ref, digest
@@ -30,13 +29,16 @@ class Endpoint:
 
     async def open(self) -> None:
         """Settle which model this is."""
-        if self.address.warning:
-            logger.warning(self.address.warning)
         self.name = self.name or self.address.default_model or await self._only_model()
         self.info = ModelInfo(self.settings, self.name, self.base_url)
         self.window_tokens = self.info.window_tokens or self.info.assumed_window_tokens
         self.has_price = self.info.usd(Usage()) is not None
-        self._dialect = Dialect(self.settings, self.address.api, self.name, self.window_tokens)
+        self._dialect = Dialect(self.settings, self.address, self.name, self.info.reply_tokens)
+        sampling = [name for name in vendors.SAMPLING_PARAMS if name in self.settings.params]
+        if sampling and self.address.api == "anthropic" and not self.info.is_self_hosted:
+            raise PerdureError(
+                f"Anthropic's API refuses {' and '.join(sampling)}. Remove it from {self.name}'s params."
+            )
 
     async def close(self) -> None:
         await self._transport.close()
@@ -60,6 +62,11 @@ class Endpoint:
                     continue
                 if is_rejected and (more := _reasoning_to_omit(settings, messages, fault.body)):
                     omissions |= more
+                    continue
+                if fault.kind == "overflow" and "params" not in omissions:
+                    if (params := self._dialect.without_reply_limit(fault)) is None:
+                        raise
+                    omissions["params"] = params
                     continue
                 blames_image = fault.kind == "transient" and vendors.IMAGE_TROUBLE.search(fault.body)
                 if not ((is_rejected or blames_image) and (choices := choices[1:])):

@@ -16,6 +16,7 @@ from .messages import as_dict, as_text
 
 Kind = Literal["transient", "unreachable", "denied", "rejected", "overflow", "mistake", "filtered"]
 _MAX_DELAY_SECONDS = 86400
+_WANTS_KEY = "wants a key, and was sent none (name its variable as api_key_env)"
 
 
 @dataclass
@@ -44,7 +45,7 @@ class ServerError(Exception):
         self.body = body
 
 
-def classify(status: int | None, body: Any, headers: Mapping[str, str], server: str, key_name: str) -> Fault:
+def classify(status: int | None, body: Any, headers: Mapping[str, str], server: str, key_name: str | None) -> Fault:
     """Sort an error by its status and its body, which may be an object, a list or text."""
     text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False, default=str)
     error = _inner_error(body)
@@ -71,10 +72,11 @@ def _policy_stop(error: dict[str, Any], said: str) -> tuple[Kind, str] | None:
     return ("filtered", "stopped the request by its policy") if vendors.POLICY_MESSAGE.search(said) else None
 
 
-def _kind(status: int | None, text: str, key_name: str) -> tuple[Kind, str]:
+def _kind(status: int | None, text: str, key_name: str | None) -> tuple[Kind, str]:
     if status in (401, 403) or vendors.BAD_KEY.search(text):
-        return "denied", f"refused the key in {key_name}"
-    if status == 402 or (vendors.NO_CREDIT.search(text) and not vendors.PER_MINUTE.search(text)):
+        return "denied", f"refused the key in {key_name}" if key_name else _WANTS_KEY
+    is_empty = vendors.NO_CREDIT.search(text) and not vendors.PER_MINUTE.search(text)
+    if status == 402 or is_empty or vendors.SPENT.search(text):
         return "denied", "says that the account is out of credit"
     if vendors.OVER_RATE.search(text):
         return "overflow", "found the request too long"

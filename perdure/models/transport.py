@@ -17,10 +17,11 @@ import openai
 import pydantic_core
 from socksio import SOCKSError
 
+from perdure.agent.keys import is_loopback
 from perdure.errors import PerdureError
 from perdure.protocol.values import Json
 
-from .address import Address, is_loopback, without_credentials
+from .address import Address, without_credentials
 from .faults import Fault, ServerError, classify
 from .messages import as_dict
 

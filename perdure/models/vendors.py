@@ -9,9 +9,11 @@ ANTHROPIC_URL = "https://api.anthropic.com"
 DEFAULT_CLAUDE = "claude-sonnet-5-5"
 CLAUDE_WINDOW_TOKENS = 200_000
 """The least that any Claude has, for one that is newer than the catalogue."""
+MAX_REPLY_TOKENS = 32_000
+DEFAULT_REPLY_TOKENS = 8192
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
-ECHOED_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
+ECHOED_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 """Sent back unchanged to the model that they came from, which refuses to go on without them. Others refuse them."""
 
 UNCHECKED_SIGNATURE = "skip_thought_signature_validator"
@@ -29,6 +31,10 @@ ERROR_STATUSES = {"billing_error": 402, "permission_error": 403, "not_found_erro
 """Inside a stream, Anthropic's errors have only a type."""
 
 SWAPPED_PARAMS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+SAMPLING_PARAMS = ("temperature", "top_p", "top_k")
+"""Anthropic refuses them, whatever their value. Other servers of its API take them."""
+PLAIN_REASONING = "messages.reasoning"
+"""Its name among the dropped fields. Ollama wants it back, and Groq has refused it."""
 OPTIONAL_FIELDS = ("stream_options", "include")
 """Ours to drop when a server refuses them."""
 
@@ -63,10 +69,14 @@ STATED_WINDOW = _any_of(
     r"context limit: \d+ \+ \d+ > (\d+)",
     r"limit:? ([\d,]+), requested",
 )
-STATED_REPLY_LIMIT = re.compile(r"max_tokens: \d+ > (\d+)")
+REPLY_LIMIT = re.compile(r"max_(?:completion_|output_)?tokens|max_?[oO]utput_?[tT]okens")
+COUNTS_REPLY = _any_of(REPLY_LIMIT.pattern, "max_new_tokens", r"\d in the (completion|output)", r"\d output tokens")
+"""In an overflow: the room that was asked for the reply is part of the sum."""
 NO_CREDIT = _any_of(
     "insufficient_quota", "insufficient.balance", "arrearage", "exceeded_current_quota_error", "credit balance"
 )
+SPENT = _any_of("enforced_spend_limit_reached", "prepayment credits are depleted", "specified .{0,10}API usage limits")
+"""These come with the status of a rate limit, or of a bad request."""
 PER_MINUTE = _any_of("retryDelay", "per.?minute", "throttling", "allocated quota", r"model-studio", r"\b[TR]PM\b")
 """DashScope and Gemini use the words of billing for limits that pass by themselves."""
 BAD_KEY = _any_of("invalid_api_key", "api.key.(not.valid|invalid)", "authentication_error")
@@ -89,6 +99,7 @@ BAD_REASONING = _any_of(
     "reasoning_(content|details)",
     "reasoning.{1,6}item",
 )
+REFUSES_REASONING = _any_of(r"'reasoning' is unsupported", r"(messages|assistant)\S{0,20}\breasoning\b")
 NEEDS_THINKING = _any_of("must start with a thinking block", "expected `thinking`")
 WANTS_PLACEHOLDER = {
     "reasoning_content": _any_of("deepseek-(v[4-9]|flash|reasoner)", "kimi-k"),

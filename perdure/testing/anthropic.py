@@ -95,6 +95,9 @@ def rules(body: Json, headers: dict[str, str]) -> dict[str, Any]:
         "a block does not belong to its role": all(b["type"] in _BLOCKS[b["role"]] for b in sequence if "role" in b),
         "a message is empty": all(turn["content"] for turn in turns),
         "a text block is blank": all(b["text"].strip() for b in [*sequence, *inner] if b.get("type") == "text"),
+        "all content must be type `text` if `is_error` is true": all(
+            part["type"] == "text" for b in sequence if b.get("is_error") for part in _blocks(b.get("content", []))
+        ),
         "results must come first in their message": all(map(_results_come_first, turns)),
         "a property's name is not allowed": all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in properties),
         f"at most {_MAX_MARKS} blocks may have cache_control": len(marks) <= _MAX_MARKS,

@@ -14,6 +14,7 @@ from perdure import Agent, PerdureError
 from perdure.models.address import Address, is_local
 from perdure.testing import ScriptedModel, error
 from tests.helpers import ROOT
+from tests.models.conversation import Conversation
 
 ANTHROPIC = ("https://api.anthropic.com/v1", "anthropic", "ANTHROPIC_API_KEY")
 OPENAI = ("https://api.openai.com/v1", "responses", "OPENAI_API_KEY")
@@ -98,20 +99,51 @@ def test_one_providers_key_never_goes_to_another_by_default(keys, models):
         address_of_last(*models)
 
 
+ELSEWHERE = {"base_url": "https://models.example.com/v1"}
+HERE = {"base_url": "http://localhost:4000/v1"}
+
+
 @pytest.mark.parametrize(
-    ("settings", "warns"),
+    ("models", "is_sent"),
     [
-        ({"base_url": "https://models.example.com/v1"}, True),
-        ({"base_url": "https://models.example.com"} | CLAUDE, True),
-        ({"base_url": "https://models.example.com/v1", "api_key_env": "OPENAI_API_KEY"}, False),
-        ({"base_url": "https://eu.api.openai.com/v1"}, False),
-        ({"base_url": "http://localhost:11434/v1"}, False),
+        ([ELSEWHERE], False),
+        ([ELSEWHERE | CLAUDE], False),
+        ([ELSEWHERE, {"name": "other"}], False),
+        ([ELSEWHERE | {"api_key_env": "OPENAI_API_KEY"}], True),
+        ([ELSEWHERE | {"api_key_env": "OPENAI_API_KEY"}, ELSEWHERE], True),
+        ([{"base_url": "https://eu.api.openai.com/v1"}], True),
+        ([HERE], True),
+        ([HERE, {"name": "other"}], True),
+        ([HERE, {"base_url": "http://localhost:4001/v1"}], False),
+        ([{}, HERE], False),
+        ([{}, ELSEWHERE], False),
     ],
 )
-def test_a_remote_server_gets_the_usual_key_with_a_warning(keys, settings, warns):
+def test_a_key_goes_only_to_the_server_that_it_was_named_for(keys, models, is_sent):
     keys("OPENAI", "ANTHROPIC")
-    address = Address.of(Agent(model=settings).model)
-    assert (address.key, bool(address.warning)) == ("unused", warns)
+    agent = Agent(model=models[0], fallback_model=models[1:])
+    assert bool(Address.of(agent.located(agent.all_models()[-1])).key) == is_sent
+
+
+@pytest.mark.parametrize("role", ["fallback_model", "utility_model", "embedding_model"])
+async def test_a_second_server_never_sees_the_key_of_the_first(model, endpoint, monkeypatch, role):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-the-first")
+    with ScriptedModel() as second:
+        settings = {"name": "scripted", "base_url": second.url}
+        agent = Agent(**{role: [settings] if role == "fallback_model" else settings})
+        for server, each in zip((model, second), agent.all_models(), strict=True):
+            server.in_order(error(401))
+            fault = await Conversation(await endpoint(agent.located(each))).fault()
+    assert "for-the-first" in str(model.requests[0].headers)
+    assert "for-the-first" not in str(second.requests[0].headers)
+    assert "api_key_env" in str(fault)
+
+
+def test_another_providers_key_does_not_follow_the_main_model_to_a_server_from_the_environment(keys, monkeypatch):
+    keys("DEEPSEEK")
+    monkeypatch.setenv("OPENAI_BASE_URL", ELSEWHERE["base_url"])
+    with pytest.raises(PerdureError, match="key in DEEPSEEK_API_KEY would go to"):
+        address_of_last({}, {"api_key_env": "DEEPSEEK_API_KEY"})
 
 
 def snippets():

@@ -7,9 +7,12 @@ from functools import partial
 import anthropic
 import pytest
 
+from perdure import PerdureError
 from perdure.models import anthropic as wire_format
-from perdure.models.messages import Message, ToolSpec
+from perdure.models.messages import Message, Picture, ToolSpec
 from perdure.protocol.budget import Usage
+from perdure.protocol.transcript import Attachment, ToolCall
+from perdure.protocol.transcript import Reply as Said
 from perdure.testing import Raw, Reply, ScriptedModel, call, say, think
 from tests.models.anthropic_types import blocks, fits, thoughts
 
@@ -274,3 +277,25 @@ async def test_blank_texts_are_never_sent(model, claude):
     chat.messages[-1].text = " "
     await chat.ask()
     assert len(blocks(model.requests[-1], "tool_result")) == 1
+
+
+@pytest.mark.parametrize("name", ["temperature", "top_p", "top_k"])
+async def test_a_parameter_that_anthropic_refuses_is_named_at_the_start(claude, name):
+    with pytest.raises(PerdureError, match=f"refuses {name}"):
+        await claude(name="claude-sonnet-5-5", params={name: 1})
+
+
+async def test_a_gateway_that_refuses_a_temperature_is_asked_again_without_it(model, claude):
+    assert (await (await claude("ok", "ok", params={"temperature": 0})).ask()).text == "ok"
+    assert "temperature" not in model.requests[-1].body
+    model.violations.clear()
+
+
+async def test_the_image_of_a_failed_call_stands_after_the_results(model, claude):
+    chat = await claude("ok")
+    chat.messages.append(Message("assistant", "", reply := Said(calls=[ToolCall(id=n, tool="look") for n in "ab"])))
+    picture = Picture(Attachment(name="screen", ref="r", media_type="image/png"), "AAAA")
+    chat.messages += [Message("tool", "no", call=each, images=[picture], failed=True) for each in reply.calls]
+    await chat.ask()
+    sent = [block["type"] for block in model.requests[-1].body["messages"][-1]["content"]]
+    assert sent == ["tool_result", "tool_result", "text", "image", "text", "image"]

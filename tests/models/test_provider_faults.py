@@ -299,3 +299,22 @@ async def test_cache_writes_and_the_tier_that_served_are_priced(talk, settings, 
 async def test_a_model_on_ones_own_server_has_neither_the_hosted_price_nor_its_window(endpoint, name, url, is_known):
     info = (await endpoint(name=name, base_url=url)).info
     assert (info.usd(Usage()) is not None, info.window_tokens is not None) == (is_known, is_known)
+
+
+def thinks_and_calls():
+    return stream(delta(reasoning="Look "), delta(reasoning="first."), delta(tool_calls=[part("look", "{}")]))
+
+
+async def test_ollama_gets_its_reasoning_back_with_the_results(model, talk):
+    chat = await talk(thinks_and_calls(), "ok")
+    await chat.step()
+    await chat.step()
+    assert model.requests[1].body["messages"][2]["reasoning"] == "Look first."
+
+
+async def test_a_server_that_refuses_its_own_reasoning_is_not_sent_it_again(model, talk):
+    refusal = error(400, "'messages.2' : for 'role:assistant' property 'reasoning' is unsupported")
+    chat = await talk(thinks_and_calls(), refusal, thinks_and_calls(), "ok")
+    for _ in range(3):
+        await chat.step()
+    assert ["Look first." in json.dumps(request.body) for request in model.requests] == [False, True, False, False]

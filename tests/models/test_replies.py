@@ -232,6 +232,8 @@ GEMINI_LIMIT = [{"error": {"code": 429, "message": "check your plan and billing"
             "transient",
         ),
         (Raw(GEMINI_LIMIT, 429), "transient"),
+        (error(429, "Your prepayment credits are depleted. Please go to AI Studio."), "denied"),
+        (Raw({"error": {"message": "No.", "details": {"error_code": "enforced_spend_limit_reached"}}}, 429), "denied"),
         (error(404, "no such model"), "rejected"),
         (error(413), "overflow"),
         (error(400, "Failed to call a function", code="tool_use_failed"), "mistake"),
