@@ -17,6 +17,17 @@ class NotDelivered(PerdureError):
     """The run is in no state to take this command."""
 
 
+class Refused(NotDelivered):
+    """A command's refusal. `why` is for anyone, and `advice` tells a terminal's user what to type."""
+
+    def __init__(self, why: str, advice: str = "") -> None:
+        super().__init__(why, advice)
+        self.why, self.advice = why, advice
+
+    def __str__(self) -> str:
+        return f"Not delivered: {self.why} {self.advice}".strip()
+
+
 class ToolError(Exception):
     """Raise this in a tool to give the model exactly this message as an error."""
 

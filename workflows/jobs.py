@@ -102,6 +102,7 @@ async def vet(dispatcher: Dispatcher, call: Call) -> None:
     job = CallInput(at=dispatcher.cursor(), call=call)
     vetted = (await dispatcher.run("vet_call", job, CallOutcome, f"{call.id} · check {call.tool}")).call
     assert vetted
+    vetted.answers = call.answers
     dispatcher.state.calls[dispatcher.state.calls.index(call)] = vetted
     if vetted.state == "approval":
         dispatcher.state.record(Event(what="not approved", text=f"{call.id} {call.tool}: {vetted.text}"))

@@ -103,7 +103,9 @@ def _occasion(status: RunStatus) -> object:
 
 
 def _headline(state: RunState, status: RunStatus) -> object:
-    return status.model_dump(exclude={"usage", "until", "ended_at", "waiting_since"}), state.heard[-1:]
+    """What is worth a save. A call that waits behind one that runs is not, until its turn comes."""
+    unsaid = {"usage", "until", "ended_at", "waiting_since"} | ({"pending"} if status.status == "running" else set())
+    return status.model_dump(exclude=unsaid), state.heard[-1:]
 
 
 def log(event: str, **fields: object) -> None:

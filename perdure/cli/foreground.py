@@ -152,7 +152,7 @@ class Foreground:
                 if self._interrupted or self._leaving:
                     raise Later
                 now = await self._run.status()
-                if now.waiting_for != status.waiting_for or (status.pending and now.pending != status.pending):
+                if (now.waiting_for, now.wait_id) != (status.waiting_for, status.wait_id):
                     return  # Someone has answered from elsewhere.
             try:
                 await asking.result()()

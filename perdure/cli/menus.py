@@ -31,10 +31,10 @@ async def ask(run: Run, status: RunStatus) -> Action:
     match status.waiting_for:
         case "takeover":
             tell("You have taken over. Nothing new starts, and a call that is running goes on.", "yellow")
-            return await _go_on_or_not(run)
+            return await _go_on_or_not(run, status)
         case "stall":
             tell(cause, "yellow")
-            return await _go_on_or_not(run)
+            return await _go_on_or_not(run, status)
         case "approval":
             return await _approval(run, status)
         case "unknown_effect":
@@ -45,24 +45,24 @@ async def ask(run: Run, status: RunStatus) -> Action:
         case "question":
             tell(f"The agent asks: {status.question}" if status.question else status.detail, "yellow")
             if answer := await _line("Your answer (empty to leave it for later): "):
-                return partial(run.resume, answer)
+                return partial(run.resume, answer, seen=status.wait_id)
     raise Later
 
 
-async def _go_on_or_not(run: Run) -> Action:
+async def _go_on_or_not(run: Run, status: RunStatus) -> Action:
     match await _choose("go on", "redirect", "stop"):
         case "redirect":
-            return partial(_redirect, run, await _line("Tell the agent: "))
+            return partial(_redirect, run, status, await _line("Tell the agent: "))
         case "stop":
             return run.stop
-    return run.resume
+    return partial(run.resume, seen=status.wait_id)
 
 
-async def _redirect(run: Run, text: str) -> None:
-    is_taken_over = (await run.status()).waiting_for == "takeover"
+async def _redirect(run: Run, status: RunStatus, text: str) -> None:
+    is_taken_over = status.waiting_for == "takeover"
     if text and is_taken_over:
         await run.steer(text, now=True)
-    await run.resume("" if is_taken_over else text)
+    await run.resume("" if is_taken_over else text, seen=status.wait_id)
 
 
 def _show(call: Pending) -> None:
@@ -80,15 +80,15 @@ async def _approval(run: Run, status: RunStatus) -> Action:
     while True:
         match await _choose("yes", "no", "always", "edit"):
             case "no":
-                return partial(run.deny, call.call, reason=await _line("Reason (optional): "))
+                return partial(run.deny, seen=call, reason=await _line("Reason (optional): "))
             case "edit":
                 try:
                     changes = json_object(await _line("The arguments to change, as JSON: "))
-                    return partial(run.approve, call.call, arguments=call.arguments | changes)
+                    return partial(run.approve, seen=call, arguments=call.arguments | changes)
                 except PerdureError as error:
                     tell(str(error), "red")
             case choice:
-                return partial(run.approve, call.call, always=choice == "always")
+                return partial(run.approve, seen=call, always=choice == "always")
 
 
 async def _unknown_effect(run: Run, status: RunStatus) -> Action:
@@ -96,8 +96,8 @@ async def _unknown_effect(run: Run, status: RunStatus) -> Action:
     tell("It is not known whether this call took effect. A retry could repeat it.", "yellow")
     _show(call)
     if (choice := await _choose("happened", "retry", "skip")) == "happened":
-        return partial(run.resolve, call.call, happened=await _line("Its result: "))
-    return partial(run.resolve, call.call, retry=choice == "retry", skip=choice == "skip")
+        return partial(run.resolve, seen=call, happened=await _line("Its result: "))
+    return partial(run.resolve, seen=call, retry=choice == "retry", skip=choice == "skip")
 
 
 async def _more_budget(run: Run, status: RunStatus) -> Action:
@@ -105,7 +105,8 @@ async def _more_budget(run: Run, status: RunStatus) -> Action:
         return run.stop
     half = {limit: amount / 2 for limit, amount in status.budget.items()}
     steps, tokens = (max(1, round(half[limit])) if limit in half else None for limit in ("steps", "tokens"))
-    return partial(run.resume, steps=steps, tokens=tokens, usd=half.get("usd"), time=half.get("time"))
+    usd, time = half.get("usd"), half.get("time")
+    return partial(run.resume, steps=steps, tokens=tokens, usd=usd, time=time, seen=status.wait_id)
 
 
 async def _choose(*choices: str) -> str:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
+from perdure.errors import NotFound, PerdureError, Refused, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
 from perdure.protocol.captions import command
@@ -153,5 +153,5 @@ def _delivering(run_id: str) -> Iterator[None]:
         yield
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
-            raise NotDelivered(f"Not delivered: run {run_id} has finished.") from None
+            raise Refused(f"run {run_id} has finished.") from None
         raise Unavailable(f"Temporal did not take the command for {run_id}: {error.message}. Try again.") from None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from perdure.errors import NotDelivered, PerdureError
+from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect
@@ -29,10 +29,9 @@ _APPLY_SECONDS = 1.5
 _HALTS = (*ENDINGS, "takeover")
 _DID = {"approve": "approved", "deny": "denied", "resolve": "resolved", "resume": "answered"}
 _RIVALS = {"approve": ("approve", "deny"), "deny": ("approve", "deny"), "resolve": ("resolve",)}
-_REFUSAL = "Not delivered: "
 
 Check = Callable[[RunStatus, Signal], None]
-"""Raises `NotDelivered` if the signal does not fit the status. It may name the call that the signal answers."""
+"""Raises `Refused` if the signal does not fit the status. It may name the call and the wait that the signal answers."""
 
 
 def new_signal(kind: Kind, who: str | None = None, command_id: str | None = None, **fields: Any) -> Signal:
@@ -40,10 +39,6 @@ def new_signal(kind: Kind, who: str | None = None, command_id: str | None = None
         return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **fields}])
     except ValueError as error:
         raise PerdureError(f"{explain(error)}.") from None
-
-
-def refusal(why: str) -> NotDelivered:
-    return NotDelivered(f"{_REFUSAL}{why}".strip())
 
 
 async def stop_without_store(run_id: str, who: str | None) -> None:
@@ -92,24 +87,26 @@ class Delivery:
             is_entered = True
             await self._send(row, status)
         except NotDelivered as error:
-            why = str(error).removeprefix(_REFUSAL)
-            return _unless_refused(
-                await in_thread(store.commands.refuse, row.uid, signal, row.step, why, is_entered=is_entered)
-            )
+            why, advice = (error.why, error.advice) if isinstance(error, Refused) else (str(error), "")
+            stands = await in_thread(store.commands.refuse, row.uid, signal, row.step, why, is_entered=is_entered)
+            return _unless_refused(stands, advice)
         return _unless_refused(await self._verdict(row))
 
     async def _enter(self, row: RunRow, status: RunStatus, check: Check) -> None:
         commands, signal = self.backend.store.commands, self.signal
         try:
             check(status, signal)
-        except NotDelivered as error:
-            rivals = _RIVALS.get(signal.kind)
+        except Refused as error:
+            rivals = _RIVALS.get(signal.kind, (signal.kind,) * (signal.seen is not None))
             if rivals and (first := await in_thread(commands.last_answer, row.uid, rivals, signal.call)):
-                raise NotDelivered(f"{error} {_was_first(first, row.id)}") from None
+                raise Refused(f"{error.why} {_was_first(first)}", error.advice) from None
             raise
         await self.backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        if first := await in_thread(commands.enter, row.uid, signal, row.position):
-            raise refusal(_was_first(first, row.id))
+        ends_a_wait = signal.kind == "resume" and status.status != "running"
+        wait_id = status.wait_id if ends_a_wait else None
+        if first := await in_thread(commands.enter, row.uid, signal, row.position, wait_id):
+            is_ending = first.kind in ENDINGS and first.verdict == "queued"
+            raise Refused(_was_first(first), f"If no worker is there to end it: {command('stop', row.id)}" * is_ending)
 
     async def _send(self, row: RunRow, status: RunStatus) -> None:
         runs, signal = self.backend.store.runs, self.signal
@@ -157,15 +154,14 @@ class Delivery:
         return Command(self.signal.id, self.signal.kind, self.signal.who, self.signal.call, at=time.time())
 
 
-def _unless_refused(sent: Command) -> Command:
+def _unless_refused(sent: Command, advice: str = "") -> Command:
     if sent.verdict == "refused":
-        raise refusal(sent.reason)
+        raise Refused(sent.reason, advice)
     return sent
 
 
-def _was_first(first: Command, run_id: str) -> str:
+def _was_first(first: Command) -> str:
     who = first.who or "Someone"
-    if first.kind in _DID:
-        return f"{who} {_DID[first.kind]} {first.call} first."
-    ends = f" If no worker is there to end it: {command('stop', run_id)}" if first.verdict == "queued" else ""
-    return f"{who} ended the run first. Once it has ended, it can be resumed.{ends}"
+    if first.kind in ENDINGS:
+        return f"{who} ended the run first. Once it has ended, it can be resumed."
+    return f"{who} {_DID[first.kind]} {first.call} first." if first.call else f"{who} resumed the run first."

@@ -71,6 +71,9 @@ class Run:
     A command returns its verdict: `applied` once a live worker has applied it, or else, after a moment, `queued`. One
     that is refused raises `NotDelivered`. `who` names its sender in the record, in place of the user's login. A command
     that is sent again with the same `id` counts once, and gets the same verdict.
+
+    `seen` binds an answer to what its sender was shown: a `wait_id`, or an entry of `pending`. If that wait is over,
+    the answer is refused. Without it, an answer is bound to the wait that stands when it is sent.
     """
 
     def __init__(self, backend: Backend, run_id: str, *, is_new: bool = False) -> None:
@@ -217,7 +220,7 @@ class Run:
         *,
         arguments: Json | None = None,
         always: bool = False,
-        seen: Pending | None = None,
+        seen: Pending | str | None = None,
         who: str | None = None,
         id: str | None = None,
     ) -> Command:
@@ -227,17 +230,21 @@ class Run:
             call: Its id, such as "3.1". Not needed if only one is pending.
             arguments: Run it with these instead. They pass the gate again.
             always: Also allow calls like it for the rest of the run.
-            seen: The entry of `pending` that the person was shown. If the call differs by now, this is refused.
         """
-        call = call or (seen.call if seen else "")
-        signal = new_signal("approve", who, id, call=call, arguments=arguments, always=always)
-        return await self._deliver(signal, partial(checks.approves_what_was_seen, seen))
+        signal = new_signal("approve", who, id, arguments=arguments, always=always, **_about(call, seen))
+        return await self._answer(signal, seen)
 
     async def deny(
-        self, call: str | None = None, *, reason: str = "", who: str | None = None, id: str | None = None
+        self,
+        call: str | None = None,
+        *,
+        reason: str = "",
+        seen: Pending | str | None = None,
+        who: str | None = None,
+        id: str | None = None,
     ) -> Command:
         """Refuse a pending call. The model is told the reason."""
-        return await self._deliver(new_signal("deny", who, id, call=call or "", text=reason), checks.answers_a_call)
+        return await self._answer(new_signal("deny", who, id, text=reason, **_about(call, seen)), seen)
 
     async def resolve(
         self,
@@ -246,6 +253,7 @@ class Run:
         happened: str | None = None,
         retry: bool = False,
         skip: bool = False,
+        seen: Pending | str | None = None,
         who: str | None = None,
         id: str | None = None,
     ) -> Command:
@@ -256,8 +264,8 @@ class Run:
             retry: It did not, so run it again.
             skip: Go on without it.
         """
-        signal = new_signal("resolve", who, id, call=call or "", happened=happened, retry=retry, skip=skip)
-        return await self._deliver(signal, checks.answers_a_call)
+        signal = new_signal("resolve", who, id, happened=happened, retry=retry, skip=skip, **_about(call, seen))
+        return await self._answer(signal, seen)
 
     async def resume(
         self,
@@ -267,12 +275,13 @@ class Run:
         tokens: int | None = None,
         usd: float | None = None,
         time: float | str | None = None,
+        seen: Pending | str | None = None,
         who: str | None = None,
         id: str | None = None,
     ) -> Command:
         """Go on, whatever halted the run. The amounts add to the limits that it has."""
         amounts = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
-        signal = new_signal("resume", who, id, text=text, after=self._own_stop, **amounts)
+        signal = new_signal("resume", who, id, text=text, after=self._own_stop, **amounts, **_about(None, seen))
         return await self._deliver(signal, checks.can_resume)
 
     async def call(
@@ -351,6 +360,10 @@ class Run:
         run = Run(self._backend, started.id, is_new=started.uid == given.uid)
         return Forked(run, effects if run.is_new else [], undone)
 
+    async def _answer(self, signal: Signal, seen: Pending | str | None) -> Command:
+        shown = seen if isinstance(seen, Pending) else None
+        return await self._deliver(signal, partial(checks.answers_a_call, shown=shown))
+
     async def _deliver(self, signal: Signal, check: Check) -> Command:
         return await Delivery(self._backend, self.id, signal).deliver(check)
 
@@ -363,3 +376,10 @@ class Run:
                 result = results.get(call := entry.call.id)
                 return call, CallResult(call, result.ok, transcripts.readable(result, whole=True)) if result else None
         return "", None
+
+
+def _about(call: str | None, seen: Pending | str | None) -> Json:
+    """The fields that say which call and which wait a signal answers."""
+    if isinstance(seen, Pending):
+        return {"call": call or seen.call, "seen": seen.wait_id or None}
+    return {"call": call or "", "seen": seen}

@@ -12,7 +12,8 @@ from temporalio.service import RPCError
 from perdure.hosting import launches
 from perdure.hosting.connection import OPEN
 from perdure.protocol.captions import command
-from perdure.protocol.detail import describe_delay, describe_wait
+from perdure.protocol.detail import describe_delay, describe_takeover, describe_wait
+from perdure.protocol.signals import takeover_by
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus, moment
 from perdure.store.runs import RunRow
@@ -49,8 +50,9 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     if row.status.finished or is_starting:
         return row.status
     if described and described.status == WorkflowExecutionStatus.COMPLETED and not row.execution:
-        detail = f"It was stopped before a worker could open it. To go on: {command('resume', run_id)}"
-        return row.status.model_copy(update={"status": "stopped", "detail": detail})
+        cause = "It was stopped before a worker could open it."
+        detail = f"{cause} To go on: {command('resume', run_id)}"
+        return row.status.model_copy(update={"status": "stopped", "detail": detail, "cause": cause})
     return await _ended_outside(backend, row.status, described)
 
 
@@ -59,18 +61,20 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
     if status.finished:
         status.status, status.detail, status.answer, status.cause = "running", "", None, None
         status.ended_at = status.cap = status.output = status.verified = None
+        status.wait_id = ""
     if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
-        status.deadline = None
-        status.waiting_since = status.waiting_since or moment(row.updated_at)
-        status.detail = f"A person has taken over. Work that was under way may still finish. To hand it back: {resume}"
+        status.deadline, status.takeover = None, takeover_by(row.halt, row.uid)
+        status.waiting_since, status.wait_id = status.waiting_since or moment(row.updated_at), status.takeover.wait_id
+        held = describe_takeover(status)
+        status.detail = f"{held} Work that was under way may still finish. To hand it back: {resume}"
         return status
     if status.status == "running" and status.children:
         await _show_waiting_child(backend, status)
     if launches.lacks_host(row.queue) and (row.unheard or not status.needs_person):
         status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
         status.waiting_since = status.waiting_since or moment(row.updated_at)
-        status.detail = describe_wait(status)
+        status.detail, status.wait_id = describe_wait(status), ""
     elif (row.unheard or (row.halt and row.halt.kind != "takeover")) and status.status == "waiting":
         status.needs_person = False
         await _add_delay(backend, row, described)
@@ -97,6 +101,7 @@ async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
                 status.question, status.cause, status.limit = child.question, child.cause, child.limit
                 status.waiting_since, status.deadline, status.until = child.waiting_since, child.deadline, child.until
                 status.event_key, status.cap = child.event_key, child.cap
+                status.wait_id, status.takeover = child.wait_id, child.takeover
                 status.detail = f"Its child {child_id} waits. {child.detail}"
 
 
@@ -118,17 +123,18 @@ async def _ended_outside(
 ) -> RunStatus:
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
     status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
-    status.question = status.cause = status.limit = status.delay = status.until = None
+    status.question = status.takeover = status.limit = status.delay = status.until = None
+    status.wait_id, status.cause = "", f"In Temporal this run is {how}."
     status.deadline = status.event_key = status.cap = None
     status.waiting_since, status.ended_at = None, described.close_time if described else None
     status.status = "stopped" if how in ("terminated", "canceled") else "failed"
-    status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', status.id)}"
+    status.detail = f"{status.cause} To go on from its last step: {command('resume', status.id)}"
     if how == "failed":
         try:
             with suppress(RPCError):
                 await (await backend.connection()).client.get_workflow_handle(status.id).result()
         except WorkflowFailureError as error:
-            status.detail = getattr(error.cause, "message", status.detail)
+            status.detail = status.cause = getattr(error.cause, "message", status.detail)
     return status
 
 

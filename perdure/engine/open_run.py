@@ -49,7 +49,7 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
     try:
         return await _begin(runtime, job, row, rules)
     except PerdureError as error:
-        refused = row.status.model_copy(update={"status": "failed", "detail": str(error)})
+        refused = row.status.model_copy(update={"status": "failed", "detail": str(error), "cause": str(error)})
         await in_thread(runs.refuse, row.uid, refused)
         raise
 

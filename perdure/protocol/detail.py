@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from .captions import command
-from .status import Pending, RunStatus
+from .status import Pending, RunStatus, Takeover
 
 MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "time": "--time 30m"}
 
@@ -17,18 +17,19 @@ def _what_it_needs(status: RunStatus) -> str:
     resume, cause = command("resume", status.id), sentence(status.cause or "")
     match status.waiting_for:
         case "takeover":
-            return f"A person has taken over. To hand it back: {resume}"
+            return f"{describe_takeover(status)} To hand it back: {resume}"
         case "approval":
             calls = [call for call in status.pending if call.waiting_for == "approval"]
-            return "\n".join(f"{needs_approval(call)}: {command('approve', status.id, call.call)}" for call in calls)
+            approve = command("approve", status.id)
+            return "\n".join(f"{needs_approval(call)}: {approve} {call.call}{_seen(call)}" for call in calls)
         case "question":
-            return f'The agent asks: {status.question}\nTo answer: {resume} "your answer"'
+            return f'The agent asks: {status.question}\nTo answer: {resume} "your answer"{_seen(status)}'
         case "unknown_effect":
             call = next(call for call in status.pending if call.waiting_for == "unknown_effect")
-            resolve = command("resolve", status.id, f'{call.call} --happened "result"')
+            resolve = command("resolve", status.id, f'{call.call} --happened "result"{_seen(call)}')
             return f"It is not known whether {call.tool} took effect. Check, then: {resolve} (or --retry, or --skip)"
         case "budget":
-            return f"{cause} To go on: {resume} {MORE[status.limit or 'steps']}"
+            return f"{cause} To go on: {resume} {MORE[status.limit or 'steps']}{_seen(status)}"
         case "stall":
             return f'{cause} To go on: {resume} "your advice"'
         case "provider":
@@ -43,6 +44,16 @@ def _what_it_needs(status: RunStatus) -> str:
         case "worker":
             return f"The process that ran it is gone. To go on: {resume}"
     return describe_delay(status)
+
+
+def describe_takeover(status: RunStatus) -> str:
+    held = status.takeover or Takeover()
+    return sentence(f"{held.who or 'A person'} has taken over" + (held.reason and f": {held.reason}"))
+
+
+def _seen(shown: RunStatus | Pending) -> str:
+    """A printed command may be given much later, or by two of its readers."""
+    return shown.wait_id and f" --seen {shown.wait_id}"
 
 
 def describe_delay(status: RunStatus) -> str:

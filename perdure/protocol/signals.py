@@ -9,9 +9,10 @@ from pydantic import AliasChoices, Field, model_validator
 
 from .budget import Budget
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
-from .text import clean, map_text
+from .status import Takeover
+from .text import clean, map_text, preview
 from .transcript import Attachment
-from .values import Json, Value
+from .values import Json, Value, digest
 
 Kind = Literal[
     "stop",
@@ -32,12 +33,12 @@ Kind = Literal[
 _FIELDS: dict[Kind, set[str]] = {
     "stop": {"text"},
     "takeover": {"text"},
-    "resume": {"text", "steps", "tokens", "usd", "time", "call", "after"},
+    "resume": {"text", "steps", "tokens", "usd", "time", "call", "after", "seen"},
     "send": {"text", "attachments"},
     "steer": {"text", "now", "pin"},
-    "approve": {"call", "arguments", "always"},
-    "deny": {"call", "text"},
-    "resolve": {"call", "happened", "retry", "skip"},
+    "approve": {"call", "arguments", "always", "seen"},
+    "deny": {"call", "text", "seen"},
+    "resolve": {"call", "happened", "retry", "skip", "seen"},
     "finish": {"text"},
     "call": {"tool", "arguments"},
     "undo": {"to"},
@@ -64,6 +65,8 @@ class Signal(Budget):
     skip: bool = False
     after: str = Field("", max_length=64)
     """The id of a stop that the sender of a `resume` knows of, although it may not have been applied yet."""
+    seen: str | None = Field(None, max_length=64)
+    """The `wait_id` of the wait that it answers. It counts for no other."""
     to: int | None = Field(None, ge=0, le=10**15)
 
     @model_validator(mode="after")
@@ -94,6 +97,17 @@ class Verdict(Value):
     call: str = ""
     refusal: str = ""
     """Why it was refused. Empty if it was applied."""
+
+
+def name_wait(uid: str, *facts: object) -> str:
+    """A `wait_id`. It is short enough to stand in a command."""
+    return digest(uid, *facts, chars=10)
+
+
+def takeover_by(signal: Signal, uid: str) -> Takeover:
+    """A takeover is named after its signal, so that its halt mark and the workflow give it the same name."""
+    wait_id = name_wait(uid, "takeover", signal.id) if signal.id else ""
+    return Takeover(who=signal.who, reason=preview(signal.text, 1000), wait_id=wait_id)
 
 
 def parse_signal(kind: Kind, payloads: Sequence[Any]) -> Signal:

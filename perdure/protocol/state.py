@@ -8,7 +8,7 @@ from .budget import Amounts, Budget, Limit, Usage
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .run_labels import Labels
 from .signals import Signal, Verdict
-from .status import Cap, Finished
+from .status import Cap, Finished, Takeover
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
@@ -150,6 +150,8 @@ class Call(Value):
     doubted: bool = False
     """Whether its effect may have happened already."""
     generation: int = 0
+    answers: int = 0
+    """How often a person has answered it. This tells one of its waits from the next."""
     not_before: float = 0
     script: Script | None = None
     event: Awaited | None = None
@@ -295,6 +297,10 @@ class RunState(Value):
     plan: list[Stage] = []
     allowed: list[str] = []
     taken_over: bool = False
+    takeover: Takeover | None = None
+    """The latest one."""
+    answers: int = 0
+    """How many waits and endings a signal has ended. This tells each from the next of its kind."""
     person_acted: bool = False
     person_calls: int = 0
     hold: Hold | None = None

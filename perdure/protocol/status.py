@@ -42,6 +42,16 @@ class Pending(BaseModel):
     """Why it needs approval, if a guard has said."""
     diff: str | None = None
     """What an edit that waits for approval would do to its file."""
+    wait_id: str = ""
+    """Names this wait of the call. If it has to wait again, that has another name."""
+
+
+class Takeover(BaseModel):
+    """Who holds a run, and why."""
+
+    who: str = ""
+    reason: str = ""
+    wait_id: str = ""
 
 
 class RunStatus(BaseModel):
@@ -51,6 +61,8 @@ class RunStatus(BaseModel):
     agent: str
     status: Status = "running"
     waiting_for: Reason | None = None
+    wait_id: str = ""
+    """Names the wait or the ending. An answer that gives it as `seen` counts for no other."""
     pending: list[Pending] = []
     detail: str = ""
     answer: str | None = None
@@ -67,6 +79,7 @@ class RunStatus(BaseModel):
     """The child runs that are still open."""
     waiting_child: str | None = None
     """Set when it is this child run that needs a person."""
+    takeover: Takeover | None = None
     question: str | None = None
     """What the model asks."""
     event_key: str | None = None
@@ -95,6 +108,10 @@ class RunStatus(BaseModel):
         if self.output is None:
             raise ValueError(f"Run {self.id} has no typed answer: it is {self.status}, or has no output_schema.")
         return model.model_validate_json(json.dumps(self.output))
+
+    def wait_of(self, call: str) -> str:
+        """The name of that call's wait or, with no call, of the run's. Empty if there is none."""
+        return next((each.wait_id for each in self.pending if each.call == call), "") if call else self.wait_id
 
     @property
     def finished(self) -> bool:

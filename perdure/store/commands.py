@@ -1,12 +1,14 @@
 """Each command that people send to a run, under its id, with its verdict."""
 
+import json
 import time
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sql
 
 from perdure.errors import PerdureError
+from perdure.masking import mask
 from perdure.protocol.activities import Cursor
 from perdure.protocol.signals import Signal, Verdict
 
@@ -34,6 +36,8 @@ class Command:
     """Why it was refused."""
     step: int = 0
     at: float = 0
+    text: str = ""
+    """What it says, for as long as it is queued. After that the run's record has it."""
 
 
 class Earlier(NamedTuple):
@@ -43,42 +47,63 @@ class Earlier(NamedTuple):
     is_sent: bool
 
 
-_FIELDS = sql.select(*commands.c[tuple(Command.__annotations__)])
+_COLUMNS = tuple(name for name in Command.__annotations__ if name != "text")
+
+
+def _held(row: sql.Row[Any]) -> dict[str, Any]:
+    """Until a command has its verdict, the place of the reason holds its text and its wait."""
+    return json.loads(row.reason) if row.verdict == "queued" and row.reason else {}
+
+
+def _command(row: sql.Row[Any]) -> Command:
+    command = Command(**{name: getattr(row, name) for name in _COLUMNS})
+    if held := _held(row):
+        command.reason, command.text = "", held["text"]
+    return command
+
+
+def _values(uid: str, command: Command) -> dict[str, Any]:
+    return {name: getattr(command, name) for name in _COLUMNS} | {"uid": uid, "position": 0}
+
+
+def _is_rival(other: sql.Row[Any], signal: Signal, wait_id: str | None) -> bool:
+    """Whether a command that the sender of this answer or message has not seen stands in its way."""
+    if other.kind in (("stop",) if signal.kind == "send" else ENDINGS):
+        return bool(other.id != signal.after)
+    if signal.kind == "deny" and other.always:  # An approval of all such calls would release this one first.
+        return True
+    if signal.call:
+        return bool(other.call == signal.call)
+    return other.kind == "resume" and wait_id is not None and _held(other).get("wait_id", wait_id) == wait_id
 
 
 class Commands:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def enter(self, uid: str, signal: Signal, seen_position: int) -> Command | None:
+    def enter(self, uid: str, signal: Signal, seen_position: int, wait_id: str | None = None) -> Command | None:
         """Queue the command, unless another got in first that its sender has not seen. Gives that other one.
 
-        For an answer, that is another answer to the same call, or an ending.
+        For an answer, that is another answer to the same wait, or an ending. `wait_id` names the wait, if it has one.
         """
         # One that is still not sent after so long has lost its sender.
         is_live = commands.c.sent_at.is_not(None) | (commands.c.at > time.time() - _SENDING_SECONDS)
         unseen = (commands.c.verdict == "queued") & is_live
         unseen |= (commands.c.verdict == "applied") & (commands.c.position > seen_position)
-        endings = ("stop",) if signal.kind == "send" else ENDINGS
-        crosses = commands.c.kind.in_(endings) & (commands.c.id != signal.after)
-        if signal.call:
-            crosses |= commands.c.call == signal.call
-        if signal.kind == "deny":  # An approval of all such calls would release this one first.
-            crosses |= commands.c.always.is_(True)
-        rivals = _FIELDS.where(commands.c.uid == uid, commands.c.id != signal.id, unseen, crosses)
+        others = commands.select().where(commands.c.uid == uid, commands.c.id != signal.id, unseen)
+        others, held = others.order_by(commands.c.at), json.dumps({"text": mask(signal.text), "wait_id": wait_id})
 
         def write(db: sql.Connection) -> Command | None:
             # This locks the run, and keeps `delete_family` off.
             touch = places.update().where(places.c.uid == uid).values(updated_at=time.time())
             if (step := db.scalar(touch.returning(places.c.step))) is None:
                 raise PerdureError("The run has just been deleted.")
-            if signal.kind in (*ANSWERS, "send") and (rival := db.execute(rivals.order_by(commands.c.at)).first()):
-                return Command(*rival)
+            for other in db.execute(others).all() if signal.kind in (*ANSWERS, "send") else ():
+                if _is_rival(other, signal, wait_id):
+                    return _command(other)
             db.execute(commands.delete().filter_by(uid=uid, id=signal.id, reason=_LOST))
-            queued = Command(signal.id, signal.kind, signal.who, signal.call, step=step, at=time.time())
-            db.execute(
-                self._database.insert_new(commands), vars(queued) | {"uid": uid, "position": 0, "always": signal.always}
-            )
+            queued = Command(signal.id, signal.kind, signal.who, signal.call, "queued", held, step, time.time())
+            db.execute(self._database.insert_new(commands), _values(uid, queued) | {"always": signal.always})
             return None
 
         return self._database.write(write)
@@ -89,13 +114,17 @@ class Commands:
         if is_entered:
             self._database.write(lambda db: self._decide(db, uid, command, 0))
         else:
-            row = vars(command) | {"uid": uid, "position": 0}
-            self._database.write(lambda db: db.execute(self._database.insert_new(commands), row))
+            self._database.write(lambda db: db.execute(self._database.insert_new(commands), _values(uid, command)))
         return self.get(uid, signal.id) or command
 
     def refuse_lost(self, uid: str, before: float) -> None:
         """For a run whose workflow has ended."""
         self._database.write(lambda db: self._refuse_lost(db, uid, before))
+
+    def refuse_queued(self, db: sql.Connection, uid: str, reason: str) -> None:
+        """For a run that cannot be opened."""
+        db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(verdict="refused", reason=reason))
+        db.execute(places.update().where(places.c.uid == uid).values(sent=None))
 
     def keep_verdicts(self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float) -> None:
         for number, each in enumerate(verdicts):
@@ -114,19 +143,19 @@ class Commands:
         """Also one that went to a child which was waiting. One that was lost does not count."""
         tree = sql.select(runs.c.uid).where(runs.c.uid == uid).cte(recursive=True)
         tree = tree.union_all(sql.select(runs.c.uid).where(runs.c.parent == tree.c.uid))
-        query = _FIELDS.add_columns(commands.c.uid, commands.c.sent_at).order_by(commands.c.at)
+        query = commands.select().order_by(commands.c.at)
         query = query.where(
             commands.c.uid.in_(sql.select(tree)), commands.c.id == command_id, commands.c.reason != _LOST
         )
         row = self._database.read(lambda db: db.execute(query).first())
-        return Earlier(Command(*row[:-2]), row.uid, row.sent_at is not None) if row else None
+        return Earlier(_command(row), row.uid, row.sent_at is not None) if row else None
 
     def of_run(self, uid: str) -> list[Command]:
         return self._select(commands.c.uid == uid)
 
     def last_answer(self, uid: str, kinds: tuple[str, ...], call: str) -> Command | None:
-        """To this call or, if none is named, to any."""
-        to_call = commands.c.call == call if call else commands.c.call != ""
+        """To this call or, if none is named, to any wait."""
+        to_call = commands.c.call == call if call else sql.true()
         found = self._select(
             commands.c.uid == uid, commands.c.kind.in_(kinds), commands.c.verdict != "refused", to_call
         )
@@ -161,10 +190,10 @@ class Commands:
     def _decide(self, db: sql.Connection, uid: str, command: Command, position: int) -> None:
         """Once applied, a command stays so."""
         verdict = {"verdict": command.verdict, "reason": command.reason, "position": position}
-        db.execute(self._database.insert_new(commands), vars(command) | verdict | {"uid": uid})
+        db.execute(self._database.insert_new(commands), _values(uid, command) | verdict)
         same = commands.update().where(commands.c.uid == uid, commands.c.id == command.id)
         db.execute(same.where(commands.c.verdict != "applied").values(verdict))
 
     def _select(self, *where: sql.ColumnElement[bool]) -> list[Command]:
-        query = _FIELDS.where(*where).order_by(commands.c.at)
-        return [Command(*row) for row in self._database.read(lambda db: db.execute(query).all())]
+        query = commands.select().where(*where).order_by(commands.c.at)
+        return [_command(row) for row in self._database.read(lambda db: db.execute(query).all())]

@@ -221,11 +221,15 @@ class Runs:
         self._database.write(lambda db: db.execute(update))
 
     def refuse(self, uid: str, status: RunStatus) -> None:
-        """Keep why a run could not be opened, since Temporal will forget."""
+        """Keep why a run could not be opened, since Temporal will forget. No command will reach it either."""
         update = runs.update().where(runs.c.uid == uid, runs.c.execution.is_(None))
-        self._database.write(
-            lambda db: db.execute(update.values(status=status.model_dump_json(), finished=True, standing=status.status))
-        )
+        update = update.values(status=status.model_dump_json(), finished=True, standing=status.status)
+
+        def write(db: sql.Connection) -> None:
+            if db.execute(update).rowcount:
+                self._commands.refuse_queued(db, uid, f"the run cannot start. {status.detail}")
+
+        self._database.write(write)
 
     def halt(self, uids: list[str], signal: Signal) -> None:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""

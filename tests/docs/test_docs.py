@@ -73,7 +73,8 @@ async def test_the_tutorial_works_as_written(stack):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
-    assert [line for line in "".join(blocks(page, "text")).splitlines() if line not in log.read_text()] == []
+    shown = [line.removesuffix("…") for line in "".join(blocks(page, "text")).splitlines()]
+    assert [line for line in shown if line not in log.read_text()] == []
     assert (stack.folder / "ledger.txt").read_text() == "A-17 9000\nA-17 4500\n" and (
         stack.folder / "second.html"
     ).exists()

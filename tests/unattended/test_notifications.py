@@ -53,7 +53,7 @@ async def test_each_target_hears_what_it_asked_for_with_what_to_do_and_a_link(st
     assert wait["text"].splitlines() == [
         f"{run.id} waits for approval",
         '1.1 pay {"cents": 5}',
-        f"pay needs approval: perdure approve {run.id} 1.1",
+        f"pay needs approval: perdure approve {run.id} 1.1 --seen {wait['wait_id']}",
         wait["link"],
     ]
     assert (end["event"], end["answer"], end["labels"]) == ("completed", "Paid.", {"customer": "c-7"})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
-from perdure.protocol.signals import Signal, Verdict
+from perdure.protocol.signals import Signal, Verdict, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
@@ -12,7 +12,7 @@ from perdure.protocol.values import Json, digest
 
 from . import budget, steps
 from .moves import CALL_REASONS
-from .status import waiting_for
+from .status import wait_id, waiting_for
 
 _REMEMBERED_SIGNALS = 100
 _HASH_CHARS = 10
@@ -25,7 +25,7 @@ class SignalRejected(Exception):
 
 
 class AlreadySo(SignalRejected):
-    """There is nothing to change, since its sender has what they asked for."""
+    """Its sender has what they asked for, so it counts as applied."""
 
 
 @dataclass
@@ -54,18 +54,30 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
     verdict = Verdict(id=signal.id, kind=signal.kind, who=signal.who, call=signal.call)
     if signal.kind not in ("release", "recheck") and (signal.id or len(state.verdicts) < _MAX_UNSAVED_REFUSALS):
         state.verdicts.append(verdict)
-    awaited = awaited_calls(state)
+    awaited, waited = awaited_calls(state), wait_id(state)
     try:
-        if received.problem:
-            raise SignalRejected(received.problem)
-        if state.ending and signal.kind not in ("resume", "send", "steer", "finish", "undo"):
-            raise SignalRejected("the run has ended")
+        _admit(state, received)
         _HANDLERS[signal.kind](state, received)
     except SignalRejected as why:
         verdict.refusal = "" if isinstance(why, AlreadySo) else str(why)
         raise
+    state.answers += signal.kind == "resume" or wait_id(state) != waited
     if signal.kind in ("approve", "deny", "resolve") and not verdict.call:
         verdict.call = next((call for call in awaited if call not in awaited_calls(state)), "")
+
+
+def _admit(state: RunState, received: ReceivedSignal) -> None:
+    signal = received.signal
+    if received.problem:
+        raise SignalRejected(received.problem)
+    if state.ending and signal.kind not in ("resume", "send", "steer", "finish", "undo"):
+        raise SignalRejected("the run has ended")
+    if signal.seen:
+        named = [call for call in awaited_calls(state) if wait_id(state, call) == signal.seen]
+        if named and not signal.call and signal.kind != "resume":
+            signal.call = named[0]
+        if wait_id(state, signal.call) != signal.seen:
+            raise SignalRejected("the wait that it answers is over")
 
 
 def is_repeat(state: RunState, signal: Signal) -> bool:
@@ -115,6 +127,7 @@ def _target(state: RunState, received: ReceivedSignal, call_state: str) -> Call:
     calls = [call for call in _awaiting(state, received, call_state) if received.signal.call in ("", call.id)]
     if len(calls) != 1:
         raise SignalRejected("it must name one of the pending calls" if calls else "no such call is pending")
+    calls[0].answers += 1
     return calls[0]
 
 
@@ -131,6 +144,8 @@ def _end(state: RunState, received: ReceivedSignal) -> None:
 
 
 def _takeover(state: RunState, received: ReceivedSignal) -> None:
+    if received.signal.id or not state.taken_over:  # A second one from the client takes the place of the first.
+        state.takeover = takeover_by(received.signal, state.uid)
     if state.taken_over:
         raise AlreadySo("the run is taken over already")
     state.taken_over = True

@@ -5,6 +5,7 @@ import re
 
 from perdure.protocol.captions import command, plan_lines
 from perdure.protocol.detail import MORE, describe_wait, sentence
+from perdure.protocol.signals import name_wait
 from perdure.protocol.state import Call, Ending, RunState
 from perdure.protocol.status import Pending, Reason, RunStatus, moment
 from perdure.protocol.text import visible
@@ -36,19 +37,35 @@ def waiting_for(state: RunState) -> Reason | None:
     return move.reason if isinstance(move, Wait) else None
 
 
+def wait_id(state: RunState, call_id: str = "") -> str:
+    """The name of that call's wait or, with no call, of the run's wait or ending. Empty if there is none."""
+    reason = waiting_for(state)
+    for call in state.calls_in(*CALL_REASONS):
+        if call.id == call_id or (not call_id and CALL_REASONS[call.state] == reason):
+            asked = call.tool, call.whole or call.arguments
+            return name_wait(state.uid, call.id, call.state, call.generation, call.answers, *asked)
+    if call_id or not (reason or state.ending):
+        return ""
+    if reason == "takeover":
+        return (state.takeover and state.takeover.wait_id) or name_wait(state.uid, reason, state.answers)
+    return name_wait(state.uid, state.ending.status if state.ending else reason, state.step, state.answers)
+
+
 def child_id(state: RunState, call: Call) -> str:
     return f"{state.id}.{call.id}"
 
 
 def status_of(state: RunState) -> RunStatus:
     reason = waiting_for(state)
-    pending = state.calls_in(*CALL_REASONS) if reason else []
+    pending = [] if state.ending else state.calls_in(*CALL_REASONS)
     status = RunStatus(
         id=state.id,
         agent=state.rules.agent,
         status="waiting" if reason else "running",
         waiting_for=reason,
-        pending=list(map(_pending, pending)),
+        wait_id=wait_id(state) if reason else "",
+        pending=[_pending(call, wait_id(state, call.id)) for call in pending],
+        takeover=state.takeover if state.taken_over else None,
         usage=state.spent,
         needs_person=reason not in (None, *_ENDS_BY_ITSELF)
         and not (reason == "provider" and state.hold and state.hold.may_pass),
@@ -64,7 +81,7 @@ def status_of(state: RunState) -> RunStatus:
     if (ending := state.ending) and not ending.needs_summary and not status.children:
         status.status, status.detail = ending.status, _ending_detail(state, ending)
         status.answer, status.output, status.verified = ending.answer, ending.output, ending.verified
-        status.cause, status.cap = ending.cause or None, ending.cap
+        status.cause, status.cap, status.wait_id = ending.cause or None, ending.cap, wait_id(state)
     since = moment(began_waiting(state, status))
     status.ended_at, status.waiting_since = since if status.finished else None, since if reason else None
     return status
@@ -90,10 +107,12 @@ def occasion_of(status: RunStatus) -> str:
     return " ".join([status.waiting_for or status.status, *(pending.call for pending in status.pending[-1:])])
 
 
-def _pending(call: Call) -> Pending:
+def _pending(call: Call, name: str) -> Pending:
     reasons = list(filter(None, [*call.asks, call.text])) if call.state == "approval" else []
     reason = CALL_REASONS[call.state]
-    return Pending(call=call.id, tool=call.tool, arguments=call.arguments, waiting_for=reason, reasons=reasons)
+    return Pending(
+        call=call.id, tool=call.tool, arguments=call.arguments, waiting_for=reason, reasons=reasons, wait_id=name
+    )
 
 
 def _add_facts(status: RunStatus, state: RunState) -> None:

@@ -38,6 +38,9 @@ from .workspace import able_to_undo, tell_undone
 if TYPE_CHECKING:
     from perdure.client import Client, Run
 
+Seen = Annotated[
+    str | None, typer.Option(metavar="WAIT", help="The wait that you saw, by its wait_id. Refused if that is over.")
+]
 Send = Callable[["Run"], Awaitable[object]]
 
 
@@ -159,6 +162,7 @@ def resume(
     tokens: Tokens = None,
     usd: Usd = None,
     time: Time = None,
+    seen: Seen = None,
     every: Every = False,
     status: WithStatus = None,
     agent: OfAgent = None,
@@ -184,7 +188,7 @@ def resume(
         # Whoever left a prompt for later gets it again.
         if comes_back and await run.unhosted_queue():
             return None
-        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time, who=who)
+        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time, seen=seen, who=who)
 
     return _deliver(run_id, command, as_json)
 
@@ -206,23 +210,25 @@ def approve(
     call: CallId = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
     always: Annotated[bool, typer.Option("--always", help="Allow calls like it for the rest of the run.")] = False,
+    seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Let a pending call run."""
     arguments = None if args is None else json_object(args)
-    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always, who=who), as_json)
+    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always, seen=seen, who=who), as_json)
 
 
 def deny(
     run_id: RunId,
     call: CallId = None,
     reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
+    seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Refuse a pending call."""
-    _deliver(run_id, lambda run: run.deny(call, reason=reason, who=who), as_json)
+    _deliver(run_id, lambda run: run.deny(call, reason=reason, seen=seen, who=who), as_json)
 
 
 def resolve(
@@ -231,13 +237,14 @@ def resolve(
     happened: Annotated[str | None, typer.Option(metavar="RESULT", help="It took effect, with this result.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="It did not. Run it again.")] = False,
     skip: Annotated[bool, typer.Option("--skip", help="Go on without it.")] = False,
+    seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Settle a call whose outcome is unknown."""
 
     async def command(run: "Run") -> object:
-        sent = await run.resolve(call, happened=happened, retry=retry, skip=skip, who=who)
+        sent = await run.resolve(call, happened=happened, retry=retry, skip=skip, seen=seen, who=who)
         if retry:
             tell("Warning: if the first attempt took effect, or its worker is only frozen, this repeats it.", "yellow")
         return sent

@@ -120,25 +120,28 @@ class Steer(Message):
     pin: bool = False
 
 
-class Resume(Reason, _Limits):
+class _Answer(_Command):
+    seen: Pending | Annotated[str, Field(max_length=64)] | None = None
+    """The `wait_id`, or the entry of `pending`, that the person was shown. If that wait is over, this is refused."""
+
+
+class Resume(Reason, _Answer, _Limits):
     """The amounts add to the limits that the run has."""
 
 
-class Approve(_Command):
+class Approve(_Answer):
     call: CallId | None = None
     arguments: Arguments | None = Field(None, validation_alias=_ARGUMENTS)
     """Run it with these instead."""
     always: bool = False
     """Also allow calls like it for the rest of the run."""
-    seen: Pending | None = None
-    """The entry of `pending` that the person was shown. If the call differs by now, the approval is refused."""
 
 
-class Deny(Reason):
+class Deny(Reason, _Answer):
     call: CallId | None = None
 
 
-class Resolve(_Command):
+class Resolve(_Answer):
     """It needs exactly one of `happened`, which is the call's result, `retry` and `skip`."""
 
     call: CallId | None = None

@@ -74,7 +74,7 @@ async def approve(
 @router.post("/deny")
 async def deny(run: RunOf, person: Writer, body: Annotated[bodies.Deny, Body(default_factory=bodies.Deny)]) -> Command:
     """Refuse a pending call. The model is told the text."""
-    return await run.deny(body.call, reason=body.text, id=body.id, who=person.name)
+    return await run.deny(body.call, reason=body.text, seen=body.seen, id=body.id, who=person.name)
 
 
 @router.post("/resolve")
