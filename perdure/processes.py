@@ -14,7 +14,9 @@ _CLOCK_STEP_SECONDS = 120
 def birth_of(process: psutil.Process) -> str:
     """When it began, in terms that setting the clock does not change."""
     if not psutil.LINUX:
-        return f"@{process.create_time():.2f}"  # The kernel notes the time of day once.
+        # The kernel notes the time of day once. On macOS, `create_time` shifts it by what the clock has moved since
+        # psutil was imported, and only psutil's own name for the process has it as it is.
+        return f"@{process._ident[1]:.2f}"  # type: ignore[attr-defined]
     # Linux counts from the boot, and works out the time of day afresh whenever it is asked.
     boot, booted_at = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), psutil.boot_time()
     return f"{boot}@{psutil.Process(process.pid).create_time() - booted_at:.2f}"

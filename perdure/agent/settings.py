@@ -184,7 +184,7 @@ class ToolSettings(_Table):
     rate: Rate | None = None
     """Calls, such as `"10/s"`, across all runs and workers."""
     reuse: bool | None = None
-    """Whether a repeated read may reuse its result."""
+    """`true` lets a repeated read reuse its result. `false` is for clocks and polls."""
     grounded: list[str] | None = None
     """Parameters whose values must come from a person or a result. Replaces the tool's own."""
     setup: str | None = None

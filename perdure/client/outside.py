@@ -46,8 +46,8 @@ async def deliver_event(backend: Backend, key: str, payload: Any, sender_id: str
 async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str | None) -> None:
     store, who, now = backend.store, _sender(who), time.time()
     why = f": {preview(clean(reason), 500)}" if reason else ""
-    note = f"{who} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC{why}"
-    if not (holder := await in_thread(store.claims.keys.free, key_hash(tool, key), note)):
+    note = f"{who} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC"
+    if not (holder := await in_thread(store.claims.keys.free, key_hash(tool, key), note, why)):
         raise PerdureError(f"No call of {preview(tool)} has the key {preview(key)}. Give it as the tool makes it.")
     if holder.state == "under_way":
         raise NotDelivered("The call that has this key is under way, so it keeps it. Wait for its outcome.")

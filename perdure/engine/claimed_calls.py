@@ -100,6 +100,10 @@ class ClaimedCalls:
     async def _take_turn(self, work: Work) -> CallOutcome | None:
         """Ask for the claim, and do what it allows. `None` means: ask again."""
         request = replace(work.request, holder=uuid.uuid4().hex)
+
+        def is_frozen(process: str) -> bool:
+            return process != request.process and may_be_at_work(process)
+
         claim = await in_thread(
             self._claims.acquire,
             request,
@@ -107,6 +111,7 @@ class ClaimedCalls:
             may_take_over=request.key not in self._running,
             heed_halt=work.heed_halt,
             stop=work.stop,
+            is_frozen=is_frozen,
         )
         match claim.state:
             case "recorded":
@@ -117,6 +122,8 @@ class ClaimedCalls:
                 return await self._reconcile(work, request, claim)
             case "taken" if claim.holder and work.when_taken:
                 return await in_thread(work.when_taken, claim.holder)
+            case "at_work":
+                return await self._unknown(work, "It was not tried again, since the first try is still at work.")
             case "late":
                 return CallOutcome(verdict="nothing")
             case "unstarted" if claim.halt and not work.stop:
@@ -131,6 +138,7 @@ class ClaimedCalls:
         def keep_note(note: str) -> None:
             if not self._claims.keep_note(request, note):
                 raise OutcomeUnknown("Another worker has taken this call over.")
+            work.context.internals.note = note
 
         work.context.internals.keep_note = keep_note
         try:
@@ -202,5 +210,5 @@ class ClaimedCalls:
         await work.after_record(await in_thread(self._claims.record, work.request.key, outcome))
         return outcome
 
-    async def _unknown(self, work: Work) -> CallOutcome:
-        return await in_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown")
+    async def _unknown(self, work: Work, why: str = "") -> CallOutcome:
+        return await in_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown", text=why)

@@ -26,12 +26,15 @@ def message_of(error: BaseException) -> str:
 
 
 def is_own_word(error: BaseException, tool: Tool) -> bool:
-    """Whether the tool itself said that it failed: by `ToolError`, or by a `raise` in its own file.
+    """Whether the tool itself said that it did nothing: by `ToolError`, or by refusing a value in its own file.
 
-    Anything else came from a library or a bug, perhaps after the effect, as an HTTP error from a gateway does.
+    Anything else may have come after the effect: a library's error, a bug, a failed `assert`, or an error that the
+    tool raised in place of one of those.
     """
-    if is_transient(error) or isinstance(error, ToolError):
-        return not is_transient(error)
+    if isinstance(error, ToolError):
+        return isinstance(error, NotHappened) or not is_transient(error)
+    if not isinstance(error, ValueError | LookupError) or error.__context__ or error.__cause__:
+        return False
     if not (last := error.__traceback__):
         return False
     while last.tb_next:

@@ -7,13 +7,13 @@ from perdure.masking import masked_preview
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.status import moment
-from perdure.protocol.transcript import Result, ToolCall, calls_of
 from perdure.protocol.values import Json, digest
 from perdure.store.effect_keys import EffectKey, Holder, key_hash
-from perdure.store.runs import RunContext, UnknownRun
+from perdure.store.runs import RunContext
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext
 
+from .doubts import recorded
 from .runtime import AgentRuntime
 
 _LOOK_AGAIN_SECONDS = 1
@@ -34,12 +34,15 @@ def tell_taken(runtime: AgentRuntime, run: RunContext, key: EffectKey, holder: H
     if holder.state == "under_way":
         return CallOutcome(verdict="later", delay_seconds=_LOOK_AGAIN_SECONDS * random.uniform(1, 2))
     when = f" on {moment(holder.at):%Y-%m-%d at %H:%M} UTC" if holder.at else ""
-    call, result, text = _first_call(runtime, holder)
+    call, result = recorded(runtime.store, holder.uid or "", holder.call or "")
+    if not result or (holder.result and holder.result.ok):  # Its run may have yet to take the result.
+        result = holder.result
     # A person may have settled what the claim does not know.
     if holder.state == "done" or (result and result.ok):
         output = Output(prompts.DONE_BEFORE.format(when=when), progress_key=key.hash)
         if call and result and holder.audience == key.audience:
             arguments = masked_preview(json.dumps(call.arguments, ensure_ascii=False), 1000)
+            text = runtime.store.objects.transcripts(runtime.store.runs.get(holder.uid or "").family).shown(result)
             output.text += prompts.FIRST_CALL.format(arguments=arguments, result=f"{text} {result.note}".strip())
     else:
         output = Output(prompts.UNKNOWN_BEFORE.format(when=when), ok=False)
@@ -47,18 +50,3 @@ def tell_taken(runtime: AgentRuntime, run: RunContext, key: EffectKey, holder: H
     assert outcome.result
     outcome.result.ran = False
     return outcome
-
-
-def _first_call(runtime: AgentRuntime, holder: Holder) -> tuple[ToolCall | None, Result | None, str]:
-    """From its run's record, or from its claim while the run has yet to take the result."""
-    try:
-        row = runtime.store.runs.get(holder.uid or "")
-    except UnknownRun:
-        return None, None, ""
-    transcripts, result = runtime.store.objects.transcripts(row.family), holder.result
-    for entry in transcripts.entries_back(row.head):
-        if isinstance(entry, Result) and entry.call == holder.call and not (result and result.ok):
-            result = entry
-        if call := next((call for call in calls_of(entry) if call.id == holder.call), None):
-            return call, result, transcripts.shown(result) if result else ""
-    return None, None, ""

@@ -12,16 +12,19 @@ from perdure.tools.results import Output
 from .runtime import AgentRuntime
 
 
-def take_event(runtime: AgentRuntime, run: RunContext, call: Call, awaited: Awaited) -> CallOutcome:
+def take_event(runtime: AgentRuntime, run: RunContext, call: Call, key: str, awaited: Awaited) -> CallOutcome:
     """The event as the call's result, or word that it is too late for one, or else the verdict to wait."""
     now = max(time.time(), run.order / 1000)  # The workflow's clock, which ended the wait, may be ahead of ours.
     if call.by_person:  # They are waiting for the result, and the run for them.
         awaited = Awaited(key=awaited.key, until=now)
+    if call.effect == "once":  # It has started something, and only the event can say what came of that.
+        runtime.store.claims.doubt(key)
     if event := runtime.store.events.take(run.uid, call.id, awaited):
         outcome = runtime.keep_output(run, call.id, Output(event.payload, is_json=True, progress_key=event.id))
         outcome.entry = Event(what="event", who=event.who, text=awaited.key)
     elif awaited.until and awaited.until <= now:
-        outcome = runtime.keep_output(run, call.id, Output(prompts.NO_EVENT.format(key=awaited.key), ok=False))
+        output = Output(prompts.NO_EVENT.format(key=awaited.key), ok=False)
+        outcome = runtime.keep_output(run, call.id, Output.in_doubt(output.text) if call.effect == "once" else output)
     else:
         outcome = CallOutcome(verdict="event")
     outcome.event = awaited

@@ -18,6 +18,7 @@ from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
 
+from .checks import Upcoming
 from .runtime import AgentRuntime
 
 
@@ -99,6 +100,8 @@ class ReplyReader:
             call_id, scrub(raw.name), arguments, runtime.toolbox.workspace(self.run), self.run
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
+        if vetted.asks and vetted.tool:  # A person who is asked anyway hears it all, and so is asked only once.
+            vetted.asks += Upcoming(runtime, self.run, vetted.tool, call_id, vetted.request.arguments).reasons()
         if broken:
             vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "arguments", []
             vetted.message = prompts.NOT_RUN.format(why=f"{broken}. Send them again as one JSON object")

@@ -30,6 +30,7 @@ from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolCon
 from perdure.tools.waiting import WaitFor
 
 from .attempt import Attempt
+from .checks import Upcoming
 from .claimed_calls import Detached, Work
 from .failures import is_own_word, is_transient, message_of
 from .keyed_calls import effect_key, tell_taken
@@ -41,6 +42,7 @@ from .snapshot_call import between_snapshots
 
 _THREAD_PATIENCE_SECONDS = 60
 _STOP_PATIENCE_SECONDS = 2
+_CLAIMED = ("once", "idempotent")
 
 Mode = Literal["run", "quick", "end"]
 
@@ -65,8 +67,10 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
         else:
             outcome = await (call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(mode == "end"))
         if outcome.event and mode == "run":
-            outcome = await in_thread(take_event, runtime, run, call, outcome.event)
+            outcome = await in_thread(take_event, runtime, run, call, call_attempt.context.call_key, outcome.event)
         about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
+    if outcome.verdict == "unknown" and outcome.text:
+        await runtime.notice(run, run.step, "warning", f"{call.id} {call.tool}: {outcome.text}")
     outcome.head = outcome.head or run.head
     return outcome
 
@@ -142,8 +146,11 @@ class _CallAttempt:
 
     async def _run(self, stop: bool, may_start: bool) -> CallOutcome:
         call, halt = self.job.call, None if self.job.call.by_person else self.run.halt
-        if self.effect in ("once", "idempotent"):
-            settle, starts = partial(self._claimed, stop, may_start), may_start and not stop and not halt
+        starts = may_start and not stop and not halt
+        if starts and (objection := await self._objection()):
+            return objection
+        if self.effect in _CLAIMED:
+            settle = partial(self._claimed, stop, may_start)
             return await between_snapshots(
                 self.runtime, self.tool, self.context, self.arguments, settle, may_start=starts
             )
@@ -154,6 +161,15 @@ class _CallAttempt:
         return await self._keep(
             await self.runtime.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
         )
+
+    async def _objection(self) -> CallOutcome | None:
+        """A call that has started is past all checks, and only its outcome is left to find."""
+        call, claims = self.job.call, self.runtime.store.claims
+        if call.tool not in self.runtime.toolbox.tools or not (call.tool_version or self.effect in _CLAIMED):
+            return None
+        found = await in_thread(Upcoming(self.runtime, self.run, self.tool, call.id, self.arguments).objection, call)
+        is_begun = found and await in_thread(claims.watched_at, self.context.call_key, call.generation) is not None
+        return None if is_begun else found
 
     async def _claimed(self, stop: bool, may_start: bool) -> CallOutcome:
         run, call, tool = self.run, self.job.call, self.tool
@@ -168,9 +184,9 @@ class _CallAttempt:
                 text = self.runtime.secrets.scrub(prompts.NO_KEY.format(error=message_of(error)))
                 return CallOutcome(result=Result(ok=False, ran=False, text=masked_preview(text, 500)))
             may_start = False
-        request = ClaimRequest(
-            key, run.uid, order, run.transcripts.family, call.generation, "", this_process(), lease, shared
-        )
+        family, process = run.transcripts.family, this_process()
+        request = ClaimRequest(key, run.uid, order, family, call.generation, "", process, lease, shared)
+        request = replace(request, call=call.id, tool=call.tool)
         work = Work(
             request,
             replace(tool, effect=self.effect),
@@ -196,7 +212,13 @@ class _CallAttempt:
     async def _perform(self, shared: EffectKey | None) -> CallOutcome:
         if shared and (note := await in_thread(self.runtime.store.claims.keys.freed, shared.hash)):
             await self.runtime.notice(self.run, self.run.step, "key freed", f"{self.job.call.id}: {note}")
-        return await self._keep(await self._invoke())
+        value = await self._invoke()
+        if isinstance(value, Output) and self.effect == "once" and value.is_in_doubt:
+            try:
+                return await self._reconcile() or await self._keep(value)
+            except NotHappened:
+                value = Output(value.text, ok=False, had_no_effect=True)
+        return await self._keep(value)
 
     async def _invoke(self) -> Any:
         """The tool's value, or its failure as an `Output`. Raises `NotHappened` to be tried again."""
@@ -235,11 +257,9 @@ class _CallAttempt:
             return self._failure(error)
 
     def _failure(self, error: BaseException) -> Output:
-        is_certain = (
-            self.effect in ("read", "control") or isinstance(error, NotHappened) or is_own_word(error, self.tool)
-        )
-        note = "" if is_certain else prompts.MAY_HAVE_HAPPENED
-        return Output(message_of(error), ok=False, note=note, had_no_effect=is_certain and bool(self.tool.key))
+        if self.effect not in _CLAIMED or is_own_word(error, self.tool):
+            return Output(message_of(error), ok=False, had_no_effect=bool(self.tool.key))
+        return Output.in_doubt(message_of(error))
 
     async def _reconcile(self) -> CallOutcome | None:
         tool = self.tool
@@ -273,6 +293,7 @@ class _CallAttempt:
                 output = as_output(value, self.tool, digest(call.tool, self.arguments))
             except ValueError as error:
                 output = Output(f"The tool ran, but its result cannot be written as JSON: {error}", ok=False)
+                output.is_in_doubt = self.effect == "once"
             output.progress_key = progress_key(output, self.tool, self.arguments, self.run, self.runtime.secrets.scrub)
             if call.who and not call.by_person:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
@@ -295,6 +316,8 @@ async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
     vetted.asks, vetted.twins = [], call.twins
     ready = await in_thread(vetted.as_call, run.transcripts)
     ready.who, ready.quick = call.who, False
+    if not call.by_person:  # The edit is an approval of what was shown.
+        ready.asks, ready.tool_version = call.asks, call.tool_version
     return CallOutcome(verdict="vetted", head=run.head, call=ready)
 
 

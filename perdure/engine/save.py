@@ -25,7 +25,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
             transcripts = runtime.store.objects.transcripts(row.family)
             workspace = runtime.agent.workspace_of(row.origin)
             for pending in status.pending:
-                fill_in(pending, calls[pending.call], transcripts, workspace, runtime.secrets)
+                tool = runtime.toolbox.tools.get(pending.tool)
+                fill_in(pending, calls[pending.call], tool, transcripts, workspace, runtime.secrets)
         return runs.save(job.at, job.state, status, None, job.is_news)
 
     run = await in_thread(write)

@@ -38,6 +38,25 @@ def simplify(schema: Json) -> Json:
     return kept | {"type": "object", "properties": simple.get("properties", {})}
 
 
+def with_defaults(value: Any, node: Json, root: Json) -> Any:
+    """The value with each field that it leaves to a default, at any depth."""
+
+    def followed(form: Json) -> Json:
+        return resolve(form, root) if "$ref" in form else form
+
+    node = followed(node)
+    forms = [followed(each) for union in _UNIONS for each in as_dicts(node.get(union))]
+    if len(forms := [each for each in forms if each.get("type") != "null"]) == 1:
+        node = forms[0] | node
+    if isinstance(value, list):
+        return [with_defaults(item, as_dict(node.get("items")), root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: as_dict(form) for name, form in as_dict(node.get("properties")).items()}
+    given = {name: with_defaults(each, fields.get(name, {}), root) for name, each in value.items()}
+    return given | {name: form["default"] for name, form in fields.items() if "default" in form and name not in given}
+
+
 class _TooLarge(Exception):
     pass
 

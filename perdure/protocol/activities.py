@@ -157,6 +157,8 @@ class CallOutcome(ActivityResult):
     event: Awaited | None = None
     had_no_effect: bool = False
     """Whether the call failed, and certainly did nothing."""
+    is_in_doubt: bool = False
+    """Whether the call failed, and may have had its effect."""
     entry: Entry | None = None
 
 

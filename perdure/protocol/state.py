@@ -65,7 +65,7 @@ class Timing(Value):
     outage: Seconds = 15
     """The first pause when no model answers. It doubles up to 16 times this."""
     reuse: Seconds = 60
-    """How long the result of a read may be reused."""
+    """How long the result of a read may be reused, if its tool has `reuse`."""
     drain: Seconds = 20
     """How long a worker that was told to end lets work finish. Unless this is set, a `once` call gets its timeout."""
     continue_after_events: int = Field(2000, ge=20, le=20_000)
@@ -119,7 +119,7 @@ class Call(Value):
     tool: str
     arguments: Json = {}
     whole: Ref = ""
-    """Holds the arguments, when those above are only a preview."""
+    """Holds the arguments, when those above are only for show: shortened, or with their defaults."""
     effect: Effect = "read"
     state: Literal[
         "unvetted",
@@ -138,6 +138,8 @@ class Call(Value):
     """The refusal's message, the question, or the child's task."""
     asks: list[str] = []
     """Why it needs approval."""
+    tool_version: str = ""
+    """That of the tool when the gate passed the call, if it has an effect or needs approval."""
     edit: Json | None = None
     who: str = ""
     """The person who made the call or edited its arguments."""

@@ -6,8 +6,9 @@ that comes after its run has moved on starts nothing.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sql
 
@@ -20,6 +21,8 @@ from .effect_keys import EffectKey, EffectKeys, Holder
 from .tables import claims, places
 
 ENDED = "ended"
+ANY_TOOL = "*"
+"""Stands in a doubt for calls that the store has forgotten."""
 _STARTED = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
 
 
@@ -41,11 +44,22 @@ class ClaimRequest:
     process: str
     lease_seconds: float
     effect_key: EffectKey | None = None
+    call: str = ""
+    tool: str = ""
+
+
+class Doubt(NamedTuple):
+    """A call of which its run was told that it may have taken effect."""
+
+    key: str
+    uid: str
+    call: str
+    tool: str
 
 
 @dataclass
 class Claim:
-    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken"]
+    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken", "at_work"]
     """`granted` and `abandoned` both come with the lease: to run the call, or to find out what became of it."""
     outcome: CallOutcome | None = None
     halt: Signal | None = None
@@ -68,13 +82,15 @@ class Claims:
         may_take_over: bool = True,
         heed_halt: bool = True,
         stop: bool = False,
+        is_frozen: Callable[[str], bool] = lambda _: False,
     ) -> Claim:
         """With `stop`, also tell the holder to end the call, and keep any later attempt from starting it."""
 
         def decide(db: sql.Connection) -> Claim:
             blank = {"generation": request.generation, "holder": "", "lease_until": 0, "stopped": False}
             insert = self._database.insert_new(claims)
-            db.execute(insert, {"key": request.key, "family": request.family, "doubted": False, **blank})
+            whose = {"family": request.family, "uid": request.uid, "call": request.call, "tool": request.tool}
+            db.execute(insert, {"key": request.key, "doubted": False, **whose, **blank})
             row = db.execute(claims.select().where(claims.c.key == request.key).with_for_update()).one()
             update = claims.update().where(claims.c.key == request.key)
             if row.outcome:
@@ -84,6 +100,8 @@ class Claims:
             if stop:
                 unstarted = {"generation": request.generation, "process": None} if reopened else {}
                 db.execute(update.values(stopped=True, **unstarted))
+            elif row.process and reopened and (row.lease_until > time.time() or is_frozen(row.process)):
+                return Claim("at_work")  # A person who says "try it again" cannot know that.
             if row.process and not reopened:
                 if row.holder == request.holder and row.process == request.process:
                     return Claim("granted")  # This very request committed, and the connection broke.
@@ -100,7 +118,7 @@ class Claims:
             if request.effect_key and (holder := self.keys.take(db, request.effect_key, request.key, request.uid)):
                 return Claim("taken", holder=holder)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
-            db.execute(update.values(**lease, **fresh, watched_at=time.time()))
+            db.execute(update.values(**lease, **fresh, **whose, doubted=False, watched_at=time.time()))
             return Claim("granted")
 
         return self._database.write(decide)
@@ -141,7 +159,24 @@ class Claims:
         """Keep the outcome, even without the lease. Returns whether the run was told that it is unknown."""
         first = sql.func.coalesce(claims.c.outcome, outcome.to_json().decode())
         update = claims.update().where(claims.c.key == key).values(outcome=first).returning(claims.c.doubted)
-        return bool(self._database.write(lambda db: db.scalar(update)))
+
+        def write(db: sql.Connection) -> bool:
+            was_doubted = bool(db.scalar(update))
+            if outcome.is_in_doubt:
+                db.execute(claims.update().where(claims.c.key == key).values(doubted=True))
+            return was_doubted
+
+        return self._database.write(write)
+
+    def doubts(self, family: str, tool: str) -> list[Doubt]:
+        """Those of a run and its relatives that no outcome has settled."""
+        query = sql.select(*claims.c[Doubt._fields], claims.c.outcome).order_by(claims.c.watched_at)
+        query = query.where(
+            claims.c.family == family, claims.c.doubted == sql.true(), claims.c.tool.in_([tool, ANY_TOOL]), _STARTED
+        )
+        rows = self._database.read(lambda db: db.execute(query).all())
+        outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
+        return [Doubt(*row[:-1]) for row, outcome in outcomes if outcome.is_in_doubt or not outcome.result]
 
     def doubt(self, key: str) -> CallOutcome | None:
         """Note that the run is being told "unknown". Returns the outcome instead, if it has just arrived."""

@@ -19,9 +19,8 @@ from .tables import claims, effect_keys
 
 _ABANDONED_SECONDS = 60
 """How long a call that lost its worker still counts as under way, since the next worker may find out its outcome."""
-_WITH_CLAIM = sql.select(effect_keys, *claims.c["process", "outcome", "doubted", "watched_at"]).outerjoin(
-    claims, claims.c.key == effect_keys.c.claim
-)
+_OF_CLAIM = claims.c["process", "outcome", "doubted", "watched_at", "lease_until"]
+_WITH_CLAIM = sql.select(effect_keys, *_OF_CLAIM).outerjoin(claims, claims.c.key == effect_keys.c.claim)
 _FORGOTTEN = dict.fromkeys(("claim", "uid", "call", "audience", "at"))
 
 
@@ -41,7 +40,7 @@ class EffectKey:
 
 @dataclass
 class Holder:
-    """The call that has a key. Once its run is deleted, it is done, and nothing else is known of it."""
+    """The call that has a key. Once its run is deleted, nothing but its state is known."""
 
     state: Literal["under_way", "done", "unknown"]
     uid: str | None = None
@@ -66,14 +65,20 @@ class EffectKeys:
         db.execute(effect_keys.update().where(effect_keys.c.hash == key.hash).values(**own))
         return None
 
-    def free(self, hash: str, note: str) -> Holder | None:
+    def free(self, hash: str, note: str, reason: str = "") -> Holder | None:
         """Gives the call that had the key. One that is under way keeps it."""
 
         def write(db: sql.Connection) -> Holder | None:
             self._database.lock(db, f"key {hash}")
             row = db.execute(_WITH_CLAIM.where(effect_keys.c.hash == hash)).first()
-            if (holder := _holder(row) if row else None) and holder.state != "under_way":
-                db.execute(effect_keys.update().where(effect_keys.c.hash == hash).values(**_FORGOTTEN, freed=note))
+            if not (row and (holder := _holder(row))):
+                return None
+            if not row.outcome and (row.lease_until or 0) > time.time():  # It may be past its timeout.
+                holder.state = "under_way"
+            if holder.state != "under_way":
+                # The reason goes when that run is deleted, so it is not kept without one.
+                freed = _FORGOTTEN | {"uid": holder.uid, "freed": note + reason * bool(holder.uid)}
+                db.execute(effect_keys.update().where(effect_keys.c.hash == hash).values(freed))
             return holder
 
         return self._database.write(write)
@@ -88,18 +93,21 @@ class EffectKeys:
 def leave_hashes(db: sql.Connection, uids: sql.Select[Any]) -> None:
     """Before these runs' claims are deleted. A key that may have had its effect goes on blocking."""
     for row in db.execute(_WITH_CLAIM.where(effect_keys.c.uid.in_(uids))).all():
-        same = (effect_keys.c.hash == row.hash) & (effect_keys.c.claim == row.claim)
-        blank = effect_keys.update().where(same).values(**_FORGOTTEN, freed=None)
-        db.execute(blank if _holder(row) else effect_keys.delete().where(same))
+        same = (effect_keys.c.hash == row.hash) & (effect_keys.c.uid == row.uid)
+        if holder := _holder(row):
+            left = _FORGOTTEN | {"freed": None, "at": None if holder.state == "done" else row.at}
+            db.execute(effect_keys.update().where(same).values(left))
+        else:
+            db.execute(effect_keys.delete().where(same))
 
 
 def _holder(row: sql.Row[Any]) -> Holder | None:
     if not row.claim:
-        return None if row.freed else Holder("done")
+        return None if row.freed else Holder("unknown" if row.at else "done", at=row.at)
     holder = Holder("unknown", row.uid, row.call, row.audience, row.at)
     if row.outcome:
         outcome = CallOutcome.model_validate_json(row.outcome)
-        holder.state = "unknown" if outcome.result and not outcome.result.ok else "done"
+        holder.state = "done" if outcome.result and outcome.result.ok else "unknown"
         holder.result = outcome.result
         return None if outcome.had_no_effect else holder
     if not row.doubted and (row.watched_at or 0) > time.time() - _ABANDONED_SECONDS:

@@ -101,7 +101,7 @@ class Snapshots:
         self._database.write(delete)
 
     def _select(self, *where: sql.ColumnElement[bool]) -> list[SnapshotRow]:
-        query = snapshots.select().where(*where).order_by(snapshots.c.at)
+        query = sql.select(*snapshots.c[tuple(SnapshotRow.__annotations__)]).where(*where).order_by(snapshots.c.at)
         rows = self._database.read(lambda db: db.execute(query).mappings().all())
         return [SnapshotRow(**{**row, "unsure": json.loads(row["unsure"])}) for row in rows]
 

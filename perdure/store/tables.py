@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 
@@ -101,6 +101,10 @@ claims = Table(
     Column("doubted", Boolean, nullable=False),
     Column("outcome", Text),
     Column("watched_at", Double),
+    Column("uid", Text),
+    Column("call", Text),
+    Column("tool", Text),
+    Index("claims_in_doubt", "family", "doubted"),
 )
 
 blobs = Table("blobs", metadata, Column("hash", Text, primary_key=True), Column("body", LargeBinary, nullable=False))
@@ -124,6 +128,9 @@ snapshots = Table(
     Column("ended", Boolean, nullable=False),
     Column("unsure", Text, nullable=False),
     Column("problem", Text, nullable=False),
+    Column("facts", Text, nullable=False, server_default="{}"),
+    Column("ended_at", Double),
+    Index("snapshots_by_time", "workspace", "ended", "ended_at"),
 )
 
 commands = Table(
@@ -142,6 +149,9 @@ commands = Table(
     Column("sent_at", Double),
     Column("always", Boolean),
 )
+
+# A hash of each signal that was sent through this store.
+seals = Table("seals", metadata, Column("uid", Text, primary_key=True), Column("seal", Text, primary_key=True))
 
 rates = Table(
     "rates",
@@ -174,7 +184,11 @@ memories = Table(
     Column("embedder", Text),
     Column("embedding", Text),
     Column("scope", Text, nullable=False, server_default=""),
+    Column("family", Text, nullable=False, server_default=""),
+    Column("labels", Text, nullable=False, server_default=""),
+    Column("project", Text, nullable=False, server_default=""),
     Index("memories_by_run", "run"),
+    Index("memories_by_family", "family"),
 )
 
 # What runs have spent together: those of one agent on one day, or those of a batch.
@@ -213,7 +227,7 @@ waiters = Table(
     Column("needs_waking", Boolean, nullable=False, index=True),
 )
 
-# Which call holds each of the tools' keys. Once its run is deleted, all but the hash is null.
+# Which call holds each of the tools' keys. Once its run is deleted, the hash is left, and `at` if it is in doubt.
 effect_keys = Table(
     "effect_keys",
     metadata,

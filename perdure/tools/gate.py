@@ -49,12 +49,14 @@ class Vetted:
         request, tool = self.request, self.tool
         call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins, asks=self.asks)
         call.refusal, call.text, call.state = self.refusal, mask(self.message), "approval" if self.asks else "ready"
-        text = json.dumps(request.arguments, ensure_ascii=False)
-        if len(text.encode()) <= (_INLINE_BYTES_TO_APPROVE if self.asks else _INLINE_BYTES) and mask(text) == text:
-            call.arguments = request.arguments
-        else:
-            call.whole, call.arguments = transcripts.put_text(text), _preview(request.arguments)
+        shown = tool.with_defaults(request.arguments) if tool and self.asks else request.arguments
+        text = json.dumps(shown, ensure_ascii=False)
+        fits = len(text.encode()) <= (_INLINE_BYTES_TO_APPROVE if self.asks else _INLINE_BYTES) and mask(text) == text
+        call.arguments = shown if fits else _preview(shown)
+        if not fits or shown != request.arguments:
+            call.whole = transcripts.put_text(json.dumps(request.arguments, ensure_ascii=False))
         if tool:
+            call.tool_version = tool.version if self.asks or tool.effect in ("once", "idempotent") else ""
             call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
             call.quick = self.quick and tool.effect == "read" and not tool.rate
             call.interruptible = tool.effect in ("read", "control") or tool.runs_detached

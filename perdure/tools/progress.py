@@ -52,7 +52,8 @@ def progress_key(output: Output, tool: Tool, arguments: Json, run: RunContext, s
         is_news = prompts.NOTHING_FOUND in output.note and _turns_elsewhere(arguments, run)
         return digest("nothing", tool.name, arguments) if is_news else ""
     # For a clock or a poll, which say so by `reuse`, the time may be the news.
-    if tool.reuse and len(output.text) <= _MAX_COMPARED_CHARS and _NOISE.search(output.text, concurrent=True):
+    is_compared = tool.reuse is not False and len(output.text) <= _MAX_COMPARED_CHARS
+    if is_compared and _NOISE.search(output.text, concurrent=True):
         same = (result for call, result in _recent(run) if (call.tool, call.arguments) == (tool.name, arguments))
         earlier = (run.transcripts.whole(result) for result in same if result.chars <= _MAX_COMPARED_CHARS)
         if any(without_noise(text) == without_noise(scrub(output.text)) for text in islice(earlier, 3)):

@@ -38,9 +38,15 @@ class Output:
     paused: bool = False
     masked: bool = False
     had_no_effect: bool = False
+    is_in_doubt: bool = False
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     images: list[bytes] = field(default_factory=list)
+
+    @classmethod
+    def in_doubt(cls, text: str) -> "Output":
+        """A failure that may have come after the effect."""
+        return cls(text, ok=False, note=prompts.MAY_HAVE_HAPPENED, is_in_doubt=True)
 
 
 def as_output(value: Any, tool: Tool, signature: str) -> Output:
@@ -121,6 +127,7 @@ def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tok
         news=news,
         paused=output.paused,
         had_no_effect=output.had_no_effect,
+        is_in_doubt=output.is_in_doubt,
     )
 
 

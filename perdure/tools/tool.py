@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args, overload
 
@@ -17,11 +18,12 @@ from pydantic import BaseModel
 
 from perdure.agent.settings import seconds_between_calls
 from perdure.errors import ToolError
+from perdure.models.schemas import with_defaults
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds
 from perdure.protocol.transcript import Effect
-from perdure.protocol.values import Json
+from perdure.protocol.values import Json, digest
 from perdure.store.runs import RunContext
 
 from . import signatures
@@ -100,7 +102,7 @@ class Tool:
     approval: bool | Callable[..., object] = False
     timeout_seconds: float | None = DEFAULT_TIMEOUT_SECONDS
     rate: str | None = None
-    reuse: bool = True
+    reuse: bool | None = None
     grounded: Sequence[str] = ()
     key: Function | None = None
     reconciler: Function | None = None
@@ -108,6 +110,8 @@ class Tool:
     """Turns JSON arguments into the function's types. Without it, the function gets the JSON."""
     runs_detached: bool = False
     """Whether the work goes on without the worker, and the reconciler can attach to it again."""
+    is_local: bool = False
+    """Whether one call says little about the next, as with commands. Only the same call counts as a repeat."""
     guard: Callable[[Json, Path], GuardVerdict] | None = None
     """Judges a call from its arguments and the workspace, before it runs."""
     last_check: Callable[[Json, Path, Holds | None], list[str]] | None = None
@@ -137,6 +141,16 @@ class Tool:
         """
         self.reconciler = hook
         return hook
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with what the model is told of the tool, and with its effect."""
+        return digest(self.description, self.schema, self.effect, chars=8)
+
+    def with_defaults(self, arguments: Json) -> Json:
+        """The arguments as the function will get them, for a person to read."""
+        filled: Json = with_defaults(arguments, self.schema, self.schema)
+        return filled
 
     def keywords(self, arguments: Json) -> Json:
         """The arguments as the function's own types, defaults included. Raises ValueError."""
@@ -214,7 +228,7 @@ def tool(
     approval: bool | Callable[..., object] = False,
     timeout: float | str = DEFAULT_TIMEOUT_SECONDS,
     rate: str | None = None,
-    reuse: bool = True,
+    reuse: bool | None = None,
     name: str | None = None,
     grounded: Sequence[str] = (),
     key: Callable[..., object] | None = None,
@@ -227,7 +241,7 @@ def tool(
     approval: bool | Callable[..., object] = False,
     timeout: float | str = DEFAULT_TIMEOUT_SECONDS,
     rate: str | None = None,
-    reuse: bool = True,
+    reuse: bool | None = None,
     name: str | None = None,
     grounded: Sequence[str] = (),
     key: Callable[..., object] | None = None,
@@ -239,7 +253,7 @@ def tool(
         approval: Whether a person must approve each call, or a predicate that takes the arguments by name.
         timeout: Seconds, or a text such as "30s".
         rate: A limit across all runs and workers, such as "10/s".
-        reuse: Whether a read that is repeated at once may get the last result. Turn it off for clocks and polls.
+        reuse: `True` lets a read that is repeated at once get the last result. `False` is for clocks and polls.
         name: The name that the model sees, if not the function's.
         grounded: The parameters whose values must be ones that a person said or a tool returned.
         key: Takes the arguments by name, and gives a text. Of all calls with that key, in any run, one takes effect.

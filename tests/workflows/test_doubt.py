@@ -50,7 +50,7 @@ async def test_only_the_tools_own_word_rules_its_effect_out(stack):
         raise {"said": ToolError, "raised": ValueError}[fault]("No such order.")
 
     stack.model.replies(sum((call("send", fault=each) for each in ("gateway", "bug", "said", "raised")), say("")), "ok")
-    await stack.serve(tools=[send])
+    await stack.serve(tools=[send], guard={"on_unknown_effect": "tell_model"})
     await stack.run()
     assert [MAY_HAVE_HAPPENED in each for each in stack.model.requests[-1].results] == [True, True, False, False]
 

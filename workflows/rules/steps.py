@@ -62,7 +62,9 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
         case "unknown":
             call.state, call.doubted = "unknown", True
         case "approval":
-            call.state, call.asks = "approval", [*call.asks, *outcome.asks]
+            call.state, call.asks = "approval", list(dict.fromkeys([*call.asks, *outcome.asks]))
+            if shown := outcome.call:
+                call.arguments, call.whole, call.tool_version = shown.arguments, shown.whole, shown.tool_version
             admit(state, [call])
         case "question":
             call.state, call.text = "question", outcome.text

@@ -192,6 +192,9 @@ def _commit(context: ToolContext, target: Path, change: _Change, sight: Sight) -
     return result
 
 
+write_file.is_local = edit_file.is_local = True
+
+
 @write_file.reconcile
 @edit_file.reconcile
 def _find_write(context: ToolContext, path: str, old: str = "", encoding: str = "", **_: object) -> str | None:

@@ -78,7 +78,7 @@ def terminal_tool(
             return await in_background.find(context)
         return await _attach(context, command, show_live) if context.internals.scratch.exists() else None
 
-    tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True)
+    tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True, is_local=True)
     tool.description = " ".join(tool.description.split())
     ShellPolicy(settings or GuardSettings(), setup).protect(tool)
     tool.reconcile(find_command)

@@ -1,0 +1,73 @@
+"""What must be true at the moment when a call starts. The gate judged it earlier, and the world may have moved on.
+
+Each check gives its reasons for asking a person. A reason that a person has approved is not asked about again.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from perdure.protocol import prompts
+from perdure.protocol.activities import CallOutcome
+from perdure.protocol.state import Call
+from perdure.protocol.transcript import Result, ToolCall
+from perdure.protocol.values import Json
+from perdure.store.claims import ANY_TOOL, call_key
+from perdure.store.runs import RunContext
+from perdure.tools.gate import Vetted
+from perdure.tools.tool import Tool
+
+from .doubts import open_doubts
+from .runtime import AgentRuntime
+
+TOOL_CHANGED = "the tool has changed since this call was made"
+
+
+@dataclass
+class Upcoming:
+    """A call that has not started."""
+
+    runtime: AgentRuntime
+    run: RunContext
+    tool: Tool
+    id: str
+    arguments: Json
+
+    def reasons(self) -> list[str]:
+        return [reason for check in _CHECKS for reason in check(self)]
+
+    def objection(self, call: Call) -> CallOutcome | None:
+        """What becomes of the call, unless it may start."""
+        reasons = [] if call.by_person else self.reasons()
+        if call.tool_version != self.tool.version:
+            toolbox = self.runtime.toolbox
+            again = toolbox.gate(self.run).vet(self.id, call.tool, self.arguments, toolbox.workspace(self.run))
+            if again.refusal or again.request.arguments != self.arguments:
+                text = f"{prompts.NOT_RUN.format(why=TOOL_CHANGED)} {again.message}".strip()
+                return CallOutcome(result=Result(ok=False, ran=False, text=text))
+            if call.asks and call.tool_version:
+                return self.ask([*again.asks, *reasons, TOOL_CHANGED])
+            reasons += [] if call.by_person else again.asks
+        new = [reason for reason in reasons if reason not in call.asks]
+        return self.ask(new) if new else None
+
+    def ask(self, reasons: list[str]) -> CallOutcome:
+        request = ToolCall(id=self.id, tool=self.tool.name, arguments=self.arguments, effect=self.tool.effect)
+        shown = Vetted(request, self.tool, asks=reasons).as_call(self.run.transcripts)
+        return CallOutcome(verdict="approval", asks=reasons, call=shown)
+
+
+def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
+    """A model that is told "it may have happened" often just tries again, and may word the call anew."""
+    if call.tool.effect != "once" or call.runtime.agent.guard.on_unknown_effect == "tell_model":
+        return
+    for doubt in open_doubts(call.runtime.store, call.run.transcripts.family, call.tool.name):
+        if doubt.tool == ANY_TOOL:
+            yield "the store was put back to an earlier time, so this may have been done already"
+            continue
+        is_same = doubt.key == call_key(doubt.uid, doubt.call, call.tool.name, call.arguments)
+        is_itself = (doubt.uid, doubt.call) == (call.run.uid, call.id)
+        if not is_itself and (is_same or not call.tool.is_local):
+            yield f"call {doubt.call}{' of another run' * (doubt.uid != call.run.uid)} may have taken effect already"
+
+
+_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt]
