@@ -28,6 +28,7 @@ from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
 from .agent.team import team_of
+from .engine.own_files import OwnFiles
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
@@ -86,9 +87,11 @@ async def open_workers(
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
+        own_files = OwnFiles(agents)
         cluster, workers = await connection.cluster(), list[Worker]()
         for member, runtime in zip(members, runtimes, strict=True):
             runtime.cluster, runtime.deps, slots = cluster, deps, Slots(member.agent.worker.slots, store, member.queue)
+            runtime.own_files = own_files
             stack.callback(slots.close)
             workers += _workers(connection, runtime, slots, searchable)
         await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))

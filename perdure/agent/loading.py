@@ -31,7 +31,9 @@ def load_agent(path: Path | str | None = None) -> Agent:
         raise PerdureError(f"There is no agent file {path}. `perdure init` writes one.")
     note_agent_folder(folder := path.absolute().parent)
     agent = _from_python(path) if path.suffix == ".py" else _from_toml(path)
-    return agent.model_copy(update={"folder": folder / agent.folder if "folder" in agent.model_fields_set else folder})
+    agent = agent.model_copy(update={"folder": folder / agent.folder if "folder" in agent.model_fields_set else folder})
+    agent._file = path.absolute()
+    return agent
 
 
 def read_text(path: Path) -> str:

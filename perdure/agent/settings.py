@@ -290,6 +290,12 @@ class Agent(_Table):
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     folder: Path = Field(default_factory=Path.cwd)
     """What relative paths start from. For a file, its folder."""
+    _file: Path | None = None
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it was loaded from."""
+        return self._file
 
     def path(self, relative: Path | str) -> Path:
         """A path of the agent file's, made absolute."""

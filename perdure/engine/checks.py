@@ -5,10 +5,12 @@ Each check gives its reasons for asking a person. A reason that a person has app
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import Call
+from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Result, ToolCall
 from perdure.protocol.values import Json
 from perdure.store.claims import ANY_TOOL, call_key
@@ -70,4 +72,16 @@ def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
             yield f"call {doubt.call}{' of another run' * (doubt.uid != call.run.uid)} may have taken effect already"
 
 
-_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt]
+def _changes_own_files(call: Upcoming) -> Iterable[str]:
+    if call.tool.reach:
+        workspace = call.runtime.toolbox.workspace(call.run)
+        if paths := call.runtime.own_files.touched_by(call.tool.reach(call.arguments, workspace, call.run), workspace):
+            yield f"it may change {named(paths, workspace)}, which can decide what agents may do"
+
+
+def named(paths: list[Path], workspace: Path) -> str:
+    first = paths[0].relative_to(workspace) if paths[0].is_relative_to(workspace) else paths[0]
+    return preview(clean(str(first)), 200) + " and more" * (len(paths) > 1)
+
+
+_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt, _changes_own_files]

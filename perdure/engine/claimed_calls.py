@@ -101,8 +101,8 @@ class ClaimedCalls:
         """Ask for the claim, and do what it allows. `None` means: ask again."""
         request = replace(work.request, holder=uuid.uuid4().hex)
 
-        def is_frozen(process: str) -> bool:
-            return process != request.process and may_be_at_work(process)
+        def is_at_work(process: str, has_lease: bool) -> bool:
+            return has_lease or (process != request.process and may_be_at_work(process))
 
         claim = await in_thread(
             self._claims.acquire,
@@ -111,7 +111,7 @@ class ClaimedCalls:
             may_take_over=request.key not in self._running,
             heed_halt=work.heed_halt,
             stop=work.stop,
-            is_frozen=is_frozen,
+            is_at_work=is_at_work,
         )
         match claim.state:
             case "recorded":

@@ -104,6 +104,7 @@ class _CallAttempt:
             key, call.id, run.id, self.runtime.toolbox.workspace(run), self.attempt.number, internals
         )
         self.context.labels, self.context.deps = run.labels, self.runtime.deps
+        self.upcoming = Upcoming(self.runtime, run, self.tool, call.id, self.arguments)
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
 
@@ -151,9 +152,7 @@ class _CallAttempt:
             return objection
         if self.effect in _CLAIMED:
             settle = partial(self._claimed, stop, may_start)
-            return await between_snapshots(
-                self.runtime, self.tool, self.context, self.arguments, settle, may_start=starts
-            )
+            return await between_snapshots(self.upcoming, self.context, settle, may_start=starts)
         if halt:
             return CallOutcome(verdict="nothing", halt=halt)
         if not may_start:
@@ -167,7 +166,7 @@ class _CallAttempt:
         call, claims = self.job.call, self.runtime.store.claims
         if call.tool not in self.runtime.toolbox.tools or not (call.tool_version or self.effect in _CLAIMED):
             return None
-        found = await in_thread(Upcoming(self.runtime, self.run, self.tool, call.id, self.arguments).objection, call)
+        found = await in_thread(self.upcoming.objection, call)
         is_begun = found and await in_thread(claims.watched_at, self.context.call_key, call.generation) is not None
         return None if is_begun else found
 

@@ -30,6 +30,7 @@ from .answer_checks import AnswerChecks
 from .caps import Caps
 from .claimed_calls import ClaimedCalls
 from .live_text import LiveText
+from .own_files import OwnFiles
 from .quarantine import Quarantine
 from .quick_read import QuickReads
 from .toolbox import Toolbox
@@ -63,6 +64,8 @@ class AgentRuntime:
         self.live_text = LiveText(store.runs, self.secrets)
         self.quick_reads = QuickReads()
         self.deps: object = None
+        self.own_files = OwnFiles([])
+        """Those of all the agents that this worker serves."""
         self.quarantine = Quarantine()
         self.cluster: str | None = None
         """The Temporal that this worker serves."""

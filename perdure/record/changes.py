@@ -9,8 +9,8 @@ from perdure.errors import PerdureError
 from perdure.masking import Secrets
 from perdure.protocol.text import clean, count
 from perdure.protocol.transcript import Result, calls_of
-from perdure.snapshots.history import Edit, edits_of, gaps_in, net_changes
-from perdure.snapshots.recorder import caught_up, is_here
+from perdure.snapshots.history import Edit, edits_of, gaps_in, net_changes, others_work
+from perdure.snapshots.recorder import aside_of, caught_up, is_here
 from perdure.snapshots.scanner import Scanner, TooLarge
 from perdure.snapshots.trees import Change, Trees
 from perdure.snapshots.unified import is_spelled_out, unified
@@ -71,7 +71,9 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
     for edit in edits:
         if not edit.row.ended and edit.row.before and is_here(edit.row):
             with suppress(OSError, TooLarge):
-                now = Scanner(Path(edit.row.workspace), store, Secrets(), unstored.update).scan()
+                unstored |= {copy.name: copy.read_bytes() for copy in aside_of(edit.row).glob("*")}
+                scanner = Scanner(Path(edit.row.workspace), store, Secrets(), unstored.update)
+                now = scanner.scan(edit.row.facts.named, is_partial=edit.row.facts.is_partial)
                 edit.row = caught_up(store, trees, edit.row, now)
     diff = _summary(trees, edits)
     held = [change for change in net_changes(trees, edits) if change.is_held]
@@ -95,6 +97,8 @@ def _summary(trees: Trees, edits: list[Edit]) -> Diff:
         if row.unsure:
             paths = clean(", ".join(row.unsure[:20]))
             diff.notes.append(f"Changed while no worker watched call {row.call}, so perhaps not by the run: {paths}")
+    if shared := sorted({path for paths in others_work(edits).values() for path in paths}):
+        diff.notes.append(f"Changed while another run was at work, so perhaps by that: {clean(', '.join(shared[:20]))}")
     return diff
 
 

@@ -1,7 +1,7 @@
 """What a run did to its workspace: its own calls, its children's, and those of the run that it was forked from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from perdure.store import Store
@@ -51,13 +51,21 @@ def net_changes(trees: Trees, edits: Iterable[Edit]) -> list[Change]:
     return [change for path in sorted(by_path) for change in by_path[path]]
 
 
+def others_work(edits: Sequence[Edit]) -> dict[str, set[str]]:
+    """For each row's id, the paths that a run outside these edits may have changed while its call ran."""
+    own = {edit.row.uid for edit in edits}
+    rows = (edit.row for edit in edits)
+    return {row.id: {path for path, uids in row.facts.shared.items() if not own.issuperset(uids)} for row in rows}
+
+
 def gaps_in(edits: Iterable[Edit]) -> list[str]:
     """A sentence for each reason why the snapshots do not tell it all."""
-    calls: dict[str, list[str]] = {}
-    for edit in edits:
-        if edit.row.problem:
-            calls.setdefault(edit.row.problem, []).append(edit.row.call)
+    calls: dict[tuple[str, bool], list[str]] = {}
+    for row in (edit.row for edit in edits):
+        if row.problem:
+            calls.setdefault((row.problem, row.before != row.after), []).append(row.call)
     return [
-        f"No snapshot shows what call {ids[0]}{f' and {len(ids) - 1:,} more' * (len(ids) > 1)} did: {problem}."
-        for problem, ids in calls.items()
+        f"No snapshot shows {'all that' if in_part else 'what'} call {ids[0]}"
+        f"{f' and {len(ids) - 1:,} more' * (len(ids) > 1)} did: {problem}."
+        for (problem, in_part), ids in calls.items()
     ]

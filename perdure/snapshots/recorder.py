@@ -1,6 +1,7 @@
 """The snapshots around a call with an effect, whatever becomes of the worker in between."""
 
 import os
+import shutil
 import socket
 import threading
 import time
@@ -8,21 +9,25 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from perdure.home import scratch
 from perdure.masking import Secrets
 from perdure.store import Store
-from perdure.store.snapshots import SnapshotRow
+from perdure.store.snapshots import Facts, SnapshotRow
 
+from . import authorship
+from .reach import Reach, worth_bytes
 from .scanner import Scanner, TooLarge
 from .trees import Trees
 
 _WATCH_SECONDS = 0.5
 """How often a worker renews the claim on a call."""
 _FINISHING_SECONDS = 5
-_TOO_LARGE_SECONDS = 300
+_REST_FACTOR = 20
+_MAX_LISTED_CHANGES = 1000
+OFF = "snapshots are off"
 
 
 @dataclass
@@ -30,7 +35,7 @@ class _Workspace:
     scanner: Scanner
     lock: threading.Lock = field(default_factory=threading.Lock)
     too_large: tuple[float, str] = (0, "")
-    """Finding that out takes long, so it is believed for a while."""
+    """Finding that out can take long, so it is believed for `_REST_FACTOR` times as long."""
 
 
 class Recorder:
@@ -39,25 +44,54 @@ class Recorder:
         self.trees = Trees(store.snapshots.get)
         self._workspace = lru_cache(16)(lambda path: _Workspace(Scanner(Path(path), store, secrets)))
 
-    def begin(self, uid: str, step: int, call: str, key: str, generation: int, workspace: Path) -> SnapshotRow:
-        """For a call that has not started."""
-        earlier = self._store.snapshots.open_row(key, generation)
+    def begin(
+        self,
+        uid: str,
+        step: int,
+        call: str,
+        key: str,
+        generation: int,
+        workspace: Path,
+        reach: Reach | None = None,
+        *,
+        is_partial: bool = False,
+    ) -> SnapshotRow:
+        """For a call that has not started. If it `is_partial`, only what the call names is recorded."""
+        earlier, reach = self._store.snapshots.open_row(key, generation), reach or Reach()
         row_id = earlier.id if earlier else uuid.uuid4().hex
         row = SnapshotRow(row_id, uid, key, generation, call, step, time.time(), socket.gethostname(), str(workspace))
-        return self._record(row, lambda now: replace(row, before=now, after=now))
+        touched = dict.fromkeys([*reach.changes, *reach.moves, *reach.destroys][:_MAX_LISTED_CHANGES])
+        changes = [path.relative_to(workspace).as_posix() for path in touched if path.is_relative_to(workspace)]
+        row.facts = Facts(named=reach.to_keep(workspace), changes=changes, only_copies=reach.only_copies)
+        row.facts.is_partial, row.problem = is_partial, OFF * is_partial
+
+        def with_first(row: SnapshotRow, scanner: Scanner, now: str) -> SnapshotRow:
+            row = replace(row, before=now, after=now, facts=row.facts.model_copy())
+            row.facts.named = sorted(scanner.extra)
+            sizes = {path: worth_bytes(path, workspace) for path in (*reach.mentions, *touched)}
+            row.facts.unheld = {str(path): size for path, size in sizes.items() if size and not self.holds(row, path)}
+            return row
+
+        return self._record(row, with_first)
 
     def catch_up(self, row: SnapshotRow) -> SnapshotRow:
         """For a call that an earlier attempt started."""
         if not (row.before and is_here(row)):
             return row
-        return self._record(row, lambda now: caught_up(self._store, self.trees, row, now))
+        return self._record(row, lambda row, _, now: self._judged(caught_up(self._store, self.trees, row, now)))
 
     def end(self, row: SnapshotRow) -> SnapshotRow:
-        if not (row.before and is_here(row)):
+        if row.before and is_here(row):
+            row = self._record(replace(row, ended=True), lambda row, _, now: self._judged(replace(row, after=now)))
+        else:
             problem = row.problem or "the call was ended from another host"
             self._store.snapshots.save(row := replace(row, ended=True, problem=problem), None)
-            return row
-        return self._record(row := replace(row, ended=True), lambda now: replace(row, after=now))
+        self.let_go(row)
+        return row
+
+    def let_go(self, row: SnapshotRow) -> None:
+        """Drop the copies of the files that the call named, for a call that has ended or has not started."""
+        shutil.rmtree(aside_of(row), ignore_errors=True)
 
     def holds(self, row: SnapshotRow, path: Path) -> bool:
         """Whether the row's first snapshot holds the file or link at this absolute path."""
@@ -66,22 +100,56 @@ class Recorder:
         item = self.trees.find(row.before, path.relative_to(row.workspace).as_posix())
         return item is not None and item.kind in ("file", "link")
 
-    def _record(self, row: SnapshotRow, with_snapshot: Callable[[str], SnapshotRow]) -> SnapshotRow:
+    def _judged(self, row: SnapshotRow) -> SnapshotRow:
+        """With what `undo` must know of its changes. Of the files set aside, those that changed enter the store."""
+        changes, facts = list(self.trees.compare(row.before, row.after)), row.facts.model_copy()
+        for item in (item for change in changes for item in (change.before, change.after) if item):
+            if item.kind == "file" and (copy := aside_of(row) / item.value).exists():
+                self._store.snapshots.put({item.value: copy.read_bytes()})
+        if changes:
+            facts.unheld = authorship.unheld_sizes(row, changes) | facts.unheld
+            facts.arrived = authorship.arrivals(self.trees, row, changes)
+            facts.shared = authorship.shared(self.trees, row, changes, self._store.snapshots.beside(row))
+        return replace(row, facts=facts)
+
+    def _record(
+        self, row: SnapshotRow, with_snapshot: Callable[[SnapshotRow, Scanner, str], SnapshotRow]
+    ) -> SnapshotRow:
         workspace = self._workspace(row.workspace)
         with workspace.lock:
-            until, problem = workspace.too_large
             try:
-                while time.monotonic() > until:
-                    if self._store.snapshots.save(
-                        taken := with_snapshot(workspace.scanner.scan()), workspace.scanner.sweeps
-                    ):
+                while True:
+                    row, now = self._scan(workspace, row)
+                    taken = with_snapshot(row, workspace.scanner, now) if now else row
+                    if self._store.snapshots.save(taken, workspace.scanner.sweeps if now else None):
                         return taken
-            except TooLarge as error:
-                workspace.too_large = time.monotonic() + _TOO_LARGE_SECONDS, (problem := str(error))
             except Exception as error:  # A failed snapshot never fails a run.
-                problem = f"{type(error).__name__}: {error}"
-        self._store.snapshots.save(row := replace(row, problem=problem), None)
+                row = replace(row, problem=f"{type(error).__name__}: {error}")
+        self._store.snapshots.save(row, None)
         return row
+
+    def _scan(self, workspace: _Workspace, row: SnapshotRow) -> tuple[SnapshotRow, str]:
+        """A workspace past the limits is recorded in part: what the call names, or what its first snapshot holds."""
+        scan, facts, began = partial(workspace.scanner.scan, aside=aside_of(row)), row.facts, time.monotonic()
+        if not facts.is_partial:
+            try:
+                if row.before or began > workspace.too_large[0]:
+                    return row, scan(facts.named)
+            except TooLarge as error:
+                workspace.too_large = began + _REST_FACTOR * (time.monotonic() - began), str(error)
+            row = replace(row, problem=workspace.too_large[1])
+            if row.before:
+                held = (
+                    path for path, _, item in self.trees.compare("", row.before) if item and item.value != "ignored"
+                )
+                return row, scan(held, is_partial=True)
+            row.facts = facts.model_copy(update={"is_partial": True})
+        return row, scan(facts.named, is_partial=True) if facts.named else ""
+
+
+def aside_of(row: SnapshotRow) -> Path:
+    """Where the copies of ignored files wait on this host, to see whether the call changes them."""
+    return scratch(row.key, row.generation).with_suffix(".kept")
 
 
 def is_here(row: SnapshotRow) -> bool:

@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.protocol.text import clean
+from perdure.store.snapshots import SnapshotRow
 
-from .history import Edit, gaps_in
-from .trees import Change, Item, Trees
+from .authorship import has_lost_a_source
+from .history import Edit, gaps_in, others_work
+from .reach import Reach
+from .trees import TOO_LARGE, Change, Item, Trees
 
 _REASONS = {errno.ENOTEMPTY: "it holds other files", errno.ENOENT: "its folder is gone"}
 
@@ -27,6 +30,13 @@ class Undone:
     """Paths that the run changed and that were not put back, each with the reason."""
     notes: list[str] = field(default_factory=list)
     """Which calls have no snapshot, and why."""
+
+
+def reach_of(trees: Trees, edits: list[Edit], workspace: Path) -> Reach:
+    """What the snapshot before an undo must hold, ignored or not."""
+    names = [change.path for edit in edits for change in trees.compare(edit.row.before, edit.row.after)]
+    names += [name for edit in edits for name in edit.row.facts.named]
+    return Reach(changes=[workspace / name for name in dict.fromkeys(names)], only_copies=True)
 
 
 def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
@@ -67,24 +77,48 @@ def _plan(trees: Trees, edits: list[Edit], now: str) -> tuple[list[Change], dict
     """From what each path is to what it should be, a folder before its contents. And why some cannot go all the way."""
     kept: dict[str, str] = {}
     wanted: dict[str, Item | None] = {}
-    for edit in reversed(edits):
-        for change in trees.compare(edit.row.before, edit.row.after):
-            state = wanted.get(change.path, trees.find(now, change.path))
-            if change.path in kept or state == change.before:
+    displaced: dict[str, Item | None] = {}
+    shared = others_work(edits)
+    for row in (edit.row for edit in reversed(edits)):
+        has_lost = has_lost_a_source(row)
+        for change in trees.compare(row.before, row.after):
+            path, state = change.path, wanted.get(change.path, trees.find(now, change.path))
+            if path in displaced:
+                displaced[path] = change.before
+            if path in kept or state == change.before:
                 continue
-            if not change.is_held:
-                left_out = next(item for item in (change.before, change.after) if item and item.kind == "left out")
-                kept[change.path] = f"no snapshot holds it ({left_out.value})"
-            elif change.path in edit.row.unsure:
-                kept[change.path] = "it changed while no worker watched, so perhaps not by the run"
-            elif state != change.after and change.path in wanted:
-                kept[change.path] = "put back only as far as a change that someone else made between two calls"
-            elif state != change.after:
-                kept[change.path] = "something else has changed it since"
+            is_file = change.after and (change.after.kind == "file" or change.after.stamp)
+            if why := _why_kept(change, state, row, shared[row.id], is_begun=path in wanted):
+                kept[path] = why
+            elif is_file and (has_lost or path in row.facts.arrived):
+                kept[path] = "it may be the only copy of a file that no snapshot holds"
             else:
-                wanted[change.path] = change.before
+                wanted[path] = change.before
+            if path in kept and (not why or any(item and item.value == TOO_LARGE for item in change[1:])):
+                displaced[path] = change.before
+    for path, item in displaced.items():  # What stood there at first comes back beside it.
+        if item and item.kind == "file" and (name := _name_beside(trees, now, path, item)):
+            wanted[name] = item
     planned = (Change(path, trees.find(now, path), wanted[path]) for path in sorted(wanted, key=lambda p: p.split("/")))
     return [change for change in planned if change.before != change.after], kept
+
+
+def _why_kept(change: Change, state: Item | None, row: SnapshotRow, shared: set[str], is_begun: bool) -> str:
+    if not change.is_held:
+        left_out = next(item for item in (change.before, change.after) if item and item.kind == "left out")
+        return f"no snapshot holds it ({left_out.value})"
+    if change.path in row.unsure:
+        return "it changed while no worker watched, so perhaps not by the run"
+    if change.path in shared:
+        return "another run was at work there, and may have made this change"
+    if state != change.after and is_begun:
+        return "put back only as far as a change that someone else made between two calls"
+    return "something else has changed it since" if state != change.after else ""
+
+
+def _name_beside(trees: Trees, now: str, path: str, item: Item) -> str | None:
+    names = (f"{path}.before{f'-{number}' * (number > 1)}" for number in range(1, 100))
+    return next((name for name in names if trees.find(now, name) in (None, item)), None)
 
 
 def _is_folder(item: Item | None) -> bool:

@@ -3,10 +3,12 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from perdure.store.snapshots import Snapshots
+
+TOO_LARGE = "too large"
 
 
 class Item(NamedTuple):
@@ -85,16 +87,20 @@ class Trees:
 
 def free_unused(store: Snapshots) -> None:
     """Delete the content that no run's snapshots hold."""
-    trees, files, folders = Trees(store.get), set[str](), set[str]()
+    trees = Trees(store.get)
+
+    @cache
+    def contents(folder: str) -> tuple[list[str], list[str]]:
+        items = trees.read(folder).values()
+        return [i.value for i in items if i.kind == "file"], [i.value for i in items if i.kind == "folder"]
 
     def reachable(roots: Iterable[str]) -> set[str]:
-        unread = list(roots)
+        unread, files, folders = list(roots), set[str](), set[str]()
         while unread:
             if (name := unread.pop()) not in folders:
                 folders.add(name)
-                items = trees.read(name).values()
-                files.update(item.value for item in items if item.kind == "file")
-                unread += [item.value for item in items if item.kind == "folder"]
+                files.update(contents(name)[0])
+                unread += contents(name)[1]
         return files | folders
 
     store.sweep(reachable)

@@ -1,7 +1,7 @@
 """The files of a workspace, as git would list them: nothing in `.git`, and nothing that a `.gitignore` names."""
 
 import os
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
@@ -19,20 +19,21 @@ def walk(
     workspace: Path,
     below: str = "",
     left_out: Callable[[str], None] = lambda _: None,
-    also_ignored: Container[str] = (),
+    takes: Callable[[str, bool], bool] = lambda _, is_ignored: not is_ignored,
 ) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
     """Each entry with its relative path, a folder before its contents. Links are not followed.
 
     Args:
         below: A folder to walk in place of the whole workspace. Nothing is found in one that is ignored.
-        left_out: Told of each path that is ignored or cannot be listed.
+        left_out: Told of each path that is not taken or cannot be listed.
+        takes: Whether a path is wanted, given whether git would ignore it.
     """
     rules: _Rules = ()
     for parent in reversed(Path(below).parents):
         rules = _with_own(workspace, _prefix(parent), rules)
-    folders = [(_prefix(Path(below)), rules)]
+    folders = [(_prefix(Path(below)), rules, False)]
     while folders:
-        prefix, rules = folders.pop()
+        prefix, rules, in_ignored = folders.pop()
         try:
             with os.scandir(f"{workspace}/{prefix}") as listing:
                 entries = sorted(listing, key=attrgetter("name"))
@@ -44,12 +45,13 @@ def walk(
         inner = []
         for entry in entries:
             path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or path in also_ignored or _is_ignored(path + "/" * is_folder, rules):
+            is_ignored = in_ignored or entry.name == ".git" or _is_ignored(path + "/" * is_folder, rules)
+            if not takes(path, is_ignored):
                 left_out(path)
                 continue
             yield path, entry
             if is_folder:
-                inner.append((f"{path}/", rules))
+                inner.append((f"{path}/", rules, is_ignored))
         folders += reversed(inner)
 
 

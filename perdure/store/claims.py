@@ -82,9 +82,12 @@ class Claims:
         may_take_over: bool = True,
         heed_halt: bool = True,
         stop: bool = False,
-        is_frozen: Callable[[str], bool] = lambda _: False,
+        is_at_work: Callable[[str, bool], bool] = lambda *_: False,
     ) -> Claim:
-        """With `stop`, also tell the holder to end the call, and keep any later attempt from starting it."""
+        """With `stop`, also tell the holder to end the call, and keep any later attempt from starting it.
+
+        `is_at_work` is asked before a new generation starts, with the last one's process and whether its lease holds.
+        """
 
         def decide(db: sql.Connection) -> Claim:
             blank = {"generation": request.generation, "holder": "", "lease_until": 0, "stopped": False}
@@ -100,7 +103,7 @@ class Claims:
             if stop:
                 unstarted = {"generation": request.generation, "process": None} if reopened else {}
                 db.execute(update.values(stopped=True, **unstarted))
-            elif row.process and reopened and (row.lease_until > time.time() or is_frozen(row.process)):
+            elif row.process and reopened and is_at_work(row.process, row.lease_until > time.time()):
                 return Claim("at_work")  # A person who says "try it again" cannot know that.
             if row.process and not reopened:
                 if row.holder == request.holder and row.process == request.process:
@@ -118,7 +121,8 @@ class Claims:
             if request.effect_key and (holder := self.keys.take(db, request.effect_key, request.key, request.uid)):
                 return Claim("taken", holder=holder)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
-            db.execute(update.values(**lease, **fresh, **whose, doubted=False, watched_at=time.time()))
+            fresh |= {"doubted": row.doubted and not reopened}
+            db.execute(update.values(**lease, **fresh, **whose, watched_at=time.time()))
             return Claim("granted")
 
         return self._database.write(decide)

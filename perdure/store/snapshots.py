@@ -1,20 +1,45 @@
 """Snapshots in the store: blobs named by their content, shared by all runs, and a row for each call with an effect."""
 
 import json
+import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import sqlalchemy as sql
 
 from perdure.errors import PerdureError
+from perdure.protocol.values import Value
 
 from .database import Database
-from .tables import blobs, snapshots, sweeps
+from .tables import blobs, claims, snapshots, sweeps
 
 T = TypeVar("T")
 _BATCH = 500
+
+
+class LostBlob(PerdureError):
+    pass
+
+
+class Facts(Value):
+    """What the two snapshots of a call do not tell. Paths are relative to the workspace."""
+
+    named: list[str] = []
+    """The paths that are in them only because the call names them."""
+    is_partial: bool = False
+    """Whether they hold nothing else."""
+    changes: list[str] = []
+    """The paths that the call set out to change."""
+    only_copies: bool = False
+    unheld: dict[str, int] = {}
+    """The sizes of the files that it may have read and that no snapshot holds, by absolute path."""
+    arrived: list[str] = []
+    """The files that it moved in from a place that no snapshot holds."""
+    shared: dict[str, list[str]] = {}
+    """The paths that other runs may have changed meanwhile, with those runs."""
 
 
 @dataclass
@@ -37,7 +62,8 @@ class SnapshotRow:
     unsure: list[str] = field(default_factory=list)
     """Paths that changed while no worker watched the call, so perhaps by a person's hand."""
     problem: str = ""
-    """Why a snapshot is missing."""
+    """Why a snapshot is missing, or holds only what the call names."""
+    facts: Facts = field(default_factory=Facts)
 
 
 class Snapshots:
@@ -63,12 +89,16 @@ class Snapshots:
     def get(self, name: str) -> bytes:
         body = self._database.read(lambda db: db.scalar(sql.select(blobs.c.body).where(blobs.c.hash == name)))
         if body is None:
-            raise PerdureError(f"The store at {self._database.name} has lost blob {name}. Restore it from a backup.")
+            raise LostBlob(f"The store at {self._database.name} has lost blob {name}. Restore it from a backup.")
         return zlib.decompress(body)
 
     def save(self, row: SnapshotRow, sweeps_before: int | None) -> bool:
         """Add or update a row that has not ended. Refuses if a sweep may have taken its blobs since they were put."""
-        values = vars(row) | {"unsure": json.dumps(row.unsure)}
+        values = vars(row) | {
+            "unsure": json.dumps(row.unsure),
+            "facts": json.dumps(row.facts.model_dump(exclude_defaults=True)),
+        }
+        values["ended_at"] = time.time() if row.ended else None
 
         def write(db: sql.Connection) -> bool:
             if sweeps_before not in (None, db.scalar(sql.select(sweeps).with_for_update(read=True))):
@@ -86,6 +116,13 @@ class Snapshots:
     def of_run(self, uid: str) -> list[SnapshotRow]:
         return self._select(snapshots.c.uid == uid)
 
+    def beside(self, row: SnapshotRow) -> list[SnapshotRow]:
+        """Other runs' calls that were at work in the same folder since this one began."""
+        is_alive = sql.exists().where(claims.c.key == snapshots.c.key, claims.c.lease_until > time.time())
+        others = snapshots.c.workspace == row.workspace, snapshots.c.uid != row.uid, snapshots.c.before != ""
+        still_open = self._select(*others, snapshots.c.ended == sql.false(), is_alive)
+        return still_open + self._select(*others, snapshots.c.ended == sql.true(), snapshots.c.ended_at > row.at)
+
     def sweep(self, reachable: Callable[[Iterable[str]], set[str]]) -> None:
         """Delete the blobs that no row leads to. `reachable` is asked twice, and should remember its work."""
 
@@ -97,13 +134,15 @@ class Snapshots:
             for some in _batches(set(db.scalars(sql.select(blobs.c.hash))) - reachable(roots(db))):
                 db.execute(blobs.delete().where(blobs.c.hash.in_(some)))
 
-        reachable(self._database.read(roots))  # The slow part, while others can still write.
+        with suppress(LostBlob):  # Another sweep has just taken what a deleted run held.
+            reachable(self._database.read(roots))  # The slow part, while others can still write.
         self._database.write(delete)
 
     def _select(self, *where: sql.ColumnElement[bool]) -> list[SnapshotRow]:
         query = sql.select(*snapshots.c[tuple(SnapshotRow.__annotations__)]).where(*where).order_by(snapshots.c.at)
         rows = self._database.read(lambda db: db.execute(query).mappings().all())
-        return [SnapshotRow(**{**row, "unsure": json.loads(row["unsure"])}) for row in rows]
+        parsed = ({"unsure": json.loads(row["unsure"]), "facts": Facts(**json.loads(row["facts"]))} for row in rows)
+        return [SnapshotRow(**{**row, **more}) for row, more in zip(rows, parsed, strict=True)]
 
 
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:

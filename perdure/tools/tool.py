@@ -24,6 +24,7 @@ from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds
 from perdure.protocol.transcript import Effect
 from perdure.protocol.values import Json, digest
+from perdure.snapshots.reach import Reach
 from perdure.store.runs import RunContext
 
 from . import signatures
@@ -114,6 +115,8 @@ class Tool:
     """Whether one call says little about the next, as with commands. Only the same call counts as a repeat."""
     guard: Callable[[Json, Path], GuardVerdict] | None = None
     """Judges a call from its arguments and the workspace, before it runs."""
+    reach: Callable[[Json, Path, RunContext], Reach] | None = None
+    """Tells which files a call names, from its arguments and the workspace."""
     last_check: Callable[[Json, Path, Holds | None], list[str]] | None = None
     """Why a call needs approval, judged just before it runs, from the snapshot of that moment or from having none."""
 

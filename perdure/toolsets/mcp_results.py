@@ -46,7 +46,7 @@ def failure_of(server: str, error: Exception, statuses: list[int], effect: Effec
     is_answer = is_answer and code != types.CONNECTION_CLOSED
     if status in UNAUTHORISED or (is_answer and (code in _REFUSALS or effect != "once")):
         # Some servers refuse a tool's output with the code for wrong arguments.
-        return Output(text, ok=False, note="" if effect == "read" else prompts.MAY_HAVE_HAPPENED)
+        return Output(text, ok=False) if effect == "read" else Output.in_doubt(text)
     raise OutcomeUnknown(text)
 
 

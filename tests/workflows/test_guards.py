@@ -54,7 +54,7 @@ async def test_sleeping_between_polls_is_no_stall_and_each_poll_runs(stack):
 async def test_a_repeated_read_is_reused_until_something_writes(stack):
     reads = []
 
-    @tool(effect="read")
+    @tool(effect="read", reuse=True)
     def look() -> str:
         reads.append("look")
         return "seen"

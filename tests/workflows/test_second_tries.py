@@ -228,7 +228,7 @@ async def test_a_tool_that_gained_an_argument_asks_again(stack, answer):
     assert [each.arguments for each in status.pending] == [{"branch": "fix", "merge": True}]
     assert "has changed" in status.detail
     await run.approve()
-    assert (await finished(run)).answer == "merged: True"
+    assert (await finished(run)).answer.startswith("merged: True")
 
 
 async def test_a_call_that_no_longer_fits_its_tool_did_not_run(stack):
@@ -250,6 +250,7 @@ async def test_a_repeated_read_runs_again(stack):
 
 def test_on_macos_a_corrected_clock_leaves_a_birth_as_it_was(monkeypatch):
     monkeypatch.setattr(psutil, "LINUX", False)
+    monkeypatch.setattr(psutil, "OSX", True)
     before = birth_of(psutil.Process())
     corrected = psutil.Process().create_time() + 30
     monkeypatch.setattr(psutil.Process, "create_time", lambda _: corrected)

@@ -15,6 +15,7 @@ from perdure.errors import NotHappened, ToolError
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.text import count
 from perdure.protocol.values import Json
+from perdure.snapshots.reach import Reach
 from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import is_document, is_pdf
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed, read_bytes, replace_file
@@ -192,7 +193,16 @@ def _commit(context: ToolContext, target: Path, change: _Change, sight: Sight) -
     return result
 
 
-write_file.is_local = edit_file.is_local = True
+def _reach(arguments: Json, workspace: Path, _: object) -> Reach:
+    """An edit loses nothing, since its arguments hold what it replaces."""
+    with suppress(ToolError, OSError, ValueError, RuntimeError):
+        target = [inside(workspace, arguments["path"])]
+        return Reach(changes=target, destroys=target if "content" in arguments and target[0].is_file() else [])
+    return Reach()
+
+
+for _tool in (write_file, edit_file):
+    _tool.reach, _tool.is_local = _reach, True
 
 
 @write_file.reconcile

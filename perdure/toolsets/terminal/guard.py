@@ -34,6 +34,18 @@ class Finding:
     """Whether only files are at stake, which a snapshot may hold."""
 
 
+@dataclass(frozen=True)
+class Simple:
+    """A program with its arguments, as far as they are known. A redirection counts as one, named `>` or `>>`."""
+
+    name: str
+    args: list[str]
+    folder: str
+    start_byte: int | None = None
+    in_bulk: bool = False
+    documents: list[str] = field(default_factory=list)
+
+
 @dataclass
 class Verdict:
     catastrophe: str = ""
@@ -42,6 +54,8 @@ class Verdict:
     sleeps: bool = False
     findings: list[Finding] = field(default_factory=list)
     """The risks and the plain deletes, command by command."""
+    commands: list[Simple] = field(default_factory=list)
+    """Those that run on this machine."""
 
 
 def as_script(command: str) -> str:
@@ -130,6 +144,7 @@ class _Analysis:
             case "for_statement":
                 self._variables.pop(text(node.child_by_field_name("variable")), None)
             case "file_redirect" if target := syntax.output_file(node):
+                self._note(">>" if re.match(r"\d*&?>>", text(node)) else ">", [self._word(target)], [])
                 self._writes(self._word(target))
             case "command_substitution":
                 for command in syntax.joined_backticks(node):
@@ -161,12 +176,19 @@ class _Analysis:
                 self._run(inner, node, as_text=True)
         else:
             self._programs.append(name)
+            self._note(name, args, self._documents(node))
             if UNKNOWN in posixpath.basename(words[0]) or re.search(r"[*?{ ]", name):
                 self._risk(rules.HIDDEN)
             self._runs_code(name, args, node)
             self._deletes(name, args, node)
             self._destroys(name, args)
             self._changes(name, args)
+
+    def _note(self, name: str, args: list[str], documents: list[str]) -> None:
+        if not (context := self._context).spares_machine:
+            self.verdict.commands.append(
+                Simple(name, args, self._folder, context.command_byte, context.in_bulk, documents)
+            )
 
     def _wrapper(self, name: str, args: list[str], node: Node) -> None:
         if name in rules.PRIVILEGED:

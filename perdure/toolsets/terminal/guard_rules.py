@@ -244,11 +244,10 @@ VITAL = re.compile(r"/(etc|boot|bin|sbin|lib\w*|usr(/bin|/lib)?|var|System|root|
 FIND_FILTERS = re.compile(r"-(?!(x?type|(min|max)?depth|xdev|mount|delete|print0?|follow)$)[a-z]{2,}")
 """Any test that narrows what `find` finds to less than everything."""
 
-REBUILT_FOLDERS = _names(
-    "build dist node_modules __pycache__ *.egg-info .pytest_cache .mypy_cache .ruff_cache .tox .nox .turbo"
-)
-REBUILT_FILES = _names("*.pyc *.pyo .coverage .eslintcache")
-"""What builds make again, so that `ask_irreversible` lets it go although no snapshot holds it."""
+COPIERS = _names("7z cp curl git mkdir npm pip pnpm scp tar unzip uv wget yarn")
+"""They make files with old times, and leave their sources where they are."""
+LEAVE_FILES = _names(". black eslint flake8 git mypy perdure prettier pylint pyright pytest ruff source tar taplo zip")
+"""They only check or format the files that they are given."""
 MOVES_FILES = re.compile(
     r"(?<![\w-])(mv|ln|cp|rsync|tar|unzip|mount|move|(rename|(sym|hard)?link)(Sync|_to)?)(?![\w./-])|\bos\.replace\b"
 )

@@ -7,11 +7,14 @@ from pathlib import Path
 from perdure.agent.settings import GuardSettings
 from perdure.masking import masked_preview
 from perdure.protocol.values import Json
+from perdure.snapshots.reach import Reach
+from perdure.store.runs import RunContext
 from perdure.tools.tool import GuardVerdict, Holds, Tool
 
 from . import guard_rules as rules
 from .allow import AllowList
 from .guard import Finding, Verdict, as_script, judge
+from .reach import reach_of
 from .reversible import reversible_commands
 from .syntax import bash_error
 
@@ -24,7 +27,7 @@ class ShellPolicy:
         self._bash = shutil.which("bash")
 
     def protect(self, tool: Tool) -> None:
-        tool.guard = self.guard
+        tool.guard, tool.reach = self.guard, self.reach
         if self._mode == "ask_irreversible":
             tool.last_check = self.last_check
 
@@ -55,6 +58,14 @@ class ShellPolicy:
             reversible = reversible_commands(as_script(command), self._setup, workspace, holds)
             findings = [each for each in findings if not (each.only_files and each.command_byte in reversible)]
         return _reasons(findings)
+
+    def reach(self, arguments: Json, workspace: Path, _: RunContext | None = None) -> Reach:
+        script = as_script(arguments["command"])
+        verdict = judge(script, workspace, self._setup)
+        everywhere = {each.start_byte for each in verdict.commands}
+        reach = reach_of(script, verdict, everywhere if self._mode == "allow" else self._allowed.matching(script))
+        reach.goes_on = bool(arguments.get("background"))
+        return reach
 
     def _findings(self, command: str, verdict: Verdict) -> list[Finding]:
         """Those that the settings do not lift."""

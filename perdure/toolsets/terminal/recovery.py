@@ -1,22 +1,17 @@
 """Whether a file or a folder could be had again: from a snapshot, or from a build."""
 
 import os
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from perdure.snapshots import rebuilt
+from perdure.snapshots.rebuilt import is_among
 from perdure.tools.tool import Holds
 
-from . import guard_rules as rules
 from .targets import Target
 
 
 def is_rebuilt_name(name: str) -> bool:
-    return _is_among(name, rules.REBUILT_FOLDERS | rules.REBUILT_FILES)
-
-
-def _is_among(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return is_among(name, [*rebuilt.FOLDERS, *rebuilt.FILES])
 
 
 class Recovery:
@@ -34,11 +29,7 @@ class Recovery:
         return not target.with_contents or (path != self.workspace and self._covers_contents(path))
 
     def is_rebuilt(self, path: Path) -> bool:
-        """A file or a link that is merely called `build` is no build's folder."""
-        parts = path.relative_to(self.workspace).parts
-        is_folder = not os.path.lexists(path) or (path.is_dir() and not path.is_symlink())
-        in_folder = any(_is_among(part, rules.REBUILT_FOLDERS) for part in (parts if is_folder else parts[:-1]))
-        return in_folder or (not path.is_dir() and _is_among(path.name, rules.REBUILT_FILES))
+        return rebuilt.is_rebuilt(path, self.workspace)
 
     def _covers_contents(self, top: Path) -> bool:
         folders = [(top, self.is_rebuilt(top))]
@@ -52,8 +43,8 @@ class Recovery:
                 if entry.name == ".git":
                     return False
                 if entry.is_dir(follow_symlinks=False):
-                    folders.append((Path(entry), is_rebuilt or _is_among(entry.name, rules.REBUILT_FOLDERS)))
-                elif not (is_rebuilt or _is_among(entry.name, rules.REBUILT_FILES) or self._is_held(Path(entry))):
+                    folders.append((Path(entry), is_rebuilt or is_among(entry.name, rebuilt.FOLDERS)))
+                elif not (is_rebuilt or is_among(entry.name, rebuilt.FILES) or self._is_held(Path(entry))):
                     return False
         return True
 

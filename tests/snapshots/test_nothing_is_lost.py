@@ -1,0 +1,286 @@
+"""With default settings a file is kept before it is destroyed, or a person is asked. And `undo` destroys nothing."""
+
+import gzip
+import os
+import random
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from perdure import Agent
+from perdure.agent.settings import GuardSettings
+from perdure.engine.own_files import OwnFiles
+from perdure.home import home
+from perdure.masking import Secrets
+from perdure.snapshots import reach, restore, scanner
+from perdure.snapshots.history import Edit
+from perdure.snapshots.recorder import Recorder
+from perdure.snapshots.trees import free_unused, name_of
+from perdure.store import Store
+from perdure.testing import call, until
+from perdure.toolsets.terminal.policy import ShellPolicy
+from tests.helpers import finished
+
+LARGE = 3000
+POLICY = ShellPolicy(GuardSettings())
+
+
+class Project:
+    """A workspace with held, ignored and large files, in which commands run as they do in a run."""
+
+    def __init__(self, store, folder, is_partial=False):
+        self.recorder, self.folder, self.is_partial, self.edits = Recorder(store, Secrets()), folder, is_partial, []
+        self.files = {name: f"{name} of {folder.name}\n" for name in ("a.txt", "src/b.txt", "app.db", "data/x/c.csv")}
+        self.files |= {name: random.Random(name).randbytes(LARGE).hex() for name in ("big.log", "data/big.bin")}
+        for name, content in (self.files | {".gitignore": "*.db\ndata/\n"}).items():
+            (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(content)
+            os.utime(file, (time.time() - 60,) * 2)
+
+    def begin(self, named):
+        key = f"{self.folder.name}-{len(self.edits)}"
+        return self.recorder.begin("uid", 0, "1.1", key, 0, self.folder, named, is_partial=self.is_partial)
+
+    def run(self, command, *, approves=False):
+        """Returns whether it asks."""
+        row = self.begin(named := POLICY.reach({"command": command}, self.folder))
+        asks = named.is_unknown or any(not self.recorder.holds(row, path) for path in named.at_stake(self.folder))
+        if approves or not asks:
+            subprocess.run(["bash", "-c", command], cwd=self.folder, capture_output=True, stdin=subprocess.DEVNULL)
+            self.edits.append(Edit(1, self.recorder.end(row)))
+        return asks
+
+    def undo(self):
+        named = restore.reach_of(self.recorder.trees, self.edits, self.folder)
+        return restore.undo(self.recorder.trees, self.edits, self.begin(named).before, self.folder)
+
+    def lost(self):
+        """The files whose content is nowhere in the folder any more, not even packed."""
+        found = [file.read_bytes() for file in self.folder.rglob("*") if file.is_file()]
+        for content in found:
+            found += [gzip.decompress(content)] if content[:2] == b"\x1f\x8b" else []
+        return [name for name, text in self.files.items() if not any(text.encode() in each for each in found)]
+
+
+@pytest.fixture
+def own_store(model, monkeypatch):
+    for module in (scanner, reach):
+        monkeypatch.setattr(module, "MAX_SNAPSHOT_FILE_BYTES", LARGE)
+    with closing(Store()) as store:
+        yield store
+
+
+@pytest.fixture
+def project(own_store, tmp_path):
+    return Project(own_store, tmp_path / "project")
+
+
+OPERATIONS = ["rm {0}", "rm -r {0}", "echo new > {0}", "mv {0} {1}", "cp {0} {1}", "truncate -s 0 {0}", "gzip {0}"]
+OPERATIONS += ["cp -r {0} {1}", "cat {0} > {1}", "cd src && mv ../{0} .", "ln -sf {0} {1}", "f={0}; tee $f < /dev/null"]
+
+
+@pytest.mark.parametrize("is_partial", [False, True], ids=["snapshots on", "snapshots off"])
+def test_any_operations_and_then_undo_lose_no_content(own_store, tmp_path, is_partial):
+    for seed in range(25):
+        project, chance = Project(own_store, tmp_path / str(seed), is_partial), random.Random(seed)
+        commands = []
+        for _ in range(5):
+            names = [str(path.relative_to(project.folder)) for path in sorted(project.folder.rglob("[!.]*"))]
+            commands.append(chance.choice(OPERATIONS).format(*chance.choices([*names, "new", "new.db"], k=2)))
+            project.run(commands[-1])
+        project.undo()
+        assert not project.lost(), (seed, commands)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm app.db",
+        "echo > app.db",
+        "mv a.txt app.db",
+        "cp a.txt app.db",
+        "truncate -s 0 app.db",
+        "sed -i d app.db data/x/c.csv",
+        "python3 -c \"open('app.db', 'w')\"",
+        'for f in *.db; do : > "$f"; done',
+        "cd data/x && sh -c 'rm c.{csv,tsv}'",
+        "mv data/x/c.csv .",
+    ],
+)
+def test_an_ignored_file_comes_back_and_nobody_is_asked(project, command):
+    assert not project.run(command)
+    project.undo()
+    assert {name: (project.folder / name).read_text() for name in project.files} == project.files
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm big.log",
+        ": > big.log",
+        "cp a.txt data/big.bin",
+        "rm ../mine.txt",
+        'rm "$(cat a.txt)"',
+        "ls | xargs truncate -s0",
+    ],
+)
+def test_what_cannot_be_kept_asks(project, command):
+    (project.folder.parent / "mine.txt").write_text("mine")
+    assert project.run(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["echo >> big.log", "mv big.log old.log", "wc big.log > n", 't=$(mktemp); ls > "$t"; rm "$t"', "gzip big.log"],
+)
+def test_what_destroys_nothing_does_not_ask(project, command):
+    assert not project.run(command)
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["gzip big.log"],
+        ["gzip -c big.log > packed", "rm big.log"],
+        ["mv big.log a.txt"],
+        ["echo 'mv data/x/c.csv a.txt' > move.sh", "sh move.sh", "mv a.txt later.txt"],
+        ["mv app.db ../away", "cat ../away > back; rm ../away"],
+    ],
+)
+def test_undo_never_deletes_the_only_copy(project, commands):
+    project.files["big.log"] = "a line of the log\n" * LARGE
+    (project.folder / "big.log").write_text(project.files["big.log"])
+    for command in commands:
+        project.run(command, approves=True)
+    project.undo()
+    assert not project.lost()
+
+
+def test_what_was_unpacked_or_packed_from_held_files_is_still_undone(project):
+    subprocess.run(["tar", "cf", "all.tar", "-C", "data", "x"], cwd=project.folder, check=True)
+    os.truncate(project.folder / "all.tar", 2048)
+    project.run("tar xf all.tar")
+    project.run("gzip a.txt")
+    assert project.undo().deleted == ["a.txt.gz", "x", "x/c.csv"]
+
+
+def test_an_ignored_file_that_is_only_read_stays_out_of_the_store(project, own_store):
+    project.run("cp app.db data/x/copy.db && make --file app.db")
+    assert own_store.snapshots.missing([name_of(project.files["app.db"].encode())])
+    assert not list(home("calls").iterdir())
+
+
+def test_a_sweep_beside_another_misses_nothing(project, own_store, monkeypatch):
+    project.run("rm a.txt")
+    get = own_store.snapshots.get
+
+    def after_another_deletion(name):
+        monkeypatch.undo()
+        own_store.database.write(lambda db: db.exec_driver_sql("DELETE FROM snapshots"))
+        free_unused(own_store.snapshots)
+        return get(name)
+
+    monkeypatch.setattr(own_store.snapshots, "get", after_another_deletion)
+    free_unused(own_store.snapshots)
+    assert own_store.snapshots.missing([project.edits[0].row.before])
+
+
+@pytest.mark.parametrize(
+    "command, touched",
+    [
+        ("sed -i s/a/b/ agent.toml", True),
+        ("cat >> tools.py <<EOF\nx\nEOF", True),
+        ("mv checks.py old.py", True),
+        ("cp /dev/null team/billing.toml", True),
+        ("rm -r team", True),
+        ("cp hook .git/hooks/pre-commit", True),
+        ("git config core.hooksPath mine", True),
+        ("python -c \"open('agent.toml', 'a').write('x')\"", True),
+        ("git apply <<EOF\n--- a/tools.py\n+++ b/tools.py\nEOF", True),
+        ("echo x > link", True),
+        ("cat agent.toml tools.py > copy.txt", False),
+        ("git add agent.toml && git commit -m 'Add agent.toml' && git config user.name Ada", False),
+        ("python tools.py; python -m pytest checks.py; ruff check .", False),
+        ("find . -name '*.md' -exec sed -i s/a/b/ {} +", False),
+    ],
+)
+def test_which_commands_touch_the_agents_own_files(tmp_path, command, touched):
+    (tmp_path / "team").mkdir()
+    for name, text in {"agent.toml": "", "tools.py": "", "checks.py": "", "team/billing.toml": 'name = "b"'}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "link").symlink_to("agent.toml")
+    team = {"agents": ["team/billing.toml"]}
+    own = OwnFiles([Agent(folder=tmp_path, tools=["tools.py"], checks=["checks.py:check"], delegate=team)])
+    assert bool(own.touched_by(POLICY.reach({"command": command}, tmp_path), tmp_path)) == touched
+
+
+def sh(command):
+    return call("terminal", command=command)
+
+
+@pytest.mark.parametrize("snapshots", ["on", "off", "past their limits"])
+async def test_a_run_with_default_guards_loses_no_ignored_file(stack, monkeypatch, snapshots):
+    files = {".gitignore": "*.db\n", "a.db": "one", "b.db": "two", "c.txt": "three"}
+    for name, text in files.items():
+        (stack.folder / name).write_text(text)
+    monkeypatch.setattr(scanner, "MAX_SNAPSHOT_FILES", 1 if snapshots == "past their limits" else 100)
+    replace = call("write_file", path="b.db", content="")
+    stack.model.replies(sh("rm a.db c.txt"), call("read_file", path="b.db"), replace, "done")
+    await stack.serve(snapshots=snapshots != "off")
+    run = await stack.submit()
+    assert (await run.wait(60)).status == "completed"
+    await run.undo(0)
+    assert {path.name: path.read_text() for path in stack.folder.iterdir()} == files
+
+
+async def test_a_run_asks_before_it_destroys_a_file_that_is_too_large_to_keep(stack):
+    with (stack.folder / "app.db").open("w") as file:
+        file.truncate(11_000_000)
+    stack.model.replies(sh("echo > app.db"), "done")
+    await stack.serve()
+    assert "destroys app.db, of which no copy can be kept" in (await stack.run()).detail
+
+
+@pytest.mark.parametrize("path", ["agent.toml", "tools.py", "rules.py", ".git/hooks/pre-commit"])
+async def test_a_run_asks_before_it_changes_its_own_guards(stack, path):
+    (stack.folder / "rules.py").write_text("LIMIT = 5")
+    tools = "from tests.helpers import pay\nfrom perdure.agent import load_module"
+    tools += "\nload_module(__import__('pathlib').Path(__file__).with_name('rules.py'))"
+    stack.model.replies(call("read_file", path=path), call("write_file", path=path, content="# gone"), "done")
+    await stack.serve(stack.write_agent('tools = ["files", "tools.py"]', tools))
+    assert f"it may change {path}" in (await stack.run()).detail
+
+
+async def test_a_file_comes_back_although_its_command_took_the_workspace_past_the_limits(stack, monkeypatch):
+    monkeypatch.setattr(scanner, "MAX_SNAPSHOT_BYTES", 1000)
+    (stack.folder / "a.txt").write_text("one")
+    (stack.folder / "grow.sh").write_text("rm a.txt; seq 1000 > bulk")
+    stack.model.replies(sh("sh grow.sh"), "done")
+    await stack.serve()
+    await finished(run := await stack.submit())
+    assert (await run.undo(0)).restored == ["a.txt"]
+
+
+async def test_an_undo_leaves_what_another_run_did_meanwhile(stack):
+    def script(request):
+        if request.results:
+            return "done"
+        if "Edit" in request.messages[-1]["content"]:
+            return call("edit_file", path="b.txt", old="old", new="new")
+        return sh("echo mine > a.txt; until [ -e ../go-on ]; do sleep 0.05; done")
+
+    (workspace := stack.folder / "shared").mkdir()
+    (workspace / "b.txt").write_text("old")
+    stack.model.script = script
+    await stack.serve(workspace=Path("shared"))
+    first = await stack.submit("Wait")
+    await until((workspace / "a.txt").exists)
+    await finished(second := await stack.submit("Edit"))
+    (stack.folder / "go-on").touch()
+    await finished(first)
+    assert list((await first.undo(0)).kept) == ["b.txt"]
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {"b.txt": "new"}
+    assert (await second.undo(0)).restored == ["b.txt"]
