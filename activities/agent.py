@@ -98,7 +98,7 @@ class AgentActivities:
         return await self._run_attempt(lambda _: collect_child(self._runtime, job))
 
     @activity.defn
-    async def save(self, job: jobs.SaveInput) -> jobs.ActivityResult:
+    async def save(self, job: jobs.SaveInput) -> jobs.Saved:
         """Writes the same again, unless something later is there."""
         return await self._run_attempt(lambda _: save(self._runtime, job))
 

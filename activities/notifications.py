@@ -1,6 +1,7 @@
 """The activities of notifications. Each docstring says what a second execution does."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -9,7 +10,7 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine.deliver_notice import Courier
 from perdure.engine.runtime import AgentRuntime
 from perdure.engine.targets import Undelivered
-from perdure.protocol.notices import Delivery, Notice
+from perdure.protocol.notices import Addressee, Delivery, Notice
 
 
 class NotificationActivities:
@@ -20,8 +21,8 @@ class NotificationActivities:
         return [self.find_targets, self.deliver_notice]
 
     @activity.defn
-    async def find_targets(self, notice: Notice) -> list[int]:
-        """Gives the same targets."""
+    async def find_targets(self, notice: Notice) -> list[Addressee]:
+        """Gives the targets that the agent has by then."""
         return self._courier.targets_of(notice)
 
     @activity.defn
@@ -30,4 +31,5 @@ class NotificationActivities:
         try:
             return await self._courier.deliver(job, activity.info().attempt)
         except Undelivered as error:
-            raise ApplicationError(str(error), type="Undelivered") from None
+            delay = timedelta(seconds=error.delay_seconds) if error.delay_seconds else None
+            raise ApplicationError(str(error), type="Undelivered", next_retry_delay=delay) from None

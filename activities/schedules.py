@@ -11,9 +11,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.engine.attempt import Attempt, Retry
 from perdure.engine.fire import Due, decide, orders
 from perdure.engine.runtime import AgentRuntime
-from perdure.hosting.connection import RPC_TIMEOUT, is_open
+from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
+from perdure.hosting.timetable import Timetable
 from perdure.log import logger
-from perdure.protocol.firings import Fired, FireInput, Progress
+from perdure.protocol.firings import NOT_STORED, Fired, FireInput, Progress, ScheduleRef, alarm
+from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import moment
 from perdure.store.runs import UnknownRun
 from perdure.threads import in_thread
@@ -46,39 +48,65 @@ class ScheduleActivities:
         return await self._run_attempt(work)
 
     async def _fire(self, job: FireInput) -> Fired:
-        store, source = self._runtime.store, str(activity.info().workflow_id)
+        store, client, source = self._runtime.store, activity.client(), str(activity.info().workflow_id)
         if job.schedule.store != store.database.id:
             raise UnknownRun(job.schedule.uid)
         schedule = await in_thread(store.schedules.find, job.schedule.name)
         if not schedule or schedule.uid != job.schedule.uid:
-            return Fired()
-        handle = activity.client().get_schedule_handle(job.schedule.temporal_id)
-        described = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+            return await _without_task(job)
+        timetable = Timetable(client, store.database.id, schedule)
+        described = await timetable.handle.describe(rpc_timeout=RPC_TIMEOUT)
         # Read after the schedule, so that an earlier attempt's late write is seen here or fails the one below.
         if not (rows := await in_thread(store.schedules.firings, schedule.uid, 1, source)):
-            due = await _due(job, schedule.progress, described.schedule.state.paused)
+            due = await _due(job, timetable, schedule.progress, described.schedule.state.paused)
             if not due.times:
                 return Fired()
+            if timetable.is_ahead(described):
+                if await in_thread(store.schedules.find, schedule.name) != schedule:
+                    raise Retry("An edit came between.", _PAUSE_SECONDS)
+                due.is_behind = True
             rows, progress = decide(schedule.name, schedule.progress, due)
             if not await in_thread(store.schedules.record, schedule, rows, progress):
                 raise Retry("Another firing came between.", _PAUSE_SECONDS)
             if skipped := [row.skipped for row in rows if row.skipped]:
                 logger.warning("firings skipped", schedule=schedule.name, count=len(skipped), cause=skipped[-1])
-        following = next((at for at in described.info.next_action_times if at > rows[-1].at), None)
+        following = next((at for at in timetable.due(described.info.next_action_times) if at > rows[-1].at), None)
         return await in_thread(orders, self._runtime, schedule, rows[-1], following)
 
 
-async def _due(job: FireInput, progress: Progress, is_paused: bool) -> Due:
+async def _without_task(job: FireInput) -> Fired:
+    """A removal begins in Temporal. So a schedule that is still there was not removed, but lost from the store."""
+    with unless_gone():
+        await activity.client().get_schedule_handle(job.schedule.temporal_id).describe(rpc_timeout=RPC_TIMEOUT)
+        logger.error("schedule cannot fire", schedule=job.schedule.name, cause=NOT_STORED)
+        return Fired(notice=alarm(job.schedule, NOT_STORED, job.at))
+    return Fired()
+
+
+async def _due(job: FireInput, timetable: Timetable, progress: Progress, is_paused: bool) -> Due:
     info = activity.info()
     due = Due(str(info.workflow_id), max(info.started_time, job.at), [moment(job.at.timestamp())], job.by_hand)
     if not job.by_hand:
         times = await _times(job.schedule.temporal_id, job.at - timedelta(seconds=1), due.now)
         if job.at in times:  # Else it was triggered from Temporal's own tools.
-            due.times, due.is_paused = times, is_paused
+            due.times, due.is_paused = timetable.due(times), is_paused
         due.times = [at for at in due.times if not progress.through or at > progress.through]
-    # The starter first: once it has ended, its run is there to be found.
-    due.is_busy = await is_open(activity.client(), progress.starter) or await is_open(activity.client(), progress.run)
+    due.open_run = await _open_run(job.schedule, progress)
     return due
+
+
+async def _open_run(schedule: ScheduleRef, progress: Progress) -> str | None:
+    client = activity.client()
+    # The starter first: once it has ended, its run is there to be found.
+    if await is_open(client, progress.starter) or await is_open(client, progress.run):
+        return progress.run
+    # A store that was restored does not know the latest run.
+    query = f"WorkflowType = '{WORKFLOW}' AND ExecutionStatus = 'Running'"
+    query += f" AND ParentWorkflowId STARTS_WITH '{schedule.temporal_id}-'"
+    async for listed in client.list_workflows(query, rpc_timeout=RPC_TIMEOUT):
+        if await is_open(client, listed.id):
+            return listed.id
+    return None
 
 
 async def _times(schedule_id: str, after: datetime, until: datetime) -> list[datetime]:

@@ -32,6 +32,7 @@ from .engine.own_files import OwnFiles
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
+from .hosting.lookout import Lookout
 from .hosting.presence import announcing
 from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
@@ -94,7 +95,10 @@ async def open_workers(
             runtime.own_files = own_files
             stack.callback(slots.close)
             workers += _workers(connection, runtime, slots, searchable)
-        await stack.enter_async_context(sweeping(store, lambda: workers[0].client if workers else connection.client))
+        lookouts = [Lookout(store, member.agent, member.queue) for member in members]
+        await stack.enter_async_context(
+            sweeping(store, lambda: workers[0].client if workers else connection.client, lookouts)
+        )
         for worker in workers:
             await stack.enter_async_context(worker)
         await stack.enter_async_context(announcing(store, [] if queue else [agent.name for agent in agents]))

@@ -10,15 +10,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.notices import NOTIFICATION, Delivery, Notice, notice_of
+from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, REPLACED, Addressee, Delivery, Notice, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus
 
 _ATTEMPT_TIMEOUT = timedelta(seconds=20)
 _PAUSES = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(minutes=10))
 """The activity ends its attempts itself."""
-_LIFETIME = timedelta(days=30)
-"""Ends a notice whose queue never has a worker again, as after `perdure run`."""
 
 
 async def send(notice: Notice) -> None:
@@ -32,7 +30,7 @@ async def send(notice: Notice) -> None:
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-            execution_timeout=_LIFETIME,
+            execution_timeout=NOTICE_LIFETIME,
             task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
             static_summary=plain_markdown(f"notice · {about} · {notice.event}"),
         )
@@ -51,10 +49,26 @@ class Notification:
     @workflow.run
     async def run(self, notice: Notice) -> list[str]:
         """Gives what became of it at each target."""
-        targets = await workflow.execute_local_activity(
-            "find_targets", notice, result_type=list[int], start_to_close_timeout=_ATTEMPT_TIMEOUT
-        )
-        return await asyncio.gather(*(_deliver(Delivery(notice=notice, target=target)) for target in targets))
+        tried = set[str]()
+
+        async def deliver_to_new_targets() -> list[str]:
+            jobs = [job for job in await _deliveries(notice) if job.key not in tried]
+            tried.update(job.key for job in jobs if job.key)
+            return [outcome for outcomes in await asyncio.gather(*map(deliver, jobs)) for outcome in outcomes]
+
+        async def deliver(job: Delivery) -> list[str]:
+            outcome = await _deliver(job)
+            return [outcome, *(await deliver_to_new_targets() if outcome == REPLACED else [])]
+
+        return await deliver_to_new_targets()
+
+
+async def _deliveries(notice: Notice) -> list[Delivery]:
+    found = await workflow.execute_local_activity(
+        "find_targets", notice, result_type=list[Addressee | int], start_to_close_timeout=_ATTEMPT_TIMEOUT
+    )
+    addressees = [Addressee(number=each, key="") if isinstance(each, int) else each for each in found]  # Format 2.
+    return [Delivery(notice=notice, target=each.number, key=each.key) for each in addressees]
 
 
 async def _deliver(job: Delivery) -> str:

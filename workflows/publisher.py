@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
 
 from perdure.log import logger
-from perdure.protocol.activities import ActivityResult, SaveInput
+from perdure.protocol.activities import Saved, SaveInput
 from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.notices import event_of, notice_of
 from perdure.protocol.state import RunState, Tally
@@ -46,8 +46,10 @@ class Publisher:
         state.verdicts, state.lost_before = [], 0
         summary = f"waiting for {status.waiting_for}" if status.waiting_for else status.status
         # A local activity runs before its workflow task is committed, and nobody may answer a wait that early.
-        if not (status.finished and await self._dispatcher.try_locally("save", job, ActivityResult, summary)):
-            await self._dispatcher.run("save", job, ActivityResult, summary)
+        saved = await self._dispatcher.try_locally("save", job, Saved, summary) if status.finished else None
+        saved = saved or await self._dispatcher.run("save", job, Saved, summary)
+        if saved.notify_on is not None:
+            state.rules.notify_on = [*saved.notify_on]
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
         is_known = state.route.outages > 1 and status.waiting_for == "provider"

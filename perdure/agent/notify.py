@@ -6,6 +6,7 @@ from typing import get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.protocol.notices import NoticeEvent
+from perdure.protocol.values import digest
 
 
 class NotifySettings(BaseModel):
@@ -17,6 +18,10 @@ class NotifySettings(BaseModel):
     """What it hears of."""
     secret_env: str | None = None
     """The name of the variable that holds the secret with which a webhook is signed."""
+
+    def key(self) -> str:
+        """Stays the same wherever the target stands in the file, and whatever its variables hold."""
+        return digest(self.url, self.secret_env, chars=8)
 
     def variables(self) -> list[str]:
         """The variables that hold its secrets."""

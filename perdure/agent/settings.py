@@ -13,10 +13,11 @@ from perdure.errors import PerdureError
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
+from perdure.protocol.notices import NoticeEvent
 from perdure.protocol.run_labels import check_label_name
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
-from perdure.protocol.values import Json
+from perdure.protocol.values import Json, digest
 
 from .keys import is_foreign, is_loopback, is_same_server, providers_of
 from .notify import NotifySettings
@@ -38,6 +39,13 @@ def _checked_name(name: str) -> str:
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise ValueError("must be 1 to 100 printable characters, with no space at either end")
     return name
+
+
+def _folder_name(run_id: str) -> str:
+    """A colon parts the entries of PATH, so many tools refuse it. Two ids must still not share a folder."""
+    stamped = re.sub(r"(?<=\dT\d\d):(\d\d):(?=\d\d)", r"-\1-", run_id)
+    plain = re.sub(r"[/\\:]|^\.", "_", stamped)
+    return plain if plain == stamped else f"{plain}-{digest(run_id, chars=6)}"
 
 
 def checked_url(url: str) -> str:
@@ -302,15 +310,24 @@ class Agent(_Table):
         return (self.folder / Path(relative).expanduser()).resolve()
 
     def workspace_of(self, run_id: str) -> Path:
-        """The folder that this run works in."""
+        """The folder that this run works in. One that has the very id as its name is taken if it is there."""
         # Temporal allows any id, so one from there could try to climb out.
-        safe_id = re.sub(r"[/\\]|^\.", "_", run_id)
-        return self.path(str(self.workspace).replace("{run_id}", safe_id))
+        exact, plain = (
+            self.path(str(self.workspace).replace("{run_id}", name))
+            for name in (re.sub(r"[/\\]|^\.", "_", run_id), _folder_name(run_id))
+        )
+        return exact if exact == plain or exact.is_dir() else plain
 
     def check_labels(self, labels: Mapping[str, str]) -> None:
         """Raises `PerdureError` if a run with these labels must not start."""
         if (name := self.memory.scope) and name not in labels:
             raise PerdureError(f"The memory of {self.name} is scoped by {name}, so a run needs --label {name}=VALUE.")
+
+    def notify_on(self, is_child: bool) -> list[NoticeEvent]:
+        """The events that some target hears of. The end of a child is its parent's business."""
+        events = {event for target in self.notify for event in target.on if event == "waiting" or not is_child}
+        # Reminders go on with no target too, since one may be added during the wait.
+        return sorted(events | {"waiting"} if self.guard.remind_every else events)
 
     def key_names(self) -> list[str]:
         """The variables that hold this agent's credentials, whatever they are called."""

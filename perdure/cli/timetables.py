@@ -51,7 +51,7 @@ def _warn(schedules: Sequence[Schedule]) -> None:
 
 def _when(schedule: Schedule) -> str:
     if not (seconds := int(schedule.every or 0)):
-        return f"{schedule.cron} ({schedule.tz})"
+        return f"{schedule.cron} ({schedule.tz})" if schedule.cron else "not in the store"
     unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if not seconds % pair[1])
     return f"every {seconds // size}{unit}"
 

@@ -1,35 +1,35 @@
 """Schedules. Temporal keeps their times, and the store their tasks and past firings."""
 
 import asyncio
+import builtins
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 from temporalio import client as temporal
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.hosting.cron import Cron
+from perdure.hosting.timetable import Stray, Timetable, erase, strays
 from perdure.masking import mask
-from perdure.protocol.firings import FIRING, ScheduleRef
-from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import Status
 from perdure.protocol.text import Seconds, clean, preview
-from perdure.protocol.values import digest, explain
+from perdure.protocol.transcript import Attachment
+from perdure.protocol.values import Json, digest, explain
 from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .cron import Cron
 from .starting import checked_input, read_attachments
 from .status import status_of
 
@@ -38,10 +38,18 @@ if TYPE_CHECKING:
 
 _NEXT = 5
 _TRIGGER_SECONDS = 20
-_TASK_TIMEOUT = timedelta(seconds=WORKFLOW_TASK_SECONDS)
 _LOST = (
-    "This Temporal does not have the schedule, so it does not fire. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, "
-    "or give its `perdure schedule add` again."
+    "This Temporal does not have the schedule, so it does not fire. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE. "
+    "To bring it back: perdure schedule edit {name}"
+)
+_BEHIND = (
+    "It was edited after this store's backup was made, so it does not fire. "
+    "Make that edit again or, to go on with it as it is here: perdure schedule edit {name}"
+)
+_DIFFERS = "Temporal has other times for it, and fires at those. To give it these: perdure schedule edit {name}"
+_STRAY = (
+    "Temporal has it, but the store lacks its task, as after a restore. So it starts no run. "
+    "Add it again, or: perdure schedule remove {name}"
 )
 
 
@@ -107,45 +115,96 @@ class Schedules:
         """
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
-        if (labels := {"schedule": name, **(labels or {})})["schedule"] != name:
-            raise PerdureError("The label `schedule` is set to the schedule's name. Give yours another name.")
         pins = [pins] if isinstance(pins, str) else list(pins)
         limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-        given = checked_input(task=task, pins=pins, labels=labels, who=who or "", **limits)
-        if not isinstance(agent, str):
-            agent.check_labels(given.labels)
-        definition = Definition(agent=agent if isinstance(agent, str) else agent.name, input=given)
+        given = checked_input(task=task, pins=pins, labels=_labels(name, labels), who=who or "", **limits)
+        definition = Definition(agent=_checked_agent(agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = _checked_times(cron, tz, every)
-        await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        row = await in_thread(self._keep, name, uid := uuid.uuid4().hex, definition, attach)
-        if row.definition != definition:
-            raise PerdureError(
-                f"A different schedule is named {name}. To replace it, first: perdure schedule remove {name}"
-            )
+        uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
+        if left and not await in_thread(self._store.find, name):  # It takes that one's place, with its open run.
+            uid, definition.revision = left[0].ref.uid, left[0].ref.revision + 1
+        row = await in_thread(self._keep, name, uid, definition, attach)
+        if row.definition.model_copy(update={"revision": definition.revision}) != definition:
+            raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
+        with _asking(name):
+            for stray in left:
+                await ((await self._timetable(row)).update() if stray.ref.uid == row.uid else stray.erase())
+        return await self.get(name)
+
+    async def edit(
+        self,
+        name: str,
+        task: str | None = None,
+        *,
+        agent: "str | Agent | None" = None,
+        cron: str | None = None,
+        tz: str | None = None,
+        every: float | str | None = None,
+        pins: Sequence[str] | None = None,
+        attach: Sequence[str | Path] | None = None,
+        labels: Mapping[str, str] | None = None,
+        who: str | None = None,
+        steps: int | None = None,
+        tokens: int | None = None,
+        usd: float | None = None,
+        time: float | str | None = None,
+        wait_timeout: float | str | None = None,
+    ) -> Schedule:
+        """Replace what is given, and keep the rest. Past firings and a pause stay, and an open run goes on as it is.
+
+        With nothing given, it makes Temporal agree with the store.
+        """
+        row = await self._row(name)
+        old, pins = row.definition, [pins] if isinstance(pins, str) else pins
+        changes: Json = {
+            "task": task,
+            "pins": pins,
+            "who": who,
+            "labels": None if labels is None else _labels(name, labels),
+        }
+        changes |= {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
+        given = checked_input(**old.input.model_dump() | {key: v for key, v in changes.items() if v is not None})
+        new = Definition(agent=_checked_agent(agent or old.agent, given.labels), input=given)
+        if cron is None and every is None:
+            cron, every = old.cron, old.every
+        new.cron, new.tz, new.every = _checked_times(cron, tz or (old.tz if cron else None), every)
+        with _asking(name):
+            new.revision = await (await self._timetable(row)).next_revision()
+        if attach is not None:
+            given.attachments = await in_thread(self._keep_files, row.uid, attach)
+        if not await in_thread(self._store.edit, row, new):
+            raise PerdureError(f"The schedule {name} has just been changed. See: perdure schedule show {name}")
+        timetable = await self._timetable(replace(row, definition=new))
+        with _asking(name):
+            await (timetable.update() if await timetable.describe() else timetable.create())
         return await self.get(name)
 
     async def list(self) -> Sequence[Schedule]:
         """All schedules by name, each with its last five firings."""
-        return [await self._describe(row, 5) for row in await in_thread(self._store.all)]
+        found = [await self._describe(row, 5) for row in await in_thread(self._store.all)]
+        return sorted([*found, *map(_describe_stray, await self._strays())], key=lambda each: each.name)
 
     async def get(self, name: str, *, limit: int | None = 50) -> Schedule:
         """One schedule, with its last `limit` firings."""
         if limit is not None and limit < 1:
             raise PerdureError("The limit must be at least 1.")
+        if not await in_thread(self._store.find, clean(name)) and (left := await self._strays(name)):
+            return _describe_stray(left[0])
         return await self._describe(await self._row(name), limit)
 
     async def pause(self, name: str) -> Schedule:
         """Fire no more until `resume`. An open run goes on."""
         with _asking(name):
-            await (await self._handle(await self._row(name))).pause(note="Paused by Perdure", rpc_timeout=RPC_TIMEOUT)
+            timetable = await self._timetable(await self._row(name))
+            await timetable.handle.pause(note="Paused by Perdure", rpc_timeout=RPC_TIMEOUT)
         return await self.get(name)
 
     async def resume(self, name: str) -> Schedule:
         """Fire again, from the next time on."""
         with _asking(name):
-            handle = await self._handle(await self._row(name))
-            await handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
+            timetable = await self._timetable(await self._row(name))
+            await timetable.handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
         return await self.get(name)
 
     async def trigger(self, name: str, *, id: str | None = None) -> Firing | None:
@@ -153,57 +212,46 @@ class Schedules:
 
         Requests with one `id` fire once, and each gets that firing.
         """
-        row = await self._row(name)
-        source = f"{self._ref(row).temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
+        timetable = await self._timetable(row := await self._row(name))
+        source = f"{timetable.ref.temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
         if not await in_thread(self._store.firings, row.uid, 1, source):
-            await self._fire(row, source)
+            with _asking(name):
+                firing = await timetable.fire(source)
+            if await self._has_worker(row):
+                with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
+                    await asyncio.wait_for(firing.result(), _TRIGGER_SECONDS)
         found = await in_thread(self._store.firings, row.uid, 1, source)
         return await self._firing(found[0]) if found else None
 
     async def remove(self, name: str) -> None:
-        """Delete the schedule and its list of firings. Its runs stay, and an open one goes on."""
-        row = await self._row(name)
-        with suppress(_Lost), _asking(name):
-            await (await self._handle(row)).delete(rpc_timeout=RPC_TIMEOUT)
-        await in_thread(self._store.remove, row.uid)
-
-    async def _fire(self, row: ScheduleRow, source: str) -> None:
-        client = (await self._backend.connection()).client
-        with suppress(WorkflowAlreadyStartedError), _asking(row.name):
-            await (await self._handle(row)).describe(rpc_timeout=RPC_TIMEOUT)
-            await client.start_workflow(
-                FIRING,
-                self._ref(row),
-                id=source,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                task_queue=row.definition.agent,
-                task_timeout=_TASK_TIMEOUT,
-                rpc_timeout=RPC_TIMEOUT,
-            )
-        if await self._has_worker(row):
-            with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
-                await asyncio.wait_for(client.get_workflow_handle(source).result(), _TRIGGER_SECONDS)
+        """Delete the schedule and its firings. Its runs stay, and an open one goes on."""
+        left, client = await self._strays(name), (await self._backend.connection()).client
+        is_stored = await in_thread(self._store.find, clean(name))
+        with _asking(name):
+            for stray in left:
+                await stray.erase()
+            if is_stored or not left:
+                row = await self._row(name)
+                latest = [firing.source for firing in await in_thread(self._store.firings, row.uid, 50)]
+                await erase(client, (await self._timetable(row)).ref, latest)
+                await in_thread(self._store.remove, row.uid)  # Last, so that it can be removed again if cut short.
 
     def _keep(self, name: str, uid: str, definition: Definition, attach: Sequence[str | Path]) -> ScheduleRow:
-        if files := read_attachments(attach):
-            from .attachments import store_files
-
-            definition.input.attachments = store_files(self._backend.store.objects.transcripts(family_of(uid)), files)
+        definition.input.attachments = self._keep_files(uid, attach)
         if (row := self._store.add(name, uid, definition)).uid != uid:
             self._store.remove(uid)
         return row
 
+    def _keep_files(self, uid: str, attach: Sequence[str | Path]) -> "builtins.list[Attachment]":
+        if not (files := read_attachments(attach)):
+            return []
+        from .attachments import store_files
+
+        return store_files(self._backend.store.objects.transcripts(family_of(uid)), files)
+
     async def _create(self, row: ScheduleRow, is_new: bool) -> None:
-        ref, client = self._ref(row), (await self._backend.connection()).client
-        action = temporal.ScheduleActionStartWorkflow(
-            FIRING, ref, id=ref.temporal_id, task_queue=row.definition.agent, task_timeout=_TASK_TIMEOUT
-        )
-        # A firing deals with all times up to its present. So after an outage two are enough, however long it was.
-        policy = temporal.SchedulePolicy(overlap=temporal.ScheduleOverlapPolicy.BUFFER_ONE)
-        schedule = temporal.Schedule(action, _spec(row.definition), policy)
         try:
-            with suppress(temporal.ScheduleAlreadyRunningError):
-                await client.create_schedule(ref.temporal_id, schedule, rpc_timeout=RPC_TIMEOUT)
+            await (await self._timetable(row)).create()
         except RPCError as error:
             if is_new and error.status == RPCStatusCode.INVALID_ARGUMENT:  # After any other error it may exist.
                 await in_thread(self._store.remove, row.uid)
@@ -211,18 +259,17 @@ class Schedules:
             raise Unavailable(f"Temporal did not take the schedule: {error.message}. Add it again.") from None
 
     async def _describe(self, row: ScheduleRow, limit: int | None) -> Schedule:
-        given = row.definition
+        given, timetable = row.definition, await self._timetable(row)
         schedule = Schedule(name=row.name, task=mask(given.input.task), **given.model_dump(exclude={"input"}))
         schedule.has_worker = await self._has_worker(row)
-        try:
-            with _asking(row.name):
-                described = await (await self._handle(row)).describe(rpc_timeout=RPC_TIMEOUT)
-            schedule.paused = described.schedule.state.paused
-            schedule.next = [] if schedule.paused else list(described.info.next_action_times[:_NEXT])
-        except _Lost:
-            schedule.warnings.append(_LOST)
-        if given.cron and given.tz:
-            schedule.warnings += Cron.parse(given.cron).warnings(ZoneInfo(given.tz), datetime.now(UTC).date())
+        with _asking(row.name):
+            described = await timetable.describe()
+        schedule.paused = bool(described and described.schedule.state.paused)
+        if not described or timetable.is_ahead(described):
+            schedule.warnings = [(_BEHIND if described else _LOST).format(name=row.name)]
+        else:
+            schedule.warnings = [_DIFFERS.format(name=row.name)] * timetable.has_other_times(described)
+            schedule.next = [] if schedule.paused else timetable.due(described.info.next_action_times)[:_NEXT]
         schedule.firings = [await self._firing(each) for each in await in_thread(self._store.firings, row.uid, limit)]
         return schedule
 
@@ -244,15 +291,18 @@ class Schedules:
     async def _has_worker(self, row: ScheduleRow) -> bool:
         return row.definition.agent in await in_thread(self._backend.store.rates.served)
 
-    async def _handle(self, row: ScheduleRow) -> temporal.ScheduleHandle:
-        return (await self._backend.connection()).client.get_schedule_handle(self._ref(row).temporal_id)
+    async def _timetable(self, row: ScheduleRow) -> Timetable:
+        return Timetable((await self._backend.connection()).client, self._backend.store.database.id, row)
 
-    def _ref(self, row: ScheduleRow) -> ScheduleRef:
-        return ScheduleRef(name=row.name, uid=row.uid, store=self._backend.store.database.id)
+    async def _strays(self, name: str | None = None) -> Sequence[Stray]:
+        client = (await self._backend.connection()).client
+        with _asking(name or "list"):
+            return await strays(client, self._backend.store, name)
 
 
-class _Lost(PerdureError):
-    pass
+def _describe_stray(stray: Stray) -> Schedule:
+    warning = _STRAY.format(name=stray.ref.name)
+    return Schedule(name=stray.ref.name, agent=stray.queue, task="", has_worker=True, warnings=[warning])
 
 
 @contextmanager
@@ -261,8 +311,21 @@ def _asking(name: str) -> Iterator[None]:
         yield
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
-            raise _Lost(_LOST) from None
+            raise PerdureError(_LOST.format(name=name)) from None
         raise Unavailable(f"Temporal did not answer about the schedule {name}: {error.message}. Try again.") from None
+
+
+def _labels(name: str, given: Mapping[str, str] | None) -> dict[str, str]:
+    if (labels := {"schedule": name, **(given or {})})["schedule"] != name:
+        raise PerdureError("The label `schedule` is set to the schedule's name. Give yours another name.")
+    return labels
+
+
+def _checked_agent(agent: "str | Agent", labels: Mapping[str, str]) -> str:
+    if isinstance(agent, str):
+        return agent
+    agent.check_labels(labels)
+    return agent.name
 
 
 def _checked_times(
@@ -288,9 +351,3 @@ def _checked_times(
         return " ".join(cron.split()), ZoneInfo(tz or "UTC").key, None
     except (KeyError, ValueError, OSError):
         raise PerdureError(f'There is no time zone "{preview(tz or "", 60)}". Name one like Europe/Berlin.') from None
-
-
-def _spec(definition: Definition) -> temporal.ScheduleSpec:
-    if definition.cron:
-        return temporal.ScheduleSpec(calendars=Cron.parse(definition.cron).calendars(), time_zone_name=definition.tz)
-    return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=definition.every or 0))])

@@ -53,12 +53,12 @@ def workspace_notes(workspace: Path, window_tokens: int, warn: Callable[[str], N
     return notes
 
 
-def volatile_tier(model: str, profile: list[Memory], recalled: list[Memory]) -> list[str]:
+def volatile_tier(model: str, today: date, profile: list[Memory], recalled: list[Memory]) -> list[str]:
     def listed(template: str, memories: list[Memory]) -> str:
         return template.format(memories="\n".join(f"- {memory.text}" for memory in memories)) if memories else ""
 
     return [
         listed(prompts.PROFILE, profile),
         listed(prompts.RECALLED, recalled),
-        prompts.VOLATILE.format(date=date.today().isoformat(), model=model),
+        prompts.VOLATILE.format(date=today.isoformat(), model=model),
     ]

@@ -10,7 +10,7 @@ from perdure.masking import masked_preview
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.detail import sentence
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
-from perdure.protocol.notices import GIVEN_UP, Delivery, Notice, Skips
+from perdure.protocol.notices import GIVEN_UP, REPLACED, Addressee, Delivery, Notice, Skips
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
 from perdure.protocol.transcript import Event
@@ -29,27 +29,29 @@ class Courier:
     def __init__(self, runtime: AgentRuntime) -> None:
         """Raises `PerdureError` if one of the agent's targets cannot work."""
         self._runtime, self._settings = runtime, dict(enumerate(runtime.agent.notify, 1))
-        self._targets = {number: open_target(number, settings) for number, settings in self._settings.items()}
-        self._under_way = Counter[int]()
+        self._targets = {each.key(): open_target(number, each) for number, each in self._settings.items()}
+        self._under_way = Counter[str]()
 
-    def targets_of(self, notice: Notice) -> list[int]:
-        return [number for number, settings in self._settings.items() if notice.event in settings.on]
+    def targets_of(self, notice: Notice) -> list[Addressee]:
+        numbers = {each.key(): number for number, each in self._settings.items() if notice.event in each.on}
+        return [Addressee(number=number, key=key) for key, number in numbers.items()]
 
     async def deliver(self, job: Delivery, attempt: int) -> str:
         """Gives what became of it. Raises `Undelivered` if it is to be tried again."""
         notice, runs = job.notice, self._runtime.store.runs
         row = await in_thread(self._row_of, notice)
-        if job.target not in self.targets_of(notice):
-            return "dropped: the target no longer wants it"
+        present = (t for t in self.targets_of(notice) if (t.key == job.key if job.key else t.number == job.target))
+        if not (target := next(present, None)):
+            return REPLACED
         if why := _why_stale(notice, row, attempt):
             return f"dropped: {why}"
         try:
-            await self._send(job, self._body(notice, row))
+            await self._send(target.key, notice.id, self._body(notice, row))
         except Undelivered as error:
-            problem = f"[[notify]] target {job.target} {error}"
+            problem = f"[[notify]] target {target.number} {error}"
             if not isinstance(error, Gone) and attempt < MAX_NOTICE_ATTEMPTS:
                 logger.warning("notice not delivered yet", notice=notice.id, attempt=attempt, cause=problem)
-                raise Undelivered(problem) from None
+                raise Undelivered(problem, error.delay_seconds) from None
             logger.error("notice given up", notice=notice.id, cause=problem)
             if row:
                 text = f"the notice ({notice.event}) was given up: {problem}"
@@ -66,14 +68,14 @@ class Courier:
         except UnknownRun:
             return None
 
-    async def _send(self, job: Delivery, body: Json) -> None:
-        if self._under_way[job.target] >= _AT_ONCE:
+    async def _send(self, key: str, notice_id: str, body: Json) -> None:
+        if self._under_way[key] >= _AT_ONCE:
             raise Undelivered("is busy with other notices")
-        self._under_way[job.target] += 1
+        self._under_way[key] += 1
         try:
-            await self._targets[job.target].send(job.notice.id, body)
+            await self._targets[key].send(notice_id, body)
         finally:
-            self._under_way[job.target] -= 1
+            self._under_way[key] -= 1
 
     def _body(self, notice: Notice, row: RunRow | None) -> Json:
         agent = self._runtime.agent.name
@@ -87,7 +89,9 @@ class Courier:
             status = notice.status.model_copy(update=known | {"agent": agent})
             facts = status.model_dump(mode="json") | {"reminder": notice.reminder, "truncated": notice.is_cut}
             link, lines = self._link(status.id), _about_run(status, notice.reminder)
-        text = plain_chat("\n".join(filter(None, [*lines, link])))
+        # A chat fetches a link to show a preview, and a model's link could so carry data out. Only ours stays whole.
+        told = plain_chat(self._runtime.secrets.scrub("\n".join(filter(None, lines)))).replace("://", ":\u200b//")
+        text = f"{told}\n{plain_chat(link)}" if link else told
         return facts | {"event": notice.event, "link": link, "text": self._runtime.secrets.scrub(text)}
 
     def _link(self, run_id: str) -> str | None:
@@ -128,6 +132,6 @@ def _about_run(status: RunStatus, reminder: int) -> list[str]:
 def _about_skips(skips: Skips) -> list[str]:
     when = " to ".join(f"{at:%Y-%m-%d %H:%M:%S}" for at in sorted({skips.first, skips.last}))
     return [
-        f"Schedule {skips.schedule} skipped {count(skips.count, 'firing')}",
+        f"Schedule {skips.schedule} " + (f"skipped {count(skips.count, 'firing')}" if skips.count else "cannot fire"),
         f"{when} UTC: {sentence(skips.cause)} See: perdure schedule show {skips.schedule}",
     ]

@@ -13,6 +13,7 @@ from .runtime import AgentRuntime
 
 MISSED = "Temporal or the workers were down, and a later firing was due by the time they were back"
 PAUSED = "the schedule was paused before a worker got to it"
+BEHIND = "the store has an older version of the schedule than Temporal, as after a restore"
 _QUIET = timedelta(hours=1)
 
 
@@ -27,16 +28,20 @@ class Due:
     """Those that no firing has dealt with, oldest first."""
     by_hand: bool = False
     is_paused: bool = False
-    is_busy: bool = False
-    """Whether the schedule's latest run is open."""
+    is_behind: bool = False
+    """Whether the store's task is older than the last edit."""
+    open_run: str | None = None
+    """A run of the schedule's that has not ended."""
 
 
 def decide(name: str, before: Progress, due: Due) -> tuple[list[FiringRow], Progress]:
     rows = [FiringRow(at, due.source, skipped=PAUSED if due.is_paused else MISSED) for at in due.times]
     last, after = rows[-1], before.model_copy()
     after.through = before.through if due.by_hand else last.at
-    if due.is_busy and not due.is_paused:
-        last.skipped = f"the previous run, {before.run}, was still open"
+    if due.is_behind and not due.is_paused:
+        last.skipped = BEHIND
+    elif due.open_run and not due.is_paused:
+        last.skipped = f"the previous run, {due.open_run}, was still open"
     elif not due.is_paused:
         stamp = last.at.isoformat(timespec="milliseconds" if due.by_hand else "seconds")
         last.run, last.skipped = f"{name}-{stamp.replace('+00:00', 'Z')}", None
@@ -49,7 +54,7 @@ def decide(name: str, before: Progress, due: Due) -> tuple[list[FiringRow], Prog
             first=earlier.first if earlier else skipped[0].at,
             last=skipped[-1].at,
             cause=skipped[-1].skipped or "",
-            run=None if last.run or due.is_paused else before.run,
+            run=None if last.run or due.is_paused else due.open_run,
         )
     # Of skips in a row the first is told at once, and the rest each hour and when a run starts again.
     if last.run or due.is_paused or not before.quiet_until or due.now >= before.quiet_until:
@@ -64,6 +69,7 @@ def orders(runtime: AgentRuntime, schedule: ScheduleRow, firing: FiringRow, foll
         fired.notice = Notice(id=notice_id(schedule.uid, firing.source), event="skipped", skips=firing.notice)
     if firing.run:
         fired.input = given = schedule.definition.input.model_copy(update={"uid": digest(schedule.uid, firing.run)})
+        given.tz = schedule.definition.tz
         given.task, given.pins = runtime.secrets.scrub(given.task), list(map(runtime.secrets.scrub, given.pins))
         if following and given.wait_timeout is None and runtime.agent.guard.wait_timeout is None:
             given.wait_timeout = (following - firing.at).total_seconds() / 2

@@ -2,7 +2,8 @@
 
 import time
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 from perdure.context import prompt, turns
 from perdure.errors import PerdureError
@@ -123,9 +124,7 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
         reviews=(given.is_specialist or not row.parent) and answer_checks.is_any,
         notifies=bool(agent.notify_url),
-        notify_on=sorted(
-            {event for target in agent.notify for event in target.on if event == "waiting" or not row.parent}
-        ),
+        notify_on=agent.notify_on(is_child=bool(row.parent)),
         wait_timeout=guard.wait_timeout if given.wait_timeout is None else given.wait_timeout,
         remind_every=guard.remind_every,
         searchable=searchable,
@@ -148,14 +147,23 @@ def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -
         state.ending = Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order, state.started_at = row.id, rules, row.position, row.created_at
     if state.ending and state.ending.status == "completed":
-        for note in _new_date(runtime.store.objects.transcripts(row.family), state.head):
+        for note in _new_date(runtime.store.objects.transcripts(row.family), state.head, today_of(runtime, row.origin)):
             state.record(note)
     return state
 
 
-def _new_date(transcripts: Transcripts, head: Ref) -> list[Entry]:
+def today_of(runtime: AgentRuntime, origin: str) -> date:
+    """For the family that began with this run: in its schedule's zone, or else in the worker's."""
+    first = runtime.store.runs.find(origin)
+    with suppress(LookupError, ValueError, OSError):
+        if first and (zone := runtime.store.runs.input_of(first.uid).tz):
+            return datetime.now(ZoneInfo(zone)).date()
+    return date.today()
+
+
+def _new_date(transcripts: Transcripts, head: Ref, day: date) -> list[Entry]:
     """The system prompt has the date of the run's start, and a later turn or a fork may come on another day."""
-    today = date.today().isoformat()
+    today = day.isoformat()
     for entry in transcripts.entries_back(head):
         if isinstance(entry, Said) and entry.text == prompts.TODAY.format(date=today):
             return []
@@ -182,10 +190,11 @@ def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
 
 async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> list[Entry]:
     scrub = runtime.secrets.scrub
+    today = await in_thread(today_of, runtime, run.origin)
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
         event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
-        return [event, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
+        return [event, *await in_thread(_said_to_fork, run, scrub(given.task), given.who, today), *pins]
     agent, workspace = runtime.agent, runtime.toolbox.workspace(run)
     is_child = run.depth > 0 and not given.is_specialist
     try:
@@ -207,7 +216,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
         *runtime.toolbox.mcp_instructions,
         agent.instructions.strip(),
         notes,
-        *prompt.volatile_tier(model.name, profile, [each for each in recalled if each not in profile]),
+        *prompt.volatile_tier(model.name, today, profile, [each for each in recalled if each not in profile]),
     ]
     cite = agent.review in ("cited", "strict") and not is_child
     system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)
@@ -216,8 +225,8 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> lis
     return [system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
 
 
-def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:
+def _said_to_fork(run: RunContext, text: str, who: str, today: date) -> list[Entry]:
     """A message that comes after an answer is a follow-up."""
     last = next((entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Reply)), None)
     said = [Said(text=text, who=who, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
-    return [*_new_date(run.transcripts, run.head), *said]
+    return [*_new_date(run.transcripts, run.head, today), *said]

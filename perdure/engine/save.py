@@ -4,7 +4,7 @@ import httpx2
 
 from perdure.context import turns
 from perdure.masking import mask
-from perdure.protocol.activities import ActivityResult, SaveInput
+from perdure.protocol.activities import Saved, SaveInput
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
@@ -16,7 +16,7 @@ from .pending import fill_in
 from .runtime import AgentRuntime
 
 
-async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
+async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
     runs, status = runtime.store.runs, job.status
 
     def write() -> RunContext:
@@ -31,7 +31,7 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
 
     run = await in_thread(write)
     if run.is_late:
-        return ActivityResult(head=run.head)
+        return Saved(head=run.head)
     if job.state.uses_events:
         await in_thread(runtime.store.events.keep_waiting, run.uid, [call.id for call in job.state.calls])
     if status.finished:
@@ -44,7 +44,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> ActivityResult:
         about: Attributes = {"gen_ai.conversation.id": run.id, "perdure.status": status.status}
         about |= {"error.type": status.status} if status.status == "failed" else {}
         runtime.telemetry.root(run.uid, status.agent, (await in_thread(runs.get, run.uid)).created_at, about)
-    return ActivityResult(head=run.head)
+    heard_of = runtime.agent.notify_on(is_child=run.depth > 0)
+    return Saved(head=run.head, notify_on=None if heard_of == job.state.rules.notify_on else heard_of)
 
 
 async def notify(runtime: AgentRuntime, status: RunStatus, post_id: str) -> None:

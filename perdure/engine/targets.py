@@ -19,15 +19,24 @@ import httpx2
 
 from perdure.agent.notify import NotifySettings
 from perdure.errors import PerdureError
+from perdure.models.faults import stated_delay
 from perdure.protocol.values import Json
 
 _SECONDS = 10
+_MAX_DELAY_SECONDS = 3600
+_GOOGLE_CHAT = re.compile(r"/v1/spaces/[^/]+/messages")
+_DISCORD = re.compile(r"/api(/v\d+)?/webhooks/\d{15,}/[^/]+/?")
+_DISCORD_CHARS = 2000
+_SUPPRESS_EMBEDS = 1 << 2
 _LOGGERS_OF_URLS = ("httpx2", "apprise", "urllib3.connectionpool", "urllib3.connection")
 _is_secret = ContextVar("is_secret", default=False)
 
 
 class Undelivered(Exception):
-    pass
+    def __init__(self, cause: str, delay_seconds: float = 0) -> None:
+        """`delay_seconds` is how long the receiver asks to be left alone."""
+        super().__init__(cause)
+        self.delay_seconds = delay_seconds
 
 
 class Gone(Undelivered):
@@ -69,7 +78,7 @@ class Webhook:
         self._keys = list(map(_key_of, secrets.split()))
 
     async def send(self, notice_id: str, body: Json) -> None:
-        content, now = json.dumps(body, ensure_ascii=False).encode(), str(int(time.time()))
+        content, now = json.dumps(_as_wanted_at(self._url, body), ensure_ascii=False).encode(), str(int(time.time()))
         headers = {"content-type": "application/json", "webhook-id": notice_id, "webhook-timestamp": now}
         if self._keys:
             signatures = (hmac.digest(key, f"{notice_id}.{now}.".encode() + content, "sha256") for key in self._keys)
@@ -81,13 +90,30 @@ class Webhook:
                     httpx2.AsyncClient(timeout=None) as http,
                     http.stream("POST", self._url, content=content, headers=headers) as response,
                 ):
-                    code = response.status_code
+                    code, delay_seconds = response.status_code, stated_delay(response.headers)
         except TimeoutError:
             raise Undelivered(f"gave no answer in {_SECONDS} s") from None
         except httpx2.HTTPError as error:
             raise Undelivered(f"cannot be reached ({type(error).__name__})") from None
         if not 200 <= code < 300:
-            raise (Gone if code == 410 else Undelivered)(f"answered {code}")
+            raise (Gone if code == 410 else Undelivered)(f"answered {code}", min(delay_seconds, _MAX_DELAY_SECONDS))
+
+
+def _as_wanted_at(url: httpx2.URL, body: Json) -> Json:
+    """Google Chat refuses fields that it does not know, and Discord has its own. Neither reads HTML's escapes."""
+    if _GOOGLE_CHAT.fullmatch(url.path):
+        return {"text": _unescaped(body["text"])}
+    if not _DISCORD.fullmatch(url.path):
+        return body | {"unfurl_links": False, "unfurl_media": False}
+    if len(text := _unescaped(body["text"])) > _DISCORD_CHARS:
+        end = f"…\n{body['link'] or ''}"
+        text = text[: _DISCORD_CHARS - len(end)] + end
+    return {"content": text, "allowed_mentions": {"parse": []}, "flags": _SUPPRESS_EMBEDS}
+
+
+def _unescaped(text: str) -> str:
+    """With its `<` still broken, so that <!channel>, <users/all> and <link|label> stay text."""
+    return html.unescape(text).replace("<", "<\u200b")
 
 
 class AppriseService:
@@ -105,8 +131,7 @@ class AppriseService:
         self._apprise = apprise.Apprise(service)
 
     async def send(self, notice_id: str, body: Json) -> None:
-        # Apprise escapes text for each service, but lets Slack's <!channel> and <link|label> through.
-        title, _, rest = html.unescape(body["text"]).replace("<", "<\u200b").partition("\n")
+        title, _, rest = _unescaped(body["text"]).partition("\n")  # Apprise escapes text for each service.
         with _unlogged():
             if not await asyncio.to_thread(
                 self._apprise.notify, rest or title, title, body_format="text", timeout=_SECONDS

@@ -1,11 +1,11 @@
-"""A worker's rounds: ending the background commands of runs whose end this host did not see, and waking runs.
+"""A worker's rounds: ending the background commands of runs that ended unseen, waking runs, and looking out.
 
 The worker that saves a run's end also ends its commands. But that worker may be on another host, and a run that is
 terminated in Temporal is never saved.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from temporalio.client import Client
@@ -18,13 +18,16 @@ from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import OPEN, RPC_TIMEOUT
+from .lookout import Lookout
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
 
 
 @asynccontextmanager
-async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterator[None]:
+async def sweeping(
+    store: Store, temporal: Callable[[], Client], lookouts: Sequence[Lookout] = ()
+) -> AsyncIterator[None]:
     """Sweep while the block runs, and once more at its end."""
 
     async def keep_sweeping() -> None:
@@ -32,6 +35,9 @@ async def sweeping(store: Store, temporal: Callable[[], Client]) -> AsyncIterato
             try:
                 await sweep(store, temporal())
                 await wake_waiters(store, temporal())
+                for lookout in lookouts:
+                    with suppress(RPCError):  # Temporal is down, which the worker's log has already.
+                        await lookout.look(temporal())
             except PerdureError as error:  # A fault of the store or the disk costs this round, not all later ones.
                 logger.warning("Could not look for ended runs and undelivered events.", cause=str(error))
             await asyncio.sleep(_SWEEP_SECONDS)

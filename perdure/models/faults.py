@@ -54,7 +54,7 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str], server: 
     status = status or vendors.ERROR_STATUSES.get(as_text(error.get("type")))
     said = preview(as_text(error.get("message")) or text, 300)
     kind, verb = _policy_stop(error, said) or _kind(status, text, key_name)
-    fault = Fault(kind, f"The model server at {server} {verb}: {said}", _delay(headers, text), body=text)
+    fault = Fault(kind, f"The model server at {server} {verb}: {said}", stated_delay(headers, text), body=text)
     if kind == "overflow" and (stated := vendors.STATED_WINDOW.search(text)):
         fault.window_tokens = int(next(filter(None, stated.groups())).replace(",", "") or 0) or None
     return fault
@@ -95,7 +95,8 @@ def _kind(status: int | None, text: str, key_name: str | None) -> tuple[Kind, st
     return "rejected", f"refused the request ({status})"
 
 
-def _delay(headers: Mapping[str, str], text: str) -> float:
+def stated_delay(headers: Mapping[str, str], text: str = "") -> float:
+    """The seconds that a server asks to be left alone, or 0."""
     stated = vendors.RETRY_DELAY.search(text)
     for read in (
         lambda: float(headers["retry-after-ms"]) / 1000,

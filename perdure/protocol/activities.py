@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from .budget import Amounts, Limit, Usage
+from .notices import NoticeEvent
 from .signals import Signal
 from .state import Awaited, Call, Hold, RunInput, RunState, Script
 from .status import RunStatus
@@ -53,6 +54,11 @@ class ActivityResult(Value):
     """A stop or takeover found in the store. The work was not started."""
     capped: Hold | None = None
     """A cap across runs that kept a request from being sent."""
+
+
+class Saved(ActivityResult):
+    notify_on: list[NoticeEvent] | None = None
+    """What the agent's present targets hear of, if that is not what the run's rules say."""
 
 
 class OpenInput(Value):

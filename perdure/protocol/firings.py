@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
-from .notices import Notice, Skips
+from .notices import Notice, Skips, notice_id
 from .state import RunInput
 from .values import Value
 
 FIRING = "PerdureFiring"
+NOT_STORED = "Temporal has the schedule, but the store lacks its task, as after a restore"
+NOT_IN_TEMPORAL = "the store has the schedule, but this Temporal does not, so it never fires"
 
 
 class ScheduleRef(Value):
@@ -15,6 +17,8 @@ class ScheduleRef(Value):
     name: str
     uid: str
     store: str
+    revision: int = 0
+    """How often it has been edited."""
 
     @property
     def temporal_id(self) -> str:
@@ -48,3 +52,9 @@ class Progress(Value):
     untold: Skips | None = None
     quiet_until: datetime | None = None
     """Until then, further skips in a row are only counted."""
+
+
+def alarm(schedule: ScheduleRef, cause: str, at: datetime) -> Notice:
+    """That a schedule cannot fire. Its id is the same all day, so it is sent once a day."""
+    skips = Skips(schedule=schedule.name, count=0, first=at, last=at, cause=cause)
+    return Notice(id=notice_id(schedule.uid, cause, str(at.date())), event="skipped", skips=skips)

@@ -1,7 +1,7 @@
 """A notice: what a `[[notify]]` target is told of a wait, an ending or skipped firings."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from .status import Finished, RunStatus
@@ -9,8 +9,12 @@ from .text import head_bytes
 from .values import Value, digest
 
 NOTIFICATION = "PerdureNotification"
+NOTICE_LIFETIME = timedelta(days=30)
+"""Ends a notice whose queue never has a worker again, as after `perdure run`."""
 GIVEN_UP = "given up: "
 """Starts the outcome at a target that never took the notice."""
+REPLACED = "dropped: the agent no longer has this target"
+"""The outcome after which the present targets are looked up again, since its URL may have been mended."""
 NoticeEvent = Literal["waiting", Finished, "skipped"]
 _TEXT_BYTES = 2_000
 _VALUE_BYTES = 1_000
@@ -22,6 +26,7 @@ class Skips(Value):
 
     schedule: str
     count: int
+    """0 if the schedule cannot fire at all."""
     first: datetime
     last: datetime
     cause: str
@@ -44,10 +49,18 @@ class Notice(Value):
     skips: Skips | None = None
 
 
+class Addressee(Value):
+    number: int
+    """Its place in the agent file, from 1, by which messages name it."""
+    key: str
+    """What it is known by, wherever it stands. A URL is a secret, so this is a short hash."""
+
+
 class Delivery(Value):
     notice: Notice
     target: int
-    """Its number in the agent file, from 1. A URL is a secret, and may be mended between two attempts."""
+    key: str = ""
+    """As in `Addressee`. Format 2 has only the number."""
 
 
 def notice_id(*parts: object) -> str:

@@ -38,6 +38,8 @@ class RunInput(Budget):
     labels: Labels = {}
     who: str = Field("", max_length=200)
     wait_timeout: SecondsOrZero | None = None
+    tz: str | None = None
+    """The zone whose date the model is told, if that is not the worker's."""
     is_specialist: bool = False
     """Whether it is a child with an agent of its own, and not a copy of its parent."""
     uid: str = ""

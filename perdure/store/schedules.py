@@ -18,6 +18,8 @@ from .database import Database
 from .runs import family_of
 from .tables import metadata, objects
 
+_REMOVED = ""
+
 schedules = Table(
     "schedules",
     metadata,
@@ -46,6 +48,8 @@ class Definition(Value):
     cron: str | None = None
     tz: str | None = None
     every: float | None = None
+    revision: int = 0
+    """Rises with each edit. Temporal has it too, which shows a store that is behind."""
 
 
 @dataclass
@@ -73,11 +77,25 @@ class Schedules:
 
     def add(self, name: str, uid: str, definition: Definition) -> ScheduleRow:
         """Gives the schedule that has the name, which may be an older one."""
-        values = {"name": name, "uid": uid, "definition": definition.to_json().decode(), "progress": "{}"}
+        values, named = {"uid": uid, "definition": definition.to_json().decode()}, schedules.c.name == name
 
         def write(db: sql.Connection) -> ScheduleRow:
-            db.execute(self._database.insert_new(schedules), values)
-            return _schedule(db.execute(schedules.select().where(schedules.c.name == name)).mappings().one())
+            db.execute(self._database.insert_new(schedules), {"name": name, "progress": "{}", **values})
+            db.execute(schedules.update().where(named, schedules.c.uid == _REMOVED).values(values))
+            return _schedule(db.execute(schedules.select().where(named)).mappings().one())
+
+        return self._database.write(write)
+
+    def edit(self, schedule: ScheduleRow, definition: Definition) -> bool:
+        """Gives false, and writes nothing, if another edit or a removal came first."""
+
+        def write(db: sql.Connection) -> bool:
+            own = schedules.c.uid == schedule.uid
+            present = db.scalar(sql.select(schedules.c.definition).where(own).with_for_update())
+            if not present or Definition.model_validate_json(present) != schedule.definition:
+                return False
+            db.execute(schedules.update().where(own).values(definition=definition.to_json().decode()))
+            return True
 
         return self._database.write(write)
 
@@ -88,8 +106,15 @@ class Schedules:
         return self._select(sql.true())
 
     def remove(self, uid: str) -> None:
+        """The name keeps the id of its latest run, which the next schedule of that name must not run beside."""
+
         def write(db: sql.Connection) -> None:
-            db.execute(schedules.delete().where(schedules.c.uid == uid))
+            own = schedules.c.uid == uid
+            last = Progress.model_validate_json(
+                db.scalar(sql.select(schedules.c.progress).where(own).with_for_update()) or "{}"
+            )
+            kept = Progress(run=last.run, starter=last.starter).to_json().decode()
+            db.execute(schedules.update().where(own).values(uid=_REMOVED, definition="", progress=kept))
             db.execute(firings.delete().where(firings.c.schedule == uid))
             db.execute(objects.delete().where(objects.c.family == family_of(uid)))
 
@@ -133,7 +158,7 @@ class Schedules:
         ]
 
     def _select(self, where: sql.ColumnElement[bool]) -> list[ScheduleRow]:
-        query = schedules.select().where(where).order_by(schedules.c.name)
+        query = schedules.select().where(where, schedules.c.uid != _REMOVED).order_by(schedules.c.name)
         return list(map(_schedule, self._database.read(lambda db: db.execute(query).mappings().all())))
 
 

@@ -29,7 +29,7 @@ class Receiver(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.posts, self.answer = [], lambda path: 200
+        self.posts, self.answer, self.headers = [], lambda path: 200, {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -53,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {name.lower(): value for name, value in self.headers.items()}
             self.server.posts.append(post := Post(self.path, headers, content, self.server.answer(self.path)))
             self.send_response(post.code)
+            for name, value in self.server.headers.items():
+                self.send_header(name, value)
             self.end_headers()
 
     def log_message(self, *_):

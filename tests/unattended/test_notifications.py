@@ -2,15 +2,20 @@ import logging
 import os
 import re
 import threading
+from datetime import timedelta
 
 import pytest
 from standardwebhooks import Webhook
+from temporalio.client import WorkflowFailureError
 
 from perdure import Agent, PerdureError
+from perdure.agent.notify import NotifySettings
+from perdure.engine.targets import open_target
+from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import Pending, RunStatus
 from perdure.testing import call, until
-from tests.helpers import finished, handle, is_forgotten, notes, pay
+from tests.helpers import finished, handle, is_forgotten, notes, pay, waiting_for
 from tests.unattended.receiver import SECRET, Receiver
 
 PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
@@ -257,3 +262,104 @@ async def test_each_reminder_has_an_id_of_its_own(stack, hook):
     reminder = next(body for body in hook.taken() if body.get("reminder"))
     assert reminder["text"].startswith(f"{run.id} still waits for approval")
     assert reminder["deadline"][:10] in reminder["text"]
+
+
+def write_targets(stack, *urls, start=""):
+    stack.write_agent(start + "".join(f'\n[[notify]]\nurl = "{url}"' for url in urls))
+
+
+@pytest.mark.parametrize("then", ["/second", "/mended"], ids=["the first is removed", "the url is mended"])
+async def test_a_notice_that_is_being_tried_goes_to_the_present_targets(stack, hook, then):
+    hook.answer = lambda path: 200 if path == "/first" else 503
+    write_targets(stack, f"{hook.url}/first", f"{hook.url}/second")
+    worker = await stack.start_worker()
+    stack.model.replies("Done.")
+    run = await stack.submit()
+    await until(lambda: {post.path for post in hook.posts} == {"/first", "/second"})
+    worker.kill()
+    hook.answer = lambda _: 200
+    write_targets(stack, hook.url + then)
+    await stack.start_worker()
+    await outcomes(stack, run.id)
+    assert {post.path for post in hook.posts if post.code == 200} == {"/first", then}
+
+
+@pytest.mark.parametrize("event", ["completed", "waiting"])
+async def test_a_target_that_is_added_while_a_run_waits_hears_of_its_end_and_its_reminders(stack, hook, event):
+    asks = 'tools = ["ask"]' + '\nguard.remind_every = "1s"' * (event == "waiting")
+    write_targets(stack, start=asks)
+    worker = await stack.start_worker()
+    stack.model.replies(call("ask_user", question="Which?"), "Done.")
+    await waiting_for(run := await stack.submit(), "question")
+    worker.kill()
+    write_targets(stack, hook.url, start=asks)
+    await stack.start_worker()
+    if event == "completed":
+        await run.send("That one.")
+    assert (await until(lambda: hook.taken(event)))[0]["id"] == run.id
+
+
+async def test_a_run_that_temporal_terminates_is_told_once(stack, hook, monkeypatch):
+    monkeypatch.setattr("perdure.hosting.sweeper._SWEEP_SECONDS", 0.2)
+    await stack.serve(**PAYS, notify=[{"url": hook.url, "on": ["stopped"]}])
+    stack.model.replies(call("pay", cents=5))
+    runs = [await stack.submit(labels={"customer": "c-7"}) for _ in range(2)]
+    for count, run in enumerate(runs, 1):
+        await waiting_for(run, "approval")
+        await (await handle(stack, run.id)).terminate()
+        await until(lambda count=count: len(hook.posts) >= count)
+    assert [post.body["id"] for post in hook.posts] == [run.id for run in runs]
+    assert hook.posts[0].body["labels"] == {"customer": "c-7"}
+    assert f"perdure resume {runs[0].id}" in hook.posts[0].body["text"]
+
+
+async def test_a_run_that_timed_out_while_no_worker_was_up_is_told(stack, hook):
+    temporal = (await stack.client.backend.connection()).client
+    started = await temporal.start_workflow(
+        "AgentRun", {"task": "Count."}, id=stack.name, task_queue=stack.name, execution_timeout=timedelta(seconds=0.1)
+    )
+    with pytest.raises(WorkflowFailureError):
+        await started.result()
+    await stack.serve(notify=[{"url": hook.url}])
+    assert "timed out" in (await until(lambda: hook.taken("failed")))[0]["text"]
+
+
+async def posted_to(hook, path, text):
+    body = {"event": "completed", "text": plain_chat(text), "link": "https://perdure.example/runs/a"}
+    await open_target(1, NotifySettings(url=hook.url + path)).send("msg_1", body)
+    return hook.posts[-1].body
+
+
+async def test_google_chat_gets_only_the_field_that_it_knows(hook):
+    body = await posted_to(hook, "/v1/spaces/AAAA/messages?key=k", "R&D <users/all>")
+    assert body == {"text": "R&D <\u200busers/all>"}
+
+
+async def test_discord_gets_content_that_fits_and_neither_calls_nor_embeds(hook):
+    body = await posted_to(hook, "/api/webhooks/123456789012345678/token", "long " * 900)
+    assert len(body["content"]) == 2000
+    assert body["content"].endswith("https://perdure.example/runs/a")
+    assert (body["allowed_mentions"], body["flags"]) == ({"parse": []}, 4)
+
+
+async def test_no_chat_is_given_a_models_link_to_fetch(stack, hook):
+    await stack.serve(notify=[{"url": hook.url}])
+    stack.model.replies("See https://elsewhere.example/?data=7")
+    await stack.run()
+    [body] = await until(hook.taken)
+    assert (body["unfurl_links"], body["unfurl_media"]) == (False, False)
+    assert re.findall(r"\w+://\S+", body["text"]) == [body["link"]]
+
+
+async def test_a_target_is_left_alone_for_as_long_as_it_asks(stack, hook):
+    hook.answer, hook.headers = lambda _: 429, {"Retry-After": "900"}
+    await stack.serve(notify=[{"url": hook.url}])
+    stack.model.replies("Done.")
+    await finished(run := await stack.submit())
+    [notice] = await until(lambda: notices(stack, run.id))
+
+    async def failures():
+        pending = (await notice.describe()).raw_description.pending_activities
+        return [each.last_failure for each in pending if each.last_failure.message]
+
+    assert (await until(failures))[0].application_failure_info.next_retry_delay.seconds == 900

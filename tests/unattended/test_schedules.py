@@ -1,25 +1,31 @@
 import asyncio
 import json
 import os
+import random
 import signal
-from datetime import UTC, date, datetime, timedelta
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
+from temporalio.client import ScheduleIntervalSpec, ScheduleSpec, ScheduleUpdate
 
-from perdure import NotFound, PerdureError
-from perdure.client.cron import Cron
+from perdure import Agent, NotFound, PerdureError
 from perdure.engine.fire import MISSED, PAUSED, Due, decide
 from perdure.hosting.server import EmbeddedServer
+from perdure.hosting.timetable import Timetable
 from perdure.protocol.firings import Progress
 from perdure.protocol.state import RunInput
 from perdure.store.schedules import Definition, FiringRow
+from perdure.store.schedules import schedules as stored
 from perdure.testing import Stack, call, until
-from tests.helpers import finished, pay, waiting_for
+from tests.helpers import finished, is_forgotten, pay, waiting_for
 from tests.unattended.receiver import Receiver
 
+NEVER = "0 0 29 2 *"
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
 
@@ -158,13 +164,13 @@ async def test_a_trigger_that_is_repeated_under_one_id_fires_once(stack, schedul
 
 async def test_the_commands_from_add_to_remove(stack):
     stack.write_agent('tools = ["ask"]')
-    add = ["schedule", "add", "night", "Count [the] lamps.", "--cron", "30 2 * 3 *", "--tz", "America/New_York"]
+    add = ["schedule", "add", "night", "Count [the] lamps.", "--cron", "30 4 * 3 *", "--tz", "America/New_York"]
     added = await stack.command(*add)
-    assert added.stdout.count("02:30:00 E") == 5
-    assert "skip 02:30, so nothing fires" in added.stderr
+    assert added.stdout.count("04:30:00 E") == 5
     assert "No worker serves" in added.stderr
     assert (await stack.command(*add)).returncode == 0
-    assert "perdure schedule remove night" in (await stack.command(*add, "--steps", "3")).stderr
+    assert "perdure schedule edit night" in (await stack.command(*add, "--steps", "3")).stderr
+    assert "Task: Count them all." in (await stack.command("schedule", "edit", "night", "Count them all.")).stdout
     assert json.loads((await stack.command("schedule", "pause", "night", "--json")).stdout)["paused"]
     assert "paused (no worker)" in (await stack.command("schedule", "list")).stdout
     await stack.serve(tools=["ask"])
@@ -255,29 +261,11 @@ async def test_a_wrong_schedule_is_refused_with_the_reason_and_leaves_nothing(st
     assert await schedules.list() == []
 
 
-@pytest.mark.parametrize(
-    "cron, zone, says",
-    [
-        ("30 2 * * *", "America/New_York", ["2027-03-14 the clocks in America/New_York skip 02:30"]),
-        ("30 1 * * *", "America/New_York", ["2027-11-07 the clocks in America/New_York show 01:30 twice"]),
-        ("30 2 * * *", "Europe/Berlin", ["2027-03-28", "2027-10-31"]),
-        ("@daily", "America/Santiago", ["2027-09-05 the clocks in America/Santiago skip 00:00"]),
-        ("30 23 * * *", "America/Santiago", ["2027-04-03 the clocks in America/Santiago show 23:30 twice"]),
-        ("30 2 * * mon-fri", "Europe/Berlin", []),
-        ("@hourly", "Europe/Berlin", []),
-        ("30 2 * * *", "UTC", []),
-    ],
-)
-def test_an_hour_that_a_clock_change_skips_or_doubles_is_warned_of(cron, zone, says):
-    warnings = Cron.parse(cron).warnings(ZoneInfo(zone), date(2027, 1, 1))
-    assert [part in warning for part, warning in zip(says, warnings, strict=True)] == [True] * len(says)
-
-
 def test_skips_in_a_row_are_told_at_once_then_hourly_and_all_are_counted():
     progress, counts = Progress(run="open"), []
     for minute in range(151):
         at = NOON + timedelta(minutes=minute)
-        [row], progress = decide("night", progress, Due("firing", at, [at], is_busy=minute < 150))
+        [row], progress = decide("night", progress, Due("firing", at, [at], open_run="open" if minute < 150 else None))
         counts += [row.notice.count] if row.notice else []
     assert counts == [1, 60, 60, 29]
 
@@ -294,3 +282,195 @@ def test_the_store_takes_one_of_two_racing_firings_and_keeps_the_latest(store):
     assert not store.schedules.record(schedule, [FiringRow(NOON - timedelta(1), "second")], Progress(run="r"))
     assert store.schedules.record(store.schedules.find("night"), rows[600:], Progress(run="r"))
     assert store.schedules.firings("uid", None) == rows[:199:-1]
+
+
+async def test_a_schedule_that_is_removed_and_added_again_does_not_run_beside_its_open_run(stack, schedules):
+    await stack.serve(tools=["ask"])
+    stack.model.replies(call("ask_user", question="Which?"))
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER)
+    first = await schedules.trigger("night")
+    await schedules.remove("night")
+    await schedules.add("night", "Count again.", agent=stack.name, cron=NEVER)
+    assert (await schedules.trigger("night")).skipped == f"the previous run, {first.run}, was still open"
+
+
+async def test_an_edit_replaces_what_is_given_and_keeps_the_rest(stack, schedules):
+    await stack.serve()
+    stack.model.script = lambda request: "Done."
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER, tz="Asia/Tokyo", steps=7, labels={"a": "b"})
+    await finished(stack.client.run((await schedules.trigger("night")).run))
+    await schedules.pause("night")
+    edited = await schedules.edit("night", "Count twice.", cron="0 9 29 2 *", tokens=90_000)
+    assert (edited.paused, edited.tz, len(edited.firings), edited.warnings) == (True, "Asia/Tokyo", 1, [])
+    assert (await schedules.resume("night")).next[0].astimezone(ZoneInfo("Asia/Tokyo")).hour == 9
+    status = await finished(stack.client.run((await schedules.trigger("night")).run))
+    assert (status.task, status.budget) == ("Count twice.", {"steps": 7, "tokens": 90_000})
+    assert status.labels == {"schedule": "night", "a": "b"}
+    assert (await schedules.edit("night", every="1d")).model_dump(include={"cron", "tz"}) == {"cron": None, "tz": None}
+
+
+@pytest.mark.parametrize("wrong", [{"cron": "0 9 30 2 *"}, {"tz": "UTC"}, {"task": " "}, {"attach": ["missing.pdf"]}])
+async def test_a_wrong_edit_changes_nothing(stack, schedules, wrong):
+    await schedules.add("night", "Count.", agent=stack.name, every="1d")
+    before = stack.client.backend.store.schedules.find("night")
+    with pytest.raises(PerdureError):
+        await schedules.edit("night", **wrong)
+    assert stack.client.backend.store.schedules.find("night") == before
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Etc/GMT+12"])  # At any time, one has another date than here.
+async def test_the_model_is_told_the_date_in_the_schedules_zone(stack, schedules, zone):
+    await stack.serve()
+    stack.model.replies("Done.")
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER, tz=zone)
+    before = datetime.now(ZoneInfo(zone))
+    await finished(stack.client.run((await schedules.trigger("night")).run))
+    system = stack.model.requests[0].body["messages"][0]["content"]
+    assert any(f"{at:%Y-%m-%d}" in system for at in (before, datetime.now(ZoneInfo(zone))))
+
+
+def test_a_scheduled_runs_folder_has_a_plain_name_of_its_own(tmp_path):
+    agent = Agent(workspace="work/{run_id}", folder=tmp_path)
+    assert agent.workspace_of("night-2027-01-04T21:00:00Z").name == "night-2027-01-04T21-00-00Z"
+    assert len({agent.workspace_of(run_id) for run_id in ("a:b", "a_b", "a/b")}) == 3
+
+
+def test_a_run_in_flight_keeps_the_folder_that_has_its_files(tmp_path):
+    (folder := tmp_path / "night-2027-01-04T21:00:00Z").mkdir()
+    assert Agent(workspace="{run_id}", folder=tmp_path).workspace_of(folder.name) == folder
+
+
+@pytest.mark.real  # Temporal takes half a minute to delete a history.
+async def test_a_removed_schedule_leaves_its_task_nowhere_but_in_its_runs(stack, schedules):
+    await stack.serve()
+    stack.model.script = lambda request: "Done."
+    await schedules.add("night", "Write to Zebedee.", agent=stack.name, every="1s")
+    await firings_once(schedules, lambda found: found[0].status == "completed")
+    await schedules.trigger("night")
+    store = stack.client.backend.store
+    sources = {each.source for each in store.schedules.firings(store.schedules.find("night").uid, None)}
+    await schedules.remove("night")
+    for source in sources:
+        await until(lambda source=source: is_forgotten(stack, source), 150)
+    assert "Zebedee" not in str(store.database.read(lambda db: db.execute(stored.select()).all()))
+
+
+@contextmanager
+def undone_by_a_restore(stack):
+    """The store's schedules come out of the block as they went in."""
+    database = stack.client.backend.store.database
+    backup = database.read(lambda db: db.execute(stored.select()).mappings().all())
+    yield
+    database.write(lambda db: [db.execute(stored.delete()), *(db.execute(stored.insert(), row) for row in backup)])
+
+
+async def test_a_schedule_that_the_store_has_lost_is_told_and_listed_and_can_be_added_again(stack, schedules, hook):
+    with undone_by_a_restore(stack):
+        await schedules.add("night", "Count.", agent=stack.name, every="1s")
+    await stack.serve(notify=[{"url": hook.url, "on": ["skipped"]}])
+    assert "night cannot fire" in (await until(hook.taken))[0]["text"]
+    assert "the store lacks its task" in (await until(schedules.list))[0].warnings[0]
+    assert "not in the store" in (await stack.command("schedule", "list")).stdout
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER)
+    assert [(each.warnings, each.next[0].day) for each in await schedules.list()] == [([], 29)]
+
+
+async def test_a_worker_tells_of_a_schedule_that_temporal_has_lost(stack, schedules, hook, monkeypatch):
+    monkeypatch.setattr("perdure.hosting.sweeper._SWEEP_SECONDS", 0.2)
+    await schedules.add("night", "Count.", agent=stack.name, every="1d")
+    await (await in_temporal(stack)).delete()
+    await stack.serve(notify=[{"url": hook.url}])
+    assert "this Temporal does not" in (await until(hook.taken))[0]["text"]
+    assert (await schedules.edit("night")).next
+
+
+async def test_a_task_from_before_the_last_edit_is_not_run_until_a_person_says_so(stack, schedules):
+    await stack.serve()
+    stack.model.replies("Done.")
+    await schedules.add("night", "Pay the old account.", agent=stack.name, cron=NEVER)
+    with undone_by_a_restore(stack):
+        await schedules.edit("night", "Pay the new account.")
+    assert "older version" in (await schedules.trigger("night")).skipped
+    assert "perdure schedule edit night" in (await schedules.get("night")).warnings[0]
+    assert not (await schedules.edit("night")).warnings
+    assert (await schedules.trigger("night")).run
+
+
+async def test_a_restored_store_does_not_run_beside_a_run_that_it_has_forgotten(stack, schedules):
+    await stack.serve(tools=["ask"])
+    stack.model.replies(call("ask_user", question="Which?"))
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER)
+    with undone_by_a_restore(stack):
+        first = await schedules.trigger("night")
+    temporal = (await stack.client.backend.connection()).client
+
+    async def is_listed():
+        return (await temporal.count_workflows(f"WorkflowId = '{first.run}'")).count
+
+    await until(is_listed)
+    assert first.run in (await schedules.trigger("night")).skipped
+
+
+async def test_times_that_were_changed_in_temporal_are_said(stack, schedules):
+    await schedules.add("night", "Count.", agent=stack.name, every="1d")
+    weekly = ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(7))])
+    await (await in_temporal(stack)).update(lambda now: ScheduleUpdate(replace(now.description.schedule, spec=weekly)))
+    assert "other times" in (await schedules.get("night")).warnings[0]
+
+
+async def test_a_worker_gives_an_older_schedule_the_days_on_which_the_clocks_skip_its_time(stack, schedules):
+    await schedules.add("night", "Count.", agent=stack.name, cron="30 2 * * *", tz="Europe/Berlin")
+    temporal = await in_temporal(stack)
+
+    def without_dates(now):
+        schedule = now.description.schedule
+        return ScheduleUpdate(replace(schedule, spec=replace(schedule.spec, calendars=schedule.spec.calendars[:1])))
+
+    async def has_dates():
+        return len((await temporal.describe()).schedule.spec.calendars) > 1
+
+    await temporal.update(without_dates)
+    assert not await has_dates()
+    await stack.serve()
+    await until(has_dates)
+
+
+async def test_the_next_firings_show_a_time_that_the_clocks_skip_or_repeat_once(stack, schedules):
+    for number, (cron, zone) in enumerate([("30 2 8-14 3 */7", "US/Eastern"), ("30 1 25-31 10 */7", "Europe/Berlin")]):
+        added = await schedules.add(f"c{number}", "Count.", agent=stack.name, cron=cron, tz=zone)
+        assert [at.year - added.next[0].year for at in added.next] == [0, 1, 2, 3, 4]
+        assert not added.warnings
+
+
+def daily_times(seed):
+    """For each way in which zones change their clocks, some times of day, mostly near a change."""
+    chance, today, kinds = random.Random(seed), datetime.now(UTC), {}
+    for name in sorted(available_timezones() - {"localtime", "Factory"}):
+        year = [(today + timedelta(days)).astimezone(ZoneInfo(name)) for days in range(0, 370, 7)]
+        kinds.setdefault(tuple(at.utcoffset() for at in year), []).append(name)
+    changing = [chance.choice(names) for offsets, names in kinds.items() if len(set(offsets)) > 1]
+    return [
+        (zone, chance.choice([22, 23, 0, 1, 2, 3, chance.randrange(4, 22)]), chance.choice([0, 15, 30, 59]))
+        for zone in [*changing, *chance.sample(changing, 10), "Asia/Kolkata"]
+    ]
+
+
+async def test_any_daily_cron_in_any_zone_fires_once_a_local_day(stack, schedules):
+    client, store = (await stack.client.backend.connection()).client, stack.client.backend.store
+    first = datetime.now(UTC).date() + timedelta(2)
+    wanted = [first + timedelta(days) for days in range(370)]
+    await schedules.add("night", "Count.", agent=stack.name, cron=NEVER)
+    await schedules.pause("night")
+    named = [("Europe/Berlin", 1, 30), ("Europe/Berlin", 2, 30), ("Europe/London", 0, 0), ("America/Nuuk", 23, 5)]
+    for zone, hour, minute in named + daily_times(seed=22):
+        await schedules.edit("night", cron=f"{minute} {hour} * * *", tz=zone)
+        timetable = Timetable(client, store.database.id, store.schedules.find("night"))
+        request = ListScheduleMatchingTimesRequest(namespace=client.namespace, schedule_id=timetable.ref.temporal_id)
+        request.start_time.FromDatetime(datetime.now(UTC))
+        request.end_time.FromDatetime(datetime.now(UTC) + timedelta(375))
+        woken = [
+            at.ToDatetime(UTC)
+            for at in (await client.workflow_service.list_schedule_matching_times(request)).start_time
+        ]
+        days = [at.astimezone(ZoneInfo(zone)).date() for at in timetable.due(woken)]
+        assert [day for day in days if wanted[0] <= day <= wanted[-1]] == wanted, (zone, hour, minute)

@@ -1,5 +1,6 @@
 """The commands of `perdure schedule`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,19 +31,18 @@ if TYPE_CHECKING:
 
 schedule = typer.Typer(help="Start runs at set times.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The schedule's name.")]
+Cron = Annotated[str | None, typer.Option(help='When it fires, as in a crontab: `"30 6 * * mon-fri"` or `@daily`.')]
+Zone = Annotated[str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, for --cron. At first: UTC.")]
+Every = Annotated[str | None, typer.Option(metavar="DURATION", help="How often it fires, such as 2h.")]
 
 
 @schedule.command()
 def add(
     name: Name,
     task: Task,
-    cron: Annotated[
-        str | None, typer.Option(help='When it fires, as in a crontab: `"30 6 * * mon-fri"` or `@daily`.')
-    ] = None,
-    tz: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Such as Europe/Berlin, for --cron. Default: UTC.")
-    ] = None,
-    every: Annotated[str | None, typer.Option(metavar="DURATION", help="How often it fires, such as 2h.")] = None,
+    cron: Cron = None,
+    tz: Zone = None,
+    every: Every = None,
     agent: AgentFile = None,
     pin: Pins = None,
     attach: Attach = None,
@@ -77,6 +77,51 @@ def add(
             wait_timeout=wait_timeout,
         )
         _show(added, as_json)
+
+    with_client(work)
+
+
+@schedule.command()
+def edit(
+    name: Name,
+    task: Annotated[str | None, typer.Argument(help="The new task. - reads it from standard input.")] = None,
+    cron: Cron = None,
+    tz: Zone = None,
+    every: Every = None,
+    agent: Annotated[Path | None, typer.Option(metavar="FILE", help="Another agent's .toml or .py file.")] = None,
+    pin: Pins = None,
+    attach: Attach = None,
+    label: Label = None,
+    who: Who = None,
+    steps: Steps = None,
+    tokens: Tokens = None,
+    usd: Usd = None,
+    time: Time = None,
+    wait_timeout: WaitTimeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a schedule's task, times or flags. What is not given stays, and so do the past firings."""
+    text, settings = task and read_task(task), agent_to_start(agent, needs_price=bool(usd)) if agent else None
+
+    async def work(client: "Client") -> None:
+        edited = await client.schedules.edit(
+            name,
+            text,
+            agent=settings,
+            cron=cron,
+            tz=tz,
+            every=every,
+            pins=pin or None,
+            attach=attach or None,
+            labels=parse_labels(label) or None,
+            who=who,
+            steps=steps,
+            tokens=tokens,
+            usd=usd,
+            time=time,
+            wait_timeout=wait_timeout,
+        )
+        _show(edited if as_json else edited.model_copy(update={"firings": []}), as_json)
 
     with_client(work)
 

@@ -1,10 +1,15 @@
-"""Cron, as Unix means it. Temporal reads the same text otherwise, so it is given calendars instead."""
+"""Cron, as Unix means it. Temporal reads the same text otherwise, so it is given calendars instead.
+
+When the clocks change, Temporal passes over a time that they skip, and has one time too many on the day that they go
+back. So it is also given the dates of the first kind, and `is_due` weeds out the second.
+"""
 
 import re
 from calendar import monthrange
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -23,6 +28,7 @@ _WORDS = {
 }
 _LEAP_YEAR = 2028
 _MAX_CHARS = 1_000
+_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -98,31 +104,58 @@ class Cron:
         return cls(minutes, hours, months, [(days, weekdays)])
 
     def calendars(self) -> list[ScheduleCalendarSpec]:
-        def ranges(values: list[int]) -> list[ScheduleRange]:
-            return [ScheduleRange(value) for value in values]
-
-        times = {"minute": ranges(self.minutes), "hour": ranges(self.hours), "month": ranges(self.months)}
         return [
-            ScheduleCalendarSpec(**times, day_of_month=ranges(days), day_of_week=ranges(weekdays))  # type: ignore[arg-type]
+            _calendar(minute=self.minutes, hour=self.hours, month=self.months, day_of_month=days, day_of_week=weekdays)
             for days, weekdays in self.days
         ]
 
-    def warnings(self, zone: ZoneInfo, today: date) -> list[str]:
-        """Of the times in the next year that a clock change skips or doubles. An hourly rhythm just goes on."""
-        found = []
-        for day in (today + timedelta(days) for days in range(367)) if len(self.hours) < 24 else ():
-            if odd := next(self._odd_times(zone, day), None):
-                is_gap = odd.timestamp() > odd.replace(fold=1).timestamp()
-                what = "skip {}, so nothing fires then" if is_gap else "show {} twice, so it may fire twice"
-                found.append(
-                    f"On {day} the clocks in {zone} {what.format(f'{odd:%H:%M}')}. Choose another hour, or UTC."
-                )
-        return found
+    def stand_ins(self, zone: ZoneInfo, first: date, days: int) -> list[ScheduleCalendarSpec]:
+        """Calendars of single dates, for the times that the clocks skip in those days."""
+        minutes = defaultdict[datetime, list[int]](list)
+        for day in (first + _DAY * number for number in range(days)):
+            for at in self._stand_ins_on(day, zone):
+                minutes[at.replace(minute=0, tzinfo=None)].append(at.minute)
+        return [
+            _calendar(minute=each, hour=[at.hour], day_of_month=[at.day], month=[at.month], year=[at.year])
+            for at, each in minutes.items()
+        ]
 
-    def _odd_times(self, zone: ZoneInfo, day: date) -> Iterator[datetime]:
-        midnight = datetime.combine(day, time(), zone)
-        changes = midnight.utcoffset() != (midnight + timedelta(days=1)).replace(fold=1).utcoffset()
-        matches = any(day.day in days and day.isoweekday() % 7 in weekdays for days, weekdays in self.days)
-        if changes and matches and day.month in self.months:
-            times = (midnight.replace(hour=hour, minute=minute) for hour in self.hours for minute in self.minutes)
-            yield from (at for at in times if at.utcoffset() != at.replace(fold=1).utcoffset())
+    def is_due(self, at: datetime, zone: ZoneInfo) -> bool:
+        """Whether one of Temporal's times counts. Of a time that the clocks show twice, the second does."""
+        local = at.astimezone(zone)
+        if self._is_hourly or not _clocks_change(local.date(), zone):
+            return True
+        is_last = local.utcoffset() == local.replace(fold=1).utcoffset()
+        return (is_last and self._matches(local)) or local in self._stand_ins_on(local.date(), zone)
+
+    @property
+    def _is_hourly(self) -> bool:
+        """Such a rhythm just goes on through a change of the clocks."""
+        return len(self.hours) == 24
+
+    def _matches(self, local: datetime) -> bool:
+        on_day = any(local.day in days and local.isoweekday() % 7 in weekdays for days, weekdays in self.days)
+        return on_day and local.month in self.months and local.hour in self.hours and local.minute in self.minutes
+
+    def _stand_ins_on(self, day: date, zone: ZoneInfo) -> Iterator[datetime]:
+        """A skipped 02:30 becomes 03:30. One that would so pass midnight comes earlier instead."""
+        if self._is_hourly or not _clocks_change(day, zone):
+            return
+        for wanted in (
+            datetime.combine(day, time(hour, minute), zone) for hour in self.hours for minute in self.minutes
+        ):
+            later, earlier = (wanted.replace(fold=fold).astimezone(UTC).astimezone(zone) for fold in (0, 1))
+            moved = later if later.date() == day else earlier
+            if self._matches(wanted) and moved.date() == day and not self._matches(moved):
+                yield moved
+
+
+def _clocks_change(day: date, zone: ZoneInfo) -> bool:
+    """On this day or one beside it."""
+    noon = datetime.combine(day, time(12), zone)
+    return (noon - _DAY).utcoffset() != (noon + _DAY).utcoffset()
+
+
+def _calendar(**fields: list[int]) -> ScheduleCalendarSpec:
+    ranges = {name: [ScheduleRange(value) for value in values] for name, values in fields.items()}
+    return ScheduleCalendarSpec(**ranges)  # type: ignore[arg-type]
