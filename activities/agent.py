@@ -103,6 +103,19 @@ class AgentActivities:
         return await self._run_attempt(lambda _: save(self._runtime, job))
 
     @activity.defn
+    async def vouch(self, job: jobs.VouchInput) -> bool:
+        """Gives the same verdict."""
+        runtime = self._runtime
+
+        def is_sealed() -> bool:
+            runtime.store.runs.get(
+                job.uid
+            )  # A worker with another store must leave the verdict to one that has the run.
+            return runtime.store.seals.has(job.uid, job.seal, f"id {job.signal_id}")
+
+        return not runtime.is_open_to_all or await self._run_attempt(lambda _: in_thread(is_sealed))
+
+    @activity.defn
     async def mark_halt(self, job: jobs.MarkInput) -> None:
         """Sets or lifts the same mark. One that is left behind is cleared when an activity runs into it."""
         runs = self._runtime.store.runs

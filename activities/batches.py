@@ -1,8 +1,10 @@
 """The activity of a batch: starting each row when a slot is free. All that it knows is in the store."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from temporalio import activity
@@ -11,9 +13,10 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine.runtime import AgentRuntime
 from perdure.errors import PerdureError
 from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
-from perdure.hosting.workflow_start import start_workflow
+from perdure.hosting.restored import start_again
 from perdure.masking import masked_preview
 from perdure.protocol.batch import BatchJob, Template, column_key
+from perdure.protocol.detail import sentence
 from perdure.protocol.signals import Signal
 from perdure.protocol.status import RunStatus
 from perdure.store.batch_rows import Row
@@ -25,6 +28,7 @@ from perdure.threads import in_thread
 _TURN_SECONDS = 300
 """How long the activity works before the workflow continues as new."""
 _BEAT_SECONDS = 1
+_ALIKE_ROWS = 4
 _FIRST_PAUSE_SECONDS = 0.05
 _MAX_PAUSE_SECONDS = 0.5
 _LOOK_SECONDS = 3
@@ -57,6 +61,7 @@ class _Starter:
         self._runtime, self._store, self._job, self._temporal = runtime, runtime.store, job, activity.client()
         self._ended_outside: set[str] = set()
         self._looked_at = time.time()
+        self._began_well = False
 
     async def work(self) -> bool:
         batches, name = self._store.batches, self._job.name
@@ -81,14 +86,29 @@ class _Starter:
             return None, [], {}
         # The runs come before the pool, so that what a run spent is counted by the time that its slot is free.
         working, pool = batches.rows.working(name), self._store.pools.get(batch_pool(name))
-        if pool.cap is not None and not batch.stop:
-            try:
-                self._runtime.require_prices()
-            except PerdureError as error:
-                batch.stop = Signal(kind="stop", id=f"batch-{time.time()}", who="Perdure", text=str(error))
-                batches.stop(name, batch.stop)
         is_spent = pool.cap is not None and pool.spent >= pool.cap
-        return batch, [] if batch.stop or is_spent else batches.rows.pending(name, batch.parallel), working
+        pending = [] if batch.stop or is_spent else batches.rows.pending(name, batch.parallel)
+        has_room = pending and len(working) < batch.parallel
+        if has_room and (why := self._why_pause(batch, has_total=pool.cap is not None)):
+            batch.stop, pending = Signal(kind="stop", id=f"batch-{time.time()}", who="Perdure", text=why), []
+            batches.stop(name, batch.stop)
+        return batch, pending, working
+
+    def _why_pause(self, batch: StoredBatch, has_total: bool) -> str:
+        """A fault that the first rows share is the batch's, and the other rows would only repeat it."""
+        try:
+            if has_total:
+                self._runtime.require_prices()
+        except PerdureError as error:
+            return str(error)
+        first_since = partial(self._store.batches.rows.first_since, batch.name, batch.updated_at, _ALIKE_ROWS)
+        if not self._began_well and len(first := first_since()) == _ALIKE_ROWS:
+            if all(each.status == "failed" for each in first) and len({_gist(each) for each in first}) == 1:
+                return sentence(f"Its first {_ALIKE_ROWS} rows failed alike: {first[0].cause or first[0].detail}")
+            self._began_well = any(each.status not in ("running", "failed") for each in first)
+        if len(refused := first_since(only_waiting=True)) == _ALIKE_ROWS:
+            return sentence(f"{_ALIKE_ROWS} rows got no answer from the model: {refused[0].cause}")
+        return ""
 
     async def _slots_held(self, working: dict[str, float]) -> int:
         if time.time() - self._looked_at > _LOOK_SECONDS:
@@ -100,7 +120,7 @@ class _Starter:
     async def _start(self, batch: StoredBatch, row: Row) -> bool:
         if row.stage == "due":
             if not (run := await in_thread(self._create, batch, row)).execution:
-                await start_workflow(self._temporal, self._store, run)
+                await start_again(self._temporal, self._store, run)
         elif not await self._resume(batch, row):
             return False
         await in_thread(self._store.batches.rows.note_started, row)
@@ -113,9 +133,10 @@ class _Starter:
         if given.attachments:
             store.batches.share_attachments(batch, family_of(row.uid))
         status = RunStatus(id=f"{batch.name}-{row.number}", agent=plan.agent, task=masked_preview(task, 300))
-        if (run := store.runs.create(status, plan.agent, given)).uid != row.uid:  # Some other run has the id.
-            status.id += f"-{row.uid[:8]}"
-            run = store.runs.create(status, plan.agent, given)
+        is_taken = store.batches.find(status.id) and not store.runs.find(status.id)
+        if is_taken or (run := store.runs.create(status, plan.queue, given)).uid != row.uid:
+            status.id += f"-{row.uid[:8]}"  # A batch or some other run has that name.
+            run = store.runs.create(status, plan.queue, given)
         if (latest := store.batches.find(batch.name)) and latest.stop:
             store.runs.halt([row.uid], latest.stop)
         return run
@@ -135,9 +156,15 @@ class _Starter:
         is_cut = run.status.status in ("stopped", "running", "waiting") or run.status.cap == "batch"
         if resume.id in run.heard or not is_cut:
             return True
-        await start_workflow(self._temporal, self._store, run, resume)
+        await in_thread(self._store.seals.add_signal, run.uid, resume)
+        await start_again(self._temporal, self._store, run, resume)
         return False
 
     async def _signal(self, run_id: str, signal: Signal) -> None:
         with unless_gone():
             await self._temporal.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
+
+
+def _gist(status: RunStatus) -> str:
+    """A server's error often holds the id of its request."""
+    return re.sub(r"\S*\d\S*", "", status.cause or status.detail)

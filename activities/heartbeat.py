@@ -16,10 +16,12 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
 from perdure.engine.caps import CapReached
 from perdure.engine.runtime import AgentRuntime
+from perdure.hosting.restored import BEHIND, rewind
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult
 from perdure.store.database import SchemaTooNew
-from perdure.store.runs import UnknownRun
+from perdure.store.runs import StoreBehind, UnknownRun
+from perdure.threads import in_thread
 
 from .adoption import Adoptable, Work
 from .interruptions import Interruptions
@@ -120,6 +122,9 @@ async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T
         raise
     except CapReached as reached:
         return cast(T, cast(ActivityResult, when_cancelled).model_copy(update={"capped": reached.hold}))
+    except StoreBehind as error:
+        await rewind(activity.client(), runtime.store, await in_thread(runtime.store.runs.get, error.args[0]))
+        raise Retry(BEHIND, _STUCK_PAUSE_SECONDS) from None
     except (Retry, ApplicationError):
         raise
     except Exception as error:

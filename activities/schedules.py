@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.engine.attempt import Attempt, Retry
-from perdure.engine.fire import Due, decide, orders
+from perdure.engine.fire import BEHIND, RETIMED, Due, decide, orders
 from perdure.engine.runtime import AgentRuntime
 from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
 from perdure.hosting.timetable import Timetable
@@ -24,6 +24,7 @@ from .heartbeat import Heartbeats
 
 _PAUSE_SECONDS = 0.5
 _LOOKS = 20
+_CLOCK_SLACK = timedelta(seconds=5)
 
 
 class ScheduleActivities:
@@ -59,12 +60,17 @@ class ScheduleActivities:
         # Read after the schedule, so that an earlier attempt's late write is seen here or fails the one below.
         if not (rows := await in_thread(store.schedules.firings, schedule.uid, 1, source)):
             due = await _due(job, timetable, schedule.progress, described.schedule.state.paused)
+            if self._runtime.is_open_to_all and not await in_thread(store.seals.has, schedule.uid, source):
+                if not due.is_listed or job.at > activity.info().started_time + _CLOCK_SLACK:
+                    logger.warning("A firing from Temporal's own tools does not count here.", schedule=schedule.name)
+                    return Fired()
+                due.refusal = RETIMED * timetable.has_other_times(described)
             if not due.times:
                 return Fired()
             if timetable.is_ahead(described):
                 if await in_thread(store.schedules.find, schedule.name) != schedule:
                     raise Retry("An edit came between.", _PAUSE_SECONDS)
-                due.is_behind = True
+                due.refusal = BEHIND
             rows, progress = decide(schedule.name, schedule.progress, due)
             if not await in_thread(store.schedules.record, schedule, rows, progress):
                 raise Retry("Another firing came between.", _PAUSE_SECONDS)
@@ -89,7 +95,7 @@ async def _due(job: FireInput, timetable: Timetable, progress: Progress, is_paus
     if not job.by_hand:
         times = await _times(job.schedule.temporal_id, job.at - timedelta(seconds=1), due.now)
         if job.at in times:  # Else it was triggered from Temporal's own tools.
-            due.times, due.is_paused = timetable.due(times), is_paused
+            due.times, due.is_paused, due.is_listed = timetable.due(times), is_paused, True
         due.times = [at for at in due.times if not progress.through or at > progress.through]
     due.open_run = await _open_run(job.schedule, progress)
     return due

@@ -6,16 +6,20 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
+from .environment import is_harmless
 from .protocol.text import clean, preview
 
 MASK = "[masked]"
 SECRET_NAME = re.compile(
-    r"(^|_)(API_?KEY|KEY|KEY_DATA|PAT|TOKEN|PASSWORD|PASSWD|HEADERS)$|SECRET|API_?KEY", re.IGNORECASE
+    r"(^|_)(KEY|KEY_DATA|PAT|TOKEN|PASS|PASSPHRASE|HEADERS|AUTH|CREDENTIALS?|WEBHOOK(_URL)?|DSN)$"
+    r"|_PWD$|(PASSWORD|PASSWD|AUTHTOKEN)$|SECRET|API_?KEY",
+    re.IGNORECASE,
 )
 _MIN_SECRET_CHARS = 8
 _MAX_WORD_CHARS = 15
 _WORD = re.compile(r"[A-Z]?[a-z]+([-_ ][a-z]+)*|[A-Z]+(_[A-Z]+)*|\d{1,11}")
 _URL_PASSWORD = re.compile(r"[\w+:]+://[^\s:/@]*:(?P<password>\S+)@")
+_URL_LOGIN = re.compile(r"://[^\s/]+@")
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|pk|rk|gsk|xai|ghp|gho|ghs|hf|xox[abp]|github_pat)[-_][A-Za-z0-9_-]{12,}"
     r"|\bAKIA[0-9A-Z]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{10,}\.[\w.-]{10,}"
@@ -28,7 +32,7 @@ class Secrets:
     """The secrets in this worker's environment."""
 
     def __init__(self, key_names: Iterable[str] = (), passed_names: Iterable[str] = ()) -> None:
-        passed = set(passed_names) - set(key_names)
+        self._passed = passed = set(passed_names) - set(key_names)
         self._names = {name for name in os.environ if SECRET_NAME.search(name)} - passed | {*key_names, "PERDURE_STORE"}
         withheld = {name: os.environ.get(name, "").strip() for name in self._names - {"PERDURE_STORE"}}
         withheld = {name: value for name, value in withheld.items() if len(value) >= _MIN_SECRET_CHARS}
@@ -50,11 +54,12 @@ class Secrets:
 
     def environment(self) -> dict[str, str]:
         """The environment for another program."""
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if name == "PATH" or (name not in self._names and not any(secret in value for secret in self._withheld))
-        }
+
+        def is_passed(name: str, value: str) -> bool:
+            is_wanted = name in self._passed or (is_harmless(name) and not _URL_LOGIN.search(value))
+            return is_wanted and name not in self._names and not any(secret in value for secret in self._withheld)
+
+        return {name: value for name, value in os.environ.items() if name == "PATH" or is_passed(name, value)}
 
 
 def _is_ordinary(value: str) -> bool:

@@ -78,7 +78,7 @@ async def open_workers(
     async with AsyncExitStack() as stack:
         store = await in_thread(Store)
         stack.callback(store.close)
-        teams = [(agent, member) for agent in agents for member in team_of(agent, queue or agent.name)]
+        teams = [(agent, member) for agent in agents for member in team_of(agent, queue or agent.queue)]
         members = [member for _, member in teams]
         keys = [name for member in members for name in member.agent.key_names()]
         opening = partial(AgentRuntime.open, store=store, in_foreground=bool(queue), other_keys=keys)
@@ -89,19 +89,22 @@ async def open_workers(
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
         own_files = OwnFiles(agents)
-        cluster, workers = await connection.cluster(), list[Worker]()
-        for member, runtime in zip(members, runtimes, strict=True):
-            runtime.cluster, runtime.deps, slots = cluster, deps, Slots(member.agent.worker.slots, store, member.queue)
-            runtime.own_files = own_files
-            stack.callback(slots.close)
-            workers += _workers(connection, runtime, slots, searchable)
-        lookouts = [Lookout(store, member.agent, member.queue) for member in members]
+        cluster, workers, lookouts = await connection.cluster(), list[Worker](), list[Lookout]()
+        for (lead, member), runtime in zip(teams, runtimes, strict=True):
+            runtime.cluster, runtime.deps, runtime.own_files = cluster, deps, own_files
+            runtime.is_open_to_all = bool(connection.embedded)
+            # Runs that name no folder, such as those from Temporal's own tools, are on the queue of the bare name.
+            for name in dict.fromkeys([member.queue, member.queue.replace(lead.queue, lead.name, 1)]):
+                stack.callback((slots := Slots(member.agent.worker.slots, store, name)).close)
+                workers += _workers(connection, runtime, slots, searchable)
+                lookouts.append(Lookout(store, member.agent, name))
         await stack.enter_async_context(
             sweeping(store, lambda: workers[0].client if workers else connection.client, lookouts)
         )
         for worker in workers:
             await stack.enter_async_context(worker)
-        await stack.enter_async_context(announcing(store, [] if queue else [agent.name for agent in agents]))
+        served = list(dict.fromkeys(name for agent in agents for name in (agent.queue, agent.name)))
+        await stack.enter_async_context(announcing(store, [] if queue else served))
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)

@@ -6,6 +6,7 @@ import psutil
 
 from perdure import ToolContext, tool
 from perdure.client.backend import Unreachable
+from perdure.store.runs import RunContext
 from perdure.testing import Raw, call, say, until
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +24,10 @@ def pay(context: ToolContext, cents: int) -> str:
     with (context.workspace / "ledger").open("a") as file:
         file.write(f"{cents}\n")
     return f"paid {cents}"
+
+
+def a_run(store):
+    return RunContext("uid", "run", "run", 0, store.objects.transcripts("family"), "", 0, None)
 
 
 def ledger(stack):

@@ -16,6 +16,7 @@ from .loop import VERDICTS, Loop
 from .rules.signals import ReceivedSignal, awaited_calls, is_repeat
 from .rules.status import status_of
 from .start import open_run
+from .vouching import keep_vouching, needs_vouching
 
 
 class Carried(Value):
@@ -57,7 +58,11 @@ class AgentRun:
         self._state = self._state or await open_run(given, self._inbox)
         if not self._state:
             return self.status().model_copy(update={"status": "stopped", "detail": "No worker could open the run."})
-        return await Loop(self._state, self._inbox).run()
+        vouching = asyncio.create_task(keep_vouching(self._state, self._inbox))
+        try:
+            return await Loop(self._state, self._inbox).run()
+        finally:
+            vouching.cancel()
 
     def _receive(self, kind: Kind, payloads: tuple[Any, ...]) -> None:
         try:
@@ -70,7 +75,7 @@ class AgentRun:
                 return
             # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
             awaited = awaited_calls(self._state) if self._state else None if kind == "resume" else []
-            self._inbox.append(ReceivedSignal(signal, awaited))
+            self._inbox.append(ReceivedSignal(signal, awaited, is_unchecked=needs_vouching(self._state, signal)))
 
     @workflow.query(description="Where the run stands, and the command that moves it on.")
     def status(self) -> RunStatus:

@@ -81,8 +81,8 @@ class Dispatcher:
         return self.state.now - before
 
     def received(self) -> list[Signal]:
-        """The well-formed signals in the inbox."""
-        return [each.signal for each in self.inbox if not each.problem]
+        """The signals in the inbox that count."""
+        return [each.signal for each in self.inbox if not (each.problem or each.is_unchecked)]
 
     def cursor(self) -> Cursor:
         state = self.state

@@ -70,6 +70,8 @@ class Loop:
         """Take in what came from outside, and publish, until nothing is left. Nothing is awaited after that."""
         state = self._state
         while True:
+            if any(each.is_unchecked for each in self._inbox[:1]):
+                await workflow.wait_condition(lambda: not self._inbox[0].is_unchecked)
             self._apply_signals()
             if tally := steps.close_step(state):
                 log_step(state, tally)
@@ -91,7 +93,7 @@ class Loop:
                 return
 
     def _apply_signals(self) -> None:
-        while self._inbox and not self._is_full():
+        while self._inbox and not self._inbox[0].is_unchecked and not self._is_full():
             received = self._inbox.pop(0)
             self._unsaved_bytes += len(received.signal.to_json()) + _ENTRY_BYTES
             self._apply(received)
@@ -102,6 +104,8 @@ class Loop:
             return
         if signals.crosses_a_stop(state, signal) and workflow.patched(VERDICTS):
             received.problem = "a person ended the run first. To go on all the same, resume it again"
+        if signals.passes_over_questions(state, signal) and workflow.patched("questions-wait"):
+            received.awaited = []
         try:
             signals.apply_signal(state, received)
             self._dispatcher.must_save = True

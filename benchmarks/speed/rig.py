@@ -55,7 +55,7 @@ class Rig:
             "OPENAI_API_KEY": "unused",
         }
         if peer == "released":
-            source = extract_release(folder / "release", "perdure", "workflows", "activities")
+            source = extract_release(folder / "release", "perdure", "workflows", "activities", version="0.1")
             self.env["PYTHONPATH"] = f"{source}{os.pathsep}{ROOT}"
 
     async def spawn(self, name: str, *argv: object) -> None:

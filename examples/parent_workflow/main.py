@@ -1,7 +1,10 @@
 """Your own Temporal workflow, with an agent run as its child. It imports nothing of Perdure's.
 
+A worker takes runs from other workflows only on a server that you name, and so trust:
+
+perdure server start && export TEMPORAL_ADDRESS=127.0.0.1:7233
 perdure worker --agent examples/parent_workflow
-python examples/parent_workflow/main.py "The shop is down"     # TEMPORAL_ADDRESS defaults to 127.0.0.1:7233
+python examples/parent_workflow/main.py "The shop is down"
 """
 
 import asyncio

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from string import Template
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +14,7 @@ from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.notices import NoticeEvent
-from perdure.protocol.run_labels import check_label_name
+from perdure.protocol.run_labels import OWN_LABELS, check_label_name
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
 from perdure.protocol.values import Json, digest
@@ -165,7 +165,7 @@ class GuardSettings(_Table):
     sandbox: bool = False
     """Run commands in bubblewrap."""
     pass_env: list[str] = []
-    """Variables that commands may see although their names look secret. Never a model's key."""
+    """Variables that commands and MCP servers get, besides the known harmless ones. Never a model's key."""
     stall_steps: int = Field(5, ge=1)
     """Steps without progress that make a stall."""
     on_stall: Literal["wait", "finish"] = "wait"
@@ -222,7 +222,16 @@ class McpSettings(_Table):
 
 class MemorySettings(_Table):
     scope: Annotated[str, AfterValidator(check_label_name)] | None = None
-    """A label, such as `"customer"`. Memories stay within one value of it, and a run without it is refused."""
+    """A label, such as `"customer"`, within whose value memories stay. Or `"agent"`, to share them among all runs."""
+
+    @property
+    def label(self) -> str | None:
+        return None if self.scope == "agent" else self.scope
+
+    def parting(self, labels: Mapping[str, str], inherited: Iterable[str] = ()) -> list[str]:
+        """The labels that keep a run apart from others. If nobody has said which do, all of the user's do."""
+        named = {*inherited, *filter(None, [self.label])}
+        return sorted(named if named or self.scope else labels.keys() - OWN_LABELS)
 
 
 class DelegateSettings(_Table):
@@ -254,7 +263,7 @@ class Agent(_Table):
     """An agent. Each table of the agent file is a keyword that takes a dict."""
 
     name: Annotated[str, AfterValidator(_checked_name)] = "default"
-    """Also the task queue."""
+    """Also the task queue. An agent with no name has a queue that belongs to its folder."""
     description: str = ""
     """What another agent is told of this one, if it may delegate to it."""
     instructions: str = ""
@@ -305,6 +314,16 @@ class Agent(_Table):
         """The file that it was loaded from."""
         return self._file
 
+    @property
+    def project(self) -> str:
+        """Tells an agent that has no name from those of other folders. Empty for one that has."""
+        return "" if "name" in self.model_fields_set else digest(str(self.folder.resolve()), chars=8)
+
+    @property
+    def queue(self) -> str:
+        """The task queue that its runs are started on."""
+        return f"{self.name}@{self.project}" if self.project else self.name
+
     def path(self, relative: Path | str) -> Path:
         """A path of the agent file's, made absolute."""
         return (self.folder / Path(relative).expanduser()).resolve()
@@ -318,10 +337,16 @@ class Agent(_Table):
         )
         return exact if exact == plain or exact.is_dir() else plain
 
-    def check_labels(self, labels: Mapping[str, str]) -> None:
-        """Raises `PerdureError` if a run with these labels must not start."""
-        if (name := self.memory.scope) and name not in labels:
+    def check_labels(self, labels: Mapping[str, str], inherited: Collection[str] = ()) -> None:
+        """Raises `PerdureError` if a run with these labels must not start. `inherited` are its ancestors' scopes."""
+        if (name := self.memory.label) and name not in labels:
             raise PerdureError(f"The memory of {self.name} is scoped by {name}, so a run needs --label {name}=VALUE.")
+        remembers = any(entry in ("memory", "remember", "recall") for entry in self.tools)
+        if remembers and not (self.memory.scope or inherited) and (names := self.memory.parting(labels)):
+            raise PerdureError(
+                f"{self.name} has memory, and this run has the label {names[0]}. Say whose memories it may see: under "
+                f'[memory], scope = "{names[0]}" keeps each value apart, and scope = "agent" shares them all.'
+            )
 
     def notify_on(self, is_child: bool) -> list[NoticeEvent]:
         """The events that some target hears of. The end of a child is its parent's business."""

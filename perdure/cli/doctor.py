@@ -94,7 +94,7 @@ async def _model(agent: Agent, settings: ModelSettings) -> str:
         await endpoint.open()
         async with asyncio.timeout(_MODEL_SECONDS):
             if settings is agent.embedding_model:
-                return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0])} numbers"
+                return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0][0])} numbers"
             shape, _ = await endpoint.complete([], [Message("user", "Reply with the word OK.")], lambda _: None)
     finally:
         await endpoint.close()

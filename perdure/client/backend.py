@@ -10,6 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Refused, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
+from perdure.hosting.restored import rewind_if_behind, start_again
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
 from perdure.protocol.captions import command
 from perdure.protocol.signals import Signal
@@ -107,7 +108,13 @@ class Backend:
                 raise self.foreign(row.id)
         async with nullcontext() if signal else self._starts:  # A person's command does not queue behind new runs.
             with _delivering(row.id):
-                await start_workflow((await self.connection()).client, self.store, row, signal)
+                start = start_again if signal else start_workflow
+                await start((await self.connection()).client, self.store, row, signal)
+
+    async def rewind_if_behind(self, row: RunRow) -> bool:
+        with suppress(PerdureError, RPCError):
+            return await rewind_if_behind((await self.connection(start=False)).client, self.store, row)
+        return False
 
     async def signal(self, run_id: str, signal: Signal) -> None:
         await send_signal(await self.connection(), run_id, signal)

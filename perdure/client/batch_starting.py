@@ -19,6 +19,7 @@ from perdure.store.batches import Plan, StoredBatch
 from perdure.store.pools import batch_pool
 
 from .batch_input import read_table
+from .queues import name_of
 from .starting import check_id, checked_input, read_attachments
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def read_request(
     except ValueError as error:
         raise PerdureError(f"{error}.") from None
     table, files = read_table(file.expanduser(), parsed), read_attachments(attach)
-    agent_name, contents = agent if isinstance(agent, str) else agent.name, sha256()
+    agent_name, contents = name_of(agent), sha256()
     for cells in [list(map(column_key, table.columns)), *table.rows]:
         contents.update(digest(cells).encode())
     fingerprints = {
@@ -112,6 +113,8 @@ def _check_same(store: Store, batch: StoredBatch, request: Request) -> None:
             f"Nothing was started: batch {batch.name} exists, with {' and '.join(changed)}. "
             f"To go on with it, give it as it was. Only --parallel and --total-usd may change. {afresh}"
         )
+    if batch.plan.own_queue not in ("", request.plan.own_queue):
+        raise PerdureError(f"Nothing was started: batch {batch.name} exists, and is another folder's. {afresh}")
     if all(group.stage == "deleted" for group in store.batches.rows.groups(batch.name, [])):
         raise PerdureError(f"Nothing was started: batch {batch.name} has run, and its runs were deleted. {afresh}")
 

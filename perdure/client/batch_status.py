@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionDescription
 
+from perdure.errors import NotFound
 from perdure.protocol.budget import describe
 from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.text import count
@@ -168,13 +170,24 @@ async def _doubtful_runs(backend: Backend, name: str) -> list[RunStatus]:
     ids = [run_id for run_id, moved_at in working.items() if time.time() - moved_at > _STILL_SECONDS][:_MAX_LOOKS]
     if await in_thread(rows.has_open, name):
         ids += await in_thread(rows.open_among, name, await backend.ended_outside())
-    return [await status_of(backend, run_id) for run_id in dict.fromkeys(ids)]
+    return await _statuses(backend, dict.fromkeys(ids))
 
 
 async def _has_open_workflow(backend: Backend, name: str) -> bool:
     """The store has a run as ended just before its workflow closes, and after a `resume` until a worker opens it."""
     latest = await in_thread(backend.store.batches.rows.latest, name, time.time() - _CLOSING_SECONDS, _MAX_LOOKS)
-    return not all(status.finished for status in await asyncio.gather(*(status_of(backend, each) for each in latest)))
+    return not all(status.finished for status in await _statuses(backend, latest))
+
+
+async def _statuses(backend: Backend, ids: Iterable[str]) -> list[RunStatus]:
+    """Without those that have just been deleted."""
+
+    async def look(run_id: str) -> RunStatus | None:
+        with suppress(NotFound):
+            return await status_of(backend, run_id)
+        return None
+
+    return list(filter(None, await asyncio.gather(*map(look, ids))))
 
 
 async def row_result(backend: Backend, columns: list[str], outcome: Outcome) -> BatchResult:

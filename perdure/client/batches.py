@@ -24,6 +24,7 @@ from .backend import Backend
 from .batch_status import Batch, BatchResult, batch_status, row_result
 from .delivery import new_signal
 from .listing import Filters
+from .queues import queue_for
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -79,6 +80,7 @@ class Batches:
         limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         fields = limits | {"pins": [pins] if isinstance(pins, str) else list(pins), "who": who or ""}
         request = await in_thread(read_request, id, Path(file), template, agent, dict(labels or {}), attach, fields)
+        request.plan.own_queue = await queue_for(self._backend, agent)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))
         return await self.get(id)
@@ -171,7 +173,7 @@ class Batches:
                 BATCH_WORKFLOW,
                 BatchJob(name=stored.name, uid=stored.uid, store=self._backend.store.database.id),
                 id=stored.workflow_id,
-                task_queue=stored.plan.agent,
+                task_queue=stored.plan.queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
                 start_signal="changed",

@@ -1,7 +1,6 @@
 """Submitting runs, finding them, and tidying up after them."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +12,13 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
-from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
-from perdure.snapshots.trees import free_unused
 from perdure.store import Store
 from perdure.store.memories import Memory
-from perdure.store.runs import RunRow, family_of
+from perdure.store.runs import family_of
 from perdure.threads import in_thread
 
 from .backend import Backend
@@ -29,6 +26,7 @@ from .batches import Batches
 from .listing import Filters, find_runs
 from .outside import Delivered, deliver_event, free_key
 from .overview import Overview
+from .queues import name_of, queue_for
 from .run import Run
 from .schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
@@ -105,9 +103,8 @@ class Client:
         given = checked_input(task=task, pins=pins, labels=labels or {}, who=who or "", **limits)
         if not isinstance(agent, str):
             agent.check_labels(given.labels)
-        name = agent if isinstance(agent, str) else agent.name
         files = await in_thread(read_attachments, attach)
-        return await self.launch(given, id, name, name, files)
+        return await self.launch(given, id, name_of(agent), await queue_for(self.backend, agent), files)
 
     async def launch(
         self, given: RunInput, run_id: str | None, agent: str, queue: str, files: "Contents | None"
@@ -151,32 +148,13 @@ class Client:
 
     async def prune(self, older_than: float | str = "30d", *, dry_run: bool = False) -> Sequence[str]:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""
-        from .deleting import shed_batches
+        from .deleting import prune
 
         try:
             before = time.time() - parse_seconds(older_than)
         except ValueError as error:
             raise PerdureError(f"{error}.") from None
-        runs, deleted = self.backend.store.runs, list[str]()
-        families: dict[str, list[RunRow]] = defaultdict(list)
-        for row in await in_thread(runs.latest):
-            families[row.family].append(row)
-        old = {family: rows for family, rows in families.items() if all(row.updated_at <= before for row in rows)}
-        await self.backend.check_temporal([row for rows in old.values() for row in rows if not row.status.finished])
-        for family, rows in old.items():
-            if not all([(await self.run(row.id).status()).finished for row in rows]):
-                continue
-            if dry_run:
-                deleted += [row.id for row in rows]
-            elif await in_thread(runs.delete_family, family, before):
-                for row in rows:
-                    deleted.append(row.id)
-                    launches.forget(row.queue)
-        if deleted and not dry_run:
-            await in_thread(free_unused, self.backend.store.snapshots)
-        if not dry_run:
-            await shed_batches(self.backend, older_than=before)
-        return deleted
+        return await prune(self.backend, before, dry_run=dry_run)
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
         """What one agent remembers, or all agents, the newest first."""
@@ -198,16 +176,17 @@ class Client:
     async def delete(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> Sequence[str]:
         """Delete the runs that match, each with its children and forks and all that they stored. Gives the ids.
 
-        If one of them is open, nothing is deleted. If one label is the only filter, that scope's memories go too.
+        If one of them is open, nothing is deleted. With labels alone, the memories of such pruned runs go too.
         """
         from .deleting import delete_families
 
         if not (given := [name for name, value in filters.items() if value]):
             raise PerdureError("Name a run or give a filter. To delete all old runs: perdure prune")
         firsts = [row for row, _ in await find_runs(self.backend, filters) if row.family == family_of(row.uid)]
-        labels = [f"{name}={value}" for name, value in (filters.get("labels") or {}).items()]
-        scope = labels[0] if len(given) == len(labels) == 1 else None
-        return await delete_families(self.backend, firsts, scope, dry_run=dry_run)
+        deleted = await delete_families(self.backend, firsts, dry_run=dry_run)
+        if given == ["labels"] and not dry_run:
+            await in_thread(self.backend.store.memories.forget_labelled, filters.get("labels") or {})
+        return deleted
 
     async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:
         """The open runs that match, without the children of those, which end with them."""

@@ -12,6 +12,7 @@ from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect
+from perdure.hosting.restored import BEHIND
 from perdure.protocol.captions import command
 from perdure.protocol.signals import Kind, Signal, parse_signal
 from perdure.protocol.status import RunStatus
@@ -97,6 +98,8 @@ class Delivery:
         try:
             check(status, signal)
         except Refused as error:
+            if await self.backend.rewind_if_behind(row):
+                raise Refused(f"{BEHIND}.", f"It now waits for you: {command('status', row.id)}") from None
             rivals = _RIVALS.get(signal.kind, (signal.kind,) * (signal.seen is not None))
             if rivals and (first := await in_thread(commands.last_answer, row.uid, rivals, signal.call)):
                 raise Refused(f"{error.why} {_was_first(first)}", error.advice) from None
@@ -115,6 +118,7 @@ class Delivery:
             for_children = Signal(kind="stop", id=signal.id, who=signal.who) if signal.kind == "finish" else signal
             await in_thread(runs.halt, [row.uid], signal)
             await in_thread(runs.halt, [child.uid for child in tree[1:]], for_children)
+        await in_thread(self.backend.store.seals.add_signal, row.uid, signal, [child.uid for child in tree[1:]])
         if status.finished and row.halt:  # Its workflow ended without a last save, which lifts the mark.
             await in_thread(runs.lift, row.uid, row.halt.id)
         try:

@@ -13,6 +13,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend
 from .listing import Filters, checked_filters
+from .queues import UNNAMED, name_of
 from .status import status_of
 
 if TYPE_CHECKING:
@@ -37,12 +38,16 @@ class Overview:
 
     async def agents(self) -> list[str]:
         """The agents that a worker serves. One that has died counts for up to 15 seconds more."""
-        return await in_thread(self._store.rates.served)
+        served = await in_thread(self._store.rates.served)
+        unnamed = [queue for queue in served if name_of(queue) != queue]
+        return [queue for queue in served if queue not in ([UNNAMED] if unnamed[1:] else unnamed)]
 
     async def is_served(self, run_id: str) -> bool:
         """Whether some process is there to move this run on."""
         queue = top_queue((await self._backend.row(run_id)).queue)
-        return not launches.lacks_host(queue) if queue.startswith(HOSTED_PREFIX) else queue in await self.agents()
+        if queue.startswith(HOSTED_PREFIX):
+            return not launches.lacks_host(queue)
+        return queue in await in_thread(self._store.rates.served)
 
     async def inbox(self, limit: int) -> Inbox:
         """The runs that need a person. A child stands for its parent, unless a person has taken over both."""

@@ -30,6 +30,7 @@ from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
 from .backend import Backend
+from .queues import name_of, queue_for
 from .starting import checked_input, read_attachments
 from .status import status_of
 
@@ -118,12 +119,14 @@ class Schedules:
         pins = [pins] if isinstance(pins, str) else list(pins)
         limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         given = checked_input(task=task, pins=pins, labels=_labels(name, labels), who=who or "", **limits)
-        definition = Definition(agent=_checked_agent(agent, given.labels), input=given)
+        definition = Definition(agent=await self._queue_for(agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = _checked_times(cron, tz, every)
         uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
         if left and not await in_thread(self._store.find, name):  # It takes that one's place, with its open run.
             uid, definition.revision = left[0].ref.uid, left[0].ref.revision + 1
         row = await in_thread(self._keep, name, uid, definition, attach)
+        if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
+            definition.agent = row.definition.agent
         if row.definition.model_copy(update={"revision": definition.revision}) != definition:
             raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
@@ -165,7 +168,7 @@ class Schedules:
         }
         changes |= {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         given = checked_input(**old.input.model_dump() | {key: v for key, v in changes.items() if v is not None})
-        new = Definition(agent=_checked_agent(agent or old.agent, given.labels), input=given)
+        new = Definition(agent=await self._queue_for(agent, given.labels) if agent else old.agent, input=given)
         if cron is None and every is None:
             cron, every = old.cron, old.every
         new.cron, new.tz, new.every = _checked_times(cron, tz or (old.tz if cron else None), every)
@@ -215,6 +218,7 @@ class Schedules:
         timetable = await self._timetable(row := await self._row(name))
         source = f"{timetable.ref.temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
         if not await in_thread(self._store.firings, row.uid, 1, source):
+            await in_thread(self._backend.store.seals.add, [row.uid], source)
             with _asking(name):
                 firing = await timetable.fire(source)
             if await self._has_worker(row):
@@ -235,6 +239,11 @@ class Schedules:
                 latest = [firing.source for firing in await in_thread(self._store.firings, row.uid, 50)]
                 await erase(client, (await self._timetable(row)).ref, latest)
                 await in_thread(self._store.remove, row.uid)  # Last, so that it can be removed again if cut short.
+
+    async def _queue_for(self, agent: "str | Agent", labels: Mapping[str, str]) -> str:
+        if not isinstance(agent, str):
+            agent.check_labels(labels)
+        return await queue_for(self._backend, agent)
 
     def _keep(self, name: str, uid: str, definition: Definition, attach: Sequence[str | Path]) -> ScheduleRow:
         definition.input.attachments = self._keep_files(uid, attach)
@@ -261,7 +270,7 @@ class Schedules:
     async def _describe(self, row: ScheduleRow, limit: int | None) -> Schedule:
         given, timetable = row.definition, await self._timetable(row)
         schedule = Schedule(name=row.name, task=mask(given.input.task), **given.model_dump(exclude={"input"}))
-        schedule.has_worker = await self._has_worker(row)
+        schedule.agent, schedule.has_worker = name_of(given.agent), await self._has_worker(row)
         with _asking(row.name):
             described = await timetable.describe()
         schedule.paused = bool(described and described.schedule.state.paused)
@@ -319,13 +328,6 @@ def _labels(name: str, given: Mapping[str, str] | None) -> dict[str, str]:
     if (labels := {"schedule": name, **(given or {})})["schedule"] != name:
         raise PerdureError("The label `schedule` is set to the schedule's name. Give yours another name.")
     return labels
-
-
-def _checked_agent(agent: "str | Agent", labels: Mapping[str, str]) -> str:
-    if isinstance(agent, str):
-        return agent
-    agent.check_labels(labels)
-    return agent.name
 
 
 def _checked_times(

@@ -56,6 +56,9 @@ async def start_run(
 ) -> RunRow:
     """Gives the run that has the id. It is new if its uid is the one that `given` now has."""
     check_id(run_id)
+    batch = await in_thread(backend.store.batches.find, run_id or "")
+    if batch and not await in_thread(backend.store.runs.find, batch.name):
+        raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
     if files and not await in_thread(backend.store.runs.find, run_id or ""):

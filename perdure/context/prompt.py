@@ -55,7 +55,7 @@ def workspace_notes(workspace: Path, window_tokens: int, warn: Callable[[str], N
 
 def volatile_tier(model: str, today: date, profile: list[Memory], recalled: list[Memory]) -> list[str]:
     def listed(template: str, memories: list[Memory]) -> str:
-        return template.format(memories="\n".join(f"- {memory.text}" for memory in memories)) if memories else ""
+        return template.format(memories="\n".join(memory.line for memory in memories)) if memories else ""
 
     return [
         listed(prompts.PROFILE, profile),

@@ -36,9 +36,24 @@ class Context:
     @classmethod
     def load(cls, transcripts: Transcripts, head: Ref) -> Self:
         entries = transcripts.context(head)
+        base, since = Compaction(kept=[]), entries
         if entries and isinstance(entries[0], Compaction):
-            return cls(transcripts, entries[0], entries[1:])
-        return cls(transcripts, Compaction(kept=[]), entries)
+            base, since = entries[0], entries[1:]
+        return cls(transcripts, base, since)._with_latest_prompt()
+
+    def _with_latest_prompt(self) -> Self:
+        """A later turn may have a new system prompt, which takes the place of the first."""
+        if len(systems := [entry for entry in self.entries if isinstance(entry, Prompt)]) > 1:
+
+            def replaced(entries: list[Entry]) -> list[Entry]:
+                first = (entry for entry in entries if entry is systems[0] or not isinstance(entry, Prompt))
+                return [systems[-1] if entry is systems[0] else entry for entry in first]
+
+            self.base, self.since = (
+                self.base.model_copy(update={"kept": replaced(self.base.kept)}),
+                replaced(self.since),
+            )
+        return self
 
     @property
     def entries(self) -> list[Entry]:

@@ -16,6 +16,7 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 
 from .attempt import Attempt
+from .briefing import date_note
 from .model_request import REPLY_TOKENS, ModelRequest, OutOfTime
 from .quarantine import SUSPECT_AFTER_LOSSES
 from .reply_reader import ReplyReader
@@ -49,7 +50,10 @@ async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> A
 
     def prepare() -> tuple[RunContext, Draft]:
         run = runtime.store.runs.advance(job.at)
-        return run, draft(runtime, endpoint, Context.load(run.transcripts, run.head), runtime.toolbox.gate(run).specs)
+        context = Context.load(run.transcripts, run.head)
+        if not job.reasks and (note := date_note(runtime, run, context)):
+            run.head, context.since = run.transcripts.append(run.head, note), context.since + note
+        return run, draft(runtime, endpoint, context, runtime.toolbox.gate(run).specs)
 
     run, request = await in_thread(prepare)
     model_request = ModelRequest(runtime, run, attempt, endpoint, job.left)

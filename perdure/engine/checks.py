@@ -60,15 +60,16 @@ class Upcoming:
 
 def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
     """A model that is told "it may have happened" often just tries again, and may word the call anew."""
-    if call.tool.effect != "once" or call.runtime.agent.guard.on_unknown_effect == "tell_model":
+    if call.tool.effect != "once":
         return
+    is_left_to_model = call.runtime.agent.guard.on_unknown_effect == "tell_model"
     for doubt in open_doubts(call.runtime.store, call.run.transcripts.family, call.tool.name):
         if doubt.tool == ANY_TOOL:
             yield "the store was put back to an earlier time, so this may have been done already"
             continue
         is_same = doubt.key == call_key(doubt.uid, doubt.call, call.tool.name, call.arguments)
         is_itself = (doubt.uid, doubt.call) == (call.run.uid, call.id)
-        if not is_itself and (is_same or not call.tool.is_local):
+        if not (is_itself or is_left_to_model) and (is_same or not call.tool.is_local):
             yield f"call {doubt.call}{' of another run' * (doubt.uid != call.run.uid)} may have taken effect already"
 
 

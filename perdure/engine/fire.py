@@ -14,6 +14,7 @@ from .runtime import AgentRuntime
 MISSED = "Temporal or the workers were down, and a later firing was due by the time they were back"
 PAUSED = "the schedule was paused before a worker got to it"
 BEHIND = "the store has an older version of the schedule than Temporal, as after a restore"
+RETIMED = "its times were changed on the embedded server, which any user of this machine can do"
 _QUIET = timedelta(hours=1)
 
 
@@ -27,9 +28,11 @@ class Due:
     times: list[datetime]
     """Those that no firing has dealt with, oldest first."""
     by_hand: bool = False
+    is_listed: bool = False
+    """Whether the firing's time is one of the schedule's."""
     is_paused: bool = False
-    is_behind: bool = False
-    """Whether the store's task is older than the last edit."""
+    refusal: str = ""
+    """Why the store and Temporal disagree too much for a run to start."""
     open_run: str | None = None
     """A run of the schedule's that has not ended."""
 
@@ -38,8 +41,8 @@ def decide(name: str, before: Progress, due: Due) -> tuple[list[FiringRow], Prog
     rows = [FiringRow(at, due.source, skipped=PAUSED if due.is_paused else MISSED) for at in due.times]
     last, after = rows[-1], before.model_copy()
     after.through = before.through if due.by_hand else last.at
-    if due.is_behind and not due.is_paused:
-        last.skipped = BEHIND
+    if due.refusal and not due.is_paused:
+        last.skipped = due.refusal
     elif due.open_run and not due.is_paused:
         last.skipped = f"the previous run, {due.open_run}, was still open"
     elif not due.is_paused:

@@ -26,7 +26,8 @@ async def effect_key(runtime: AgentRuntime, tool: Tool, context: ToolContext, ar
     key, run = await tool.invoke(tool.key, context, arguments), context.internals.run
     if isinstance(key, bool) or not isinstance(key, str | int) or key == "":
         raise ValueError(f"A key must be a text or a whole number, not {key!r}.")
-    audience = digest(runtime.agent.name, {name: run.labels.get(name) for name in run.scopes})
+    parting = runtime.agent.memory.parting(run.labels, run.scopes)
+    audience = digest(runtime.agent.name, {name: run.labels.get(name) for name in parting})
     return EffectKey(key_hash(tool.name, str(key)), context.call_id, audience)
 
 

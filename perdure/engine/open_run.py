@@ -2,29 +2,27 @@
 
 import time
 from contextlib import suppress
-from datetime import date, datetime
-from zoneinfo import ZoneInfo
 
-from perdure.context import prompt, turns
+from perdure.context import turns
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
-from perdure.protocol import prompts
 from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import Entry, Event, Pin, Prompt, Reply, Result, Said, calls_of
-from perdure.protocol.values import Ref
+from perdure.protocol.transcript import Entry, Event, Pin, Reply, Result, Said, calls_of
 from perdure.store.claims import call_key
-from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.threads import in_thread
 from perdure.tools.gate import Vetted
 from perdure.toolsets.control import plan_at
-from perdure.toolsets.skills import WORKSPACE_SKILLS, find_skills
 
+from .briefing import Briefing
 from .runtime import AgentRuntime
 
+_NOT_SUBMITTED = (
+    "Any user of this machine can reach the embedded server, so a run must be submitted through Perdure. To start runs "
+    "with Temporal's own tools, name the server in the worker's TEMPORAL_ADDRESS."
+)
 _CRON_WARNING = (
     "This is a cron workflow. If one of its runs grows long enough to continue as new, Temporal never fires it again. "
     "Use a Temporal Schedule instead."
@@ -39,12 +37,19 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
         raise UnknownRun(given.uid)
     given.uid = given.uid or job.execution
     row = await in_thread(_find_or_create, runtime, job, run_id, queue)
-    rules = _rules(runtime, row, await in_thread(runs.input_of, row.uid), searchable)
-    scopes = sorted({*row.scopes.split(), *filter(None, [runtime.agent.memory.scope])})
+    stored = await in_thread(runs.input_of, row.uid)
+    if runtime.is_open_to_all:  # Whoever started the workflow, the run is what the store says.
+        given = job.input = stored
+    rules = _rules(runtime, row, stored, searchable)
+    scopes = sorted({*row.scopes.split(), *filter(None, [runtime.agent.memory.label])})
     if row.execution and (row.execution != job.execution or job.is_retry):
         await in_thread(runs.note_opened, row.uid, None, runtime.cluster, scopes)
-        state = await in_thread(_restore, runtime, row, rules, job.is_retry)
+        state = await in_thread(_restore, runtime, row, rules, job.is_retry and not runtime.is_open_to_all)
         state.lost_before = job.order / 1000
+        if state.ending:
+            run = _context_of(runtime, row, state)
+            renewed = await Briefing(runtime, run, stored, state).system_prompt()
+            state.head = await in_thread(run.transcripts.append, state.head, renewed)
         return state
     await in_thread(runs.note_opened, row.uid, given, runtime.cluster, scopes)
     try:
@@ -61,8 +66,8 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     if given.is_specialist:
         own = runtime.agent.budget.amounts()
         budget = {limit: min(amount, own.get(limit, amount)) for limit, amount in budget.items()}
-    runtime.agent.check_labels(row.status.labels)
-    if "usd" in budget or await runtime.caps.total_of(row.status.labels):
+    runtime.agent.check_labels(row.status.labels, row.scopes.split())
+    if "usd" in budget or await runtime.caps.total_of(row.family, row.status.labels):
         runtime.require_prices()
     task = masked_preview(runtime.secrets.scrub(given.task), 300) or row.status.task
     state = RunState(id=run_id, uid=row.uid, task=task, rules=rules, budget=budget, head="", order=job.order)
@@ -72,15 +77,23 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
         state.head, state.step = given.fork.head, given.fork.step
         state.plan = await in_thread(plan_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
-    run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
-    run.labels, run.scopes = state.labels, row.scopes.split()
-    at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step)
-    at.new = [e.model_copy(update={"step": state.step, "at": time.time()}) for e in await _first(runtime, given, run)]
+    run, now = _context_of(runtime, row, state), time.time()
+    first = [
+        each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
+    ]
+    at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     if job.is_cron:
         await runtime.notice(run, 0, "warning", _CRON_WARNING)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
+
+
+def _context_of(runtime: AgentRuntime, row: RunRow, state: RunState) -> RunContext:
+    transcripts = runtime.store.objects.transcripts(row.family)
+    run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
+    run.labels, run.scopes = row.status.labels, row.scopes.split()
+    return run
 
 
 def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str) -> RunRow:
@@ -105,6 +118,13 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
         parent = runs.get(given.parent) if given.parent else None
     if given.parent and not (parent and job.parent_id in (None, parent.id)):
         raise PerdureError("Only the run that starts a child can name itself as its `parent`. Leave that out.")
+    is_vouched = (
+        not parent.status.finished if parent else runtime.store.schedules.has_started(job.parent_id or "", run_id)
+    )
+    if runtime.is_open_to_all and not is_vouched:
+        raise PerdureError(_NOT_SUBMITTED)
+    if runtime.store.batches.find(run_id):
+        raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
     # Temporal lets a finished workflow's id be used again, for example by a cron schedule.
     return runs.create(status, queue, given, parent, replace=True)
 
@@ -128,6 +148,7 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         wait_timeout=guard.wait_timeout if given.wait_timeout is None else given.wait_timeout,
         remind_every=guard.remind_every,
         searchable=searchable,
+        trusts_signals=not runtime.is_open_to_all,
         timing=agent.timing,
     )
 
@@ -146,30 +167,7 @@ def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -
     else:
         state.ending = Ending(status="stopped", cause="the run was ended in Temporal")
     state.id, state.rules, state.order, state.started_at = row.id, rules, row.position, row.created_at
-    if state.ending and state.ending.status == "completed":
-        for note in _new_date(runtime.store.objects.transcripts(row.family), state.head, today_of(runtime, row.origin)):
-            state.record(note)
     return state
-
-
-def today_of(runtime: AgentRuntime, origin: str) -> date:
-    """For the family that began with this run: in its schedule's zone, or else in the worker's."""
-    first = runtime.store.runs.find(origin)
-    with suppress(LookupError, ValueError, OSError):
-        if first and (zone := runtime.store.runs.input_of(first.uid).tz):
-            return datetime.now(ZoneInfo(zone)).date()
-    return date.today()
-
-
-def _new_date(transcripts: Transcripts, head: Ref, day: date) -> list[Entry]:
-    """The system prompt has the date of the run's start, and a later turn or a fork may come on another day."""
-    today = day.isoformat()
-    for entry in transcripts.entries_back(head):
-        if isinstance(entry, Said) and entry.text == prompts.TODAY.format(date=today):
-            return []
-        if isinstance(entry, Prompt) and prompts.DATE.format(date=today) in entry.text:
-            return []
-    return [Said(text=prompts.TODAY.format(date=today), source="perdure", lasting="note")]
 
 
 def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
@@ -188,45 +186,23 @@ def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
     return calls
 
 
-async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext) -> list[Entry]:
-    scrub = runtime.secrets.scrub
-    today = await in_thread(today_of, runtime, run.origin)
-    pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
-    if given.fork:
-        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
-        return [event, *await in_thread(_said_to_fork, run, scrub(given.task), given.who, today), *pins]
-    agent, workspace = runtime.agent, runtime.toolbox.workspace(run)
-    is_child = run.depth > 0 and not given.is_specialist
+async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state: RunState) -> list[Entry]:
+    scrub, workspace = runtime.secrets.scrub, runtime.toolbox.workspace(run)
     try:
         workspace.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot make the workspace {workspace}: {error.strerror}.") from None
-    memory = runtime.toolbox.memory and runtime.toolbox.memory.of(run)
-    profile = await memory.profile() if memory else []
-    recalled = await memory.search(head_bytes(given.task, 4000)) if memory else []
-    tools, model = set(runtime.toolbox.gate(run).tools), runtime.models[0]
-    warnings: list[str] = []
-    folders = [*map(agent.path, agent.skills), workspace / WORKSPACE_SKILLS]
-    skills = await in_thread(find_skills, folders, warnings.append)
-    notes = await in_thread(prompt.workspace_notes, workspace, model.window_tokens, warnings.append)
-    for warning in warnings:
-        await runtime.notice(run, 0, "warning", warning)
-    parts = [
-        *prompt.stable_tier(agent, tools, skills, runtime.answer_checks.schema, is_child),
-        *runtime.toolbox.mcp_instructions,
-        agent.instructions.strip(),
-        notes,
-        *prompt.volatile_tier(model.name, today, profile, [each for each in recalled if each not in profile]),
-    ]
-    cite = agent.review in ("cited", "strict") and not is_child
-    system = Prompt(text=scrub("\n\n".join(filter(None, parts))), cite=cite)
+    system = await Briefing(runtime, run, given, state).system_prompt()
+    pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
+    if given.fork:
+        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
+        return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
     for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
         await in_thread(run.transcripts.text, attachment.ref)
-    return [system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
+    return [*system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
 
 
-def _said_to_fork(run: RunContext, text: str, who: str, today: date) -> list[Entry]:
+def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:
     """A message that comes after an answer is a follow-up."""
     last = next((entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Reply)), None)
-    said = [Said(text=text, who=who, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
-    return [*_new_date(run.transcripts, run.head, today), *said]
+    return [Said(text=text, who=who, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []

@@ -71,7 +71,7 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
         about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
     if outcome.verdict == "unknown" and outcome.text:
         await runtime.notice(run, run.step, "warning", f"{call.id} {call.tool}: {outcome.text}")
-    outcome.head = outcome.head or run.head
+    outcome.head, outcome.usage = outcome.head or run.head, call_attempt.context.internals.spent
     return outcome
 
 

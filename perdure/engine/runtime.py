@@ -16,6 +16,7 @@ from perdure.models.catalog import no_price
 from perdure.models.counting import Counter
 from perdure.models.endpoint import Endpoint
 from perdure.protocol.activities import AskInput, CallOutcome, CompactInput, Cursor
+from perdure.protocol.budget import Usage
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Event
 from perdure.snapshots.recorder import Recorder
@@ -24,6 +25,7 @@ from perdure.store.runs import RunContext
 from perdure.telemetry import Telemetry
 from perdure.threads import in_thread
 from perdure.tools.results import Output, store_output
+from perdure.toolsets.memory import Embedder
 from perdure.toolsets.undo import undo_tool
 
 from .answer_checks import AnswerChecks
@@ -59,8 +61,7 @@ class AgentRuntime:
         self.telemetry = Telemetry()
         self.counter = Counter()
         self.claimed_calls = ClaimedCalls(store.claims)
-        caps = {each.name: each.budget.usd_per_day for each in (lead or agent, agent)}
-        self.caps = Caps(store.pools, {name: usd for name, usd in caps.items() if usd})
+        self.caps = Caps(store, [lead or agent, agent])
         self.live_text = LiveText(store.runs, self.secrets)
         self.quick_reads = QuickReads()
         self.deps: object = None
@@ -69,6 +70,8 @@ class AgentRuntime:
         self.quarantine = Quarantine()
         self.cluster: str | None = None
         """The Temporal that this worker serves."""
+        self.is_open_to_all = False
+        """Whether that is the embedded server, which any user of the machine can reach."""
         self.ui_link: Callable[..., str | None] = lambda *_: None
         """Gives a page of that Temporal's UI, if its address is known."""
         self.recorder = Recorder(store, self.secrets)
@@ -106,7 +109,7 @@ class AgentRuntime:
                 store,
                 runtime.secrets,
                 runtime.models[0].window_tokens,
-                runtime.embedder,
+                Embedder(runtime.embedder.name, runtime._embed) if runtime.embedder else None,
                 runtime.quick_reads.tools,
             )
             await runtime.toolbox.load(stack, specialists or {})
@@ -128,15 +131,22 @@ class AgentRuntime:
                 raise PerdureError("[embedding_model] needs a name.")
             self.embedder = await reach(agent.embedding_model)
             await in_thread(self.store.memories.enable_vectors)
-        if agent.budget.usd or self.caps.usd_per_day:
+        if agent.budget.usd or self.caps.is_daily:
             self.require_prices()
         for model in self.models:
             if not model.info.window_tokens:
                 warning = f"The context window of {model.name} is not known, so {model.window_tokens} is assumed."
                 logger.warning(f"{warning} Set context_window under [model].")
 
+    async def _embed(self, run: RunContext, texts: list[str]) -> tuple[list[list[float]], Usage]:
+        assert self.embedder
+        await self.caps.check(run)
+        vectors, usage = await self.embedder.embed(texts)
+        await self.caps.charge(run, usage.usd)
+        return vectors, usage
+
     def require_prices(self) -> None:
-        if unpriced := next((m for m in (*self.models, self.utility) if m and not m.has_price), None):
+        if unpriced := next((m for m in (*self.models, self.utility, self.embedder) if m and not m.has_price), None):
             raise PerdureError(no_price(unpriced.name))
 
     def model(self, index: int) -> Endpoint:

@@ -39,7 +39,7 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
     if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:
         said = turns.said_in_turn(await in_thread(run.transcripts.entries, run.head))
         question = turns.question_of([mask(runtime.secrets.scrub(text)) for text in said], QUESTION_CHARS)
-        await runtime.toolbox.memory.of(run).keep_run(run.id, question, status.answer or "")
+        await runtime.toolbox.memory.of(run).keep_run(question, status.answer or "")
     if status.finished and runtime.telemetry.is_on:
         about: Attributes = {"gen_ai.conversation.id": run.id, "perdure.status": status.status}
         about |= {"error.type": status.status} if status.status == "failed" else {}

@@ -14,7 +14,6 @@ from perdure.agent.team import Member
 from perdure.errors import PerdureError
 from perdure.home import home
 from perdure.masking import Secrets, mask
-from perdure.models.endpoint import Endpoint
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.state import DELEGATE_TOOL
 from perdure.store import Store
@@ -25,7 +24,7 @@ from perdure.tools.tool import Tool
 from perdure.toolsets import control
 from perdure.toolsets.execute_code import script_tool
 from perdure.toolsets.files import FILE_TOOLS
-from perdure.toolsets.memory import LongTermMemory
+from perdure.toolsets.memory import Embedder, LongTermMemory
 from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_skills, skill_loader
 from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.sandbox import Sandbox
@@ -44,7 +43,7 @@ class Toolbox:
         store: Store,
         secrets: Secrets,
         window_tokens: int = DEFAULT_WINDOW_TOKENS,
-        embedder: Endpoint | None = None,
+        embedder: Embedder | None = None,
         quick: Container[str] = (),
     ) -> None:
         """`quick` names the reads that may be tried as local activities."""
@@ -61,7 +60,7 @@ class Toolbox:
             raise PerdureError(f"The workspace {agent.workspace_of('')} is not a folder. Create it or name another.")
         if missing := next((folder for folder in map(agent.path, agent.skills) if not folder.is_dir()), None):
             raise PerdureError(f"skills: {missing} is not a folder.")
-        memory = LongTermMemory(self._store.memories, agent.name, self._embedder, agent.memory.scope)
+        memory = LongTermMemory(self._store.memories, agent, self._embedder)
         sets = self._tool_sets(memory)
         tools = _choose_tools(agent, sets)
         if specialists:

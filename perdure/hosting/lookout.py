@@ -1,4 +1,4 @@
-"""Looks out for what no workflow can tell of: a run that Temporal ended, and a schedule that Temporal lacks."""
+"""Looks out for what no workflow can tell of: a run that Temporal ended, and a store and a Temporal that differ."""
 
 import time
 from contextlib import suppress
@@ -17,14 +17,17 @@ from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, Notice, noti
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
 from perdure.store import Store
+from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .connection import RPC_TIMEOUT, unless_gone
+from .restored import rewind_if_behind
 from .timetable import Timetable
 from .workflow_start import STORE_MEMO
 
 _LIST_LAG = timedelta(seconds=30)
 _SCHEDULES_SECONDS = 300
+_CHECKS_A_LOOK = 200
 
 
 class Lookout:
@@ -35,6 +38,7 @@ class Lookout:
         self._since = datetime.fromtimestamp(0, UTC)
         self._schedules_due_at = 0.0
         self._missing = set[str]()
+        self._unchecked: list[RunRow] | None = None
 
     async def look(self, temporal: Client) -> None:
         """Raises `RPCError`, and the next look then covers the same ground."""
@@ -42,6 +46,11 @@ class Lookout:
             await self._tell_of_ended_runs(temporal)
         if time.monotonic() >= self._schedules_due_at:
             await self._check_schedules(temporal)
+        if self._unchecked is None:
+            self._unchecked = await in_thread(self._store.runs.open_on, self._queue)
+        for _ in range(min(len(self._unchecked), _CHECKS_A_LOOK)):  # A restore goes with a new start of the workers.
+            await rewind_if_behind(temporal, self._store, self._unchecked[-1])
+            self._unchecked.pop()
 
     async def _tell_of_ended_runs(self, temporal: Client) -> None:
         began, queue = datetime.now(UTC), self._queue.replace("\\", "\\\\").replace("'", "\\'")

@@ -23,14 +23,17 @@ _HOSTED_DETAILS = (
 )
 
 
-async def start_workflow(temporal: Client, store: Store, row: RunRow, signal: Signal | None = None) -> None:
-    """If it is open, it only gets the signal."""
+async def start_workflow(
+    temporal: Client, store: Store, row: RunRow, signal: Signal | None = None, *, replaces: bool = False
+) -> None:
+    """If it is open, it only gets the signal, unless the new one `replaces` it."""
+    conflict = WorkflowIDConflictPolicy.TERMINATE_EXISTING if replaces else WorkflowIDConflictPolicy.USE_EXISTING
     await temporal.start_workflow(
         WORKFLOW,
         await in_thread(store.runs.input_of, row.uid),
         id=row.id,
         task_queue=row.queue,
-        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        id_conflict_policy=conflict,
         task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
         memo={STORE_MEMO: store.database.id},
         static_summary=plain_markdown(preview(row.status.task, 100)),

@@ -13,9 +13,10 @@ from perdure.protocol.values import Json, Ref, digest
 from . import vendors, wire
 from .address import Address
 from .catalog import ModelInfo
+from .counting import estimate
 from .dialect import Dialect
 from .faults import Fault, ServerError
-from .messages import Completion, Message, RequestSettings, ToolSpec, as_dicts
+from .messages import Completion, Message, RequestSettings, ToolSpec, as_dict, as_dicts
 from .transport import CONNECT_SECONDS, Transport
 
 
@@ -72,14 +73,16 @@ class Endpoint:
                 if not ((is_rejected or blames_image) and (choices := choices[1:])):
                     raise
 
-    async def embed(self, texts: list[str]) -> list[list[float]]:
+    async def embed(self, texts: list[str]) -> tuple[list[list[float]], Usage]:
         body = self.settings.params | {"model": self.name, "input": texts, "encoding_format": "float"}
         async with self._transport.faults(), asyncio.timeout(self.settings.idle_timeout):
             reply = await self._transport.post("/embeddings", body)
             vectors = [[float(x) for x in item["embedding"]] for item in as_dicts(reply.get("data"))]
             if len(vectors) != len(texts):
                 raise ServerError(reply)
-        return vectors
+        reported = as_dict(reply.get("usage")).get("prompt_tokens")
+        usage = Usage(input_tokens=reported) if isinstance(reported, int) else None
+        return vectors, self.info.priced(usage or Usage(input_tokens=sum(map(estimate, texts)), estimated=True))
 
     async def models(self) -> list[str]:
         async with self._transport.faults(), asyncio.timeout(CONNECT_SECONDS):

@@ -10,7 +10,17 @@ from .status import RunStatus
 from .transcript import Entry, Result
 from .values import Ref, Value
 
-CONTROL = {"open_run", "save", "mark_halt", "mark_interrupted", "end_call", "vet_call", "collect_child", "notify"}
+CONTROL = {
+    "open_run",
+    "save",
+    "mark_halt",
+    "mark_interrupted",
+    "end_call",
+    "vet_call",
+    "collect_child",
+    "notify",
+    "vouch",
+}
 """The activities that have a queue and slots of their own, so that work cannot crowd them out."""
 BAD_INPUT = "BadInput"
 """The error type of a run that cannot start."""
@@ -173,6 +183,12 @@ class SaveInput(Job):
     status: RunStatus
     is_news: bool = False
     """Whether a wait or an ending has just begun, or is just over."""
+
+
+class VouchInput(Value):
+    uid: str
+    signal_id: str
+    seal: str
 
 
 class MarkInput(Value):

@@ -7,6 +7,9 @@ from pydantic import AfterValidator
 
 from .limits import MAX_LABEL_CHARS, MAX_LABELS
 
+OWN_LABELS = {"batch", "schedule"}
+"""Those that Perdure sets."""
+
 
 def check_label_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,62}", name, re.ASCII):

@@ -87,6 +87,20 @@ class Signal(Budget):
             check_size("The pin", self.text, MAX_PIN_BYTES)
         return self
 
+    @property
+    def needs_seal(self) -> bool:
+        """Whether it can let more happen."""
+        return self.kind not in ("stop", "takeover", "recheck")
+
+    @property
+    def seal(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+
+def release_by(signal: Signal) -> Signal:
+    """What children are sent when this signal ends their parent's takeover."""
+    return Signal(kind="release", id=signal.id, who=signal.who)
+
 
 class Verdict(Value):
     """What the workflow made of a signal."""

@@ -94,6 +94,8 @@ class Rules(Value):
     wait_timeout: float | None = None
     remind_every: float | None = None
     searchable: bool = False
+    trusts_signals: bool = False
+    """Whether Temporal has access control of its own. The embedded server has none."""
     turn_budget: Amounts = {}
     """The limits that each follow-up starts with, if it does."""
     timing: Timing = Timing()

@@ -44,6 +44,8 @@ class Prompt(_Entry):
     text: str
     cite: bool = False
     """Whether results are labelled with their call, so that the model can cite them."""
+    basis: str = ""
+    """A hash of the parts that come from the agent. A later turn gets a new prompt if those have changed."""
 
 
 class Said(_Entry):

@@ -115,4 +115,4 @@ def _is_work(entry: Entry) -> bool:
             return entry.use == "step"
         case Result():
             return not entry.call.startswith("p")
-    return isinstance(entry, Prompt)
+    return isinstance(entry, Prompt) and entry.step == 0

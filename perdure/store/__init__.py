@@ -11,6 +11,7 @@ from .pools import Pools
 from .rates import Rates
 from .runs import Runs
 from .schedules import Schedules
+from .seals import Seals
 from .snapshots import Snapshots
 from .tokens import Tokens
 
@@ -22,6 +23,7 @@ class Store:
         self.objects = Objects(self.database)
         self.commands = Commands(self.database)
         self.runs = Runs(self.database, self.objects, self.commands)
+        self.seals = Seals(self.database)
         self.claims = Claims(self.database)
         self.snapshots = Snapshots(self.database)
         self.rates = Rates(self.database)

@@ -7,6 +7,7 @@ A row whose run is deleted becomes `deleted` for good, and loses its cells.
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sql
@@ -37,13 +38,12 @@ def _waits(run: sql.FromClause) -> sql.ColumnElement[bool]:
 
 
 def _needs_person(run: sql.FromClause) -> sql.ColumnElement[bool]:
-    return _waits(run) & run.c.status.contains('"needs_person":true')
+    return _waits(run) & run.c.needs_person
 
 
 def _frees_slot(run: sql.FromClause) -> sql.ColumnElement[bool]:
     """A run that sits out its model's outage or a daily cap keeps its slot, since the next row would fare no better."""
-    is_shared = sql.or_(*(run.c.status.contains(f'"waiting_for":"{reason}"') for reason in ("provider", "cap")))
-    return _needs_person(run) | (_waits(run) & ~is_shared)
+    return _needs_person(run) | (_waits(run) & run.c.waiting_for.not_in(["provider", "cap"]))
 
 
 _CHILD = runs.alias()
@@ -56,8 +56,8 @@ _STATUS = sql.case(
     else_=runs.c.standing,
 )
 _NEEDS_PERSON = _IS_OPEN & (_needs_person(runs) | _HAS_CHILD.where(_needs_person(_CHILD)))
-IS_CAPPED = (runs.c.standing == "budget_exhausted") & runs.c.status.contains('"cap":"batch"')
-_IS_UNVERIFIED = (runs.c.standing == "completed") & runs.c.status.contains('"verified":false')
+IS_CAPPED = (runs.c.standing == "budget_exhausted") & (runs.c.cap == "batch")
+_IS_UNVERIFIED = (runs.c.standing == "completed") & runs.c.is_unverified
 _WITH_RUNS = rows.outerjoin(runs, runs.c.uid == rows.c.uid)
 
 # The statements of each poll are built once. Neither reads the rows that are over.
@@ -120,6 +120,31 @@ class BatchRows:
         return {
             row.id: row.updated_at for row in self._database.read(lambda db: db.execute(_WORKING, {"b": name}).all())
         }
+
+    def batch_of(self, family: str) -> str | None:
+        """The batch that started this family's first run."""
+        query = sql.select(rows.c.batch).join_from(runs, rows, runs.c.uid == rows.c.uid).where(runs.c.family == family)
+        name: str | None = self._database.read(lambda db: db.scalar(query))
+        return name
+
+    def uids(self, name: str) -> list[str]:
+        """Those of the runs that it has started, also of deleted ones."""
+        query = sql.select(rows.c.uid).select_from(_WITH_RUNS).order_by(rows.c.number)
+        query = query.where(rows.c.batch == name, (rows.c.stage == "deleted") | runs.c.uid.is_not(None))
+        return list(self._database.read(lambda db: db.scalars(query).all()))
+
+    def first_since(self, name: str, since: float, limit: int, *, only_waiting: bool = False) -> list[RunStatus]:
+        """The first rows whose runs have moved since then."""
+        query = (
+            sql.select(runs.c.id, runs.c.status, places.c.spent)
+            .select_from(_WITH_RUNS.join(places, places.c.uid == rows.c.uid))
+            .where(rows.c.batch == name, rows.c.stage == "started", places.c.updated_at > since)
+            .order_by(rows.c.number)
+            .limit(limit)
+        )
+        query = query.where(_needs_person(runs), runs.c.waiting_for == "provider") if only_waiting else query
+        found: Sequence[Any] = self._database.read(lambda db: db.execute(query).all())
+        return list(map(_status, found))
 
     def has_open(self, name: str) -> bool:
         query = sql.select(runs.c.id).where(_IS_OPEN, _OF_BATCH.scalar_subquery() == name).limit(1)

@@ -38,11 +38,17 @@ class Plan(Value):
     """What never changes about a batch."""
 
     agent: str
+    own_queue: str = ""
+    """Where its runs start, if that is not the agent's name."""
     given: RunInput
     """The input of each run, with the template as its task."""
     columns: list[str]
     fingerprints: dict[str, str]
     """A hash of each thing that the command must give again, by the name that a person knows it under."""
+
+    @property
+    def queue(self) -> str:
+        return self.own_queue or self.agent
 
 
 @dataclass

@@ -182,6 +182,13 @@ class Claims:
         outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
         return [Doubt(*row[:-1]) for row, outcome in outcomes if outcome.is_in_doubt or not outcome.result]
 
+    def note_forgotten(self, uid: str, family: str, position: int) -> None:
+        """The run may have made any call since that position."""
+        row = {"key": digest(uid, position), "uid": uid, "family": family, "call": "", "tool": ANY_TOOL}
+        row |= {"holder": "", "process": ENDED}
+        insert = self._database.insert_new(claims).values(generation=0, lease_until=0, stopped=False, doubted=True)
+        self._database.write(lambda db: db.execute(insert, row))
+
     def doubt(self, key: str) -> CallOutcome | None:
         """Note that the run is being told "unknown". Returns the outcome instead, if it has just arrived."""
         update = claims.update().where(claims.c.key == key).values(doubted=True).returning(claims.c.outcome)

@@ -104,6 +104,11 @@ class Database:
         if (revision := self.read(_revision)) != tables.REVISION:
             raise self._too_new(revision)
 
+    def empty_log(self) -> None:
+        """SQLite's log keeps old pages, with what was deleted from them, until it is written over."""
+        if self.is_sqlite:
+            self.read(lambda db: db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())
+
     def close(self) -> None:
         self._closed.set()
         self._engine.dispose()
@@ -199,6 +204,7 @@ def _parse(text: str) -> sql.URL:
 
 def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")  # A claim must survive a power cut.
+    connection.execute("PRAGMA secure_delete=ON")
 
 
 def _leave_unwritable_server(context: sql.engine.ExceptionContext) -> None:

@@ -7,8 +7,10 @@ import re
 import sqlite3
 import time
 import unicodedata
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Literal
+from datetime import date
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sql
 from pydantic import BaseModel
@@ -16,6 +18,7 @@ from pydantic import BaseModel
 from perdure.protocol.values import digest
 
 from .database import Database, StoreUnavailable
+from .runs import RunContext
 from .tables import memories
 
 MemoryKind = Literal["fact", "preference", "run"]
@@ -26,15 +29,18 @@ _STOP_WORDS = frozenset(
     "where which who why with you your".split()
 )
 _MAX_QUERY_TERMS = 64
+_CANDIDATES = 100
+_IDS_AT_ONCE = 500
 _MAX_DISTANCE = 0.75
 _COLUMNS = "m.id, m.agent, m.kind, m.text, m.run, m.created_at, m.scope"
+_VISIBLE = "m.agent = :agent AND m.scope = :scope AND m.project IN ('', :project)"
 _BY_WORDS = {
     "sqlite": f"SELECT {_COLUMNS} FROM memory_search JOIN memories m ON m.id = memory_search.id "
-    "WHERE memory_search MATCH :query AND m.agent = :agent AND m.scope = :scope ORDER BY rank LIMIT :most",
+    f"WHERE memory_search MATCH :query AND {_VISIBLE} ORDER BY ",
     "postgresql": f"SELECT {_COLUMNS} FROM memories m, websearch_to_tsquery('english', :query) q "
-    "WHERE to_tsvector('english', terms) @@ q AND agent = :agent AND scope = :scope "
-    "ORDER BY ts_rank(to_tsvector('english', terms), q) DESC LIMIT :most",
+    f"WHERE to_tsvector('english', terms) @@ q AND {_VISIBLE} ORDER BY ",
 }
+_BEST_FIRST = {"sqlite": "rank", "postgresql": "ts_rank(to_tsvector('english', terms), q) DESC"}
 _DISTANCE = {
     "sqlite": "vec_distance_cosine(embedding, :vector)",
     "postgresql": "CAST(embedding AS vector) <=> CAST(:vector AS vector)",
@@ -53,6 +59,24 @@ class Memory(BaseModel):
     scope: str = ""
     """Such as `customer=c-7`. Only runs of that scope recall it."""
 
+    @property
+    def line(self) -> str:
+        """As the model is shown it."""
+        return f"- {date.fromtimestamp(self.created_at)}: {self.text}"
+
+
+class Shelf(NamedTuple):
+    """The memories that a run may see."""
+
+    agent: str
+    scope: str = ""
+    project: str = ""
+    """That of an agent with no name."""
+
+    def holds(self) -> sql.ColumnElement[bool]:
+        is_own = (memories.c.agent == self.agent) & (memories.c.scope == self.scope)
+        return is_own & memories.c.project.in_(["", self.project])
+
 
 def terms(text: str) -> list[str]:
     """Words, and for scripts without spaces each pair of characters, spelt in ASCII so that any index keeps it."""
@@ -69,70 +93,77 @@ class Memories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, agent: str, kind: MemoryKind, text: str, run: str, scope: str = "") -> None:
-        """Remembering the same text again changes nothing."""
-        words = {"id": digest(agent, kind, text, *filter(None, [scope]), chars=12), "terms": " ".join(terms(text))}
-        row = {
-            "agent": agent,
-            "kind": kind,
-            "text": text,
-            "run": run,
-            "scope": scope,
-            "created_at": time.time(),
-            **words,
-        }
+    def add(self, shelf: Shelf, kind: MemoryKind, text: str, run: RunContext) -> None:
+        """Remembering the same text again only renews its date."""
+        memory_id = digest(shelf.agent, kind, text, *filter(None, shelf[1:]), chars=12)
+        words = {"id": memory_id, "terms": " ".join(terms(text))}
+        maker = {"run": run.id, "family": run.transcripts.family, "labels": json.dumps(run.labels)}
+        row = shelf._asdict() | words | maker | {"kind": kind, "text": text, "created_at": time.time()}
 
         def insert(db: sql.Connection) -> None:
-            added = db.scalar(self._database.insert_new(memories).values(row).returning(memories.c.id))
-            if added and self._database.is_sqlite:
+            if not db.scalar(self._database.insert_new(memories).values(row).returning(memories.c.id)):
+                db.execute(memories.update().where(memories.c.id == memory_id).values(created_at=time.time()))
+            elif self._database.is_sqlite:
                 db.execute(sql.text("INSERT INTO memory_search VALUES (:id, :terms)"), words)
 
         self._database.write(insert)
 
     def forget(self, memory_id: str) -> bool:
+        return self._forget(memories.c.id, [memory_id])
+
+    def forget_made_by(self, families: Collection[str]) -> None:
+        self._forget(memories.c.family, list(families))
+
+    def forget_labelled(self, labels: Mapping[str, str]) -> None:
+        """Those of such a scope, and those of such runs, which may have been pruned."""
+        query = sql.select(*memories.c["id", "scope", "labels"]).where(
+            (memories.c.scope != "") | (memories.c.labels != "")
+        )
+
+        def matches(scope: str, of_run: str) -> bool:
+            parts = (part.partition("=")[::2] for part in scope.split("\n"))
+            return labels.items() <= {*parts, *json.loads(of_run or "{}").items()}
+
+        rows = self._database.read(lambda db: db.execute(query).all())
+        self._forget(memories.c.id, [row.id for row in rows if matches(row.scope, row.labels)])
+
+    def _forget(self, column: sql.ColumnElement[str], values: list[str]) -> bool:
         def delete(db: sql.Connection) -> bool:
-            if self._database.is_sqlite:
-                db.execute(sql.text("DELETE FROM memory_search WHERE id = :id"), {"id": memory_id})
-            return db.execute(memories.delete().where(memories.c.id == memory_id)).rowcount > 0
-
-        return self._database.write(delete)
-
-    def forget_all(self, run_ids: list[str], scope: str | None = None) -> None:
-        """Those that these runs made, and those of a scope, such as `customer=c-7`."""
-
-        def delete(db: sql.Connection) -> None:
-            parts = sql.literal("\n") + memories.c.scope + "\n"
-            where = memories.c.run.in_(run_ids) | (parts.contains(f"\n{scope}\n", autoescape=True) if scope else False)
-            found = db.execute(sql.select(memories.c.id, memories.c.run, memories.c.scope).where(where))
-            # SQLite's LIKE ignores case.
-            ids = [row.id for row in found if row.run in run_ids or scope in row.scope.split("\n")]
-            db.execute(memories.delete().where(memories.c.id.in_(ids)))
-            if ids and self._database.is_sqlite:
+            parts = (values[start : start + _IDS_AT_ONCE] for start in range(0, len(values), _IDS_AT_ONCE))
+            found = sum(db.execute(memories.delete().where(column.in_(part))).rowcount for part in parts)
+            if found and self._database.is_sqlite:
                 db.execute(sql.text("DELETE FROM memory_search WHERE id NOT IN (SELECT id FROM memories)"))
                 # Until then the index keeps their words.
                 db.execute(sql.text("INSERT INTO memory_search(memory_search) VALUES ('optimize')"))
+            return bool(found)
 
-        self._database.write(delete)
+        if found := self._database.write(delete):
+            self._database.empty_log()
+        return found
 
-    def latest(
-        self, agent: str | None, kind: MemoryKind | None = None, most: int | None = None, scope: str | None = None
-    ) -> list[Memory]:
-        wanted = {name: value for name, value in (("agent", agent), ("kind", kind)) if value}
-        wanted |= {} if scope is None else {"scope": scope}
-        return self._fetch(memories.select().filter_by(**wanted).order_by(memories.c.created_at.desc()).limit(most))
+    def latest(self, agent: str | None) -> list[Memory]:
+        query = memories.select().order_by(memories.c.created_at.desc())
+        return self._fetch(query.where(memories.c.agent == agent) if agent else query)
 
-    def by_words(self, agent: str, query: str, most: int, scope: str = "") -> list[Memory]:
-        quoted = [f'"{term}"' for term in dict.fromkeys(terms(query))][:_MAX_QUERY_TERMS]
-        if not quoted:
+    def preferences(self, shelf: Shelf, most: int) -> list[Memory]:
+        """The newest first."""
+        query = memories.select().where(shelf.holds(), memories.c.kind == "preference")
+        return self._fetch(query.order_by(memories.c.created_at.desc()).limit(most))
+
+    def by_words(self, shelf: Shelf, query: str, most: int) -> list[Memory]:
+        """The best first. Those that have the same words of the query are a tie, which the newest wins."""
+        if not (wanted := list(dict.fromkeys(terms(query)))[:_MAX_QUERY_TERMS]):
             return []
-        search = sql.text(_BY_WORDS[self._database.url.get_backend_name()])
-        return self._fetch(search.bindparams(query=" OR ".join(quoted), agent=agent, scope=scope, most=most))
+        backend, ties = self._database.url.get_backend_name(), dict[frozenset[str], dict[str, Memory]]()
+        given = shelf._asdict() | {"query": " OR ".join(f'"{term}"' for term in wanted)}
+        for order in (_BEST_FIRST[backend], "m.created_at DESC"):
+            for found in self._fetch(sql.text(f"{_BY_WORDS[backend]}{order} LIMIT {_CANDIDATES}").bindparams(**given)):
+                ties.setdefault(frozenset(terms(found.text)).intersection(wanted), {})[found.id] = found
+        return [each for tie in ties.values() for each in sorted(tie.values(), key=lambda m: -m.created_at)][:most]
 
-    def without_embedding(self, agent: str, embedder: str, most: int, scope: str = "") -> list[Memory]:
+    def without_embedding(self, shelf: Shelf, embedder: str, most: int) -> list[Memory]:
         stale = memories.c.embedder.is_distinct_from(embedder)
-        return self._fetch(
-            memories.select().where(memories.c.agent == agent, memories.c.scope == scope, stale).limit(most)
-        )
+        return self._fetch(memories.select().where(shelf.holds(), stale).limit(most))
 
     def set_embedding(self, memory_id: str, embedder: str, vector: list[float]) -> None:
         update = memories.update().where(memories.c.id == memory_id)
@@ -145,12 +176,12 @@ class Memories:
             except StoreUnavailable as error:
                 raise StoreUnavailable(f"[embedding_model] needs PostgreSQL's pgvector extension. {error}") from None
 
-    def by_meaning(self, agent: str, embedder: str, vector: list[float], most: int, scope: str = "") -> list[Memory]:
+    def by_meaning(self, shelf: Shelf, embedder: str, vector: list[float], most: int) -> list[Memory]:
         distance = _DISTANCE[self._database.url.get_backend_name()]
         search = sql.text(
             f"SELECT {_COLUMNS}, {distance} AS distance FROM memories m "
-            "WHERE agent = :agent AND scope = :scope AND embedder = :embedder ORDER BY distance LIMIT :most"
-        ).bindparams(agent=agent, scope=scope, embedder=embedder, vector=json.dumps(vector), most=most)
+            f"WHERE {_VISIBLE} AND embedder = :embedder ORDER BY distance, created_at DESC LIMIT :most"
+        ).bindparams(**shelf._asdict(), embedder=embedder, vector=json.dumps(vector), most=most)
 
         def run(db: sql.Connection) -> list[Memory]:
             if isinstance(raw := db.connection.driver_connection, sqlite3.Connection) and not db.info.get("vectors"):

@@ -15,7 +15,6 @@ def day_pool(agent: str, day: date) -> str:
 
 
 def batch_pool(batch: str) -> str:
-    """That of the runs with the label `batch`."""
     return f"batch {batch}"
 
 

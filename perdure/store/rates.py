@@ -74,6 +74,10 @@ class Rates:
         """The queues whose workers have said so lately."""
         return sorted(self._marks(_SERVED))
 
+    def was_served(self, queue: str) -> bool:
+        query = sql.select(rates.c.name).where(rates.c.name == _SERVED + queue)
+        return bool(self._database.read(lambda db: db.scalar(query)))
+
     def mark_interrupted(self, execution: str) -> None:
         """Say that this workflow execution has just cancelled its activities."""
         lapsed = rates.delete().where(rates.c.name.startswith(_INTERRUPTED), rates.c.free_at < time.time())

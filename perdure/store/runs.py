@@ -25,13 +25,27 @@ from .events import stop_waiting
 from .filters import RunFilter
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
-from .tables import claims, commands, labels, milestones, notices, objects, places, runs, snapshots, turns, waiters
+from .tables import (
+    claims,
+    commands,
+    labels,
+    milestones,
+    notices,
+    objects,
+    places,
+    runs,
+    seals,
+    snapshots,
+    turns,
+    waiters,
+)
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
 _JOINED = sql.select().select_from(runs.join(places, runs.c.uid == places.c.uid))
+_HAS_HEAD = sql.exists().where(objects.c.family == runs.c.family, objects.c.ref == sql.bindparam("h")).label("has_head")
 _WHO = _JOINED.add_columns(
-    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *places.c["halt", "head"]
+    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *places.c["halt", "head"], _HAS_HEAD
 ).where(runs.c.uid == _UID)
 _ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
 _UNLOCKED = places.alias()
@@ -55,6 +69,10 @@ def family_of(first_uid: str) -> str:
 
 class UnknownRun(LookupError):
     pass
+
+
+class StoreBehind(Exception):
+    """The run has got further than the store knows, as after a restore from a backup."""
 
 
 @dataclass
@@ -167,6 +185,9 @@ class Runs:
         found = [row for query in wanted.queries(_ROWS, before) for row in self._fetch(query.limit(limit))]
         return sorted(found, key=lambda row: (row.created_at, row.uid), reverse=True)[:limit]
 
+    def open_on(self, queue: str) -> list[RunRow]:
+        return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))
+
     def family(self, family: str) -> list[RunRow]:
         return self._select(runs.c.family == family)[::-1]
 
@@ -198,13 +219,13 @@ class Runs:
                 saved = state.model_copy(update={"head": run.head, "unsaved": [], "verdicts": []}).to_json().decode()
                 values = {
                     "state": saved,
-                    "status": status.model_dump_json(),
+                    **_columns_of(status),
                     "heard": " ".join(map(quote, state.heard)),
                 }
                 self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before)
                 db.execute(
                     _SAVE,
-                    {"u": at.uid, "e": execution, "finished": status.finished, "standing": status.status, **values},
+                    {"u": at.uid, "e": execution, **values},
                 )
                 if is_news and status.status != "running":
                     add_milestone(db, run.transcripts, f"{at.uid} {at.order}", at.uid, status)
@@ -223,7 +244,7 @@ class Runs:
     def refuse(self, uid: str, status: RunStatus) -> None:
         """Keep why a run could not be opened, since Temporal will forget. No command will reach it either."""
         update = runs.update().where(runs.c.uid == uid, runs.c.execution.is_(None))
-        update = update.values(status=status.model_dump_json(), finished=True, standing=status.status)
+        update = update.values(_columns_of(status))
 
         def write(db: sql.Connection) -> None:
             if db.execute(update).rowcount:
@@ -275,7 +296,7 @@ class Runs:
             leave_hashes(db, members)
             forget_rows(db, members)
             stop_waiting(db, waiters.c.uid.in_(members))
-            for table in (commands, labels, milestones, notices, snapshots, turns, places):
+            for table in (commands, labels, milestones, notices, seals, snapshots, turns, places):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):
                 db.execute(table.delete().where(table.c.family == family))
@@ -284,8 +305,10 @@ class Runs:
         return self._database.write(delete)
 
     def _advance(self, db: sql.Connection, at: Cursor) -> RunContext:
-        if not (who := db.execute(_WHO, {"u": at.uid}).first()):
+        if not (who := db.execute(_WHO, {"u": at.uid, "h": at.head}).first()):
             raise UnknownRun(at.uid)
+        if at.head and not who.has_head:
+            raise StoreBehind(at.uid)
         transcripts = self._objects.transcripts(who.family)
         head = transcripts.append(at.head, at.new, db)
         values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
@@ -309,6 +332,19 @@ class Runs:
 
     def _fetch(self, query: sql.Executable, **given: str) -> list[RunRow]:
         return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]
+
+
+def _columns_of(status: RunStatus) -> dict[str, object]:
+    """The status, and those of its facts that queries ask about."""
+    return {
+        "status": status.model_dump_json(),
+        "finished": status.finished,
+        "standing": status.status,
+        "waiting_for": status.waiting_for or "",
+        "cap": status.cap or "",
+        "needs_person": status.needs_person,
+        "is_unverified": status.verified is False,
+    }
 
 
 def _signal(text: str | None) -> Signal | None:

@@ -43,6 +43,7 @@ firings = Table(
 
 class Definition(Value):
     agent: str
+    """Its queue."""
     input: RunInput
     """Its attachments are objects of the schedule's own family."""
     cron: str | None = None
@@ -145,6 +146,11 @@ class Schedules:
             return True
 
         return self._database.write(write)
+
+    def has_started(self, source: str, run_id: str) -> bool:
+        """Whether the firing with this workflow was to start that run."""
+        query = sql.select(firings.c.run).where(firings.c.source == source, firings.c.run == run_id)
+        return self._database.read(lambda db: db.scalar(query)) is not None
 
     def firings(self, uid: str, limit: int | None, source: str | None = None) -> list[FiringRow]:
         """The newest first."""

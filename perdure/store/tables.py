@@ -1,6 +1,6 @@
 """The tables. To change one, add a migration and name it in `REVISION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
 REVISION = "0006"
 
@@ -38,6 +38,10 @@ runs = Table(
     Column("labels", Text, nullable=False, server_default=""),
     Column("scopes", Text, nullable=False, server_default=""),
     Column("standing", Text, nullable=False, server_default=""),
+    Column("waiting_for", Text, nullable=False, server_default=""),
+    Column("cap", Text, nullable=False, server_default=""),
+    Column("needs_person", Boolean, nullable=False, server_default=false()),
+    Column("is_unverified", Boolean, nullable=False, server_default=false()),
     Index("runs_by_time", "created_at"),
     *(Index(f"runs_by_{name}", name, "created_at") for name in ("agent", "standing", "finished")),
 )

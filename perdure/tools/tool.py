@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from perdure.agent.settings import seconds_between_calls
 from perdure.errors import ToolError
 from perdure.models.schemas import with_defaults
+from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds
@@ -54,6 +55,8 @@ class Internals:
     """A longer result is clipped."""
     seen: dict[str, str] = field(default_factory=dict)
     """What the tool puts here is kept as `Result.seen`."""
+    spent: Usage = field(default_factory=Usage)
+    """What the call has paid a model."""
 
 
 @dataclass

@@ -1,9 +1,13 @@
 """A later turn, or a fork, is told what is true."""
 
 from datetime import date
+from types import SimpleNamespace
 
+import pytest
+
+from perdure import Agent, serve
 from perdure.context.turns import question_of
-from perdure.engine import open_run
+from perdure.engine import briefing
 from perdure.protocol import prompts
 from perdure.testing import Reply, call, error
 from tests.helpers import finished, handle, page, pay, waiting_for
@@ -87,7 +91,7 @@ async def test_a_turn_on_another_day_is_told_the_date_once(stack, monkeypatch):
     stack.model.replies("done")
     await stack.serve(tools=[])
     await finished(run := await stack.submit())
-    monkeypatch.setattr(open_run, "date", Later)
+    monkeypatch.setattr(briefing, "date", Later)
     for text in ("What is due today?", "And tomorrow?"):
         await (await handle(stack, run.id)).result()
         await run.resume(text)
@@ -143,3 +147,27 @@ async def test_a_fork_on_restored_files_is_not_told_that_edits_stand(stack):
     await finished((await run.fork(0, restore=True)).run)
     told = prompts.FORKED.format(calls='- pay {"cents": 900} returned: paid 900')
     assert stack.model.requests[-1].text.endswith(f"{told}\n{prompts.FORK_RESTORED}")
+
+
+async def test_a_question_that_is_answered_the_next_day_comes_with_the_date(stack, monkeypatch):
+    stack.model.replies(call("ask_user", question="When?"), "done")
+    await stack.serve()
+    await (run := await stack.submit()).wait(60)
+    monkeypatch.setattr(briefing, "date", SimpleNamespace(today=lambda: date(2041, 2, 3)))
+    await run.resume("Tomorrow")
+    await finished(run)
+    assert "2041-02-03" in stack.model.requests[-1].messages[-1]["content"]
+
+
+@pytest.mark.parametrize("how", ["send", "fork"])
+async def test_a_new_turn_has_the_present_instructions(stack, how):
+    stack.model.script = lambda request: request.messages[0]["content"]
+    async with serve(Agent(name=stack.name, folder=stack.folder, instructions="Refund freely.")):
+        await finished(run := await stack.submit())
+        await (await handle(stack, run.id)).result()
+    await stack.serve(instructions="Never refund.")
+    if how == "send":
+        await run.send("And now?")
+    answer = (await finished(run if how == "send" else (await run.fork(1, "And now?")).run)).answer
+    assert "Never refund." in answer and "Refund freely." not in answer
+    assert [message["role"] for message in stack.model.requests[-1].messages].count("system") == 1

@@ -6,6 +6,7 @@ from examples import local_model
 from perdure.agent import load_agent
 from perdure.home import cache
 from perdure.models.counting import Counter, estimate
+from perdure.store.memories import Shelf
 from perdure.testing import call, error
 from tests.helpers import ROOT
 
@@ -82,7 +83,7 @@ async def test_a_memory_is_found_from_a_paraphrase_with_no_word_in_common(stack)
     await stack.run("Learn")
     stack.model.replies("done")
     task = "Should the car get fresh wheels?"
-    assert not stack.client.backend.store.memories.by_words(stack.name, task, 5)
+    assert not stack.client.backend.store.memories.by_words(Shelf(stack.name), task, 5)
     await stack.run(task)
     assert [fact in stack.model.requests[-1].text for fact in facts] == [True, False, False]
 

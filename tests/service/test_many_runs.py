@@ -8,8 +8,9 @@ from perdure import NotDelivered, PerdureError
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.store.filters import RunFilter
+from perdure.store.memories import Shelf
 from perdure.testing import call, error, say, until
-from tests.helpers import finished, handle, waiting_for
+from tests.helpers import a_run, finished, handle, waiting_for
 
 REPLIES = {"ok": "=SUM(1)", "ask": call("ask_user", question="?"), "hang": say("").held(), "down": error(401)}
 
@@ -40,10 +41,10 @@ def test_both_stores_page_by_each_filter(store):
     assert (ids(agent="agent 1"), ids(status="failed"), ids(status="waiting")) == ("531", "210", "")
     assert ids(labels={"all": "yes", "third": "1"}, status="running") == "4"
     assert ids(labels={"all": "yes"}, since=store.runs.find("4").created_at) == "54"
-    store.memories.add("a", "fact", "Ann lives here", "0", "customer=a")
-    store.memories.add("a", "fact", "Ann lives here", "9", "customer=A")
-    store.memories.forget_all([], "customer=a")
-    assert [memory.scope for memory in store.memories.by_words("a", "Ann", 5, "customer=A")] == ["customer=A"]
+    for name in "aA":
+        store.memories.add(Shelf("a", f"customer={name}"), "fact", "Ann lives here", a_run(store))
+    store.memories.forget_labelled({"customer": "a"})
+    assert [memory.scope for memory in store.memories.by_words(Shelf("a", "customer=A"), "Ann", 5)] == ["customer=A"]
     assert len(store.memories.latest("a")) == 1
 
 

@@ -99,15 +99,14 @@ async def test_a_childs_changes_belong_to_the_step_that_delegated(stack):
     assert (stack.folder / "b.txt").exists()
 
 
-async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_has_no_snapshots(stack, monkeypatch):
+async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_keeps_only_what_calls_name(stack, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_SNAPSHOT_FILES", 0)
     await serve(stack, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
     run = await stack.submit()
     assert (await finished(run)).status == "completed"
     assert sum("No snapshot was taken" in note for note in await notes(run)) == 1
     assert "call 1.1 and 1 more" in (await run.diff()).notes[0]
-    with pytest.raises(PerdureError, match="Nothing was touched"):
-        await run.undo(0)
+    assert (await run.undo(0)).restored == ["a.txt"]
 
 
 @pytest.mark.parametrize("settings", [{"tools": [pay]}, {"tools": ["files", pay], "snapshots": False}])

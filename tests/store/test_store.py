@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -18,6 +19,8 @@ from perdure.protocol.state import Rules, RunInput, RunState
 from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables
 from perdure.store.claims import ClaimRequest
+from perdure.store.memories import Shelf
+from tests.helpers import a_run
 
 REQUEST = ClaimRequest("key", "u", 5, "family", 0, "first", "process 1", 60)
 
@@ -131,11 +134,11 @@ def test_a_rate_gives_each_caller_its_own_turn(store):
 def test_memories_are_found_by_words_and_by_meaning_and_kept_apart_by_agent(store):
     memories = store.memories
     for text in ("Invoices are approved by finance", "报销需要财务批准", "Invoices are approved by finance"):
-        memories.add("a", "fact", text, "run")
-    memories.add("b", "fact", "Another agent's invoice", "run")
+        memories.add(Shelf("a"), "fact", text, a_run(store))
+    memories.add(Shelf("b"), "fact", "Another agent's invoice", a_run(store))
 
     def found(query):
-        return [memory.text for memory in memories.by_words("a", query, 5)]
+        return [memory.text for memory in memories.by_words(Shelf("a"), query, 5)]
 
     assert (found("approving an invoice"), found("谁批准？")) == (
         ["Invoices are approved by finance"],
@@ -143,9 +146,9 @@ def test_memories_are_found_by_words_and_by_meaning_and_kept_apart_by_agent(stor
     )
     assert found('"; DROP TABLE memories; -- NEAR( * OR') == found("") == []
     memories.enable_vectors()
-    for memory in memories.without_embedding("a", "e", 5):
+    for memory in memories.without_embedding(Shelf("a"), "e", 5):
         memories.set_embedding(memory.id, "e", [1, 0.1] if memory.text.isascii() else [0, 1])
-    [near] = memories.by_meaning("a", "e", [1, 0], 5)
+    [near] = memories.by_meaning(Shelf("a"), "e", [1, 0], 5)
     assert near.text.startswith("Invoices") and memories.forget(near.id) and found("invoice") == []
 
 
@@ -190,3 +193,11 @@ def test_the_live_text_of_several_runs_is_written_together_and_never_over_a_late
         store.runs.advance(Cursor(uid=name, order=5, head="", step=0))
     store.runs.show_all_live([(Cursor(uid=name, order=order, head="", step=0), text) for name, order, text in texts])
     assert [store.runs.get(name).live for name in "ab"] == ["now", ""]
+
+
+def test_of_memories_that_match_alike_the_newest_come_first(store):
+    for week in range(1, 9):
+        store.memories.add(Shelf("a"), "run", f"Task: the weekly brief Answer: {week} {'more ' * week}", a_run(store))
+    found = store.memories.by_words(Shelf("a"), "the weekly brief", 5)
+    assert [each.text.split()[5] for each in found] == list("87654")
+    assert found[0].line.startswith(f"- {date.fromtimestamp(found[0].created_at)}: Task")

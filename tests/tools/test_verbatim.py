@@ -47,7 +47,7 @@ async def test_a_secret_is_masked_however_it_is_escaped(stack):
     assert stack.model.requests[-1].results == [
         '{"a":"[masked]","url":"postgresql://app:[masked]@db/shop","plain":"[masked]"}'
     ]
-    assert "DATABASE_URL" in Secrets().environment()
+    assert "DATABASE_URL" not in Secrets().environment()
 
 
 async def test_a_key_survives_when_its_file_is_written_back(stack):
@@ -86,3 +86,13 @@ async def test_a_clipped_result_cannot_be_saved_as_if_it_were_whole(stack):
     await stack.run()
     assert not (stack.folder / "copy.txt").exists()
     assert "would be lost" in stack.model.requests[-1].results[1]
+
+
+def test_a_command_gets_only_harmless_variables_and_those_that_are_named(monkeypatch):
+    withheld = ["PGPASSWORD", "MYSQL_PWD", "DB_PASS", "SLACK_WEBHOOK", "DOOR_CODE", "UV_PUBLISH_TOKEN"]
+    passed = ["JAVA_HOME", "npm_config_cache", "LC_ALL", "MY_SETTING"]
+    for name in withheld + passed:
+        monkeypatch.setenv(name, f"{name} 4711")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://4711@index.invalid/simple")
+    found = Secrets(passed_names=["MY_SETTING"]).environment()
+    assert {name for name, value in found.items() if "4711" in value} == set(passed)

@@ -44,3 +44,19 @@ async def test_search_by_meaning_is_merged_in_and_an_embedding_outage_loses_noth
     stack.model.replies("done")
     await stack.run("Name my cat, and mind the rent")
     assert "The feline is Mo" in system(stack) and "Rent is due" in system(stack) and "Kept." not in system(stack)
+
+
+async def test_a_run_with_labels_is_refused_until_the_scope_says_whose_memories_it_sees(stack):
+    stack.model.replies("done")
+    await stack.serve(tools=["memory"])
+    status = await stack.run(labels={"customer": "c-7"})
+    assert status.status == "failed" and 'scope = "customer"' in status.detail
+    assert (await stack.run(labels={"schedule": "nightly"})).status == "completed"
+
+
+async def test_the_scope_agent_shares_memories_whatever_the_labels(stack):
+    stack.model.replies("4711")
+    await stack.serve(tools=["memory"], memory={"scope": "agent"})
+    for name in ("c-7", "c-9"):
+        await stack.run("The door code?", labels={"customer": name})
+    assert "4711" in system(stack)

@@ -342,3 +342,39 @@ async def test_deleted_runs_take_their_cells_along_and_are_not_paid_for_again(on
     assert (await stack.command("delete", stack.name, "--yes")).returncode == 0
     with pytest.raises(NotFound):
         await stack.client.batches.get(stack.name)
+
+
+@pytest.mark.parametrize("status", [401, 400], ids=["a bad key", "rows that fail"])
+async def test_a_batch_pauses_when_its_first_rows_all_fail_alike(stack, status):
+    stack.model.script = lambda _: error(401) if status == 401 else call("no_such_tool")
+    await stack.serve()
+    await start(stack, 80)
+    batch = await ended(stack)
+    assert batch.status == "stopped" and "4 rows" in batch.detail
+    assert batch.counts["not_run"] >= 60
+
+
+async def test_an_answer_that_looks_like_a_verdict_is_only_data(stack):
+    stack.model.script = lambda _: '{"verified": false}'
+    await stack.serve(output_schema={"type": "object"})
+    await start(stack, 1)
+    assert (await ended(stack)).exit_code == 0
+
+
+async def test_a_name_is_a_batch_or_a_run_and_never_both(stack):
+    await stack.serve()
+    await stack.client.batches.start(orders(stack, 1), TEMPLATE, id=f"{stack.name}-2", agent=stack.name)
+    await start(stack, 2)
+    await ended(stack)
+    assert await stack.client.batches.is_batch(f"{stack.name}-2")
+    with pytest.raises(PerdureError, match="A batch has the name"):
+        await stack.submit(id=stack.name)
+
+
+async def test_a_label_does_not_make_a_run_part_of_a_batch(stack):
+    await stack.serve(model=PRICED)
+    await start(stack, 2, total_usd=0.01, parallel=1)
+    assert (await ended(stack)).status == "budget_exhausted"
+    mine = await stack.run("Check order Z", labels={"batch": stack.name})
+    assert mine.status == "completed"
+    assert mine.id not in await stack.client.batches.delete(stack.name)

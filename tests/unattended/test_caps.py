@@ -1,5 +1,6 @@
 """A cap holds across runs and workers, and is overshot only by requests in flight."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,7 +9,7 @@ from perdure import Agent, PerdureError
 from perdure.engine import caps
 from perdure.store.pools import batch_pool, day_pool
 from perdure.testing import call, until
-from tests.helpers import finished, page, pages
+from tests.helpers import finished, handle, page, pages
 
 DEAR = {"price": {"input": 0, "output": 1e6}}
 """Each token of a reply costs a dollar, so one request spends a cap of one."""
@@ -80,15 +81,38 @@ async def test_a_specialist_spends_from_its_leads_cap(stack, clock):
 async def test_a_batchs_total_ends_its_runs_with_no_closing_request_and_they_go_on_with_more(stack):
     stack.model.script, pools = pages(1), stack.client.backend.store.pools
     await stack.serve(tools=[page], model=DEAR)
-    pools.set_cap(batch_pool("b"), 1)
-    status = await finished(run := await stack.submit(labels={"batch": "b"}))
+    (rows := stack.folder / "rows.csv").write_text("n\n1\n")
+    await stack.client.batches.start(rows, "Read {n}", id=stack.name, agent=stack.name, total_usd=1)
+    await stack.client.batches.wait(stack.name, 60)
+    status = await finished(run := stack.client.run(f"{stack.name}-1"))
     assert (status.status, status.cap, len(stack.model.requests)) == ("budget_exhausted", "batch", 1)
-    pools.set_cap(batch_pool("b"), 1000)
+    pools.set_cap(batch_pool(stack.name), 1000)
     await run.resume()
     status = await finished(run)
-    assert (status.answer, status.cap, pools.get(batch_pool("b")).spent) == ("done", None, status.usage.usd)
+    assert (status.answer, status.cap, pools.get(batch_pool(stack.name)).spent) == ("done", None, status.usage.usd)
 
 
 async def test_a_cap_needs_a_price(stack):
     with pytest.raises(PerdureError, match="needs a price"):
         await stack.serve(budget={"usd_per_day": 1})
+
+
+async def test_embeddings_count_towards_the_daily_cap_and_the_runs_cost(stack, clock):
+    stack.model.replies("done")
+    stack.model.embed = lambda texts: [[1.0] for _ in texts]
+    free, embedder = {"price": {"input": 0, "output": 0}}, {"name": "embedder", "price": {"input": 1e6, "output": 0}}
+    await stack.serve(tools=["memory"], model=free, embedding_model=embedder, budget={"usd_per_day": 1})
+    status = await capped(await stack.submit())
+    assert status.usage.usd >= 1
+
+
+async def test_resuming_all_that_wait_dismisses_no_question(stack):
+    stack.model.replies(call("ask_user", question="Which?"), "done")
+    await stack.serve()
+    asking, ended = await stack.submit(), await stack.submit()
+    await asyncio.gather(asking.wait(60), ended.wait(60))
+    await (await handle(stack, ended.id)).terminate()
+    await until(lambda: stack.client.resumable(status="stopped"))
+    for status in ("waiting", "stopped"):
+        assert (await stack.command("resume", "--all", "--status", status, "--yes")).returncode == 0
+    assert [(await run.wait(60)).question for run in (asking, ended)] == ["Which?"] * 2

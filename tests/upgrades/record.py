@@ -1,6 +1,6 @@
-"""Records a format's histories and store: python -m tests.upgrades.record tests/upgrades/format-N
+"""Records a format's histories and store: python -m tests.upgrades.record tests/upgrades/format-next
 
-Run it once for a new format. What an earlier format recorded is never recorded again.
+What a released format recorded is never recorded again.
 """
 
 import asyncio

@@ -18,6 +18,7 @@ from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
 from perdure.serving import WORKFLOWS, workflow_runner
 from perdure.store import tables
+from perdure.store.memories import Shelf
 from perdure.testing import call
 from perdure.workflows import jobs
 from tests.helpers import ledger, pay
@@ -92,7 +93,7 @@ async def test_a_recorded_store_opens_whole_and_its_runs_go_on(stack, folder, mo
             assert all(story.exchanges(step.number) for step in story.steps if step.reply)
         assert (stories["people"].status.answer, stories["people"].steps[1].calls[0].text[:6]) == ("again", "paid 3")
         assert "needs a price" in stories["refused"].status.detail
-        assert client.backend.store.memories.by_words("people", "invoice", 1)[0].text == "Invoices go to finance"
+        assert client.backend.store.memories.by_words(Shelf("people"), "invoice", 1)[0].text == "Invoices go to finance"
         stack.name = "people"
         stack.model.replies("done")
         await stack.serve(tools=[pay])

@@ -1,4 +1,4 @@
-"""The last release is installed and used, and then this version takes its place."""
+"""Each release is installed and used, and then this version takes its place."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from benchmarks.release import extract_release
+from benchmarks.release import COMMITS, extract_release
 from perdure import Client
 from perdure.testing import call, error, say, until
 from tests.helpers import finished, ledger, waiting_for
@@ -79,12 +79,12 @@ FIRST_CALLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
+@pytest.fixture(scope="module", params=COMMITS)
+def release(tmp_path_factory, request):
     """The folder that it is installed in. It shares this version's dependencies."""
     folder = tmp_path_factory.mktemp("release")
     install = ["uv", "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", folder / "site"]
-    subprocess.run([*install, extract_release(folder / "source")], check=True)
+    subprocess.run([*install, extract_release(folder / "source", version=request.param)], check=True)
     return folder / "site"
 
 
@@ -106,7 +106,9 @@ async def test_runs_in_every_state_go_on(stack, url, release, monkeypatch):
     with monkeypatch.context() as old:
         old.setenv("PYTHONPATH", str(release))
         worker = stack.spawn("-m", "perdure", "worker")
-        user = stack.spawn("-c", f"import perdure.cli.attending\n{USE}", stack.name, json.dumps(tasks))
+        user = stack.spawn(
+            "-c", f"import perdure\nassert '/site/' in perdure.__file__\n{USE}", stack.name, json.dumps(tasks)
+        )
     await until(lambda: user.process.poll() is not None or worker.process.poll() is not None, 300)
     assert user.process.poll() == 0, user.log.read_text() + worker.log.read_text()
     await until(lambda: "command" in ledger(stack) and asked("request") and asked("sleep"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
-from perdure.protocol.signals import Signal, Verdict, takeover_by
+from perdure.protocol.signals import Signal, Verdict, release_by, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
@@ -37,6 +37,8 @@ class ReceivedSignal:
     """The calls that waited for a person when it arrived. It can answer no others: its sender never saw them."""
     problem: str = ""
     """Why it is refused, whatever the state."""
+    is_unchecked: bool = False
+    """Whether the store has yet to vouch for it. Until then it counts for nothing."""
 
 
 def awaited_calls(state: RunState) -> list[str]:
@@ -88,6 +90,12 @@ def crosses_a_stop(state: RunState, signal: Signal) -> bool:
     """Whether a `resume` was sent before its sender could know that a person was ending the run."""
     stop = state.ending and state.ending.signal
     return signal.kind == "resume" and stop is not None and not (signal.after and signal.after == stop)
+
+
+def passes_over_questions(state: RunState, signal: Signal) -> bool:
+    """Whether a `resume` was meant for something else than the questions that wait."""
+    is_bare = signal.kind == "resume" and bool(signal.id) and not (signal.call or signal.text.strip())
+    return is_bare and bool(state.calls_in("question"))
 
 
 def _hash(signal_id: str) -> str:
@@ -156,7 +164,7 @@ def _takeover(state: RunState, received: ReceivedSignal) -> None:
 def _release(state: RunState, received: ReceivedSignal) -> None:
     if state.taken_over:
         state.taken_over = state.person_acted = False
-        state.for_children.append(Signal(kind="release", who=received.signal.who))
+        state.for_children.append(release_by(received.signal))
 
 
 def _resume(state: RunState, received: ReceivedSignal) -> None:

@@ -177,7 +177,10 @@ def resume(
     filters = filters_of(status, agent, label, since, waiting)
     if not (run_id := one_or_all(run_id, every, filters)):
         return resume_all(
-            filters, yes, lambda run: run.resume(steps=steps, tokens=tokens, usd=usd, time=time, who=who), as_json
+            filters,
+            yes,
+            lambda run, seen: run.resume(steps=steps, tokens=tokens, usd=usd, time=time, seen=seen, who=who),
+            as_json,
         )
 
     async def command(run: "Run") -> object:

@@ -59,15 +59,18 @@ def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> N
     with_client(work)
 
 
-def resume_all(filters: "Filters", yes: bool, send: Callable[["Run"], Awaitable[object]], as_json: bool) -> None:
+def resume_all(filters: "Filters", yes: bool, send: Callable[["Run", str], Awaitable[object]], as_json: bool) -> None:
+    """`send` is given the wait that was listed. A run that has moved on to a question since must not lose it."""
+    waits: dict[str, str] = {}
+
     async def resume(run: "Run") -> None:
         if await run.unhosted_queue():
             raise PerdureError(f"It began with `perdure run`, and needs a process: {command('resume', run.id)}")
-        await send(run)
+        await send(run, waits[run.id])
 
     async def work(client: "Client") -> int:
-        ids = [each.id for each in await client.resumable(**filters)]
-        _confirm("resume", ids, yes)
+        waits.update({each.id: each.wait_id for each in await client.resumable(**filters)})
+        _confirm("resume", ids := list(waits), yes)
         return await _act(client, ids, resume, as_json)
 
     with_client(work)

@@ -118,9 +118,9 @@ def submit(
             wait_timeout=wait_timeout,
         )
         await _announce(started)
-        if started.is_new and not await client.has_worker(settings.name):
+        if started.is_new and not await client.has_worker(settings.queue):
             command = f"perdure worker --agent {agent}" if agent else "perdure worker"
-            tell(f'No worker is polling the queue "{settings.name}". The run waits for one: {command}', "yellow")
+            tell(f'No worker is polling the queue "{settings.queue}". The run waits for one: {command}', "yellow")
         emit_json(await started.status()) if as_json else emit(started.id)
 
     with_client(work)

@@ -1,13 +1,16 @@
-"""Whose a claim and a memory are, more facts of a snapshot, and the seals of signals."""
+"""Whose a claim and a memory are, more facts of runs and snapshots, and the seals of signals."""
+
+import json
 
 from alembic import op
-from sqlalchemy import Column, Double, Text
+from sqlalchemy import Boolean, Column, Double, Text, false, text
 
 revision = "0006"
 down_revision = "0005"
 
 
 def upgrade() -> None:
+    _add_facts_of_runs()
     for name in ("uid", "call", "tool"):
         op.add_column("claims", Column(name, Text))
     op.create_index("claims_in_doubt", "claims", ["family", "doubted"])
@@ -27,3 +30,17 @@ def upgrade() -> None:
     op.create_table("seals", Column("uid", Text, primary_key=True), Column("seal", Text, primary_key=True))
     # What these commands say was not kept, so their ids stand for them.
     op.execute("INSERT INTO seals SELECT uid, 'id ' || id FROM commands WHERE verdict = 'queued'")
+
+
+def _add_facts_of_runs() -> None:
+    for name in ("waiting_for", "cap"):
+        op.add_column("runs", Column(name, Text, nullable=False, server_default=""))
+    for name in ("needs_person", "is_unverified"):
+        op.add_column("runs", Column(name, Boolean, nullable=False, server_default=false()))
+    db = op.get_bind()
+    likely = text("SELECT uid, status FROM runs WHERE standing IN ('waiting', 'budget_exhausted') OR status LIKE :mark")
+    fill = text("UPDATE runs SET waiting_for = :w, cap = :c, needs_person = :n, is_unverified = :u WHERE uid = :uid")
+    for uid, saved in db.execute(likely, {"mark": '%"verified":false%'}).all():
+        status = json.loads(saved)
+        texts = {"w": status.get("waiting_for") or "", "c": status.get("cap") or "", "uid": uid}
+        db.execute(fill, texts | {"n": bool(status.get("needs_person")), "u": status.get("verified") is False})
