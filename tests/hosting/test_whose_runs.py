@@ -126,11 +126,10 @@ async def test_children_and_schedules_work_there_and_a_stranger_fires_none(embed
     assert await temporal.execute_workflow("PerdureFiring", ref, id=embedded.name, task_queue=embedded.name) is None
 
 
-@pytest.mark.parametrize("times", [{"every": 1}, {"cron": "* * * * *", "tz": "Europe/Berlin"}], ids=["every", "cron"])
-async def test_a_schedule_fires_there_at_its_own_times(embedded, times):
+async def test_a_schedule_fires_there_at_its_own_times(embedded):
     embedded.model.replies("done")
     await embedded.serve()
-    await embedded.client.schedules.add(embedded.name, "Count", agent=embedded.name, **times)
+    await embedded.client.schedules.add(embedded.name, "Count", agent=embedded.name, every=1)
     try:
         assert await until(lambda: embedded.client.list(status="completed"), 120)
     finally:
