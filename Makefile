@@ -47,6 +47,7 @@ chaos-unattended: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.tokens
 	$(BIN)/python -m benchmarks.snapshots
+	$(BIN)/python -m benchmarks.documents
 	$(BIN)/python -m benchmarks.stop
 	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.batch

@@ -10,8 +10,8 @@ from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Attachment
 from perdure.store.objects import Transcripts
-from perdure.tools.images import Scaled, is_image, scale
-from perdure.toolsets.documents import document_text, is_document, is_pdf
+from perdure.tools.images import Scaled, is_image, pages_of
+from perdure.toolsets.documents import is_document, is_pdf, read_document
 from perdure.toolsets.text_file import NEWLINE, TextFile
 
 Contents = dict[str, Scaled | str]
@@ -27,9 +27,12 @@ def read_files(paths: Sequence[str | Path]) -> Contents:
         while name in contents:
             name = clean(f"{path.stem}-{(copy := copy + 1)}{path.suffix}")
         try:
-            contents[name] = _read(path)
+            first, *later = _read(path)
         except (OSError, ToolError) as error:
             raise PerdureError(f"Cannot attach {path}: {getattr(error, 'strerror', error)}") from None
+        contents |= {name: first} | {f"{name}, page {number}": page for number, page in enumerate(later, 2)}
+    if len(contents) > MAX_ATTACHMENTS:
+        raise PerdureError(f"Each page of an image counts as an attachment, and the most is {MAX_ATTACHMENTS}.")
     return contents
 
 
@@ -42,13 +45,14 @@ def store_files(transcripts: Transcripts, contents: Contents) -> list[Attachment
     ]
 
 
-def _read(path: Path) -> Scaled | str:
+def _read(path: Path) -> Sequence[Scaled | str]:
     if path.stat().st_size > MAX_RESULT_BYTES or not path.is_file():
         raise ToolError(f"It must be a file of at most {MAX_RESULT_BYTES:,} bytes.")
     if is_image(data := path.read_bytes()):
-        return scale(data)
+        return pages_of(data, MAX_ATTACHMENTS + 1)[0]
     if is_document(path) or is_pdf(path):
-        return Secrets().scrub(document_text(path))
+        text, remarks = read_document(path)
+        return [Secrets().scrub(text + "\n".join(remarks))]
     file = TextFile.read(path)
     remark = prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed
-    return Secrets().scrub(remark + NEWLINE.sub("\n", file.text))
+    return [Secrets().scrub(remark + NEWLINE.sub("\n", file.text))]

@@ -9,30 +9,27 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from perdure.errors import PerdureError, ToolError
-from perdure.protocol.batch import Template, column_key
+from perdure.protocol.batch import CsvDialect, Template, column_key
 from perdure.protocol.limits import MAX_BATCH_BYTES, MAX_BATCH_CELLS, MAX_BATCH_ROWS, MAX_TASK_BYTES
 from perdure.protocol.text import clean, preview
-from perdure.toolsets.documents import document_text
-from perdure.toolsets.text_file import NEWLINE, TextFile
+from perdure.toolsets.documents import UNCALCULATED, workbook_rows
+from perdure.toolsets.text_file import NEWLINE, NotText, TextFile
 
 _DELIMITERS = "\x1f,;\t|"
 """The first is for a file of one column, whose cells may hold any of the others."""
 _HEADER_WITHIN_ROWS = 30
-_SHEET = re.compile(r"## Sheet: (.*)")
-_EMPTY_ROWS = re.compile(r"\[([\d,]+) empty rows\]")
 _FENCE = re.compile(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z")
 """What a table that was copied from a chat has around it."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totale|totaal|итого|合计|合計):?", re.IGNORECASE)
 _FIGURE = re.compile(r"\W*\d[\d\W]*|\[no stored value: .*")
 _DIGIT = re.compile(r"\d")
-_UNCALCULATED = "[no stored value: "
 _FORMATS = "A batch takes a CSV, xlsx or JSON Lines file."
 
 
@@ -40,6 +37,8 @@ _FORMATS = "A batch takes a CSV, xlsx or JSON Lines file."
 class Table:
     columns: list[str]
     rows: list[list[str]]
+    dialect: CsvDialect = field(default_factory=CsvDialect)
+    guessed_encoding: str | None = None
 
 
 class _Line(NamedTuple):
@@ -52,7 +51,7 @@ class _Unreadable(Exception):
         self.why, self.line = why, line
 
 
-def read_table(path: Path, template: Template) -> Table:
+def read_table(path: Path, template: Template, encoding: str = "") -> Table:
     """Raises `PerdureError` unless each row makes a task."""
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     try:
@@ -60,17 +59,34 @@ def read_table(path: Path, template: Template) -> Table:
             if len(data := file.read(MAX_BATCH_BYTES + 1)) > MAX_BATCH_BYTES:
                 raise _Unreadable(f"it is over the limit of {MAX_BATCH_BYTES:,} bytes. Split it")
         if is_workbook:
-            return _table(*_from_workbook(document_text(path), template), template)
-        text = _FENCE.sub("", NEWLINE.sub("\n", clean(TextFile.decode(data, path.name).text)))
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', text)
-        return _table(*(_from_json_lines if is_json else _from_csv)(text, template), template)
+            return _table(*_from_workbook(workbook_rows(path), template), template)
+        return _from_text(path, TextFile.decode(data, path.name, encoding), template, is_named=bool(encoding))
     except OSError as error:
         raise PerdureError(f"Cannot read {path}: {error.strerror}.") from None
     except ToolError as error:
-        raise PerdureError(f"{str(error).removesuffix(' If it is text, name its `encoding`.')} {_FORMATS}") from None
+        raise PerdureError(f"{error} {_FORMATS}" if is_workbook or isinstance(error, NotText) else str(error)) from None
     except _Unreadable as error:
         place = f", {'row' if is_workbook else 'line'} {error.line}" if error.line else ""
         raise PerdureError(f"{path}{place}: {error.why}.") from None
+
+
+def _from_text(path: Path, file: TextFile, template: Template, is_named: bool) -> Table:
+    if not file.is_exact:
+        line = file.text.partition("\ufffd")[0].count("\n") + 1
+        raise _Unreadable(f"this is not {file.encoding}. Name another encoding", line)
+    text, delimiter = _FENCE.sub("", NEWLINE.sub("\n", clean(file.text))), ","
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', text):
+        table = _table(*_from_json_lines(text, template), template)
+    else:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_BATCH_BYTES))
+        header, delimiter = _csv_header(text, template)
+        table = _table(header, _csv_lines(text, delimiter), template)
+    # A code page may lack characters of the answers. UTF-8 has all, and with a BOM a spreadsheet knows it.
+    encoding = file.encoding if file.encoding.startswith("utf") else "utf-8"
+    has_mark = bool(file.mark) or encoding != file.encoding
+    table.dialect = CsvDialect(delimiter=delimiter.replace(_DELIMITERS[0], ","), encoding=encoding, has_mark=has_mark)
+    table.guessed_encoding = file.encoding if file.is_guessed and not is_named else None
+    return table
 
 
 def _table(header: _Line, lines: Iterable[_Line], template: Template) -> Table:
@@ -133,7 +149,7 @@ def _check_task(task: str, line: int) -> None:
         raise _Unreadable("its task would be empty. Fill in the row, or remove it", line)
     if (size := len(task.encode())) > MAX_TASK_BYTES:
         raise _Unreadable(f"its task would be {size:,} bytes, over the limit of {MAX_TASK_BYTES:,}", line)
-    if _UNCALCULATED in task:
+    if UNCALCULATED in task:
         raise _Unreadable("a formula has no stored value. Open the file in a spreadsheet, and save it again", line)
 
 
@@ -176,7 +192,8 @@ def _csv_lines(text: str, delimiter: str) -> Iterator[_Line]:
         ) from None
 
 
-def _from_csv(text: str, template: Template) -> tuple[_Line, Iterable[_Line]]:
+def _csv_header(text: str, template: Template) -> tuple[_Line, str]:
+    """With the delimiter."""
     firsts: dict[str, list[_Line]] = {delimiter: [] for delimiter in _DELIMITERS}
     for delimiter, lines in firsts.items():
         with suppress(_Unreadable):  # If it is the right delimiter, this comes up again.
@@ -187,22 +204,15 @@ def _from_csv(text: str, template: Template) -> tuple[_Line, Iterable[_Line]]:
             next(_csv_lines(text, ","), None)
         raise _no_header(candidates, template)
     delimiter = max(headers, key=lambda delimiter: _width(headers[delimiter]))
-    return headers[delimiter], _csv_lines(text, delimiter)
+    return headers[delimiter], delimiter
 
 
-def _from_workbook(text: str, template: Template) -> tuple[_Line, Iterable[_Line]]:
-    """`text` is the workbook as a model is shown it: each sheet as CSV, under a heading."""
+def _from_workbook(rows: Iterable[tuple[str, int, list[str]]], template: Template) -> tuple[_Line, Iterable[_Line]]:
     sheets: dict[str, list[_Line]] = {}
-    lines, number = list[_Line](), 0
-    for cells in csv.reader(io.StringIO(text)):
-        number += 1
-        if sheet := _SHEET.fullmatch(",".join(cells)):
-            lines, number = sheets.setdefault(sheet[1], []), 0
-        elif len(cells) == 1 and (gap := _EMPTY_ROWS.fullmatch(cells[0])):
-            number += int(gap[1].replace(",", "")) - 1
-        elif any(cells := [cell.strip() for cell in cells]):
-            lines.append(_Line(number, cells))
-    firsts = {name: lines[:_HEADER_WITHIN_ROWS] for name, lines in sheets.items() if not name.endswith(" (hidden)")}
+    for sheet, number, cells in rows:
+        if any(cells := [NEWLINE.sub("\n", clean(cell)).strip() for cell in cells]):
+            sheets.setdefault(sheet, []).append(_Line(number, cells))
+    firsts = {name: lines[:_HEADER_WITHIN_ROWS] for name, lines in sheets.items()}
     headers = {name: header for name, lines in firsts.items() if (header := _header(lines, template))}
     if not headers:
         raise _no_header([line for lines in firsts.values() for line in lines], template)

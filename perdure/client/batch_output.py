@@ -5,13 +5,13 @@ import io
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from perdure.errors import PerdureError
-from perdure.protocol.batch import column_key
+from perdure.protocol.batch import CsvDialect, column_key
 from perdure.protocol.text import csv_cell, visible
 from perdure.toolsets.text_file import replacing_file
 
@@ -23,10 +23,15 @@ _MAX_XLSX_CHARS = 32_767
 _CUT = "… [cut]"
 
 
-async def write_csv(file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult]) -> None:
+async def write_csv(
+    file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult], dialect: CsvDialect | None = None
+) -> None:
+    dialect = dialect or CsvDialect()
+    file.write(("\ufeff" * dialect.has_mark).encode(dialect.encoding))
     async for cells in _grid(columns, results):
-        csv.writer(line := io.StringIO(), lineterminator="\n").writerow(map(csv_cell, cells))
-        file.write(line.getvalue().encode())
+        line = io.StringIO()
+        csv.writer(line, delimiter=dialect.delimiter, lineterminator="\n").writerow(map(csv_cell, cells))
+        file.write(line.getvalue().encode(dialect.encoding))
 
 
 async def write_xlsx(file: BinaryIO, columns: list[str], results: AsyncIterator[BatchResult]) -> None:
@@ -52,7 +57,8 @@ async def write_json_lines(file: BinaryIO, _: list[str], results: AsyncIterator[
         file.write(json.dumps(result.model_dump(mode="json")).encode() + b"\n")
 
 
-WRITERS = {".csv": write_csv, ".xlsx": write_xlsx, ".jsonl": write_json_lines}
+Writer = Callable[[BinaryIO, list[str], AsyncIterator[BatchResult]], Awaitable[None]]
+WRITERS: dict[str, Writer] = {".csv": write_csv, ".xlsx": write_xlsx, ".jsonl": write_json_lines}
 
 
 def check_output(path: Path) -> None:

@@ -41,6 +41,7 @@ class Request:
 def read_request(
     name: str,
     file: Path,
+    encoding: str,
     template: str,
     agent: "str | Agent",
     labels: dict[str, str],
@@ -60,7 +61,7 @@ def read_request(
         parsed = Template(given.task)
     except ValueError as error:
         raise PerdureError(f"{error}.") from None
-    table, files = read_table(file.expanduser(), parsed), read_attachments(attach)
+    table, files = read_table(file.expanduser(), parsed, encoding), read_attachments(attach)
     agent_name, contents = name_of(agent), sha256()
     for cells in [list(map(column_key, table.columns)), *table.rows]:
         contents.update(digest(cells).encode())
@@ -76,9 +77,9 @@ def read_request(
             ]
         ),
     }
-    return Request(
-        name, Plan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints), table.rows, files
-    )
+    plan = Plan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints)
+    plan.dialect, plan.guessed_encoding = table.dialect, table.guessed_encoding
+    return Request(name, plan, table.rows, files)
 
 
 def enter_batch(store: Store, request: Request, parallel: int | None, total_usd: float | None) -> StoredBatch:

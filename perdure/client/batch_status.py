@@ -49,6 +49,8 @@ class Batch(BaseModel):
     unverified: int = 0
     """How many of the completed rows have an answer that is not verified."""
     columns: list[str] = []
+    guessed_encoding: str | None = None
+    """What its file was read as, if that was a guess."""
     labels: dict[str, str] = {}
     parallel: int = 1
     usd: float = 0
@@ -107,6 +109,7 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
         counts=counts,
         unverified=sum(group.size for group in groups if group.is_unverified),
         columns=plan.columns,
+        guessed_encoding=plan.guessed_encoding,
         labels=plan.given.labels,
         parallel=stored.parallel,
         usd=round(pool.spent, 9),

@@ -57,6 +57,7 @@ class Batches:
         agent: "str | Agent" = "default",
         parallel: int | None = None,
         total_usd: float | None = None,
+        encoding: str | None = None,
         pins: Sequence[str] = (),
         attach: Sequence[str | Path] = (),
         labels: Mapping[str, str] | None = None,
@@ -74,12 +75,15 @@ class Batches:
             template: The task, with `{name}` for the row's cell in that column.
             parallel: How many rows work at once: 4, or as before.
             total_usd: What all rows together may spend: no limit, or as before. The other limits are each row's.
+            encoding: That of a text file, such as "cp1250". Else it is guessed, unless it is UTF-8 or has a BOM.
         """
         from .batch_starting import enter_batch, read_request
 
         limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         fields = limits | {"pins": [pins] if isinstance(pins, str) else list(pins), "who": who or ""}
-        request = await in_thread(read_request, id, Path(file), template, agent, dict(labels or {}), attach, fields)
+        request = await in_thread(
+            read_request, id, Path(file), encoding or "", template, agent, dict(labels or {}), attach, fields
+        )
         request.plan.own_queue = await queue_for(self._backend, agent)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))
@@ -127,7 +131,7 @@ class Batches:
 
     async def write(self, name: str, to: str | Path | BinaryIO) -> None:
         """Write the results to a .csv, .xlsx or .jsonl file, which is replaced in one step, or to a stream as CSV."""
-        from .batch_output import WRITERS, replacing
+        from .batch_output import WRITERS, replacing, write_csv
 
         async def each() -> AsyncIterator[BatchResult]:
             after = 0
@@ -136,11 +140,13 @@ class Batches:
                     yield result
                 after = page[-1].number
 
-        columns = (await self._stored(name)).plan.columns
+        plan = (await self._stored(name)).plan
         if not isinstance(to, str | Path):
-            return await WRITERS[".csv"](to, columns, each())
+            return await write_csv(to, plan.columns, each())
         with replacing(Path(to)) as file:
-            return await WRITERS[Path(to).suffix.lower()](file, columns, each())
+            if (suffix := Path(to).suffix.lower()) == ".csv":
+                return await write_csv(file, plan.columns, each(), plan.dialect)
+            return await WRITERS[suffix](file, plan.columns, each())
 
     async def delete(self, name: str, *, dry_run: bool = False) -> Sequence[str]:
         """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""

@@ -20,6 +20,15 @@ class BatchJob(Value):
     store: str
 
 
+class CsvDialect(Value):
+    """How a batch's file was written, and so how its results are."""
+
+    delimiter: str = ","
+    encoding: str = "utf-8"
+    has_mark: bool = False
+    """Whether it starts with a BOM."""
+
+
 def column_key(name: str) -> str:
     """Columns match whatever their case, their spacing and the way that their accents are stored."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -56,6 +56,7 @@ IMAGE_STUB = '[An image is not shown here. read_result(call="{call}") shows it.]
 IMAGE_WITHHELD = "[There is an image here that you cannot see, since this model does not take it. Do not guess at it.]"
 ATTACHED_IMAGE = "[Attached: {name}]"
 ATTACHED_DOCUMENT = '[Attached: {name}. read_result(call="{name}") opens it.]'
+NOT_UTF_8 = "Some of it is not UTF-8, and is shown as \ufffd. read_file reads a file in any encoding."
 ENCODING_GUESSED = "[Read as {encoding}, which is a guess. If the text looks wrong, ask for a copy saved as UTF-8.]\n"
 BINARY = "The result is {size:,} bytes of binary data, which cannot be shown."
 REUSED = "This is the result of the same call a moment ago. It was not run again."

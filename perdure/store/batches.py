@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import Column, Double, Integer, Table, Text
 
+from perdure.protocol.batch import CsvDialect
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunInput
 from perdure.protocol.values import Value, digest
@@ -45,6 +46,8 @@ class Plan(Value):
     columns: list[str]
     fingerprints: dict[str, str]
     """A hash of each thing that the command must give again, by the name that a person knows it under."""
+    dialect: CsvDialect = CsvDialect()
+    guessed_encoding: str | None = None
 
     @property
     def queue(self) -> str:

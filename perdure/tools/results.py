@@ -3,6 +3,7 @@
 import base64
 from dataclasses import dataclass, field
 from typing import Annotated, Any
+from unicodedata import normalize
 
 import pydantic_core
 import regex
@@ -20,7 +21,7 @@ from perdure.protocol.values import digest
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext
 
-from .images import Image, is_image, scale
+from .images import Image, is_image, pages_of
 from .tool import Tool, ToolContext, from_function
 
 _INLINE_CHARS = 120
@@ -64,6 +65,8 @@ def as_output(value: Any, tool: Tool, signature: str) -> Output:
     if isinstance(value, bytes):
         is_binary = b"\0" in value or value.startswith(b"%PDF-")
         text = prompts.BINARY.format(size=len(value)) if is_binary else value.decode(errors="replace")
+        if not (is_binary or is_image(value)) and text.encode() != value:
+            return Output(text, progress_key=signature + text, note=prompts.NOT_UTF_8)
         value = Image(value) if is_image(value) else text
     value = spell(value) if isinstance(value, Image) else value
     is_json = not isinstance(value, str)
@@ -133,10 +136,16 @@ def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tok
 
 def _attach_images(transcripts: Transcripts, result: Result, images: list[bytes]) -> None:
     """One that cannot be shown gets a note. The call has run, so it has not failed."""
-    notes = [f"Only the first {MAX_ATTACHMENTS} images are shown."] * (len(images) > MAX_ATTACHMENTS)
-    for number, data in enumerate(images[:MAX_ATTACHMENTS], 1):
+    notes = []
+    for number, data in enumerate(images, 1):
+        if not (room := MAX_ATTACHMENTS - len(result.attachments)):
+            notes.append(f"Only the first {MAX_ATTACHMENTS} images are shown.")
+            break
         try:
-            result.attachments.append(scale(data).store(transcripts))
+            pages, left_out = pages_of(data, room)
+            result.attachments += [page.store(transcripts) for page in pages]
+            notes += [f"Image {number} has {len(pages)} pages, each shown apart." * (len(pages) > 1 and not left_out)]
+            notes += [left_out and f"Image {number}: {left_out}"]
         except ToolError as error:
             notes.append(f"Image {number} cannot be shown. {error}")
     result.note = " ".join(filter(None, [result.note, *notes]))
@@ -145,7 +154,10 @@ def _attach_images(transcripts: Transcripts, result: Result, images: list[bytes]
 def attached(run: RunContext, name: str) -> Attachment | None:
     """The latest file of this name that a person attached."""
     said = (entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Said))
-    return next((each for entry in said for each in entry.attachments if each.name == name), None)
+    return next(
+        (each for entry in said for each in entry.attachments if normalize("NFC", each.name) == normalize("NFC", name)),
+        None,
+    )
 
 
 def compile_search(pattern: str) -> "regex.Pattern[str]":

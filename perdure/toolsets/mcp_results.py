@@ -15,6 +15,7 @@ from perdure.protocol.transcript import Effect
 from perdure.tools.results import Output
 
 from .mcp_connection import UNAUTHORISED, cause_of
+from .text_file import NotText, TextFile
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
@@ -54,12 +55,13 @@ def _text(block: types.ContentBlock, images: list[bytes]) -> str:
     """An image is added to `images`, and leaves its number."""
     inner = block.resource if isinstance(block, types.EmbeddedResource) else block
     encoded, kind = getattr(inner, "data", None) or getattr(inner, "blob", None), str(getattr(inner, "mime_type", ""))
-    with suppress(ValueError):
+    with suppress(ValueError, NotText):
         if encoded and kind.startswith("image/"):
             images.append(base64.b64decode(encoded))
             return prompts.IMAGE.format(number=len(images))
         if encoded and kind.startswith(("text/", "application/json")):
-            return base64.b64decode(encoded).decode(errors="replace")
+            file = TextFile.decode(base64.b64decode(encoded), "It")
+            return prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed + file.text
     text = getattr(inner, "text", None)
     return text if isinstance(text, str) else f"[{block.type} {getattr(inner, 'uri', 'that cannot be shown')}]"
 

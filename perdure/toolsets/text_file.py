@@ -25,8 +25,6 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _MARKED = {"utf-8-sig": codecs.BOM_UTF8, "utf-16": codecs.BOM_UTF16_LE, "utf-32": codecs.BOM_UTF32_LE}
-# Among all the code pages that exist, a short file fits too many.
-_LEGACY = ["cp1252", "gb18030", "cp932", "big5", "cp949", "cp1251", "utf-16-le", "utf-16-be"]
 _CONTROL_BYTES = bytes([*range(7), *range(14, 27)])
 
 
@@ -102,11 +100,15 @@ def _guess_encoding(data: bytes, name: str) -> str:
     import chardet
 
     guesses = chardet.detect_all(
-        data, ignore_threshold=True, max_bytes=len(data), include_encodings=_LEGACY, compat_names=False
+        data,
+        ignore_threshold=True,
+        max_bytes=len(data),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        compat_names=False,
     )
-    # A lone £ or € is also a Cyrillic letter. Such a tie goes to the commoner code page.
-    best = max(guesses, key=lambda guess: guess["confidence"] + 0.001 * (guess["encoding"] == "cp1252"))["encoding"]
-    if not best or (b"\0" in data and not best.startswith("utf-16")):
+    # Prices and names give little to go by, and a £ is also an Ł. So the commonest code page counts double.
+    best = max(guesses, key=lambda guess: guess["confidence"] * (2 if guess["encoding"] == "cp1252" else 1))["encoding"]
+    if not best:
         raise NotText(f"{name} is not text.")
     return best
 

@@ -173,3 +173,36 @@ async def test_an_mcp_servers_image_reaches_the_model(stack):
     await stack.run()
     assert stack.model.requests[-1].results == ["The front door\n[image 1]"]
     assert stack.model.requests[-1].images == [picture()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "grey"), [("PNG", "I;16", 32_896), ("TIFF", "I;16B", 32_896), ("TIFF", "F", 0.5)]
+)
+def test_a_grey_of_more_than_eight_bits_stays_grey(kind, mode, grey):
+    assert opened(scale(picture(kind=kind, mode=mode, colour=grey)).data).getpixel((0, 0))[0] in (127, 128)
+
+
+def scan(*colours, kind="TIFF"):
+    later = [Pillow.new("RGB", (40, 20), colour) for colour in colours[1:]]
+    return picture(colour=colours[0], kind=kind, save_all=True, append_images=later)
+
+
+async def test_every_page_of_a_tiff_is_shown_whether_it_is_attached_or_read(stack):
+    (path := stack.folder / "scan.tiff").write_bytes(scan("red", "lime", "blue"))
+    stack.model.replies(call("read_file", path="scan.tiff"), "done")
+    await stack.serve(tools=["read_file"])
+    await finished(await stack.submit(attach=[path]))
+    colours = [opened(each).getpixel((0, 0)) for each in stack.model.requests[-1].images]
+    assert colours == [(255, 0, 0), (0, 255, 0), (0, 0, 255)] * 2
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [(scan(*["red"] * 21), "first 20 of its 21 pages"), (scan("red", "blue", kind="GIF"), "first of its 2 frames")],
+    ids=["pages", "frames"],
+)
+async def test_what_is_left_out_of_an_image_is_said(stack, data, said):
+    (stack.folder / "a.tif").write_bytes(data)
+    stack.model.replies(call("read_file", path="a.tif"), lambda request: request.results[0])
+    await stack.serve(tools=["read_file"])
+    assert said in (await stack.run()).answer

@@ -14,7 +14,7 @@ from perdure import ToolError
 from perdure.toolsets import documents
 from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import edit_file, read_file, search_files, write_file
-from tests.toolsets.workspace import put
+from tests.toolsets.workspace import put, rewrite
 
 
 def make_pdf(path, *pages, **encryption):
@@ -35,15 +35,6 @@ def make_xlsx(path, *rows):
         book.active.append(row)
     book.save(path)
     return path
-
-
-def rewrite(path, member, old, new):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    assert old in members[member]
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data.replace(old, new) if name == member else data)
 
 
 def test_a_pdf_has_page_numbers_and_a_scanned_page_says_that_it_has_no_text(context):
@@ -215,11 +206,10 @@ def test_a_small_workbook_of_endless_text_is_refused(tmp_path):
         document_text(path)
 
 
-def test_a_parser_that_never_ends_is_ended(tmp_path, monkeypatch):
+def test_a_parser_is_held_to_its_time(tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "MAX_DOCUMENT_SECONDS", 1)
-    rewrite(
-        path := make_xlsx(tmp_path / "a.xlsx", [1]), "xl/worksheets/sheet1.xml", b'row r="1"', b'row r="99999999999"'
-    )
+    docx.Document().save(path := tmp_path / "a.docx")
+    rewrite(path, "word/document.xml", b"<w:body>", b"<w:body>" + b"<w:p/>" * 8_000_000)
     with pytest.raises(ToolError, match="takes over 1 s"):
         document_text(path)
 

@@ -184,6 +184,8 @@ def test_an_image_comes_back_as_an_image(context):
         ("名前,金額\n田中,100\n", "cp932"),
         ("이름,금액\n김철수,100\n", "cp949"),
         ("Имя,Сумма\nИван,100\n", "cp1251"),
+        ("name\nŁukasz Żółć\n", "cp1250"),
+        ("item,price\ntea,£3.50\ncake,£2.10\n", "cp1252"),
         ("name,total\nAda,100\n", "utf-16-le"),
     ],
     ids=lambda value: ascii(value[:9]),
@@ -192,6 +194,14 @@ def test_a_short_legacy_file_is_read_rightly_and_its_encoding_is_named(context, 
     put(context, "f", text.encode(encoding))
     assert (result := read_file(context, "f")) == text
     assert f"Read as {encoding}, which is a guess" in result.note
+
+
+def test_a_name_that_was_saved_with_its_accents_apart_is_found_and_gets_no_twin(context):
+    (folder := context.workspace / "Re\u0301sume\u0301s").mkdir()
+    (folder / "Zoe\u0308.txt").write_text("a\n")
+    assert read_file(context, "Résumés/Zoë.txt") == "a\n"
+    write_file(context, "Résumés/Zoë.txt", "b\n")
+    assert [file.read_text() for file in context.workspace.glob("R*/*")] == ["b\n"]
 
 
 def test_a_named_encoding_overrides_the_guess(context):

@@ -136,6 +136,45 @@ def test_a_workbooks_table_is_found_below_a_title_on_a_later_sheet_and_its_fault
         tasks_of(path, template=template)
 
 
+POLISH = "order;customer\nA-1;Łukasz Żółć\n".encode("cp1250")
+
+
+def test_a_code_page_is_guessed_and_a_named_one_overrides_that(tmp_path):
+    path = tmp_path / "a.csv"
+    assert tasks_of(path, POLISH, "{customer}") == ["Łukasz Żółć"]
+    named = batch_input.read_table(path, Template("{customer}"), "cp1252")
+    assert (named.rows[0][1], named.guessed_encoding) == ("£ukasz ¯ó³æ", None)
+
+
+@pytest.mark.parametrize(("encoding", "message"), [("utf-8", "line 2: this is not utf-8"), ("klingon", "no encoding")])
+def test_a_named_encoding_that_does_not_fit_is_refused(tmp_path, encoding, message):
+    (path := tmp_path / "a.csv").write_bytes(POLISH)
+    with pytest.raises(PerdureError, match=message):
+        batch_input.read_table(path, Template("{customer}"), encoding)
+
+
+def test_a_very_long_cell_is_read(tmp_path):
+    assert tasks_of(tmp_path / "a.csv", f"text,n\n{'x' * 150_000},1\n", "{text}") == ["x" * 150_000]
+
+
+@pytest.mark.parametrize(
+    ("content", "start", "is_guessed"),
+    [
+        ("order,customer\nA-1,Łukasz\n".encode("utf-8-sig"), "\ufefforder,customer,status", False),
+        (POLISH, "\ufefforder;customer;status", True),
+    ],
+    ids=["with a BOM", "in a code page"],
+)
+async def test_results_are_written_as_the_rows_were_and_a_guess_is_said(stack, content, start, is_guessed):
+    (stack.folder / "rows.csv").write_bytes(content)
+    stack.write_agent("tools = []")
+    await stack.serve()
+    stack.model.replies("Done.")
+    ended = await stack.command("batch", "rows.csv", "Greet {customer}", "--id", stack.name, "-o", "out.csv")
+    assert (stack.folder / "out.csv").read_bytes().decode().startswith(start)
+    assert ("read as cp1250, which is a guess" in " ".join(ended.stderr.split())) == is_guessed
+
+
 FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", "\r=1"]
 
 

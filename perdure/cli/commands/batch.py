@@ -55,6 +55,9 @@ def batch(
     ] = None,
     parallel: Annotated[int | None, typer.Option(help="How many rows work at once. Default: 4.")] = None,
     total_usd: Annotated[float | None, typer.Option(help="Dollars for all rows together.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's, such as cp1250. Default: UTF-8, or else a guess.")
+    ] = None,
     agent: AgentFile = None,
     pin: Pins = None,
     attach: Attach = None,
@@ -81,6 +84,7 @@ def batch(
             agent=settings,
             parallel=parallel,
             total_usd=total_usd,
+            encoding=encoding,
             pins=pin or [],
             attach=attach or [],
             labels=parse_labels(label),
@@ -93,6 +97,9 @@ def batch(
         )
         how = f"has {count(started.rows, 'row')}" if is_new else "exists, so no row is run twice"
         tell(f"Batch {name} {how}.", "dim")
+        if guess := started.guessed_encoding:
+            advice = f"If that is wrong: perdure stop {name}, and start another with --encoding"
+            tell(f"{file} was read as {guess}, which is a guess. {advice}", "yellow")
         if not started.finished and not await client.has_worker(settings.name):
             worker = f"perdure worker --agent {agent}" if agent else "perdure worker"
             tell(f'No worker is polling the queue "{settings.name}". The batch waits for one: {worker}', "yellow")

@@ -1,20 +1,35 @@
 """Where a path leads, and what kind of file is there."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from perdure.errors import ToolError
 from perdure.toolsets.documents import is_document, is_pdf
+from perdure.toolsets.text_file import as_typed
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
 _MOST_NAMES = 20
 
 
 def inside(workspace: Path, path: str) -> Path:
-    target = (workspace / path).resolve()
+    target = _as_saved(workspace, path).resolve()
     if not target.is_relative_to(workspace):
         raise ToolError(f"{path} is outside the workspace. {_advice(workspace, Path(path))}")
     return target
+
+
+def _as_saved(folder: Path, path: str) -> Path:
+    """A name that is not there as typed may be there in a form that looks the same, as with its accents apart."""
+    if os.path.lexists(folder / path):
+        return folder / path
+    for name in Path(path).parts:
+        alike: list[str] = []
+        with suppress(OSError, ValueError):
+            if not os.path.lexists(folder / name):
+                alike = [each.name for each in folder.iterdir() if as_typed(each.name) == as_typed(name)]
+        folder /= alike[0] if len(alike) == 1 else name
+    return folder
 
 
 def _advice(workspace: Path, path: Path) -> str:
@@ -30,7 +45,7 @@ def _advice(workspace: Path, path: Path) -> str:
 def unrooted(workspace: Path, path: str) -> str:
     """A model may take the workspace for / or /workspace. That is plain if only the workspace has such a path."""
     meant = path.removeprefix("/workspace/").lstrip("/")
-    return meant if not os.path.lexists(path) and os.path.lexists(workspace / meant) else path
+    return meant if not os.path.lexists(path) and os.path.lexists(_as_saved(workspace, meant)) else path
 
 
 def is_image(file: Path) -> bool:

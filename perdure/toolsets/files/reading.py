@@ -16,7 +16,7 @@ from perdure.protocol.text import clean, count
 from perdure.tools.images import Image
 from perdure.tools.results import attached
 from perdure.tools.tool import ToolContext, tool
-from perdure.toolsets.documents import document_text
+from perdure.toolsets.documents import read_document
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, read_bytes
 
 from .noted import noted
@@ -72,7 +72,7 @@ def _open(target: Path, encoding: str) -> tuple[str, list[str], str]:
         names = sorted(clean(entry.name) + "/" * entry.is_dir() for entry in target.iterdir())
         return "".join(f"{name}\n" for name in names), [] if names else ["The folder is empty."], ""
     if not encoding and reads_as_document(target):
-        return document_text(target), [], ""
+        return *read_document(target), ""
     try:
         file = TextFile.decode(data := read_bytes(target), target.name, encoding)
     except NotText as error:

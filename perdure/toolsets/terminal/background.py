@@ -22,13 +22,14 @@ from perdure.threads import in_thread
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
 
-from .screen import Screen
+from .screen import Screen, finished_part
 from .shell import Shell, lost
 from .supervisor import end_session
 
 _PART_BYTES = MAX_BACKGROUND_BYTES // 2
 _FIRST_LOOK_SECONDS = 1
 """Time for a command that cannot work to say so."""
+_RUNNING = "is running."
 _END_SECONDS = 5
 
 
@@ -48,9 +49,10 @@ class BackgroundCommand:
     async def report(self, call_key: str) -> Output:
         """Where it stands, and what it has printed that no other call has been given."""
         state = self._state()  # First, so that an ending comes with all of the output.
-        printed = await in_thread(self._unread, call_key)
+        gap, screen = await in_thread(self._unread, call_key, state == _RUNNING)
+        printed = gap + screen.text
         text = f"{printed}\n[Job {self.id} {state}]".lstrip("\n")
-        return Output(text, progress_key=f"{self.id} {state} {printed}")
+        return Output(text, progress_key=f"{self.id} {state} {printed}", note=screen.note)
 
     async def end(self) -> None:
         with suppress(FileNotFoundError):
@@ -64,24 +66,26 @@ class BackgroundCommand:
 
     def _state(self) -> str:
         if self.is_running:
-            return "is running."
+            return _RUNNING
         if not (self.folder / "ended").exists():
             return "was lost, as in a restart of the machine. How it ended is not known."
         ending = (self.folder / "ended").read_text()
         return f"has exited with code {ending}." if ending.isdigit() else "was ended."
 
-    def _unread(self, call_key: str) -> str:
+    def _unread(self, call_key: str, goes_on: bool) -> tuple[str, Screen]:
+        """What is said of output that was dropped, and the rest."""
         mark = self.folder / "read"
         reader, start, end = json.loads(mark.read_text()) if mark.exists() else ("", 0, 0)
         start = start if reader == call_key else end  # A second attempt of a call gets the same again.
         offset, kept = self._kept()
+        kept = finished_part(kept) if goes_on else kept
         (draft := self.folder / f"read.{call_key}").write_text(json.dumps([call_key, start, offset + len(kept)]))
         draft.replace(mark)
         if start >= offset:
-            return Screen.of(kept[start - offset :]).text
+            return "", Screen.of(kept[start - offset :])
         whole_lines = kept[kept.find(b"\n", 0, 10_000) + 1 :]  # Half of a secret would not be masked.
         dropped = offset + len(kept) - len(whole_lines) - start
-        return f"[{dropped:,} earlier bytes were not kept.]\n{Screen.of(whole_lines).text}"
+        return f"[{dropped:,} earlier bytes were not kept.]\n", Screen.of(whole_lines)
 
     def _kept(self) -> tuple[int, bytes]:
         """The output that is on disk, and its offset in all that was printed."""

@@ -3,12 +3,26 @@
 import re
 from dataclasses import dataclass, field
 
+from perdure.protocol import prompts
+
 # Colours and modes, titles and links, and the escapes of two or three characters.
 _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@ILMN-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-Z\\^-~])")
 _MOVE = re.compile(r"\r|\x08|\x1b\[[?]?(\d{0,9}+)[\d;]*+([A-HJK])")
+_UNFINISHED = re.compile(
+    rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2}"
+    rb"|\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*))\Z"
+)
+_MAX_UNFINISHED_BYTES = 2000
+_REDRAWN = "Lines that were redrawn show as they ended. `| cat -v` shows every byte."
 _MAX_COLUMNS = 2000
 """A longer line is data, which a move of the cursor leaves alone."""
 _MAX_ROWS = _MAX_INDENT = 200
+
+
+def finished_part(output: bytes) -> bytes:
+    """Of output that goes on: without a character or an escape at its end whose rest is still to come."""
+    cut = _UNFINISHED.search(output, max(0, len(output) - _MAX_UNFINISHED_BYTES))
+    return output[: cut.start()] if cut else output
 
 
 @dataclass
@@ -18,11 +32,14 @@ class Screen:
     column: int = 0
     is_redrawn: bool = False
     """Whether any text was written over or erased."""
+    is_garbled: bool = False
+    """Whether some bytes were not UTF-8."""
 
     @classmethod
     def of(cls, output: bytes) -> "Screen":
-        text = _INVISIBLE.sub("", output.decode(errors="replace")).replace("\a", "").replace("\r\n", "\n")
-        screen, start = cls(), 0
+        text = output.decode(errors="replace")
+        screen, start = cls(is_garbled=text.encode() != output), 0
+        text = _INVISIBLE.sub("", text).replace("\a", "").replace("\r\n", "\n")
         for move in _MOVE.finditer(text):
             screen._write(text[start : move.start()])
             screen._move(move[2] or move[0], int(move[1] or 0))
@@ -33,6 +50,11 @@ class Screen:
     @property
     def text(self) -> str:
         return "\n".join(self.lines).removesuffix("\n")
+
+    @property
+    def note(self) -> str:
+        """What the text does not show."""
+        return " ".join(filter(None, [_REDRAWN * self.is_redrawn, prompts.NOT_UTF_8 * self.is_garbled]))
 
     def _write(self, text: str) -> None:
         *ended, last = text.split("\n", len(self.lines) - self.row)

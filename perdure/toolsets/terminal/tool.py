@@ -22,7 +22,7 @@ from .background import BackgroundCommands
 from .guard import judge
 from .policy import ShellPolicy
 from .sandbox import Sandbox
-from .screen import Screen
+from .screen import Screen, finished_part
 from .shell import LEFT_RUNNING, Shell, lost
 
 TERMINAL = "terminal"
@@ -36,7 +36,6 @@ _ENDINGS = {
     "asking": "The command kept asking, and was ended. Nobody can answer it: use a flag, or pipe the answer in.",
 }
 _TOO_LONG = "For a server or other long work, use background=true."
-_REDRAWN = "Lines that were redrawn show as they ended. `| cat -v` shows every byte."
 
 ShowLive = Callable[[RunContext, str], None]
 
@@ -106,7 +105,7 @@ async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
     def show(size: int) -> None:
         with output.open("rb") as file:
             file.seek(start := max(0, size - _LIVE_BYTES))
-            tail = file.read(size - start)
+            tail = finished_part(file.read(size - start))
         # A line that is cut may start with half of a secret, which would not be masked.
         show_live(run, Screen.of(b"".join(tail.splitlines(keepends=True)[bool(start) :])).text)
 
@@ -131,7 +130,7 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
     else:
         progress_key, text = without_noise(said), f"{text}\n[exit code {ending}]".lstrip()
     silence = prompts.NOTHING_FOUND if verdict.only_reads else "The command printed nothing."
-    notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), _REDRAWN * screen.is_redrawn]
+    notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note]
     return Output(text, progress_key=progress_key, paused=verdict.sleeps, note=" ".join(filter(None, notes)))
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -156,3 +157,20 @@ async def test_a_tool_of_the_users_keeps_the_name_job(stack):
     theirs, ours = stack.model.requests[-1].results
     assert theirs == "theirs"
     assert "There is no job" in ours
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"), [(r"caf\303", r"\251"), (r"caf\033[3", r"1m\303\251")], ids=["letter", "escape"]
+)
+async def test_what_is_cut_between_two_reads_comes_whole(jobs, context, first, rest):
+    read = await jobs.start(f"printf '{first}'; touch said; until [ -e next ]; do sleep 0.05; done; printf '{rest}'")
+    await until((context.workspace / "said").exists)
+    read += await jobs.ask()
+    (context.workspace / "next").touch()
+    await until(lambda: not jobs.of_run().commands[0].is_running)
+    assert re.sub(r"\n?\[Job .*?\]", "", read + await jobs.ask()) == "café"
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_output_that_is_not_utf_8_is_said_to_be(jobs, context, background):
+    assert "not UTF-8" in (await jobs.terminal(context, r"printf '\243 5\n'", background=background)).note

@@ -1,18 +1,23 @@
 """PDF, xlsx and docx files as text. Each is parsed in a process of its own, so that none can harm the worker."""
 
+import io
+import json
 import os
 import signal
 import subprocess
 import sys
 import threading
 import zlib
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from perdure.errors import ToolError
 from perdure.protocol.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_MEMORY_BYTES, MAX_DOCUMENT_SECONDS
 
 NO_TEXT = "[This page has no text. It is blank, or a scan or picture.]"
+UNCALCULATED = "[no stored value: "
 REFUSED = 3
 """The parser's exit code when its output is not the text, but why there is none."""
 _KINDS = {".pdf": "pdf", ".xlsx": "xlsx", ".xlsm": "xlsx", ".docx": "docx"}
@@ -31,23 +36,42 @@ def is_pdf(path: Path) -> bool:
         return file.read(5) == b"%PDF-"
 
 
-def document_text(path: Path) -> str:
+class Document(NamedTuple):
+    text: str
+    remarks: list[str]
+    """What the text leaves out."""
+
+
+def read_document(path: Path) -> Document:
     """Raises `ToolError` for a document that is missing, broken, encrypted or too large."""
+    return _read(path, "pdf" if is_pdf(path) else _KINDS.get(path.suffix.lower(), "pdf"))
+
+
+def document_text(path: Path) -> str:
+    return read_document(path).text
+
+
+def workbook_rows(path: Path) -> Iterator[tuple[str, int, list[str]]]:
+    """Each row of the visible sheets that holds anything: its sheet, its number and its cells."""
+    return map(json.loads, io.StringIO(_read(path, "rows").text))
+
+
+def _read(path: Path, kind: str) -> Document:
     if not path.is_file():
         raise ToolError(f"There is no file {path.name}.")
     if (status := path.stat()).st_size > MAX_DOCUMENT_BYTES:
         raise ToolError(f"{path.name} is over {MAX_DOCUMENT_BYTES:,} bytes, too large to read.")
-    packed = _parse(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return zlib.decompress(packed).decode()
+    packed = _parse(path.absolute(), kind, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    text, *remarks = zlib.decompress(packed).decode().split("\0")
+    return Document(text, [f"[{remark}]" for remark in remarks])
 
 
 @lru_cache(64)
-def _parse(path: Path, version: tuple[int, ...]) -> bytes:
+def _parse(path: Path, kind: str, version: tuple[int, ...]) -> bytes:
     """The compressed text, kept so that reading on, or searching again, does not parse again."""
-    kind = "pdf" if is_pdf(path) else _KINDS.get(path.suffix.lower(), "pdf")
     limits = [str(MAX_DOCUMENT_SECONDS), str(MAX_DOCUMENT_MEMORY_BYTES)]
     # -P keeps a `csv.py` in the current folder from being imported.
-    command = [sys.executable, "-P", "-m", f"{__package__}.document_parsers", kind, str(path), *limits]
+    command = [sys.executable, "-P", "-m", f"{__package__}.parser", kind, str(path), *limits]
     # openpyxl imports NumPy if it is there, which would reserve memory for each core.
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     with _PARSERS_AT_ONCE:
