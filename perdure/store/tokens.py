@@ -21,7 +21,10 @@ tokens = sql.Table(
     sql.Column("read_only", sql.Boolean, nullable=False),
     sql.Column("created_at", sql.Double, nullable=False),
 )
-_ALL = sql.select(tokens).order_by(tokens.c.created_at, tokens.c.name)
+_INVITED = "invited "
+"""Starts the hash of a code that can be traded for the person's token."""
+_IS_INVITATION = tokens.c.hash.startswith(_INVITED)
+_ALL = sql.select(tokens).where(~_IS_INVITATION).order_by(tokens.c.created_at, tokens.c.name)
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,30 @@ class Tokens:
         row = {"name": name, "hash": _hash(token), "read_only": read_only, "created_at": time.time()}
 
         def insert(db: sql.Connection) -> bool:
+            db.execute(tokens.delete().where(tokens.c.name == name, _IS_INVITATION))
             db.execute(self._database.insert_new(tokens), row)
             return bool(db.scalar(sql.select(tokens.c.hash).where(tokens.c.name == name)) == row["hash"])
 
         return self._database.write(insert)
+
+    def invite(self, name: str, code: str) -> bool:
+        """It takes the place of any earlier invitation. False if somebody has a token."""
+        row = {"name": name, "hash": _INVITED + _hash(code), "read_only": False, "created_at": time.time()}
+
+        def insert(db: sql.Connection) -> bool:
+            self._database.lock(db, "invitation")
+            db.execute(tokens.delete().where(_IS_INVITATION))
+            if db.execute(_ALL).first():
+                return False
+            return bool(db.execute(self._database.insert_new(tokens).returning(tokens.c.name), row).first())
+
+        return self._database.write(insert)
+
+    def accept(self, code: str, token: str, max_age_seconds: float) -> bool:
+        """Make this the invited person's token. False if the code is wrong, used or too old."""
+        is_open = (tokens.c.hash == _INVITED + _hash(code)) & (tokens.c.created_at > time.time() - max_age_seconds)
+        update = tokens.update().where(is_open | (tokens.c.hash == _hash(token))).values(hash=_hash(token))
+        return self._database.write(lambda db: bool(db.execute(update).rowcount))
 
     def revoke(self, name: str) -> bool:
         return self._database.write(lambda db: bool(db.execute(tokens.delete().where(tokens.c.name == name)).rowcount))

@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request, Response
 
 from perdure.client import Client
+from perdure.client.tokens import INVITATION
 from perdure.store.tokens import Person as Person
 
 from .origins import is_https
@@ -68,11 +69,15 @@ Reader = Annotated[Person, Depends(reader)]
 Writer = Annotated[Person, Depends(writer)]
 
 
-async def sign_in(request: Request, response: Response, token: str) -> Person:
-    """Set the cookie. Raises `HTTPException`: 401 for a wrong token, or 429 amid a flood of them."""
+async def sign_in(request: Request, response: Response, pasted: str) -> Person:
+    """Set the cookie, from a token or a link. Raises `HTTPException`: 401 if it is wrong, or 429 amid a flood."""
+    token = pasted.rpartition("#token=")[2].strip()
+    if token.startswith(INVITATION) and not (token := await (await client_of(request)).tokens.accept(token) or ""):
+        await request.app.state.brake.pause()
+        raise HTTPException(401, "That link has been used, or is too old. Make a token: perdure token add NAME")
     person = await _owner(request, token)
     # Lax, so that the link in a notification opens signed in. It is safe because a GET changes nothing.
-    response.set_cookie(COOKIE, token.strip(), _COOKIE_SECONDS, secure=is_https(request), httponly=True, samesite="lax")
+    response.set_cookie(COOKIE, token, _COOKIE_SECONDS, secure=is_https(request), httponly=True, samesite="lax")
     return person
 
 

@@ -97,7 +97,8 @@ async def assert_serves_its_pages(perdure, stack):
     web = await asyncio.create_subprocess_exec(perdure, "web", "--port", "0", "--json", cwd=stack.folder, stdout=-1)
     try:
         told = json.loads(await web.stdout.readline())
-        async with http_client(told["address"], told["sign_in"].partition("#token=")[2]) as http:
+        async with http_client(told["address"]) as http:
+            await http.post("/sign-in", data={"token": told["sign_in"]})
             for path in ("/", "/sign-in", f"/runs/{stack.name}", "/static/console.js", "/openapi.json"):
                 assert (await http.get(path)).status_code == 200, path
     finally:

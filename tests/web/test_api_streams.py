@@ -121,10 +121,21 @@ async def start_web(stack):
     return process, (await until(lambda: json_lines(process.log.read_text())))[0]
 
 
-async def test_the_server_makes_a_first_token_ends_on_sigterm_and_loses_nothing(stack, run):
-    process, told = await start_web(stack)
-    link, _, token = told["sign_in"].partition("#token=")
+async def test_the_link_in_the_servers_log_signs_in_once_and_is_no_token(stack):
+    _, told = await start_web(stack)
+    link, _, code = told["sign_in"].partition("#token=")
     assert link == f"{told['address']}/sign-in"
+    async with http_client(told["address"], code) as program, http_client(told["address"]) as browser:
+        assert (await program.get("/api/v1/runs")).status_code == 401
+        assert (await browser.post("/sign-in", data={"token": told["sign_in"]})).status_code == 303
+        assert (await browser.get("/")).status_code == 200
+        assert "That link has been used" in (await program.post("/sign-in", data={"token": code})).text
+        assert (await program.get("/api/v1/runs")).status_code == 401
+
+
+async def test_the_server_ends_on_sigterm_and_loses_nothing(stack, run):
+    process, told = await start_web(stack)
+    token = await stack.client.tokens.add("ada")
     assert told["address"].startswith("http://127.0.0.1:")
     taken = await stack.command("web", "--port", told["address"].rpartition(":")[2])
     assert (taken.returncode, "Choose another --port" in taken.stderr) == (2, True)

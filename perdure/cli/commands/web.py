@@ -2,13 +2,11 @@
 
 import asyncio
 import signal
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.errors import PerdureError
 from perdure.links import web_link
 
 from ..options import AsJson, with_client
@@ -28,6 +26,8 @@ def web(
     as_json: AsJson = False,
 ) -> None:
     """Serve the HTTP API and the console, until SIGTERM or Ctrl-C."""
+    from perdure.client.tokens import INVITATION_MINUTES
+    from perdure.home import login_name
     from perdure.web.server import serve_web
 
     from ..logs import configure_logs
@@ -39,28 +39,20 @@ def web(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ending.set)
         async with serve_web(client, host, port) as address:
-            url, first = web_link() or address, await _first_token(client)
+            url, first = web_link() or address, await client.tokens.invite(login_name() or "owner")
             link = first and f"{url}/sign-in#token={first}"
             if as_json:
                 emit_json({"address": address, "url": url, "sign_in": link})
             else:
                 emit(f"Serving at {address}" + (f", for {url}" if url != address else ""))
-                emit(f"Sign in with this link, which is shown only once: {link}" if link else _HOW_TO_SIGN_IN)
+                once = f"Sign in with this link. It works once, within {INVITATION_MINUTES} minutes: {link}"
+                emit(once if link else _HOW_TO_SIGN_IN)
             await ending.wait()
 
     with_client(work)
 
 
 _HOW_TO_SIGN_IN = "Sign in with your token. To make one: perdure token add NAME"
-
-
-async def _first_token(client: "Client") -> str | None:
-    from perdure.home import login_name
-
-    if not await client.tokens.list():
-        with suppress(PerdureError):  # Another server, starting beside this one, was first.
-            return await client.tokens.add(login_name() or "owner")
-    return None
 
 
 @token.command()
