@@ -72,7 +72,7 @@ def parse_seconds(value: Any) -> Any:
     if re.fullmatch(r"\d+(\.\d+)?", text := value.strip().lower()):
         return float(text)
     if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise ValueError(f'"{preview(value, 40)}" is not a duration. Write it like "30s", "15m" or "2h"')
+        raise ValueError(f'"{preview(clean(value), 40)}" is not a duration. Write it like "30s", "15m" or "2h"')
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 

@@ -52,6 +52,8 @@ class Verdict:
     risks: list[str] = field(default_factory=list)
     only_reads: bool = True
     sleeps: bool = False
+    searches: bool = False
+    """Whether silence means that nothing was found."""
     findings: list[Finding] = field(default_factory=list)
     """The risks and the plain deletes, command by command."""
     commands: list[Simple] = field(default_factory=list)
@@ -335,11 +337,13 @@ class _Analysis:
             self._folder, self._previous_folder = self._path(target), self._folder
             self._last_entered = _join(self._last_entered, target)
         self.verdict.sleeps |= name == "sleep"
+        self.verdict.searches |= name in rules.SEARCHERS
         self.verdict.only_reads &= name in rules.READERS
 
     def _git(self, args: list[str]) -> None:
         command = arguments.git_command(args)
         self.verdict.only_reads &= bool(rules.READING_GIT.intersection(command[:1]))
+        self.verdict.searches |= command[:1] == ["grep"]
         self._matches_rule("git", command, only_files=arguments.git_changes_only_files(command))
         if command[:1] == ["checkout"] and not flags(command) & {"b", "B", "t", "orphan", "track", "detach"}:
             folder = _join(self._folder, args[args.index("-C") + 1]) if "-C" in args[: -len(command)] else self._folder

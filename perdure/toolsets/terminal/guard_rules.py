@@ -125,6 +125,7 @@ READERS = _names(
     "sha256sum sleep sort stat strings tac tail test tr tree true type uname uniq uptime w wc whereis which who "
     "whoami xxd zcat zgrep"
 )
+SEARCHERS = _names("ack ag egrep fd fgrep find grep locate ls pgrep rg which zgrep")
 READING_GIT = _names("blame cat-file describe diff grep log ls-files rev-parse shortlog show status")
 WRITE_TO_LAST = _names("cp install ln rsync scp")
 WRITE_TO_ALL = _names("chattr chgrp chmod chown ed mkdir mv patch rm rmdir setfacl shred tee touch truncate unlink")

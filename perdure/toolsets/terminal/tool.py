@@ -129,7 +129,7 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
         progress_key = said if verdict.only_reads else command + text
     else:
         progress_key, text = without_noise(said), f"{text}\n[exit code {ending}]".lstrip()
-    silence = prompts.NOTHING_FOUND if verdict.only_reads else "The command printed nothing."
+    silence = prompts.NOTHING_FOUND if verdict.only_reads and verdict.searches else "The command printed nothing."
     notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note]
     return Output(text, progress_key=progress_key, paused=verdict.sleeps, note=" ".join(filter(None, notes)))
 
