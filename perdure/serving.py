@@ -103,8 +103,8 @@ async def open_workers(
         )
         for worker in workers:
             await stack.enter_async_context(worker)
-        served = list(dict.fromkeys(name for agent in agents for name in (agent.queue, agent.name)))
-        await stack.enter_async_context(announcing(store, [] if queue else served))
+        served = {name: agent.memory.label for agent in agents for name in (agent.queue, agent.name)}
+        await stack.enter_async_context(announcing(store, {} if queue else served))
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)

@@ -105,7 +105,8 @@ async def vet(dispatcher: Dispatcher, call: Call) -> None:
     vetted.answers = call.answers
     dispatcher.state.calls[dispatcher.state.calls.index(call)] = vetted
     if vetted.state == "approval":
-        dispatcher.state.record(Event(what="not approved", text=f"{call.id} {call.tool}: {vetted.text}"))
+        text = f"{call.id} {call.tool}: {vetted.text}"
+        dispatcher.state.record(Event(what="not approved", text=text, call=call.id, tool=call.tool, remark=vetted.text))
     else:
         steps.admit(dispatcher.state, [vetted])
 

@@ -9,9 +9,11 @@ from rich.text import Text
 from perdure.client import Run
 from perdure.masking import masked_preview
 from perdure.protocol.captions import call_label, plan_lines
+from perdure.protocol.state import UNDO_TOOL
 from perdure.protocol.status import RunStatus
 from perdure.record.events import CallEvent, CommandEvent, NoteEvent, ReplyEvent, ResultEvent, RunEvent
 from perdure.record.story import Note
+from perdure.record.undoing import describe_undone, undone_in
 
 from .output import console, styled, tell
 
@@ -23,13 +25,14 @@ class Progress:
     def __init__(self, run: Run, after: str | None = None, *, with_steps: bool = True) -> None:
         self._run, self._cursor, self._with_steps = run, after, with_steps
         self._live: Live | None = None
+        self._undoing = ""
 
     async def update(self) -> RunStatus | None:
         """Show what is new. Gives the store's last word, once there is one."""
         arriving, width = "", max(40, console().width - 12)
         async for event in self._run.events(self._cursor, follow=False):
             self._cursor, arriving = event.cursor, event.text if event.kind == "text" else ""
-            for text, style in _lines(event, width) if self._with_steps else ():
+            for text, style in _lines(self._in_words(event), width) if self._with_steps else ():
                 tell(text, style)
         if not self._cursor:
             return None
@@ -42,6 +45,14 @@ class Progress:
             self._live.start()
             self._live.update(_footer(arriving, status), refresh=True)
         return status
+
+    def _in_words(self, event: RunEvent) -> RunEvent:
+        """The result of an undo is JSON, for the model."""
+        if event.kind == "call" and event.call.tool == UNDO_TOOL:
+            self._undoing = event.call.id
+        if event.kind == "result" and event.call == self._undoing and (undone := undone_in(event.text)):
+            return event.model_copy(update={"text": describe_undone(undone)})
+        return event
 
     def pause(self) -> None:
         """Clear the lines that change, until the next update."""

@@ -41,6 +41,8 @@ class Batch(BaseModel):
     """`completed` once each row has ended, well or not."""
     detail: str = ""
     """Why, and what moves it on."""
+    cause: str = ""
+    """What stopped it."""
     needs_person: bool = False
     """Whether nothing is left but rows that wait for a person."""
     rows: int
@@ -140,18 +142,17 @@ def _judge(batch: Batch, stored: StoredBatch, groups: list[Group], is_spent: boo
             how = "did not complete" if batch.exit_code == 1 else "have an answer that is not verified"
             batch.detail = f"Some rows {how}. See: perdure list --all --label batch={batch.name}"
     elif stop := stored.stop:
-        batch.status, batch.detail = (
-            "stopped",
-            " ".join(filter(None, [f"{stop.who or 'A person'} stopped it.", stop.text, f"{_AGAIN}."])),
-        )
+        batch.status, batch.cause = "stopped", f"{stop.who or 'A person'} stopped it. {stop.text}".strip()
+        batch.detail = f"{batch.cause} {_AGAIN}."
     elif is_spent:
-        total = describe("usd", batch.total_usd or 0)
-        batch.status, batch.detail = (
+        batch.status, batch.cause = (
             "budget_exhausted",
-            f"Its total of {total} is spent. {_AGAIN}, with a higher --total-usd.",
+            f"Its total of {describe('usd', batch.total_usd or 0)} is spent.",
         )
+        batch.detail = f"{batch.cause} {_AGAIN}, with a higher --total-usd."
     else:
-        batch.status, batch.detail = "stopped", f"Its workflow is not running in Temporal. {_AGAIN}."
+        batch.status, batch.cause = "stopped", "Its workflow is not running in Temporal."
+        batch.detail = f"{batch.cause} {_AGAIN}."
 
 
 def _is_abandoned(stored: StoredBatch, described: WorkflowExecutionDescription | None) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, Unpack
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from perdure.errors import NotDelivered, NotFound, Unavailable
+from perdure.errors import NotDelivered, NotFound, Refused, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
 from perdure.protocol.captions import command
@@ -117,7 +117,7 @@ class Batches:
     async def stop(self, name: str, who: str | None = None) -> Batch:
         """Start no more rows, and stop the open ones. Once this returns, none sends a request or starts a call."""
         if (batch := await self.get(name)).finished:
-            raise NotDelivered(f"Not delivered: batch {batch.name} has finished ({batch.status}).")
+            raise Refused(f"batch {batch.name} has finished ({batch.status}).")
         await self._backend.connection()
         await in_thread(self._batches.stop, batch.name, new_signal("stop", who))
         await self._tell_workflow(await self._stored(name))

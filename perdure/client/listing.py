@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import TypedDict, get_args
 
 from perdure.errors import PerdureError
@@ -18,14 +19,19 @@ from .status import status_of
 
 STATUSES = ("running", "waiting", *get_args(Finished))
 _LOOKS_AT_ONCE = 16
+_MAX_SEARCH_CHARS = 300
 
 
 class Filters(TypedDict, total=False):
     status: str | None
     agent: str | None
     labels: Mapping[str, str] | None
-    since: float | str | None
-    """How long ago a run may have started: seconds, or a text such as "12h"."""
+    since: float | str | datetime | None
+    """The earliest start: a time, or how long ago, in seconds or as a text such as "12h"."""
+    until: float | str | datetime | None
+    """A run must have started before this."""
+    went_wrong: bool
+    """Only runs that ended without a verified answer, or that wait because of a fault."""
     waiting: bool
     search: str | None
     """A part of the id or the task, in any case."""
@@ -39,39 +45,62 @@ async def find_runs(
     otherwise: str | None = None,
 ) -> list[tuple[RunRow, RunStatus]]:
     """`otherwise` stands in for a status, if the filters name none."""
-    wanted, turns = checked_filters(filters), asyncio.Semaphore(_LOOKS_AT_ONCE)
+    wanted = await store_filter(backend, filters)
     wanted.status = wanted.status or otherwise
-    if wanted.status in ("stopped", "failed"):
-        wanted.ended_outside = await backend.ended_outside()
-
-    async def status(row: RunRow) -> RunStatus:
-        async with turns:
-            return row.status if row.status.finished and not row.unheard else await status_of(backend, row.id)
-
     found: list[tuple[RunRow, RunStatus]] = []
     last = await backend.row(clean(before)) if before else None
     while True:
         rows = await in_thread(backend.store.runs.page, wanted, limit, last)
-        pairs = zip(rows, await asyncio.gather(*map(status, rows)), strict=True)
-        found += [pair for pair in pairs if wanted.status in (None, "open", pair[1].status)]
+        pairs = zip(rows, await statuses_of(backend, rows), strict=True)
+        found += [(row, status) for row, status in pairs if _fits(status, wanted)]
         if limit is None or len(rows) < limit or len(found) >= limit:
             return found[:limit]
         last = rows[-1]
 
 
+async def statuses_of(backend: Backend, rows: Iterable[RunRow]) -> list[RunStatus]:
+    turns = asyncio.Semaphore(_LOOKS_AT_ONCE)
+
+    async def status(row: RunRow) -> RunStatus:
+        async with turns:
+            return row.status if row.status.finished and not row.unheard else await status_of(backend, row.id)
+
+    return await asyncio.gather(*map(status, rows))
+
+
+def _fits(status: RunStatus, wanted: RunFilter) -> bool:
+    return wanted.status in (None, "open", status.status) and (status.went_wrong or not wanted.went_wrong)
+
+
+async def store_filter(backend: Backend, filters: Filters) -> RunFilter:
+    wanted = checked_filters(filters)
+    if wanted.status in ("stopped", "failed") or wanted.went_wrong:
+        wanted.ended_outside = await backend.ended_outside()
+    return wanted
+
+
 def checked_filters(filters: Filters) -> RunFilter:
     if unknown := filters.keys() - Filters.__annotations__:
         raise TypeError(f"There is no filter {min(unknown)}. The filters are: {', '.join(Filters.__annotations__)}")
-    status, agent, since = filters.get("status"), filters.get("agent"), filters.get("since")
+    status, agent = filters.get("status"), filters.get("agent")
     if status not in (None, *STATUSES) or (filters.get("waiting") and status not in (None, "waiting")):
         raise PerdureError(f"A status is one of: {', '.join(STATUSES)}. `waiting` goes with no other.")
     try:
         labels = check_labels(dict(filters.get("labels") or {}))
-        earliest = None if since is None else time.time() - parse_seconds(since)
+        since, until = _moment(filters.get("since")), _moment(filters.get("until"))
     except ValueError as error:
         raise PerdureError(f"{error}.") from None
     status, search = "waiting" if filters.get("waiting") else status, clean(filters.get("search") or "")
-    return RunFilter(status, agent and clean(agent), labels, earliest, search)
+    if len(search) > _MAX_SEARCH_CHARS:
+        raise PerdureError(f"A search has at most {_MAX_SEARCH_CHARS} characters.")
+    went_wrong = filters.get("went_wrong", False)
+    return RunFilter(status, agent and clean(agent), labels, since, search, until=until, went_wrong=went_wrong)
+
+
+def _moment(given: float | str | datetime | None) -> float | None:
+    if isinstance(given, datetime):
+        return given.timestamp()
+    return None if given is None else time.time() - float(parse_seconds(given))
 
 
 def labels_from(pairs: Iterable[str]) -> dict[str, str]:

@@ -1,23 +1,27 @@
 """What a page that supervises runs needs to read. None of it needs a worker."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
-from perdure.store.costs import DayCost, cost_by_day
+from perdure.protocol.status import RunStatus
+from perdure.store.costs import Costs, read_costs
 from perdure.store.filters import HOSTED_PREFIX, RunFilter
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .backend import Backend
-from .listing import Filters, checked_filters
+from .backend import Backend, Unreachable
+from .listing import Filters, statuses_of, store_filter
 from .queues import UNNAMED, name_of
 from .status import status_of
 
 if TYPE_CHECKING:
+    from perdure.record.comparison import Comparison
     from perdure.record.excerpt import Excerpt
+    from perdure.snapshots.history import Span
 
 _STEPS_THAT_LED_THERE = 3
 
@@ -41,6 +45,23 @@ class Overview:
         served = await in_thread(self._store.rates.served)
         unnamed = [queue for queue in served if name_of(queue) != queue]
         return [queue for queue in served if queue not in ([UNNAMED] if unnamed[1:] else unnamed)]
+
+    async def needed_labels(self) -> dict[str, str]:
+        """By served agent, the label that each of its runs must have."""
+        return await in_thread(self._store.rates.needed_labels)
+
+    async def reaches_temporal(self) -> bool:
+        """Whether Temporal answers just now."""
+        try:
+            await self._backend.describe("perdure/ping")
+        except Unreachable:
+            return False
+        return True
+
+    async def statuses(self, run_ids: Iterable[str]) -> dict[str, RunStatus]:
+        """By id. A run that has been deleted is left out."""
+        rows = await in_thread(lambda: list(filter(None, map(self._store.runs.find, run_ids))))
+        return {status.id: status for status in await statuses_of(self._backend, rows)}
 
     async def is_served(self, run_id: str) -> bool:
         """Whether some process is there to move this run on."""
@@ -79,9 +100,15 @@ class Overview:
 
         return await in_thread(read_image, self._store, await self._backend.row(run_id), ref)
 
-    async def cost_by_day(self, days: int, **filters: Unpack[Filters]) -> list[DayCost]:
-        """What the runs of each of the last days have cost, whatever their status."""
-        return await in_thread(cost_by_day, self._store.database, checked_filters(filters), days)
+    async def changes(self, run_id: str, span: "Span", path: str | None = None) -> "Comparison":
+        """What a part of a run did to its files, or to the one at `path`."""
+        from perdure.record.comparison import compare
+
+        return await in_thread(compare, self._store, await self._backend.row(run_id), span, path)
+
+    async def costs(self, **filters: Unpack[Filters]) -> Costs:
+        """What the runs that match have cost."""
+        return await in_thread(read_costs, self._store.database, await store_filter(self._backend, filters))
 
 
 def _is_taken_over(row: RunRow) -> bool:

@@ -1,7 +1,6 @@
 """One run: following it, and moving it on."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from perdure.protocol.signals import Signal
 from perdure.protocol.status import Pending, RunStatus
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Result, ToolCall
-from perdure.protocol.values import Json
+from perdure.protocol.values import Json, digest
 from perdure.store.commands import Command
 from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
@@ -302,25 +301,31 @@ class Run:
 
         return await in_thread(read_diff, self._backend.store, await self._backend.row(self.id), step)
 
-    async def undo(self, to: int, *, who: str | None = None, id: str | None = None) -> "Undone":
+    async def undo(
+        self, to: int | None = None, *, only: int | str | None = None, who: str | None = None, id: str | None = None
+    ) -> "Undone":
         """Put the workspace of a waiting or finished run back as it was after step `to`. 0 is the start.
 
+        Or take back `only` one step, or one call of a person's, such as the undo "p1".
         This needs a worker. A file that something else has changed since is left as it is, and named.
         """
         from perdure.record.changes import checked_edits
+        from perdure.record.undoing import undone_in
+        from perdure.snapshots.history import Span
         from perdure.snapshots.restore import Undone
 
-        status, row, signal = await self.status(), await self._backend.row(self.id), new_signal("undo", who, id, to=to)
-        edits = await in_thread(checked_edits, self._backend.store, row, to)
-        if status.status != "running" and not any(edit.step > to for edit in edits):
+        signal = new_signal("undo", who, id, to=to, only="" if only is None else str(only))
+        status, row, span = await self.status(), await self._backend.row(self.id), Span(to, signal.only)
+        edits = await in_thread(checked_edits, self._backend.store, row, span.step)
+        if status.status != "running" and not any(span.has(edit, row.uid) for edit in edits):
             return Undone()
         await self._deliver(signal, checks.is_at_rest)
         result = await self._result_of(signal)
         if status.finished:
             await self.wait(_CLOSING_SECONDS)
-        if not result.ok:
+        if not (undone := undone_in(result.text)):
             raise PerdureError(result.text)
-        return Undone(**json.JSONDecoder().raw_decode(result.text)[0])
+        return undone
 
     async def _result_of(self, signal: Signal) -> CallResult:
         while True:
@@ -344,7 +349,7 @@ class Run:
 
         row = await self._backend.row(self.id)
         try:
-            fork, effects = await in_thread(fork_point, self._backend.store, row, at, restore)
+            fork, effects = await in_thread(fork_point, self._backend.store, row, at)
             original = await in_thread(self._runs.input_of, row.uid)
         except (PerdureError, ValueError):
             await self._backend.row(self.id)  # If it has just been deleted, say that.
@@ -353,7 +358,11 @@ class Run:
         given = checked_input(task=text, fork=fork, who=who or "", **limits)
         check_id(id)
         earlier = await in_thread(self._runs.find, id or "")
-        undone = await self.undo(at, who=who) if restore and not earlier else None
+        undone = None
+        if restore and not earlier:
+            undone = await self.undo(at, who=who, id=id and digest("restore", id))
+            row = await self._backend.row(self.id)
+            given.fork, effects = await in_thread(fork_point, self._backend.store, row, at, undone)
         launch = launches.Launch.of(row.queue)
         queue = launch.save() + row.queue.removeprefix(top_queue(row.queue)) if launch else row.queue
         started = await start_run(self._backend, given, id, row.status.agent, queue, row)

@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 
+from .state import UNDO_TOOL
 from .text import preview, visible
 from .transcript import Stage
 from .values import Json
@@ -14,9 +15,17 @@ _CHAT_MARKUP = re.compile(r"(?<![A-Za-z0-9])@|@(?=everyone|here)|\](?=[(:])")
 
 
 def call_label(tool: str, arguments: Json, max_chars: int = 60) -> str:
-    """Such as `edit_file config.yaml`. A text says more than a number, and a flag says nothing."""
+    """Such as `edit_file config.yaml`."""
+    return preview(f"{'undo' if tool == UNDO_TOOL else tool} {gist(tool, arguments)}", max_chars)
+
+
+def gist(tool: str, arguments: Json) -> str:
+    """A call's most telling argument. A text says more than a number, and a flag says nothing."""
+    if tool == UNDO_TOOL:
+        only = str(arguments.get("only", ""))
+        return f"{'step' if only.isdigit() else 'call'} {only}" if only else f"to step {arguments.get('to')}"
     telling = (value for kinds in ((str,), (int, float)) for value in arguments.values() if type(value) in kinds)
-    return preview(f"{tool} {next(telling, '')}", max_chars)
+    return next(filter(str.strip, map(str, telling)), "")
 
 
 def plan_lines(stages: list[Stage]) -> list[str]:

@@ -117,8 +117,10 @@ FINISHED = "A person ended that task, and gave this answer in your place: {answe
 TODAY = "The date is now {date}."
 FORKED = "This run is a fork. The original went on from here, and these calls of it are not undone:\n{calls}"
 FORK_RESTORED = "Only what they did to the workspace's files has been put back, unless someone changed it since."
+FORK_NOT_RESTORED = "These files were not put back: {paths}"
 MORE_CALLS = "- {calls} of {tool}"
 PINNED = "Pinned, and binding for the rest of the task: {text}"
+UNDONE_ONLY = "What {what} did to the workspace's files was taken back, except under `kept`. Other changes stand."
 UNDONE = (
     "The workspace's files were put back as they were after step {step}, except those under `kept`. "
     "Read a file again before you rely on it."

@@ -41,7 +41,7 @@ _FIELDS: dict[Kind, set[str]] = {
     "resolve": {"call", "happened", "retry", "skip", "seen"},
     "finish": {"text"},
     "call": {"tool", "arguments"},
-    "undo": {"to"},
+    "undo": {"to", "only"},
     "release": set(),
     "recheck": {"call"},
 }
@@ -68,6 +68,8 @@ class Signal(Budget):
     seen: str | None = Field(None, max_length=64)
     """The `wait_id` of the wait that it answers. It counts for no other."""
     to: int | None = Field(None, ge=0, le=10**15)
+    only: str = Field("", pattern=r"^(p?[0-9]{1,9})?$")
+    """The one step, or the one call of a person's, that an `undo` takes back."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -77,8 +79,10 @@ class Signal(Budget):
             raise ValueError(f"{self.kind} needs some text")
         if self.kind == "call" and not self.tool:
             raise ValueError("call needs a tool")
-        if self.kind == "undo" and self.to is None:
-            raise ValueError('undo needs the step to go back to, as in {"to": 0}')
+        if self.kind == "undo" and (self.to is None) != bool(self.only):
+            raise ValueError(
+                'undo needs the step to go back to, as in {"to": 0}, or else one step, as in {"only": "3"}'
+            )
         if self.kind == "resolve" and (self.happened is not None) + self.retry + self.skip != 1:
             raise ValueError("resolve needs exactly one of happened, retry and skip")
         arguments = json.dumps(self.arguments, ensure_ascii=False) if self.arguments else ""

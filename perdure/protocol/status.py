@@ -17,6 +17,8 @@ Reason = Literal[
 ]
 Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
 Cap = Literal["day", "batch"]
+FAULTS: tuple[Reason, ...] = ("stall", "budget", "unknown_effect", "provider")
+"""The waits that were no part of the plan."""
 Model = TypeVar("Model", bound=BaseModel)
 
 AGENT_ATTRIBUTE = "PerdureAgent"
@@ -117,6 +119,11 @@ class RunStatus(BaseModel):
     def finished(self) -> bool:
         """Whether the run has ended, in any way."""
         return self.status not in ("running", "waiting")
+
+    @property
+    def went_wrong(self) -> bool:
+        """Whether it ended without a verified answer, or waits because of a fault."""
+        return self.exit_code != 0 if self.finished else self.waiting_for in FAULTS
 
     @property
     def exit_code(self) -> int:

@@ -153,6 +153,12 @@ class Event(_Entry):
     text: str = ""
     who: str = ""
     usage: Usage = Usage()
+    call: str = ""
+    """The call that it is about. Then the fields below hold the facts that `text` tells."""
+    tool: str = ""
+    remark: str = ""
+    arguments: Json | None = None
+    """Those that an approval put in the place of the model's."""
 
 
 class Compaction(_Entry):
@@ -203,3 +209,14 @@ def calls_of(entry: Entry) -> list[ToolCall]:
         # A person's call is recorded before the gate has named its effect, so it counts as one that has one.
         return [entry.call.model_copy(update={"effect": "once"}) if entry.who else entry.call]
     return entry.calls if isinstance(entry, Reply) else []
+
+
+def edited_arguments(entries: list[Entry]) -> dict[str, Json]:
+    """By call, the arguments that a person put in the place of the model's, and that passed the gate."""
+    edits: dict[str, list[Json]] = {}
+    for event in (entry for entry in entries if isinstance(entry, Event)):
+        if event.arguments is not None:
+            edits.setdefault(event.call, []).append(event.arguments)
+        elif event.what == "not approved" and edits.get(event.call):
+            edits[event.call].pop()
+    return {call: each[-1] for call, each in edits.items() if each}

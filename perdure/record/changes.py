@@ -9,7 +9,7 @@ from perdure.errors import PerdureError
 from perdure.masking import Secrets
 from perdure.protocol.text import clean, count
 from perdure.protocol.transcript import Result, calls_of
-from perdure.snapshots.history import Edit, edits_of, gaps_in, net_changes, others_work
+from perdure.snapshots.history import Edit, Span, edits_of, gaps_in, net_changes, others_work
 from perdure.snapshots.recorder import aside_of, caught_up, is_here
 from perdure.snapshots.scanner import Scanner, TooLarge
 from perdure.snapshots.trees import Change, Trees
@@ -47,7 +47,7 @@ class Diff:
 def checked_edits(store: Store, run: RunRow, step: int | None) -> list[Edit]:
     """Raises `PerdureError` if there is no such step, or if the run had effects and took no snapshots."""
     if step is not None and not 0 <= step <= run.step:
-        raise PerdureError(f"There is no step {step}. Run {run.id} has {count(run.step, 'step')}.")
+        raise _no_step(run, step)
     if not (edits := edits_of(store, run)):
         entries = store.objects.transcripts(run.family, preload=True).entries(run.head)
         ran = {entry.call for entry in entries if isinstance(entry, Result) and entry.ran}
@@ -59,13 +59,20 @@ def checked_edits(store: Store, run: RunRow, step: int | None) -> list[Edit]:
     return edits
 
 
+def _no_step(run: RunRow, step: int) -> PerdureError:
+    return PerdureError(f"There is no step {step}. Run {run.id} has {count(run.step, 'step')}.")
+
+
 def list_changes(store: Store, run: RunRow) -> Diff:
     """Without the text, and from the store alone."""
-    return _summary(Trees(store.snapshots.get), edits_of(store, run))
+    return summary(Trees(store.snapshots.get), edits_of(store, run))
 
 
-def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
-    edits = [edit for edit in checked_edits(store, run, step) if step in (None, edit.step)]
+def read_edits(store: Store, run: RunRow, span: Span | None) -> tuple[Trees, list[Edit]]:
+    """A call that is still under way on this machine shows what it has done so far."""
+    edits = [
+        edit for edit in checked_edits(store, run, span.step if span else None) if not span or span.has(edit, run.uid)
+    ]
     unstored: dict[str, bytes] = {}
     trees = Trees(lambda name: unstored[name] if name in unstored else store.snapshots.get(name))
     for edit in edits:
@@ -75,7 +82,14 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
                 scanner = Scanner(Path(edit.row.workspace), store, Secrets(), unstored.update)
                 now = scanner.scan(edit.row.facts.named, is_partial=edit.row.facts.is_partial)
                 edit.row = caught_up(store, trees, edit.row, now)
-    diff = _summary(trees, edits)
+    return trees, edits
+
+
+def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
+    if step is not None and step < 0:
+        raise _no_step(run, step)
+    trees, edits = read_edits(store, run, None if step is None else Span(only=str(step)))
+    diff = summary(trees, edits)
     held = [change for change in net_changes(trees, edits) if change.is_held]
     diff.text = "".join(part for change in held for part in unified(trees, change))
     if inexact := [change.path for change in held if is_spelled_out(trees, change)]:
@@ -84,11 +98,9 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
     return diff
 
 
-def _summary(trees: Trees, edits: list[Edit]) -> Diff:
+def summary(trees: Trees, edits: list[Edit]) -> Diff:
     diff = Diff(notes=gaps_in(edits))
-    changes = net_changes(trees, edits)
-    parents = {change.path.rpartition("/")[0] for change in changes}
-    diff.files = [_described(change) for change in changes if change.path not in parents or _is_same_kind(change)]
+    diff.files = [file for file, _ in changed_files(trees, edits)]
     if latest := next((edit.row.after for edit in reversed(edits) if edit.row.after), None):
         diff.left_out = {clean(path): why for path, why in trees.left_out(latest)}
     for row in (edit.row for edit in edits):
@@ -100,6 +112,13 @@ def _summary(trees: Trees, edits: list[Edit]) -> Diff:
     if shared := sorted({path for paths in others_work(edits).values() for path in paths}):
         diff.notes.append(f"Changed while another run was at work, so perhaps by that: {clean(', '.join(shared[:20]))}")
     return diff
+
+
+def changed_files(trees: Trees, edits: list[Edit]) -> list[tuple[ChangedFile, Change]]:
+    """A folder that came or went shows through what it holds."""
+    changes = net_changes(trees, edits)
+    parents = {change.path.rpartition("/")[0] for change in changes}
+    return [(_described(change), change) for change in changes if change.path not in parents or _is_same_kind(change)]
 
 
 def _is_same_kind(change: Change) -> bool:

@@ -7,11 +7,26 @@ from perdure.errors import PerdureError
 from perdure.protocol import prompts
 from perdure.protocol.state import DELEGATE_TOOL, UNDO_TOOL, Fork
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Action, Entry, Event, Pin, Prompt, Reply, Result, Said, ToolCall, calls_of
+from perdure.protocol.transcript import (
+    Action,
+    Entry,
+    Event,
+    Pin,
+    Prompt,
+    Reply,
+    Result,
+    Said,
+    ToolCall,
+    calls_of,
+    edited_arguments,
+)
+from perdure.snapshots.restore import Undone
 from perdure.store import Store
 from perdure.store.claims import call_key
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
+
+from .undoing import describe_undone
 
 _BUILT_IN_READS = {"read_file", "search_files", "read_result", "load_skill", "recall"}
 _FILE_WRITES = {"write_file", "edit_file"}
@@ -20,10 +35,10 @@ _TOLD_CALLS_PER_TOOL = 10
 _TOLD_CHARS = 200
 
 
-def fork_point(store: Store, row: RunRow, step: int, restores: bool = False) -> tuple[Fork, list[ToolCall]]:
+def fork_point(store: Store, row: RunRow, step: int, undone: Undone | None = None) -> tuple[Fork, list[ToolCall]]:
     """The point just after the step's last result, and the calls with an effect that came later.
 
-    `restores` says that the workspace's files will be put back as they were at that point.
+    `undone` is what became of putting the workspace's files back as they were at that point.
     """
     transcripts = store.objects.transcripts(row.family, preload=True)
     entries = transcripts.entries(row.head)
@@ -37,19 +52,29 @@ def fork_point(store: Store, row: RunRow, step: int, restores: bool = False) -> 
     later = [
         call for entry in entries[length:] for call in calls_of(entry) if call.id[0] != "p" or call.tool not in reads
     ]
-    later = [call for call in later if not (restores and call.tool == UNDO_TOOL)]
+    edited = edited_arguments(entries)
+    later = [call.model_copy(update={"arguments": edited.get(call.id, call.arguments)}) for call in later]
+    later = [call for call in later if not (undone and call.tool == UNDO_TOOL)]
     effects = [call for call in later if _may_stand(transcripts, call, results.get(call.id))]
     told: list[Entry] = [unstarted[c.id] for entry in entries[:length] for c in calls_of(entry) if c.id in unstarted]
     # If this run is a fork itself, what it was told still stands.
     told += [entry for entry in entries[length:] if isinstance(entry, Said) and entry.lasting == "fork"]
-    if standing := [call for call in effects if not (restores and call.tool in _FILE_WRITES)]:
-        account = _account(transcripts, standing, results) + f"\n{prompts.FORK_RESTORED}" * restores
+    if standing := [call for call in effects if not (undone and call.tool in _FILE_WRITES)]:
+        account = _account(transcripts, standing, results) + f"\n{prompts.FORK_RESTORED}" * bool(undone)
         told.append(Said(text=account, source="perdure", lasting="fork"))
+    told += _restoring(undone) if undone else []
     node = next(node for node in transcripts.nodes_back(row.head) if node.start < length)
     head = transcripts.append(node.parent, node.entries[: length - node.start])
     head = transcripts.append(head, [entry.model_copy(update={"step": step}) for entry in told])
     person_calls = sum(isinstance(entry, Action) and bool(entry.who) for entry in entries)
     return Fork(of=row.id, head=head, step=step, person_calls=person_calls), effects
+
+
+def _restoring(undone: Undone) -> list[Entry]:
+    """The fork's record says what was put back, and its model is told what was not."""
+    missed = prompts.FORK_NOT_RESTORED.format(paths=prompts.shortened(", ".join(undone.kept), 10 * _TOLD_CHARS))
+    told: list[Entry] = [Said(text=missed, source="perdure", lasting="fork")] if undone.kept else []
+    return [Event(what="restore", text=describe_undone(undone)), *told]
 
 
 def _unstarted(store: Store, row: RunRow, entries: list[Entry]) -> dict[str, Result]:

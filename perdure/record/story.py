@@ -1,20 +1,36 @@
 """A run's record, arranged by step."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from perdure.errors import PerdureError
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import call_label
+from perdure.protocol.state import UNDO_TOOL
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Action, Compaction, Entry, Event, Pin, Plan, Reply, Result, Said, ToolCall
+from perdure.protocol.transcript import (
+    Action,
+    Compaction,
+    Entry,
+    Event,
+    Pin,
+    Plan,
+    Reply,
+    Result,
+    Said,
+    ToolCall,
+    edited_arguments,
+)
 from perdure.protocol.values import Json, Ref
+from perdure.snapshots.restore import Undone
 from perdure.store import Store
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 from .changes import Diff, list_changes
+from .undoing import describe_undone, undone_in
 
 
 @dataclass
@@ -24,6 +40,8 @@ class Note:
     kind: str
     text: str
     who: str = ""
+    event: Event | None = None
+    """Its facts, if it tells of an event."""
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [f"{self.kind} by {self.who}" if self.who else self.kind, self.text]))
@@ -31,12 +49,16 @@ class Note:
 
 @dataclass
 class CallRecord:
-    """A call and its result. `who` is empty for the model's own calls."""
+    """A call and its result. `who` is empty for the model's own calls. `request` has the arguments that ran."""
 
     request: ToolCall
     who: str = ""
     result: Result | None = None
     text: str = ""
+    asked: Json | None = None
+    """The model's arguments, if a person changed them."""
+    undone: Undone | None = None
+    """What it did, if it is an undo."""
 
     @property
     def label(self) -> str:
@@ -93,7 +115,7 @@ class Step:
             "step": self.number,
             "text": self.reply.text if self.reply else None,
             "calls": calls,
-            "notes": [vars(note) for note in self.notes],
+            "notes": [{"kind": note.kind, "text": note.text, "who": note.who} for note in self.notes],
             "context_size": self.context_tokens,
             "usage": self.usage.model_dump(exclude={"steps", "seconds"}),
         }
@@ -110,7 +132,8 @@ def notes_of(entry: Entry) -> list[Note]:
             stages = ", ".join(f"{stage.title} ({stage.status})" for stage in entry.stages)
             return [Note("plan", f"{stages}. Reason: {entry.reason}")]
         case Event():
-            return [Note(entry.what, entry.text, entry.who)]
+            edit = "" if entry.arguments is None else f", with {json.dumps(entry.arguments, ensure_ascii=False)}"
+            return [Note(entry.what, entry.text + edit, entry.who, entry)]
         case Compaction():
             problem = f", without a summary: {entry.problem}" if entry.problem else ""
             return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]
@@ -177,8 +200,11 @@ def read_notices(store: Store, row: RunRow) -> list[Event]:
     notices = store.runs.notices(row.uid)
     # A command that was applied is in the transcript.
     for sent in (each for each in store.commands.of_run(row.uid) if each.verdict != "applied"):
-        text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), sent.reason]))
-        notices.append(Event(step=sent.step, at=sent.at, what=f"{sent.verdict} command", text=text, who=sent.who))
+        remark = sent.reason or sent.text
+        text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), remark]))
+        what = "waiting message" if sent.text and sent.kind in ("send", "steer") else f"{sent.verdict} command"
+        step = row.step if sent.verdict == "queued" else sent.step
+        notices.append(Event(step=step, at=sent.at, what=what, text=text, who=sent.who, remark=remark))
     return notices
 
 
@@ -198,5 +224,10 @@ def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
             step.calls.append(calls.setdefault(entry.call.id, CallRecord(entry.call, entry.who or "script")))
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
             call.result, call.text = entry, transcripts.readable(entry)
+            if call.request.tool == UNDO_TOOL and (undone := undone_in(transcripts.whole(entry))):
+                call.undone, call.text = undone, describe_undone(undone)
             step.happenings.append(call)
+    for call_id, arguments in edited_arguments(entries).items():
+        if call := calls.get(call_id):
+            call.asked, call.request = call.request.arguments, call.request.model_copy(update={"arguments": arguments})
     return [steps[number] for number in sorted(steps)]

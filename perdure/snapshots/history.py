@@ -22,6 +22,26 @@ class Edit:
     row: SnapshotRow
 
 
+@dataclass(frozen=True)
+class Span:
+    """Some of a run's edits: all that came after the step `to`, or `only` those of one step or of one person's call."""
+
+    to: int | None = None
+    only: str = ""
+
+    @property
+    def step(self) -> int | None:
+        """The step that it names."""
+        return int(self.only) if self.only.isdecimal() else self.to
+
+    def has(self, edit: Edit, run_uid: str) -> bool:
+        if self.only.isdecimal():
+            return edit.step == self.step
+        if self.only:
+            return (edit.row.uid, edit.row.call) == (run_uid, self.only)
+        return edit.step > (self.to or 0)
+
+
 def edits_of(store: Store, run: RunRow) -> list[Edit]:
     """In the order of time."""
     edits = [

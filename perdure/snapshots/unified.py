@@ -9,7 +9,7 @@ from perdure.protocol.text import visible
 
 from .trees import Change, Item, Trees
 
-_MAX_SHOWN_BYTES = 1_000_000
+MAX_SHOWN_BYTES = 1_000_000
 
 
 def hunks(before: str, after: str, old_name: str, new_name: str) -> str:
@@ -35,11 +35,11 @@ def unified(trees: Trees, change: Change) -> Iterator[str]:
         yield f"new file mode {_mode(after)}\n"
     if before and after and before.value == after.value:
         return
-    old, new = _content(trees, before), _content(trees, after)
+    old, new = content_of(trees, before), content_of(trees, after)
     old_name, new_name = old_name if before else "/dev/null", new_name if after else "/dev/null"
     if b"\0" in old or b"\0" in new:
         yield f"Binary files {old_name} and {new_name} differ\n"
-    elif max(len(old), len(new)) > _MAX_SHOWN_BYTES:
+    elif max(len(old), len(new)) > MAX_SHOWN_BYTES:
         yield f"Large files {old_name} and {new_name} differ\n"
     else:
         yield hunks(old.decode(errors="backslashreplace"), new.decode(errors="backslashreplace"), old_name, new_name)
@@ -47,8 +47,8 @@ def unified(trees: Trees, change: Change) -> Iterator[str]:
 
 def is_spelled_out(trees: Trees, change: Change) -> bool:
     """Whether its lines have bytes that a printed diff can only give as escapes."""
-    contents = [_content(trees, item) for item in (change.before, change.after) if item and item.kind != "folder"]
-    if len(set(contents)) < len(contents) or any(b"\0" in each or len(each) > _MAX_SHOWN_BYTES for each in contents):
+    contents = [content_of(trees, item) for item in (change.before, change.after) if item and item.kind != "folder"]
+    if len(set(contents)) < len(contents) or any(b"\0" in each or len(each) > MAX_SHOWN_BYTES for each in contents):
         return False
     texts = [each.decode(errors="surrogateescape").replace("\r\n", "\n") for each in contents]
     return any(visible(text) != text for text in texts)
@@ -58,7 +58,7 @@ def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _content(trees: Trees, item: Item | None) -> bytes:
+def content_of(trees: Trees, item: Item | None) -> bytes:
     if not item:
         return b""
     return os.fsencode(item.value) if item.kind == "link" else trees.content(item.value)

@@ -1,10 +1,13 @@
 """Finding runs. Each filter has an index that also gives the order, so a page costs the same in a store of any size."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import sqlalchemy as sql
+
+from perdure.protocol.status import FAULTS
 
 from .tables import labels, places, runs
 
@@ -15,6 +18,17 @@ HOSTED_PREFIX = "run-"
 def json_field(column: sql.ColumnElement[str], name: str) -> Any:
     """A field of the JSON in a text column. PostgreSQL needs a cast for that, and SQLite must not have one."""
     return sql.type_coerce(sql.cast(column, sql.Text().with_variant(sql.JSON(), "postgresql")), sql.JSON)[name]
+
+
+def _any_spelling(text: str) -> str:
+    """A pattern for the text in any case, with accents joined or apart. A database may fold only ASCII."""
+
+    def spellings(char: str) -> str:
+        cases = (char, char.lower(), char.upper(), char.upper().lower())
+        found = {unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD")}
+        return "|".join(sorted("".join("\\" * (c.isascii() and not c.isalnum()) + c for c in each) for each in found))
+
+    return "".join(f"(?:{spellings(char)})" for char in unicodedata.normalize("NFC", text))
 
 
 class Position(Protocol):
@@ -33,8 +47,25 @@ class RunFilter:
     """A part of the id or the task. This one has no index."""
     ended_outside: list[str] = field(default_factory=list)
     """The ids of workflows that ended without a last save, by Temporal's word."""
+    until: float | None = None
+    """A run must have started before this."""
+    went_wrong: bool = False
 
     def queries(self, rows: sql.Select[Any], before: Position | None) -> Iterator[sql.Select[Any]]:
+        rows, created_at = self._narrowed(rows)
+        if before:
+            rows = rows.where(
+                created_at <= before.created_at, (created_at < before.created_at) | (runs.c.uid < before.uid)
+            )
+        for state in self._states() + self._possible_states():
+            yield rows.where(state).order_by(created_at.desc(), runs.c.uid.desc())
+
+    def matching(self, rows: sql.Select[Any]) -> sql.Select[Any]:
+        """In no order, and by the store's word alone."""
+        return self._narrowed(rows)[0].where(sql.or_(*self._states()))
+
+    def _narrowed(self, rows: sql.Select[Any]) -> tuple[sql.Select[Any], sql.ColumnElement[float]]:
+        """Also gives the column of start times that lies in the best index."""
         created_at = runs.c.created_at
         for number, (name, value) in enumerate(self.labels.items()):
             label = labels.alias()
@@ -44,28 +75,33 @@ class RunFilter:
             rows = rows.where(runs.c.agent == self.agent)
         if self.since is not None:
             rows = rows.where(created_at >= self.since)
+        if self.until is not None:
+            rows = rows.where(created_at < self.until)
         if self.search:
-            texts = runs.c.id, json_field(runs.c.input, "task").as_string()
-            rows = rows.where(sql.or_(*(text.icontains(self.search, autoescape=True) for text in texts)))
-        if before:
-            rows = rows.where(
-                created_at <= before.created_at, (created_at < before.created_at) | (runs.c.uid < before.uid)
-            )
-        for state in self._states():
-            yield rows.where(state).order_by(created_at.desc(), runs.c.uid.desc())
+            texts, pattern = (runs.c.id, json_field(runs.c.input, "task").as_string()), _any_spelling(self.search)
+            rows = rows.where(sql.or_(*(text.regexp_match(pattern) for text in texts)))
+        if self.went_wrong:
+            rows = rows.where(self._has_gone_wrong())
+        return rows, created_at
+
+    def _has_gone_wrong(self) -> sql.ColumnElement[bool]:
+        is_unverified = runs.c.status.contains('"verified":false,"usage":')
+        is_held_up = sql.or_(*(runs.c.status.contains(f'"waiting","waiting_for":"{each}"') for each in FAULTS))
+        ended_badly = runs.c.finished & ((runs.c.standing != "completed") | is_unverified)
+        return ended_badly | (~runs.c.finished & (is_held_up | runs.c.id.in_(self.ended_outside)))
 
     def _states(self) -> list[sql.ColumnElement[bool]]:
-        is_open, child = runs.c.finished == sql.false(), runs.alias()
-        has_child = sql.exists().where(child.c.parent == runs.c.uid, ~child.c.finished)
-        match self.status:
-            case None:
-                return [sql.true()]
-            case "open":
-                return [is_open]
-            case "running":
-                return [runs.c.standing == "running"]
-            case "waiting":
-                may_wait = places.c.halt.is_not(None) | runs.c.queue.startswith(HOSTED_PREFIX) | has_child
-                return [runs.c.standing == "waiting", (runs.c.standing == "running") & may_wait]
+        is_open = runs.c.finished == sql.false()
+        if self.status in (None, "open"):
+            return [is_open if self.status else sql.true()]
         unsaved = [is_open & runs.c.id.in_(self.ended_outside)] if self.ended_outside else []
         return [runs.c.standing == self.status, *unsaved]
+
+    def _possible_states(self) -> list[sql.ColumnElement[bool]]:
+        """Runs that may be waiting, though the store has them as running."""
+        if self.status != "waiting":
+            return []
+        child = runs.alias()
+        has_child = sql.exists().where(child.c.parent == runs.c.uid, ~child.c.finished)
+        may_wait = places.c.halt.is_not(None) | runs.c.queue.startswith(HOSTED_PREFIX) | has_child
+        return [(runs.c.standing == "running") & may_wait]

@@ -11,7 +11,7 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
-_SERVED, _INTERRUPTED = "served ", "interrupted "
+_SERVED, _NEEDS, _INTERRUPTED = "served ", "needs ", "interrupted "
 _INTERRUPTED_SECONDS = 3
 _MARKS = sql.select(rates.c.name).where(
     rates.c.name.startswith(sql.bindparam("prefix")), rates.c.free_at > sql.bindparam("now")
@@ -66,9 +66,15 @@ class Rates:
         """Say that a worker of this queue is alive, and has no free slot."""
         self._mark(f"busy {queue}", seconds)
 
-    def mark_served(self, queue: str, seconds: float) -> None:
-        """Say that a worker of this queue is alive."""
+    def mark_served(self, queue: str, seconds: float, needed_label: str | None = None) -> None:
+        """Say that a worker of this queue is alive, and which label it wants of a run."""
+        if needed_label:
+            self._mark(f"{_NEEDS}{needed_label} {queue}", seconds)
         self._mark(_SERVED + queue, seconds)
+
+    def needed_labels(self) -> dict[str, str]:
+        """By queue."""
+        return {queue: label for label, _, queue in (mark.partition(" ") for mark in self._marks(_NEEDS))}
 
     def served(self) -> list[str]:
         """The queues whose workers have said so lately."""

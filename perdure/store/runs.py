@@ -182,8 +182,8 @@ class Runs:
 
     def page(self, wanted: RunFilter, limit: int | None, before: RunRow | None = None) -> list[RunRow]:
         """The newest first. Where the store cannot know a run's state for sure, it is included."""
-        found = [row for query in wanted.queries(_ROWS, before) for row in self._fetch(query.limit(limit))]
-        return sorted(found, key=lambda row: (row.created_at, row.uid), reverse=True)[:limit]
+        found = {row.uid: row for query in wanted.queries(_ROWS, before) for row in self._fetch(query.limit(limit))}
+        return sorted(found.values(), key=lambda row: (row.created_at, row.uid), reverse=True)[:limit]
 
     def open_on(self, queue: str) -> list[RunRow]:
         return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))

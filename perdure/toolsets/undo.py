@@ -5,10 +5,11 @@ from pathlib import Path
 
 from perdure.errors import ToolError
 from perdure.protocol import prompts
+from perdure.protocol.captions import gist
 from perdure.protocol.state import UNDO_TOOL
 from perdure.protocol.values import Json
 from perdure.snapshots import restore
-from perdure.snapshots.history import edits_of
+from perdure.snapshots.history import Span, edits_of
 from perdure.snapshots.reach import Reach
 from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
@@ -18,8 +19,10 @@ from perdure.tools.tool import Tool, ToolContext, from_function
 
 
 def undo_tool(store: Store, recorder: Recorder) -> Tool:
-    def undo(context: ToolContext, to: int) -> Output:
-        edits = [edit for edit in edits_of(store, store.runs.get(context.internals.run.uid)) if edit.step > to]
+    def undo(context: ToolContext, to: int | None = None, only: str = "") -> Output:
+        run, span = store.runs.get(context.internals.run.uid), Span(to, only)
+        edits = edits_of(store, run)
+        edits = [edit for edit in edits if span.has(edit, run.uid) or (only and edit.row.key == context.call_key)]
         elsewhere = {edit.row.workspace for edit in edits} - {str(context.workspace)}
         edits = [edit for edit in edits if edit.row.workspace not in elsewhere]
         # This call's own row is open, and so is that of a call whose workflow was terminated.
@@ -31,10 +34,13 @@ def undo_tool(store: Store, recorder: Recorder) -> Tool:
             raise ToolError(f"Nothing was touched, since no snapshot could be taken first: {why}.")
         undone = restore.undo(recorder.trees, edits, own.after, context.workspace)
         undone.notes += [f"What was done in another workspace, {folder}, stands." for folder in sorted(elsewhere)]
-        return Output(json.dumps(vars(undone), ensure_ascii=False), is_json=True, note=prompts.UNDONE.format(step=to))
+        told = prompts.UNDONE_ONLY if only else prompts.UNDONE
+        note = told.format(step=to, what=gist(UNDO_TOOL, {"only": only}))
+        return Output(json.dumps(vars(undone), ensure_ascii=False), is_json=True, note=note)
 
     def reach(arguments: Json, workspace: Path, run: RunContext) -> Reach:
-        edits = [edit for edit in edits_of(store, store.runs.get(run.uid)) if edit.step > arguments["to"]]
+        span = Span(**arguments)
+        edits = [edit for edit in edits_of(store, store.runs.get(run.uid)) if span.has(edit, run.uid)]
         return restore.reach_of(recorder.trees, edits, workspace)
 
     tool = from_function(undo, "idempotent", timeout_seconds=None, reach=reach)

@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
+from perdure.errors import NotDelivered, NotFound, PerdureError, Refused, Unavailable
 from perdure.log import logger
 from perdure.protocol.limits import MAX_BODY_BYTES
 from perdure.protocol.text import clean, preview
@@ -35,7 +35,7 @@ async def answer_failure(request: Request, error: Exception) -> Response:
     elif status == 401 and path != SIGN_IN:
         return _to_sign_in(request)
     else:
-        response = error_page(request, status, message)
+        response = error_page(request, status, error.why if isinstance(error, Refused) else message)
     response.headers.update(getattr(error, "headers", None) or {})
     if status == 405 and (methods := _methods_of(request)):
         response.headers["Allow"] = ", ".join(methods)

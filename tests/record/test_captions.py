@@ -14,3 +14,11 @@ from perdure.protocol.captions import call_label
 )
 def test_a_call_is_named_by_its_most_telling_argument(arguments, label):
     assert call_label("tool", arguments) == label
+
+
+@pytest.mark.parametrize(
+    ("arguments", "label"),
+    [({"to": 0}, "undo to step 0"), ({"only": "3"}, "undo step 3"), ({"only": "p1"}, "undo call p1")],
+)
+def test_an_undo_is_named_by_what_it_takes_back(arguments, label):
+    assert call_label("perdure.undo", arguments) == label

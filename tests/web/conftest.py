@@ -4,6 +4,8 @@ import httpx2
 import pytest
 
 from perdure.web.server import serve_web
+from tests.chromium import DESKTOP, MISSING, chromium, find_chromium
+from tests.web.browsing import Page
 
 
 @dataclass
@@ -30,3 +32,33 @@ async def web(stack):
     token = await stack.client.tokens.add("ada")
     async with serve_web(stack.client) as url, http_client(url, token) as http:
         yield Web(url, token, http)
+
+
+@pytest.fixture
+def visit(web):
+    async def visit(path, http=web.http):
+        return Page(http, await http.get(path, follow_redirects=True))
+
+    return visit
+
+
+@pytest.fixture
+async def open_tab():
+    """Opens a browser with cookies of its own, and signs in by link. No page may break a script or its policy."""
+    if not find_chromium():
+        pytest.skip(MISSING)
+    problems = []
+
+    async def open_tab(url, token=None, device=DESKTOP):
+        tab = await browser.new_page(base_url=url, **device)
+        tab.set_default_timeout(60_000)
+        tab.on("pageerror", lambda error: problems.append(error.message))
+        tab.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        tab.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
+        await tab.goto(f"/sign-in#token={token}" if token else "/")
+        await tab.get_by_role("heading", name="Inbox" if token else "Sign in").wait_for()
+        return tab
+
+    async with chromium() as browser:
+        yield open_tab
+    assert problems == []

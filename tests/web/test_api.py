@@ -1,6 +1,7 @@
 """The HTTP API does what the commands do."""
 
 import asyncio
+import json
 import os
 
 import pytest
@@ -10,7 +11,7 @@ from perdure.hosting.server import free_port
 from perdure.testing import Stack, call, say, until
 from perdure.web.api import commands
 from perdure.web.server import serve_web
-from tests.helpers import finished, ledger, page, pay, waiting_for
+from tests.helpers import finished, ledger, page, pages, pay, waiting_for
 from tests.web.conftest import http_client
 
 RUNS = "/api/v1/runs"
@@ -258,3 +259,29 @@ async def test_status_links_to_the_console(stack):
     assert "Web:" not in (await stack.command("status", run.id)).stdout
     os.environ["PERDURE_WEB_URL"] = "https://agents.example/"
     assert f"Web: https://agents.example/runs/{stack.name}%3A1\n" in (await stack.command("status", run.id)).stdout
+
+
+@pytest.mark.parametrize("field", ["time", "wait_timeout"])
+async def test_half_a_character_is_no_duration(web, field):
+    body = json.dumps({"task": "Count", "agent": "shop", field: "\ud800"})
+    answer = await web.http.post("/api/v1/runs", content=body, headers={"Content-Type": "application/json"})
+    assert (answer.status_code, "is not a duration" in answer.json()["error"]) == (422, True)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"labels": {"\ud800": "a"}}, {"labels": {"a": "\ud800"}}, {"agent": "\ud800"}, {"id": "\ud800"}]
+)
+async def test_half_a_character_is_refused_in_any_name(web, fields):
+    body = json.dumps({"task": "Count", "agent": "shop"} | fields)
+    answer = await web.http.post("/api/v1/runs", content=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == 422
+
+
+async def test_a_top_up_counts_only_for_the_wait_that_was_seen(stack, web):
+    stack.model.script = pages(9)
+    await stack.serve(tools=[page], budget={"on_exhausted": "wait"})
+    await waiting_for(run := await stack.submit(steps=1), "budget")
+    seen = (await web.http.get(f"/api/v1/runs/{run.id}")).json()["wait_id"]
+    await command(web, run, "resume", steps=1, seen=seen)
+    await waiting_for(run, "budget")
+    assert "ada resumed the run first" in (await command(web, run, "resume", 409, steps=1, seen=seen))["error"]

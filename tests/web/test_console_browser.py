@@ -8,12 +8,12 @@ import threading
 import pytest
 
 from perdure.hosting.server import free_port
-from perdure.testing import call, say, until
-from tests.chromium import DESKTOP, MISSING, PHONE, chromium, find_chromium
-from tests.helpers import ROOT, finished, ledger, notes, pay, waiting_for
+from perdure.testing import say, until
+from tests.chromium import DESKTOP, PHONE
+from tests.helpers import ROOT, finished, ledger, notes, waiting_for
+from tests.web.browsing import card, lose_the_reply, pays_what_the_task_says, press, sees, waiting
 
 pytestmark = pytest.mark.real
-PAYING = {"tools": [pay, "ask_user"], "guard": {"approve": ["pay"]}}
 TOOLS = '''
     from perdure import ToolContext, tool
 
@@ -24,59 +24,6 @@ TOOLS = '''
             file.write(f"{cents}\\n")
         return "paid"
 '''
-
-
-@pytest.fixture
-async def open_tab():
-    """Opens a browser with cookies of its own, and signs in by link. No page may break a script or its policy."""
-    if not find_chromium():
-        pytest.skip(MISSING)
-    problems = []
-
-    async def open_tab(url, token=None, device=DESKTOP):
-        tab = await browser.new_page(base_url=url, **device)
-        tab.set_default_timeout(60_000)
-        tab.on("pageerror", lambda error: problems.append(error.message))
-        tab.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        tab.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
-        await tab.goto(f"/sign-in#token={token}" if token else "/")
-        await tab.get_by_role("heading", name="Inbox" if token else "Sign in").wait_for()
-        return tab
-
-    async with chromium() as browser:
-        yield open_tab
-    assert problems == []
-
-
-async def sees(tab, text):
-    await tab.get_by_text(text).filter(visible=True).first.wait_for()
-    assert await tab.evaluate("document.documentElement.scrollWidth") <= tab.viewport_size["width"]
-
-
-async def press(within, name):
-    """A button, or the summary that unfolds a form."""
-    await within.locator("button, summary").get_by_text(name, exact=True).filter(visible=True).click()
-
-
-def card(tab, task):
-    return tab.get_by_role("article", name=task)
-
-
-def pays_what_the_task_says(request):
-    words = request.messages[1]["content"].split()
-    if request.turn:
-        return f"Got: {request.results[-1]}"
-    return call("pay", cents=int(words[1])) if words[0] == "Pay" else call("ask_user", question="Which one?")
-
-
-async def waiting(stack, *tasks):
-    stack.model.script = pays_what_the_task_says
-    await stack.serve(**PAYING)
-    runs = []
-    for task in tasks:
-        runs.append(await stack.submit(task))
-        await waiting_for(runs[-1], "approval" if task.startswith("Pay") else "question")
-    return runs
 
 
 @pytest.mark.parametrize("device", [PHONE, DESKTOP], ids=["phone", "desktop"])
@@ -94,7 +41,7 @@ async def test_a_person_signs_in_approves_edits_denies_answers_takes_over_and_st
 
     await press(card(tab, "Pay 200"), "Edit")
     await card(tab, "Pay 200").get_by_label("Cents").fill("250")
-    await press(tab, "Approve with these changes")
+    await press(tab, "Approve with Cents 250")
     await sees(tab, "3 runs need a person")
     await finished(edited)
 
@@ -111,9 +58,10 @@ async def test_a_person_signs_in_approves_edits_denies_answers_takes_over_and_st
 
     await tab.get_by_role("link", name="Open the run").click()
     await press(tab, "Take over")
+    await press(tab, "Take over the run")
     await press(tab, "Run a tool")
     await press(card(tab, "What the run waits for"), "Pay")
-    await tab.get_by_role("spinbutton", name="Cents").fill("70")
+    await tab.get_by_role("textbox", name="Cents").fill("70")
     await press(tab, "Run it now")
     await sees(tab, "paid 70")
     await press(tab, "Stop")
@@ -189,8 +137,7 @@ async def test_of_two_browsers_that_answer_at_once_one_is_told_who_was_first(sta
     async def approve(tab):
         await tab.route("**/approve", together)
         await press(tab, "Approve")
-        await tab.locator("#notice").wait_for()
-        return await tab.locator("#notice").text_content()
+        return (await tab.locator(".toast:not(.waiting)").text_content()).removeprefix(f"{run.id}: ")
 
     told = dict(zip(tabs, await asyncio.gather(*map(approve, tabs.values())), strict=True))
     await finished(run)
@@ -201,17 +148,12 @@ async def test_of_two_browsers_that_answer_at_once_one_is_told_who_was_first(sta
 
 
 async def test_a_message_whose_reply_was_lost_is_sent_again_and_counts_once(stack, web, open_tab):
-    async def lose_the_reply(route):
-        await route.fetch()
-        await route.abort()
-
     (run,) = await waiting(stack, "Pay 500")
     await (tab := await open_tab(web.url, web.token)).goto(f"/runs/{run.id}")
     await tab.route("**/send", lose_the_reply, times=1)
     await tab.get_by_label("Message to the agent").fill("Be quick")
-    for outcome in ("The server did not answer", "Your message was sent"):
-        await press(tab, "Send")
-        await sees(tab, outcome)
+    await press(tab, "Send")
+    await sees(tab, "Your message was sent")
     await run.approve()
     await finished(run)
     assert (await notes(run)).count("message by ada: Be quick") == 1

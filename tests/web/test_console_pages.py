@@ -9,7 +9,6 @@ import threading
 from contextlib import asynccontextmanager
 
 import pytest
-from lxml import html
 from PIL import Image as Canvas
 
 from perdure import Image, OutcomeUnknown, tool
@@ -22,32 +21,6 @@ from tests.helpers import finished, handle, ledger, notes, page, pages, pay, wai
 
 PAYING = {"tools": [pay], "guard": {"approve": ["pay"]}}
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>"\'><b id="injected">'
-
-
-class Page:
-    def __init__(self, http, response):
-        self.http, self.status, self.url = http, response.status_code, response.url
-        self.root = html.fromstring(response.text)
-        self.text = " ".join(" ".join(self.root.xpath("//body//text()")).split())
-        # What holds for every page: a control has a label, and the script can tell elements apart by their ids.
-        assert self.root.xpath("(//input[not(@type='hidden')] | //textarea | //select)[not(ancestor::label)]") == []
-        assert len(ids := self.root.xpath("//@id")) == len(set(ids))
-
-    async def press(self, button, nth=0, **typed):
-        """Send the form that has this button. Fields go by their names, or by their labels."""
-        form = self.root.xpath("//form[.//button[normalize-space()=$text]]", text=button)[nth]
-        labelled = {each.findtext("span").strip(): each[1].name for each in form.xpath(".//label[span]")}
-        values = {name: value.removeprefix("\n") for name, value in form.form_values()}
-        values |= {labelled.get(name, name): value for name, value in typed.items()}
-        return Page(self.http, await self.http.post(form.action, data=values, follow_redirects=True))
-
-
-@pytest.fixture
-def visit(web):
-    async def visit(path, http=web.http):
-        return Page(http, await http.get(path, follow_redirects=True))
-
-    return visit
 
 
 @asynccontextmanager
@@ -101,9 +74,9 @@ async def test_an_edit_changes_only_what_was_typed(stack, visit):
     await waiting_for(run := await stack.submit(), "approval")
     inbox = await visit("/")
     assert "Urgent No Tags a " in inbox.text
-    refused = await inbox.press("Approve with these changes", Copies="many")
-    assert (refused.status, "“Copies” must be a number." in refused.text) == (422, True)
-    await inbox.press("Approve with these changes", To="34", Copies="2", Urgent="true")
+    refused = await inbox.press("Approve", Copies="many")
+    assert (refused.status, "“Copies” must be a number" in refused.text) == (422, True)
+    await inbox.press("Approve", To="34", Copies="2", Urgent="true")
     await finished(run)
     assert sent == [("34", body, 2, True, ["a"])]
 
@@ -124,11 +97,11 @@ async def test_of_two_who_answer_at_once_one_is_told_who_was_first(stack, web, v
 async def test_a_form_that_is_sent_again_counts_once(stack, visit):
     run = await awaiting_approval(stack)
     inbox = await visit("/")
-    assert [(await inbox.press("Approve", once="a")).status for _ in range(2)] == [200, 200]
+    assert [(await inbox.press("Approve")).status for _ in range(2)] == [200, 200]
     await finished(run)
     shown = await visit(f"/runs/{run.id}")
     for _ in range(2):
-        await shown.press("Send", text="Thanks", once="b")
+        await shown.press("Send", text="Thanks")
     await finished(run)
     assert (await notes(run)).count("message by ada: Thanks") == 1
 
@@ -199,7 +172,7 @@ async def test_a_person_takes_over_runs_a_tool_stops_resumes_and_forks(stack, vi
     run = await stack.submit()
     await until(lambda: len(stack.model.requests) == 2)
     assert "Under way" in (await visit("/")).text
-    held = await (await visit(f"/runs/{run.id}")).press("Take over")
+    held = await (await visit(f"/runs/{run.id}")).press("Take over the run")
     ran = await held.press("Run it now", nth=1, Cents="70")
     assert (ledger(stack), "by ada" in ran.text, "paid 70" in ran.text) == (["70"], True, True)
     await ran.press("Stop the run", text="Enough")
@@ -224,13 +197,13 @@ async def test_an_edit_shows_its_diff_and_its_changes_can_be_undone(stack, visit
     def lines(shown):
         return [(line.get("class"), line.text) for line in shown.root.xpath("//*[@class='diff']/div")]
 
-    expected = [("file", file.name), ("deleted", "--- old"), ("added", "+++ b/new"), ("", " same")]
+    expected = [("file", file.name), ("deleted", "--- old"), ("added", "+++ b/new"), ("same", " same")]
     inbox = await visit("/")
     assert lines(inbox) == expected
     await inbox.press("Approve")
     await finished(run)
     files = await visit(f"/runs/{run.id}/files")
-    assert lines(files) == expected
+    assert lines(files) == [expected[0], ("remark", "Modified"), *expected[1:]]
     assert "The files were put back." in (await files.press("Put the files back")).text
     assert file.read_text() == "-- old\nsame\n"
 
@@ -311,8 +284,8 @@ async def test_a_schedule_is_paused_and_triggered(stack, visit):
     assert "Every Monday at 06:30 (Asia/Tokyo)" in (await visit("/schedules")).text
     paused = await (await visit(f"/schedules/{stack.name}")).press("Pause")
     assert "Nothing, while it is paused." in paused.text
-    assert "Started." in (await paused.press("Run now")).text
-    assert "was still open" in (await paused.press("Run now")).text
+    assert "Started." in (started := await paused.press("Run now")).text
+    assert "was still open" in (await started.press("Run now")).text
     await paused.press("Resume")
     assert not (await stack.client.schedules.get(stack.name)).paused
     await stack.client.schedules.remove(stack.name)

@@ -110,6 +110,12 @@ def _note(state: RunState, signal: Signal, text: str = "") -> None:
     state.record(Event(what=signal.kind, who=_who(signal), text=text))
 
 
+def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str) -> None:
+    text = f"{call.id} {call.tool}" + (remark and joint + remark)
+    facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": signal.arguments}
+    state.record(Event(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
+
+
 def _fresh_start(state: RunState) -> None:
     """The world may have changed, and what went wrong before is no longer the model's doing."""
     state.streaks, state.reads = Streaks(), {}
@@ -240,7 +246,7 @@ def _answer_question(state: RunState, question: Call, signal: Signal) -> None:
 
 def _approve(state: RunState, received: ReceivedSignal) -> None:
     signal, call = received.signal, _target(state, received, "approval")
-    _note(state, signal, f"{call.id} {call.tool}" + (", for the rest of the run" if signal.always else ""))
+    _note_answer(state, signal, call, "for the rest of the run" * signal.always, ", ")
     if signal.arguments is None:
         call.state = "ready"
     else:
@@ -253,14 +259,14 @@ def _approve(state: RunState, received: ReceivedSignal) -> None:
 
 def _deny(state: RunState, received: ReceivedSignal) -> None:
     signal, call = received.signal, _target(state, received, "approval")
-    _note(state, signal, f"{call.id} {call.tool} {signal.text}".strip())
+    _note_answer(state, signal, call, signal.text.strip(), " ")
     steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
     _fresh_start(state)
 
 
 def _resolve(state: RunState, received: ReceivedSignal) -> None:
     signal, call = received.signal, _target(state, received, "unknown")
-    _note(state, signal, f"{call.id} {call.tool}: {'retry' if signal.retry else 'skip' if signal.skip else 'happened'}")
+    _note_answer(state, signal, call, "retry" if signal.retry else "skip" if signal.skip else "happened", ": ")
     if signal.retry:
         call.state, call.generation = "ready", call.generation + 1
     elif signal.skip:
@@ -287,7 +293,9 @@ def _call(state: RunState, received: ReceivedSignal) -> None:
 def _undo(state: RunState, received: ReceivedSignal) -> None:
     if not (waiting_for(state) or state.ending):
         raise SignalRejected("the run is neither waiting nor finished")
-    call = _add_call(state, received.signal, UNDO_TOOL, arguments := {"to": received.signal.to})
+    signal = received.signal
+    arguments: Json = {"only": signal.only} if signal.only else {"to": signal.to}
+    call = _add_call(state, signal, UNDO_TOOL, arguments)
     call.arguments, call.effect, call.interruptible = arguments, "idempotent", False
 
 

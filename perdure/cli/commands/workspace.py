@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.errors import PerdureError
 from perdure.protocol.captions import command
 from perdure.protocol.text import count, visible
 
@@ -50,15 +51,20 @@ def diff(
 
 def undo(
     run_id: RunId,
-    to: Annotated[int, typer.Option(metavar="STEP", help="The last step to keep. 0 is the start.")],
+    to: Annotated[int | None, typer.Option(metavar="STEP", help="The last step to keep. 0 is the start.")] = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="STEP", help="Take back just this step, or a call of yours, such as p1.")
+    ] = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> None:
     """Put the workspace back as it was after a step. A file that someone else has changed since stays."""
+    if (to is None) == (only is None):
+        raise PerdureError("Give one of --to STEP and --only STEP. To undo the whole run: --to 0")
 
     async def work(client: "Client") -> None:
         async with able_to_undo(run := client.run(run_id)):
-            undone = await run.undo(to, who=who)
+            undone = await run.undo(to, only=only, who=who)
         tell_undone(undone)
         if (await run.status()).waiting_for == "takeover":
             tell(f"The run is taken over. To hand it back: {command('resume', run.id)}")

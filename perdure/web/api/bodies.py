@@ -156,7 +156,11 @@ class Call(_Command):
 
 
 class Undo(_Command):
-    to: Step
+    """It needs either `to` or `only`."""
+
+    to: Step | None = None
+    only: Step | Annotated[str, Field(max_length=10)] | None = None
+    """The one step to take back, or the one call of a person's, such as the undo p1."""
 
 
 class Fork(Body):

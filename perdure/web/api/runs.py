@@ -28,6 +28,7 @@ class RunQuery(BaseModel):
     """KEY=VALUE. It repeats."""
     since: Duration | None = None
     waiting: bool = False
+    went_wrong: bool = False
     limit: int = Field(50, ge=1, le=MAX_PAGE_RUNS)
     cursor: str | None = None
     """The `next` of the page before."""
@@ -44,7 +45,7 @@ async def submit(body: NewRun, client: ClientOf, person: Writer, response: Respo
 @router.get("", responses=failures(404))
 async def list_runs(query: Annotated[RunQuery, Query()], client: ClientOf) -> RunPage:
     """List runs, the newest first."""
-    filters = query.model_dump(include={"status", "agent", "since", "waiting"})
+    filters = query.model_dump(include={"status", "agent", "since", "waiting", "went_wrong"})
     found = await client.list(limit=query.limit + 1, before=query.cursor, labels=labels_from(query.label), **filters)
     page = list(found[: query.limit])
     return RunPage(runs=page, next=page[-1].id if len(found) > len(page) else None)

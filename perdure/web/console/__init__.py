@@ -1,13 +1,22 @@
 """The console: pages for people, rendered here. `static/console.js` only keeps them fresh."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Request
 
+from ..access import ClientOf
 from . import answers, batches, commands, inbox, run_list, run_page, schedules, signing_in
 from .rendering import error_page
 
 __all__ = ["error_page", "router"]
 
 PAGES = (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches)
-router = APIRouter()
+
+
+async def _look_for_temporal(request: Request, client: ClientOf) -> None:
+    """Most pages can be made without it, and each must say so."""
+    if request.method == "GET" and hasattr(request.state, "person"):
+        request.state.lacks_temporal = not await client.overview.reaches_temporal()
+
+
+router = APIRouter(dependencies=[Depends(_look_for_temporal)])
 for _pages in PAGES:
     router.include_router(_pages.router)

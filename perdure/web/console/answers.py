@@ -5,37 +5,41 @@ from collections.abc import Awaitable, Callable
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from perdure.client import Run
-from perdure.errors import NotDelivered, PerdureError
+from perdure.client import Client, Run
+from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.protocol.status import Pending
 from perdure.store.commands import ANSWERS, ENDINGS, Command
 
 from ..access import ClientOf, Reader
-from . import fields, fingerprints, wording
+from . import fields, wording
 from .forms import Form, Posted
 
 router = APIRouter(prefix="/runs/{run_id}")
 _CHANGED = "This has changed since your page showed it. Please look at it again."
+_RECENT_STEPS = 25
+
+Send = Callable[[Run, Pending], Awaitable[Command]]
 
 
 @router.post("/approve")
 async def approve(run_id: str, form: Posted) -> Response:
-    return await _answer(run_id, form, "approve", lambda run, pending: run.approve(seen=pending, **form.signed))
+    """With whatever the form's fields hold, so that there is one button and it runs what is on the screen."""
 
-
-@router.post("/edit")
-async def edit(run_id: str, form: Posted) -> Response:
     async def send(run: Run, pending: Pending) -> Command:
-        arguments = fields.read(fields.of_arguments(pending.arguments), form.values, pending.arguments)
-        return await run.approve(seen=pending, arguments=arguments, **form.signed)
+        shown = fields.of_call(pending, (await form.client.overview.excerpt(run_id, 1)).tools)
+        changes = fields.read(shown, form.values, pending.arguments)
+        sent = await run.approve(
+            seen=pending, arguments=pending.arguments | changes if changes else None, **form.signed
+        )
+        return await _unless_edit_refused(run, sent) if changes else sent
 
-    return await _answer(run_id, form, "edit", send)
+    return await _answer(run_id, form, "approve", send)
 
 
 @router.post("/deny")
 async def deny(run_id: str, form: Posted) -> Response:
     async def send(run: Run, pending: Pending) -> Command:
-        return await run.deny(pending.call, reason=form["text"].strip(), **form.signed)
+        return await run.deny(seen=pending, reason=form["text"].strip(), **form.signed)
 
     return await _answer(run_id, form, "deny", send)
 
@@ -44,7 +48,7 @@ async def deny(run_id: str, form: Posted) -> Response:
 async def answer(run_id: str, form: Posted) -> Response:
     if not form["text"].strip():
         raise PerdureError("Write an answer first.")
-    return await _answer(run_id, form, "answer", lambda run, _: run.resume(form["text"], **form.signed))
+    return await _answer(run_id, form, "answer", lambda run, seen: run.resume(form["text"], seen=seen, **form.signed))
 
 
 @router.post("/resolve")
@@ -54,47 +58,72 @@ async def resolve(run_id: str, form: Posted) -> Response:
 
     async def send(run: Run, pending: Pending) -> Command:
         happened, retry, skip = form["text"] if outcome == "happened" else None, outcome == "retry", outcome == "skip"
-        return await run.resolve(pending.call, happened=happened, retry=retry, skip=skip, **form.signed)
+        return await run.resolve(seen=pending, happened=happened, retry=retry, skip=skip, **form.signed)
 
     return await _answer(run_id, form, "resolve", send)
 
 
 @router.post("/resume")
 async def resume(run_id: str, form: Posted) -> Response:
-    run = form.client.run(run_id)
-    if fingerprints.of_halt(await run.status()) != form["seen"]:
-        return await _too_late(run, form, "resume")
-    return form.done("resume", await run.resume(form["text"].strip(), **form.limits(), **form.signed))
+    run, notice = form.client.run(run_id), "try_model" if form["waiting_for"] == "provider" else "resume"
+    try:
+        sent = await run.resume(form["text"].strip(), seen=form["seen"], **form.limits(), **form.signed)
+    except NotDelivered:
+        status = await run.status()
+        if status.wait_id == form["seen"] and (status.needs_person or status.finished):
+            raise
+        raise await _too_late(run, form) from None
+    return form.done(notice, sent)
 
 
 @router.get("/answered")
 async def answered(run_id: str, client: ClientOf, _: Reader, call: str = "") -> Response:
-    """Who answered a wait that has just left a page. Empty if nobody did."""
-    first = await _first_answer(client.run(run_id), call)
-    return PlainTextResponse(f"Run {run_id}: {wording.was_first(first)}" if first else "")
+    """What became of a wait that has just left a page. Empty if there is nothing to tell."""
+    return PlainTextResponse(wording.about(run_id, await _what_became_of(client, client.run(run_id), call)))
 
 
-async def _answer(run_id: str, form: Form, notice: str, send: Callable[[Run, Pending], Awaitable[Command]]) -> Response:
-    status = await (run := form.client.run(run_id)).status()
-    if not (pending := next((each for each in status.pending if each.call == form["call"]), None)):
-        return await _too_late(run, form, notice)
-    if fingerprints.of_call(status, pending) != form["seen"]:
-        raise NotDelivered(_CHANGED)
-    try:
-        return form.done(notice, await send(run, pending))
-    except NotDelivered:
-        return await _too_late(run, form, notice)
+async def _answer(run_id: str, form: Form, notice: str, send: Send) -> Response:
+    run = form.client.run(run_id)
+    shown = (each for each in (await run.status()).pending if (each.call, each.wait_id) == (form["call"], form["seen"]))
+    if pending := next(shown, None):
+        try:
+            return form.done(notice, await send(run, pending))
+        except NotDelivered:
+            raise await _too_late(run, form) from None
+    if not (own := await _sent_before(run, form)):
+        raise await _too_late(run, form)
+    return form.done(notice, await _unless_edit_refused(run, own))
 
 
-async def _too_late(run: Run, form: Form, notice: str) -> Response:
-    if (first := await _first_answer(run, form["call"])) and first.id == form.id:
-        return form.done(notice, first)
-    raise NotDelivered(f"{wording.was_first(first)} Your answer was not used." if first else _CHANGED)
+async def _sent_before(run: Run, form: Form) -> Command | None:
+    """This very form, if only its reply was lost."""
+    return next((each for each in await run.commands() if each.id == form.id and each.verdict != "refused"), None)
 
 
-async def _first_answer(run: Run, call: str) -> Command | None:
-    """The latest answer to the call, or else the command that has just ended or moved the run."""
+async def _unless_edit_refused(run: Run, sent: Command) -> Command:
+    """A call that waits again after its approval did not run."""
+    if sent.kind == "approve" and sent.verdict == "applied":
+        for again in (await run.status()).pending:
+            if (again.call, again.waiting_for) == (sent.call, "approval"):
+                raise PerdureError(" ".join(["It has not run, and waits again.", *map(wording.told, again.reasons)]))
+    return sent
+
+
+async def _too_late(run: Run, form: Form) -> Refused:
+    return Refused(f"{await _what_became_of(form.client, run, form['call']) or _CHANGED} Your answer was not used.")
+
+
+async def _what_became_of(client: Client, run: Run, call: str) -> str:
+    """The latest answer to the call, or else its deadline, or else the command that has just ended or moved the run."""
     taken = [each for each in await run.commands() if each.verdict != "refused"]
     answers = [each for each in taken if each.kind in ANSWERS and each.call == call]
-    endings = [each for each in taken[-1:] if each.kind in ENDINGS]
-    return next(iter(answers[-1:] + endings if call else endings + answers[-1:]), None)
+    if call and answers:
+        return wording.was_first(answers[-1])
+    for step in (await client.overview.excerpt(run.id, _RECENT_STEPS)).steps if call else ():
+        if record := next((each for each in step.calls if each.request.id == call and each.result), None):
+            if any(note.kind == "deadline" for note in step.notes):
+                return wording.passed_its_deadline(record)
+            if not (taken and taken[-1].kind in ENDINGS):
+                return wording.was_settled(record)
+    latest = [each for each in taken[-1:] if each.kind in (*ENDINGS, "takeover")] + answers[-1:]
+    return wording.was_first(latest[0]) if latest else ""

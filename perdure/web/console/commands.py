@@ -7,6 +7,8 @@ from typing import TypeVar
 from fastapi import APIRouter, Response
 
 from perdure.errors import NotDelivered, PerdureError
+from perdure.protocol.text import preview
+from perdure.snapshots.history import Span
 
 from . import fields
 from .forms import Posted
@@ -32,7 +34,7 @@ async def stop(run_id: str, form: Posted) -> Response:
 
 @router.post("/takeover")
 async def takeover(run_id: str, form: Posted) -> Response:
-    await form.client.run(run_id).takeover(**form.signed)
+    await form.client.run(run_id).takeover(form["text"].strip(), **form.signed)
     return form.done("takeover")  # Its halt mark holds the run, whether or not a worker has heard.
 
 
@@ -46,25 +48,37 @@ async def call(run_id: str, form: Posted) -> Response:
     tools = (await form.client.overview.excerpt(run_id, 1)).tools
     if not (tool := next((each for each in tools if each.name == form["tool"]), None)):
         raise PerdureError("The agent has no such tool.")
-    arguments = fields.read(fields.of_schema(tool.parameters), form.values, {})
+    arguments = fields.read(fields.of_tool(tool), form.values, {})
     result = await _patiently(form.client.run(run_id).call(tool.name, arguments, **form.signed))
-    return form.done("underway" if not result else "call" if result.ok else "call_failed")
+    if result and not result.ok:
+        raise PerdureError(f"The tool did not succeed: {preview(result.text, 600)}")
+    return form.done("call" if result else "underway")
 
 
 @router.post("/undo")
 async def undo(run_id: str, form: Posted) -> Response:
-    if not (undone := await _patiently(form.client.run(run_id).undo(form.step(), **form.signed))):
+    run, span = form.client.run(run_id), Span(only=form["only"]) if form["only"] else Span(form.step())
+    is_repeat = any(each.id == form.id for each in await run.commands())
+    if (
+        form["seen"]
+        and not is_repeat
+        and form["seen"] != (await form.client.overview.changes(run_id, span)).fingerprint
+    ):
+        raise PerdureError("The changes are no longer those that your page showed. Please look at them again.")
+    if not (undone := await _patiently(run.undo(span.to, only=span.only or None, **form.signed))):
         return form.done("underway")
     return form.done("undo_in_part" if undone.kept else "undo" if undone.restored or undone.deleted else "undo_nothing")
 
 
 @router.post("/fork")
 async def fork(run_id: str, form: Posted) -> Response:
-    run, step = form.client.run(run_id), form.step()
-    forking = run.fork(step, form["text"].strip(), id=form.new_run_id, restore=bool(form["restore"]), who=form.who)
-    if not (forked := await (_patiently(forking) if form["restore"] else forking)):
+    run, step, restore = form.client.run(run_id), form.step(), bool(form["restore"])
+    forking = run.fork(step, form["text"].strip(), id=form.new_run_id, restore=restore, who=form.who)
+    if not (forked := await (_patiently(forking) if restore else forking)):
         raise NotDelivered("The files are still being put back, so no fork was made. Try again when that is done.")
-    return form.done("fork", at=path_of("runs", forked.run.id))
+    is_in_part = forked.undone and forked.undone.kept
+    notice = "fork_in_part" if is_in_part else "fork_restored" if restore else "fork"
+    return form.done(notice, at=path_of("runs", forked.run.id))
 
 
 async def _patiently(work: Awaitable[T]) -> T | None:

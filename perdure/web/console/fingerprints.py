@@ -1,15 +1,15 @@
-"""What a page showed. A form carries it back, so that an answer applies to that and to nothing else."""
+"""Which card is which. What a person types belongs to a card, and an update never hands it to another."""
 
 from perdure.protocol.status import Pending, RunStatus
 from perdure.protocol.values import digest
 
 
 def of_call(status: RunStatus, pending: Pending) -> str:
-    """A call's id is not enough: a run can be reset, or deleted and its id used again."""
-    return digest(status.id, str(status.started_at), pending.model_dump(exclude={"reasons"}))
+    """An approval keeps its card when an edit is refused, so that the edit can be mended."""
+    wait_id = "" if pending.waiting_for == "approval" else pending.wait_id
+    return digest(status.id, str(status.started_at), pending.call, pending.tool, pending.arguments, wait_id)
 
 
 def of_halt(status: RunStatus) -> str:
     """For a wait or an ending that is about no call."""
-    shown = {"id", "started_at", "status", "waiting_for", "needs_person", "budget"}
-    return digest(status.model_dump(mode="json", include=shown), status.usage.steps)
+    return digest(status.id, status.waiting_for or status.status, status.wait_id)

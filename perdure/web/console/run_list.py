@@ -1,51 +1,76 @@
 """Finding runs, and starting one."""
 
+from datetime import UTC, date, datetime, timedelta
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 
 from perdure.client import Client
-from perdure.client.listing import Filters
+from perdure.client.listing import Filters, labels_from
 from perdure.errors import PerdureError
 from perdure.protocol.status import RunStatus
+from perdure.store.costs import Costs, DayCost
 
 from ..access import ClientOf, Reader
 from .forms import Posted
-from .rendering import page, path_of
+from .rendering import page, path_of, query_of
 
 router = APIRouter()
 _RUNS = 30
-_DAYS = 14
+_MIN_DAYS, _MAX_DAYS = 14, 31
 
 
 @router.get("/runs")
 async def show(request: Request, client: ClientOf, _: Reader) -> Response:
     asked = {name: request.query_params.get(name, "").strip() for name in ("q", "status", "agent", "since", "label")}
-    name, _equals, value = asked["label"].partition("=")
-    filters = Filters(
-        search=asked["q"],
-        status=asked["status"] or None,
-        agent=asked["agent"] or None,
-        since=asked["since"] or None,
-        labels={name: value} if name else None,
-    )
+    filters = _period(asked["since"])
+    filters |= Filters(search=asked["q"], agent=asked["agent"] or None, labels=_labels(asked["label"]))
+    filters |= Filters(went_wrong=True) if asked["status"] == "wrong" else Filters(status=asked["status"] or None)
     runs, older = await page_of_runs(request, client, filters)
-    days, served = await client.overview.cost_by_day(_DAYS, **filters), await client.overview.agents()
+    costs, served = await client.overview.costs(**filters), await client.overview.agents()
     agents = {name: name for name in sorted({*served, *(run.agent for run in runs), asked["agent"]} - {""})}
-    return page(request, "runs", asked=asked, runs=runs, older=older, days=days, agents=agents)
+    return page(request, "runs", asked=asked, runs=runs, older=older, costs=costs, days=_charted(costs), agents=agents)
 
 
 @router.get("/start")
 async def start_form(request: Request, client: ClientOf, _: Reader) -> Response:
-    return page(request, "start", agents=await client.overview.agents())
+    return page(request, "start", agents=await client.overview.agents(), needed=await client.overview.needed_labels())
 
 
 @router.post("/start")
 async def start(form: Posted) -> Response:
-    if form["agent"] not in await form.client.overview.agents():
+    client, agent, labels = form.client, form["agent"], _labels(form["labels"])
+    if agent not in await client.overview.agents():
         raise PerdureError("No worker is running that agent, so the run was not started.")
-    run = await form.client.submit(form["task"], agent=form["agent"], id=form.new_run_id, who=form.who, **form.limits())
+    if (needed := (await client.overview.needed_labels()).get(agent)) and needed not in labels:
+        raise PerdureError(f"A run of {agent} needs the label {needed}. Under “Labels”, write {needed}= and its value.")
+    run = await client.submit(
+        form["task"], agent=agent, labels=labels, id=form.new_run_id, who=form.who, **form.limits()
+    )
     return form.done("start", at=path_of("runs", run.id))
+
+
+def _labels(text: str) -> dict[str, str]:
+    """One on each line."""
+    pairs = (line.partition("=") for line in text.split("\n") if line.strip())
+    return labels_from("".join(map(str.strip, pair)) for pair in pairs)
+
+
+def _period(name: str) -> Filters:
+    """A calendar month in UTC, or else a duration up to now."""
+    this_month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    if name == "last-month":
+        return Filters(since=(this_month - timedelta(1)).replace(day=1), until=this_month)
+    return Filters(since=this_month if name == "this-month" else name or None)
+
+
+def _charted(costs: Costs) -> list[DayCost]:
+    """The days up to the latest run's, with none left out."""
+    if not costs.days:
+        return []
+    known: dict[date, DayCost] = {each.day: each for each in costs.days}
+    length = min(max((max(known) - min(known)).days + 1, _MIN_DAYS), _MAX_DAYS)
+    return [known.get(day, DayCost(day)) for day in (max(known) - timedelta(back) for back in reversed(range(length)))]
 
 
 async def page_of_runs(request: Request, client: Client, filters: Filters) -> tuple[list[RunStatus], str | None]:
@@ -53,5 +78,4 @@ async def page_of_runs(request: Request, client: Client, filters: Filters) -> tu
     runs = list(await client.list(limit=_RUNS + 1, before=request.query_params.get("before"), **filters))
     if len(runs) <= _RUNS:
         return runs, None
-    query = {name: value for name, value in request.query_params.items() if value and name != "done"}
-    return runs[:_RUNS], "?" + urlencode(query | {"before": runs[_RUNS - 1].id})
+    return runs[:_RUNS], "?" + urlencode(query_of(request) | {"before": runs[_RUNS - 1].id})

@@ -4,16 +4,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
-from perdure.errors import PerdureError
-from perdure.record.changes import Diff
+from perdure.errors import PerdureError, Unavailable
+from perdure.protocol.state import UNDO_TOOL
+from perdure.record.comparison import Comparison
 from perdure.record.report import bars
+from perdure.snapshots.history import Span
 
 from ..access import ClientOf, Reader
 from .rendering import page
 
 router = APIRouter(prefix="/runs/{run_id}")
 _STEPS = 25
-_DIFF_CHARS = 300_000
 _FOR_THE_MODEL = ("ask_user", "sleep", "delegate_task", "pin", "update_plan", "execute_code")
 StepNumber = Annotated[int | None, Query(ge=0, le=10**9)]
 
@@ -54,13 +55,22 @@ async def usage(request: Request, run_id: str, client: ClientOf, _: Reader) -> R
 
 
 @router.get("/files")
-async def files(request: Request, run_id: str, client: ClientOf, _: Reader, step: StepNumber = None) -> Response:
-    run = await client.overview.excerpt(run_id, 1)
+async def files(
+    request: Request, run_id: str, client: ClientOf, _: Reader, step: StepNumber = None, later: bool = False
+) -> Response:
+    """The changes of one step, with those of all `later` ones or without, or else of the whole run."""
+    run, path = await client.overview.excerpt(run_id, _STEPS), request.query_params.get("file")
+    span = Span(step - 1) if step and later else Span(only=str(step)) if step else Span(0)
     try:
-        diff = await client.run(run_id).diff(step)
+        changes = await client.overview.changes(run_id, span, path)
+    except Unavailable:
+        raise
     except PerdureError as error:
-        diff = Diff(notes=[str(error)])
-    return page(request, "files", run=run, diff=diff, step=step, room=_DIFF_CHARS)
+        changes = Comparison(notes=[str(error)])
+    undos = [call for each in run.steps for call in each.calls if call.request.tool == UNDO_TOOL]
+    queued = [each for each in await client.run(run_id).commands() if (each.kind, each.verdict) == ("undo", "queued")]
+    shown = {"step": step, "later": later, "span": span, "only_file": path}
+    return page(request, "files", run=run, changes=changes, undos=undos[::-1], queued=queued, **shown)
 
 
 @router.get("/images/{ref}")

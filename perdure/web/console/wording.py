@@ -4,12 +4,13 @@ import re
 import time
 from datetime import datetime
 
+from perdure.client.batch_status import Batch
 from perdure.client.schedules import Schedule
 from perdure.protocol.budget import Limit
-from perdure.protocol.detail import sentence
+from perdure.protocol.detail import describe_takeover, sentence
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.record.story import Note
+from perdure.record.story import CallRecord, Note
 from perdure.store.commands import Command
 
 STATUSES = {
@@ -36,22 +37,23 @@ TOP_UPS = {"steps": ("steps", 30), "tokens": ("tokens", 100_000), "usd": ("dolla
 """Each limit's unit in a form, and the amount that is suggested."""
 NOTICES = {
     "approve": "Approved.",
-    "edit": "Approved with your changes. If they do not pass the agent's checks, it will ask again.",
     "deny": "Denied. The agent has been told.",
     "answer": "Your answer was sent.",
     "resolve": "Settled.",
-    "resume": "The run goes on.",
+    "resume": "Resumed.",
+    "try_model": "The model is being tried again. If it still does not answer, the run waits once more.",
     "send": "Your message was sent. The agent reads it before its next step.",
     "stop": "Stopped.",
     "takeover": "You have taken over. Nothing new starts until you hand it back.",
     "finish": "The run has ended with your answer.",
     "call": "The tool has run. Its result is in the conversation.",
-    "call_failed": "The tool did not succeed. The conversation says why.",
     "underway": "It has not finished yet. Its result will appear in the conversation.",
     "undo": "The files were put back.",
-    "undo_in_part": "Some files could not be put back. The conversation names them.",
-    "undo_nothing": "No file has changed since that step.",
+    "undo_in_part": "Some files were not put back. This page names them.",
+    "undo_nothing": "No file needed to be put back.",
     "fork": "This is the new run. The original is as it was.",
+    "fork_restored": "This is the new run. Its conversation says which files were put back, for the original too.",
+    "fork_in_part": "This is the new run. Some files were not put back, and its conversation names them.",
     "start": "Started.",
     "queued": "Saved. It takes effect as soon as a worker picks it up.",
     "pause": "Paused. Runs that have started go on.",
@@ -77,7 +79,6 @@ _EXPLANATIONS = {
     "question": "The agent has asked a question.",
     "stall": "The agent has stopped making progress. Some advice may get it going.",
     "unknown_effect": "The agent was interrupted in the middle of an action, and cannot tell whether it went through.",
-    "takeover": "A person has taken over. The agent starts nothing until the run is handed back.",
     "worker": "The program that ran this was closed. Whoever started the run can resume it on that computer.",
     "event": "It waits for word from another system, and then goes on by itself.",
 }
@@ -111,6 +112,8 @@ _HAPPENINGS = {
     "outage": "The model did not answer",
     "fallback": "Another model took over",
     "stall": "No progress",
+    "restore": "Before this fork began",
+    "deadline": "Nobody answered in time",
     "not approved": "The changes did not pass the checks",
 }
 _TOOLS = {"terminal": "Run a command", "ask_user": "Ask", "delegate_task": "Delegate", "perdure.undo": "Undo"}
@@ -118,7 +121,7 @@ _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _WEEK = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _DAYS = {"*": "day", "1-5": "weekday", "mon-fri": "weekday"}
 _DAYS |= {written: day for number, day in enumerate(_WEEK) for written in (str(number), day[:3].lower())}
-_COMMAND = re.compile(r"\bperdure [a-z]+|`[a-z]+`")
+_OUTCOMES = {"happened": "it went through", "retry": "it is to be tried again", "skip": "go on without it"}
 
 
 def state(status: RunStatus) -> str:
@@ -146,14 +149,14 @@ def is_answered(status: RunStatus) -> bool:
 
 def explanation(status: RunStatus) -> str:
     """Why the run stands where it does."""
-    cause = plain(status.cause or "")
+    cause = told(status.cause or "")
     if is_answered(status):
         return "It has been answered, and goes on as soon as a worker picks that up."
     match status.waiting_for:
         case None if status.delay:
             return _DELAYS[status.delay]
         case None:
-            return cause or (plain(status.detail) if status.status in ("stopped", "failed") else "")
+            return cause or (status.detail if status.status in ("stopped", "failed") else "")
         case "provider":
             next_move = "That must be mended before it can go on." if status.needs_person else "It keeps trying."
             return f"The model does not answer. {cause} {next_move}"
@@ -164,7 +167,26 @@ def explanation(status: RunStatus) -> str:
             return f"{whose}, so it waits."
         case "budget":
             return cause
+        case "takeover":
+            return f"{describe_takeover(status)} The agent starts nothing until the run is handed back."
     return _EXPLANATIONS[status.waiting_for]
+
+
+def trouble(status: RunStatus) -> str:
+    """What went wrong, if anything did."""
+    if status.status == "completed" and status.verified is False:
+        return "Its answer did not pass the agent's review."
+    return explanation(status) if status.went_wrong else ""
+
+
+def batch_state(batch: Batch) -> tuple[str, str]:
+    """Its tone and its words."""
+    if batch.needs_person:
+        return "attention", "Needs a person"
+    wrong = batch.rows - batch.counts.get("completed", 0) - batch.counts.get("deleted", 0) + batch.unverified
+    if batch.status == "completed" and wrong:
+        return "bad" if wrong == batch.rows else "attention", f"{wrong:,} of {batch.rows:,} went wrong"
+    return TONES[batch.status], STATUSES[batch.status]
 
 
 def at_deadline(status: RunStatus) -> str:
@@ -173,24 +195,35 @@ def at_deadline(status: RunStatus) -> str:
 
 
 def note(happened: Note) -> str:
-    text = happened.text
-    if happened.kind in ("approve", "deny", "resolve") and (
-        named := re.match(r"\S+ ([^\s,:]+)[,:]? ?(.*)", text, re.DOTALL)
-    ):
-        return f"{happened.who or 'Perdure'} {_DEEDS[happened.kind]} “{tool(named[1])}”" + (
-            named[2] and f": {named[2]}"
-        )
-    if happened.who:
-        what = f"{happened.who} {_DEEDS.get(happened.kind, happened.kind)}"
-    else:
-        what = _HAPPENINGS.get(happened.kind, happened.kind.capitalize())
-    text = plain(text) if text and (not happened.who or happened.kind.endswith("command")) else text
-    return f"{what}: {text}" if text else what
+    event, deed = happened.event, _DEEDS.get(happened.kind, happened.kind)
+    what = f"{happened.who} {deed}" if happened.who else _HAPPENINGS.get(happened.kind, happened.kind.capitalize())
+    if not (event and event.call):
+        return f"{what}: {happened.text}" if happened.text else what
+    remark = _OUTCOMES.get(event.remark, "") if happened.kind == "resolve" else event.remark
+    changed = " with changes" * (event.arguments is not None)
+    return f"{what}{' for' * (not happened.who)} “{tool(event.tool)}”{changed}" + (remark and f": {remark}")
+
+
+def about(subject: str, message: str) -> str:
+    """Several messages may be on the screen at once, so each names its run."""
+    return f"{subject}: {message}" if subject and message else message
 
 
 def was_first(first: Command) -> str:
     deed = "answered" if first.kind == "resume" and first.call else _DEEDS[first.kind]
     return f"{first.who or 'Someone'} {deed}{' this' * bool(first.call)} first."
+
+
+def passed_its_deadline(call: CallRecord) -> str:
+    return f"Nobody answered before the deadline, so {'the agent went on' if _ran(call) else 'it did not run'}."
+
+
+def was_settled(call: CallRecord) -> str:
+    return "It has been settled meanwhile." if _ran(call) else "It was dropped meanwhile, and did not run."
+
+
+def _ran(call: CallRecord) -> bool:
+    return bool(call.result and call.result.ran)
 
 
 def tool(name: str) -> str:
@@ -203,11 +236,10 @@ def label(name: str) -> str:
     return spaced[:1].upper() + spaced[1:]
 
 
-def plain(message: str) -> str:
-    """Perdure's own message, without the sentences that tell a terminal's user what to type."""
-    parts = re.split(r"(?<=[.?!])\s+|\n", message.removeprefix("Not delivered: "))
-    kept = " ".join(part for part in parts if not _COMMAND.search(part)).strip()
-    return sentence(kept[0].upper() + kept[1:] if kept.startswith(("run ", "no ", "that ")) else kept)
+def told(cause: str) -> str:
+    """A cause as a sentence. It may start with a person's name, which keeps its case."""
+    starts = ("run ", "no ", "that ", "a ", "it ", "call ", "batch ")
+    return sentence(cause[0].upper() + cause[1:] if cause.startswith(starts) else cause)
 
 
 def failure(status: int, message: str) -> tuple[str, str]:
@@ -216,8 +248,7 @@ def failure(status: int, message: str) -> tuple[str, str]:
         return "Not found", "There is nothing at this address. It may have been deleted."
     if status == 503:
         return "Not available just now", "A service that Perdure relies on cannot be reached. Try again soon."
-    title = "Something went wrong" if status >= 500 else "Nothing was changed"
-    return title, plain(message) or "That is not possible as the run stands now."
+    return "Something went wrong" if status >= 500 else "That did not work", told(message)
 
 
 def rhythm(schedule: Schedule) -> str:
