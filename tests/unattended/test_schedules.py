@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo, available_timezones, reset_tzpath
 
 import pytest
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
@@ -440,6 +440,16 @@ async def test_the_next_firings_show_a_time_that_the_clocks_skip_or_repeat_once(
         added = await schedules.add(f"c{number}", "Count.", agent=stack.name, cron=cron, tz=zone)
         assert [at.year - added.next[0].year for at in added.next] == [0, 1, 2, 3, 4]
         assert not added.warnings
+
+
+async def test_a_zone_that_the_system_lacks_is_known_all_the_same(stack, schedules, request):
+    """As in a slim container."""
+    request.addfinalizer(reset_tzpath)
+    reset_tzpath([])
+    ZoneInfo.clear_cache()
+    await schedules.add("night", "Count.", agent=stack.name, cron="0 3 * * *", tz="US/Eastern")
+    [listed] = await schedules.list()
+    assert listed.next[0].astimezone(ZoneInfo("America/New_York")).hour == 3
 
 
 def daily_times(seed):
