@@ -99,6 +99,7 @@ def test_any_operations_and_then_undo_lose_no_content(own_store, tmp_path, is_pa
     "command",
     [
         "rm app.db",
+        "rm -f app.db missing",
         "echo > app.db",
         "mv a.txt app.db",
         "cp a.txt app.db",
@@ -120,6 +121,7 @@ def test_an_ignored_file_comes_back_and_nobody_is_asked(project, command):
     "command",
     [
         "rm big.log",
+        "rm -f big.log",
         ": > big.log",
         "cp a.txt data/big.bin",
         "rm ../mine.txt",

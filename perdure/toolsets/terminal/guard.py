@@ -16,6 +16,7 @@ from tree_sitter import Node
 from . import arguments, syntax
 from . import guard_rules as rules
 from .arguments import flags, operands
+from .places import is_vital, joined, lies_in
 from .syntax import ancestors, text, walk
 from .words import UNKNOWN, rough_value
 
@@ -273,7 +274,10 @@ class _Analysis:
             listed = any(word.type == "command_substitution" for word in syntax.word_nodes(node))
             looped = self._context.in_loop and any(UNKNOWN in self._path(target) for target in targets)
             many = self._context.in_bulk or listed or looped or re.search(r"[*?]|\[.+\]", "".join(targets))
-            risky = recursive or many or flags(args) & {"f", "force"}
+            # In the workspace a file is kept before it is deleted. A wrapper such as `ssh` may lead elsewhere.
+            is_here = self._context.depth == 1 and self._words(node)[0] == "rm"
+            is_kept = is_here and all(lies_in(self._workspace, self._folder, target) for target in targets)
+            risky = recursive or many or (flags(args) & {"f", "force"} and not is_kept)
             self._risk(rules.DELETES if risky else rules.DELETES_A_FILE, only_files=True)
             for target in targets if recursive else ():
                 self._wipes(target)
@@ -297,10 +301,10 @@ class _Analysis:
 
     def _wipes(self, target: str) -> None:
         """All that lies under the target is deleted."""
-        is_vital = _is_vital(self._path(target))
-        if is_vital and _FOUND not in target:
+        is_lost = is_vital(self._path(target))
+        if is_lost and _FOUND not in target:
             self._catastrophe(_WIPES)
-        elif (is_vital or _is_vital(_join(self._last_entered, target))) and not self._context.spares_machine:
+        elif (is_lost or is_vital(joined(self._last_entered, target))) and not self._context.spares_machine:
             self._risk(rules.MAY_WIPE)
 
     def _destroys(self, name: str, args: list[str]) -> None:
@@ -335,7 +339,7 @@ class _Analysis:
         elif name in ("cd", "pushd"):
             target = [*operands(args), str(Path.home())][0]
             self._folder, self._previous_folder = self._path(target), self._folder
-            self._last_entered = _join(self._last_entered, target)
+            self._last_entered = joined(self._last_entered, target)
         self.verdict.sleeps |= name == "sleep"
         self.verdict.searches |= name in rules.SEARCHERS
         self.verdict.only_reads &= name in rules.READERS
@@ -346,9 +350,9 @@ class _Analysis:
         self.verdict.searches |= command[:1] == ["grep"]
         self._matches_rule("git", command, only_files=arguments.git_changes_only_files(command))
         if command[:1] == ["checkout"] and not flags(command) & {"b", "B", "t", "orphan", "track", "detach"}:
-            folder = _join(self._folder, args[args.index("-C") + 1]) if "-C" in args[: -len(command)] else self._folder
+            folder = joined(self._folder, args[args.index("-C") + 1]) if "-C" in args[: -len(command)] else self._folder
             named = operands(command[1:])
-            is_path = any(rules.FILE_NAME.search(word) or os.path.lexists(_join(folder, word)) for word in named)
+            is_path = any(rules.FILE_NAME.search(word) or os.path.lexists(joined(folder, word)) for word in named)
             picks = flags(command) & {"p", "patch", "ours", "theirs", "pathspec-from-file"}
             if is_path or picks or named[1:] or self._context.in_bulk:
                 self._risk(rules.DESTRUCTIVE_GIT, only_files=True)
@@ -370,7 +374,7 @@ class _Analysis:
             self._risk(rules.EDITS_SYSTEM)
 
     def _path(self, word: str) -> str:
-        return _join(self._folder, word)
+        return joined(self._folder, word)
 
     def _risk(self, reason: str, only_files: bool = False) -> None:
         self.verdict.only_reads = False
@@ -384,12 +388,3 @@ class _Analysis:
             self._risk(rules.DELETES if what == _WIPES else rules.MANAGES_MACHINE)
         else:
             self.verdict.catastrophe = self.verdict.catastrophe or what
-
-
-def _join(folder: str, word: str) -> str:
-    return word if word.startswith(UNKNOWN) else re.sub("^//", "/", posixpath.normpath(posixpath.join(folder, word)))
-
-
-def _is_vital(path: str) -> bool:
-    path = re.sub(r"/\.?\*+$", "", path) or "/"
-    return UNKNOWN not in path and (path == str(Path.home()) or bool(rules.VITAL.fullmatch(path)))

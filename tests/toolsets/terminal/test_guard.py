@@ -70,7 +70,10 @@ true && rm -rf >/dev/null /
 """
 RISKY = r"""
 rm -rf build
-rm -f a.txt
+rm -f a.txt ../b.txt
+rm -f "$FILE"
+ssh host rm -f a.txt
+docker exec app rm -f a.txt
 rm *.log
 rm -r "$DIR"/x
 rm -rf /tmp/x
@@ -181,6 +184,7 @@ cat ~/.ssh/config
 command -v reboot
 """
 PLAIN = r"""
+rm -f a.txt src/b.py
 rm a.txt
 mkdir -p out && cp /etc/hosts out/
 python -m pytest -q
