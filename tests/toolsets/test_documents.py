@@ -132,7 +132,7 @@ def test_a_word_file_gives_its_tables_in_place_and_tracked_changes_as_accepted(t
         "# Terms",
         "Pay in 60 days",
         "| Item | Price |",
-        "| Tea or coffee | 3 |",
+        "| Tea<br>or coffee | 3 |",
         "Signed",
         "## Footer",
         "Draft",

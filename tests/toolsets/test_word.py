@@ -52,6 +52,7 @@ def lines_of(folder, body="", document=None):
 
 
 STRUCK, RAISED = "<w:strike/>", '<w:vertAlign w:val="superscript"/>'
+CODE_END = "</w:instrText></w:r>"
 DASH = bare("<w:noBreakHyphen/>")
 BOX = f"<w:txbxContent><w:p>{run('500')}</w:p></w:txbxContent>"
 PARAGRAPHS = {
@@ -72,6 +73,7 @@ PARAGRAPHS = {
         f"<mc:Fallback><w:pict>{BOX}</w:pict></mc:Fallback></mc:AlternateContent>"
     ),
     "42 terms <https://example.com/>": field("REF total", "42 ") + field('HYPERLINK "https://example.com/"', "terms"),
+    "Dear Madam": field("IF ", "Dear Madam").replace(CODE_END, CODE_END + field("REF a", "F")),
     "☒ Blue": field("FORMCHECKBOX", data="<w:ffData><w:checkBox><w:checked/></w:checkBox></w:ffData>")
     + run(" ")
     + field(
@@ -129,6 +131,13 @@ def test_a_merged_cell_stands_once_and_the_columns_stay(tmp_path):
     table.cell(1, 0).merge(table.cell(2, 0)).text = "700"
     table.cell(0, 2).text, table.cell(2, 1).text = "a", "b"
     assert lines_of(tmp_path, document=document) == ["| 500 |  | a |", "| 700 |  |  |", "|  | b |  |"]
+
+
+def test_the_lines_of_a_cell_stay_apart(tmp_path):
+    cell = (document := docx.Document()).add_table(1, 1).cell(0, 0)
+    cell.text = "1\n250"
+    cell.add_paragraph("300")
+    assert lines_of(tmp_path, document=document) == ["| 1<br>250<br>300 |"]
 
 
 def test_a_comment_that_marks_no_words_is_there_with_the_others(tmp_path):

@@ -34,10 +34,13 @@ def laid_out(pieces: list[Piece]) -> Iterator[str]:
 
 
 def _rows(pieces: list[Piece]) -> list[list[Piece]]:
+    """After a cell of a few lines, the next cell goes back up to its row."""
     rows: list[list[Piece]] = []
     for piece in pieces:
-        if rows and abs(rows[-1][0].y - piece.y) < 0.4 * min(rows[-1][0].height, piece.height):
-            rows[-1].append(piece)
+        for row in rows[:-_PROSE_LINES:-1]:
+            if abs(row[0].y - piece.y) < 0.4 * min(row[0].height, piece.height):
+                row.append(piece)
+                break
         else:
             rows.append([piece])
     return [sorted(row, key=lambda piece: piece.left) for row in rows]

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -13,13 +14,14 @@ from pypdfium2 import raw
 from perdure.errors import ToolError
 
 from . import NO_TEXT
-from .marks import Look, Position, Remark, written
+from .marks import Look, Position, Remark, in_font, written
 from .page_layout import Piece, laid_out
 
 _LINE_END_HYPHENS = ("\x02", "\ufffe")
 _WITHOUT_REMARK = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_WIDGET)
 _BOXES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _MAX_STROKE_POINTS = 3
+_SYMBOL_FONT = re.compile(rb"(symbol|w[a-z]+dings) ?(\d?)", re.IGNORECASE)
 
 Strokes = dict[int, list[tuple[float, float]]]
 """The two ends of each level line, by its height on the page."""
@@ -68,7 +70,7 @@ def _page_lines(pdf: Any, index: int) -> Iterator[str]:
     yield from laid_out(pieces) if pieces else [NO_TEXT]
     yield from remarks
     if has_pictures and pieces:
-        yield Remark("Its pictures are not shown, nor any text in them.")
+        yield Remark("Its pictures are not shown, nor any text in them, nor drawings such as charts and ticks.")
     if "\ufffd" in words:
         yield Remark("Characters whose meaning the file does not give are shown as \ufffd.")
 
@@ -92,9 +94,18 @@ def _letters(text: Any, page_box: tuple[float, float, float, float]) -> Iterator
         baseline = (y.value, -x.value, -y.value, x.value)[turns]
         height = abs(size) * math.hypot(matrix.c, matrix.d)
         letter = "-" if letter in _LINE_END_HYPHENS else letter if letter >= " " else "\ufffd"
+        letter = _symbol(handle, index, letter) if "\uf020" <= letter <= "\uf0ff" else letter
         # A font that is drawn by the file itself may state any size.
         is_plausible = (box_size := max(box.top - box.bottom, box.right - box.left, 0.1)) < 4 * height
         yield _Letter(letter, *ends, baseline, height if is_plausible else box_size, turns)
+
+
+def _symbol(handle: Any, index: int, letter: str) -> str:
+    """Office stores a tick or a μ from a font of symbols under a code that means nothing without that font."""
+    name = ctypes.create_string_buffer(200)
+    raw.FPDFText_GetFontInfo(handle, index, name, len(name), None)
+    font = _SYMBOL_FONT.search(name.value)
+    return in_font(letter, b" ".join(font.groups()).decode().strip()) if font else "\ufffd"
 
 
 def _runs(letters: Iterator[_Letter | str]) -> Iterator[list[_Letter]]:
@@ -129,19 +140,22 @@ def _is_from_right(*letters: _Letter) -> bool:
 
 def _piece(letters: list[_Letter], strokes: Strokes) -> Piece:
     left, right = min(each.left for each in letters), max(each.right for each in letters)
-    main = max(letters, key=lambda letter: letter.height)
+    main = max(letters, key=lambda letter: (letter.text.isalnum(), letter.height))
     levels = range(math.ceil(main.y + 0.15 * main.height), math.floor(main.y + 0.5 * main.height) + 1)
     # A line that runs on far past the text is a chart's or a table's.
     through = [
-        (start, end)
+        (start, end, level)
         for level in (levels if strokes and not main.turns and main.height < 200 else ())
         for start, end in strokes.get(level, ())
         if left - main.height < start and end < right + main.height
     ]
-    spans = (
-        (each.text, Look(any(a < (each.left + each.right) / 2 < b for a, b in through), position=_position(each, main)))
-        for each in letters
-    )
+
+    def is_struck(letter: _Letter) -> bool:
+        """The bar of a fraction passes above its letters."""
+        middle, top = (letter.left + letter.right) / 2, letter.y + 0.75 * letter.height
+        return any(start < middle < end and level < top for start, end, level in through)
+
+    spans = ((each.text, Look(is_struck(each), position=_position(each, main))) for each in letters)
     return Piece(written(spans), left, right, main.y, main.height, main.turns)
 
 
@@ -153,10 +167,10 @@ def _position(letter: _Letter, main: _Letter) -> Position:
 
 
 def _find_strokes(page: Any, strokes: Strokes) -> bool:
-    """Gives whether the page has pictures."""
+    """Gives whether the page has pictures or drawings."""
     has_pictures = False
     for drawn in page.get_objects(filter=(raw.FPDF_PAGEOBJ_PATH, raw.FPDF_PAGEOBJ_IMAGE)):
-        has_pictures |= drawn.type == raw.FPDF_PAGEOBJ_IMAGE
+        has_pictures = has_pictures or drawn.type == raw.FPDF_PAGEOBJ_IMAGE or _is_drawing(drawn.raw)
         with suppress(pdfium.PdfiumError):
             left, bottom, right, top = drawn.get_bounds()
             if (
@@ -166,6 +180,18 @@ def _find_strokes(page: Any, strokes: Strokes) -> bool:
             ):
                 strokes[round((bottom + top) / 2)].append((left, right))
     return has_pictures
+
+
+def _is_drawing(path: Any) -> bool:
+    """Rules and frames have only level and upright lines."""
+    x, y = ctypes.c_float(), ctypes.c_float()
+    for index in range(raw.FPDFPath_CountSegments(path)):
+        last_x, last_y, segment = x.value, y.value, raw.FPDFPath_GetPathSegment(path, index)
+        raw.FPDFPathSegment_GetPoint(segment, x, y)
+        is_slanted = min(abs(x.value - last_x), abs(y.value - last_y)) > 1
+        if is_slanted and raw.FPDFPathSegment_GetType(segment) != raw.FPDF_SEGMENT_MOVETO:
+            return True
+    return False
 
 
 def _annotations(pdf: Any, page: Any, strokes: Strokes) -> tuple[list[Piece], list[str]]:

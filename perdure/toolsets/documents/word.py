@@ -91,7 +91,9 @@ class _Reader:
             yield f"{comment.get('author') or 'Someone'}{on}: {self._on_one_line(comment)}"
 
     def _on_one_line(self, holder: Element) -> str:
-        return " ".join(" ".join(self._blocks(holder)).split())
+        """With only a space between them, the lines 1 and 250 would be one number."""
+        lines = "\n".join(self._blocks(holder)).splitlines()
+        return "<br>".join(filter(None, (" ".join(line.split()) for line in lines)))
 
     def _children(self, parent: Element) -> Iterator[Element]:
         """Those that Word shows. Of two ways to say one thing, it takes the first."""
@@ -165,7 +167,7 @@ class _Reader:
                 yield notes.setdefault(element.get("id", ""), mark), look._replace(position="baseline")
             case _ if (text := self._text(element, run)) is None:
                 yield from self._spans(element, style, look, run)
-            case _ if text and (not self._fields or self._fields[-1].is_shown):
+            case _ if text and all(field.is_shown for field in self._fields):
                 self._pieces.append(text)
                 yield text, look
 
