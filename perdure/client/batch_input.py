@@ -30,6 +30,8 @@ _FENCE = re.compile(r"\A```\w*(?=\n)|(?<=\n)```\s*\Z")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|totale|totaal|итого|合计|合計):?", re.IGNORECASE)
 _FIGURE = re.compile(r"\W*\d[\d\W]*|\[no stored value: .*")
 _DIGIT = re.compile(r"\d")
+_PADDING = re.compile(r"(?<!\0)\0++(?!\w)")
+"""What an export of fixed widths leaves after a text."""
 _FORMATS = "A batch takes a CSV, xlsx or JSON Lines file."
 
 
@@ -59,7 +61,7 @@ def read_table(path: Path, template: Template, encoding: str = "") -> Table:
             if len(data := file.read(MAX_BATCH_BYTES + 1)) > MAX_BATCH_BYTES:
                 raise _Unreadable(f"it is over the limit of {MAX_BATCH_BYTES:,} bytes. Split it")
         if is_workbook:
-            return _table(*_from_workbook(workbook_rows(path), template), template)
+            return _table(*_from_workbook(path, template), template)
         return _from_text(path, TextFile.decode(data, path.name, encoding), template, is_named=bool(encoding))
     except OSError as error:
         raise PerdureError(f"Cannot read {path}: {error.strerror}.") from None
@@ -74,7 +76,7 @@ def _from_text(path: Path, file: TextFile, template: Template, is_named: bool) -
     if not file.is_exact:
         line = file.text.partition("\ufffd")[0].count("\n") + 1
         raise _Unreadable(f"this is not {file.encoding}. Name another encoding", line)
-    text, delimiter = _FENCE.sub("", NEWLINE.sub("\n", clean(file.text))), ","
+    text, delimiter = _FENCE.sub("", NEWLINE.sub("\n", _unpadded(file.text))), ","
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', text):
         table = _table(*_from_json_lines(text, template), template)
     else:
@@ -87,6 +89,10 @@ def _from_text(path: Path, file: TextFile, template: Template, is_named: bool) -
     table.dialect = CsvDialect(delimiter=delimiter.replace(_DELIMITERS[0], ","), encoding=encoding, has_mark=has_mark)
     table.guessed_encoding = file.encoding if file.is_guessed and not is_named else None
     return table
+
+
+def _unpadded(text: str) -> str:
+    return clean(_PADDING.sub("", text) if "\0" in text else text)
 
 
 def _table(header: _Line, lines: Iterable[_Line], template: Template) -> Table:
@@ -207,11 +213,13 @@ def _csv_header(text: str, template: Template) -> tuple[_Line, str]:
     return headers[delimiter], delimiter
 
 
-def _from_workbook(rows: Iterable[tuple[str, int, list[str]]], template: Template) -> tuple[_Line, Iterable[_Line]]:
+def _from_workbook(path: Path, template: Template) -> tuple[_Line, Iterable[_Line]]:
     sheets: dict[str, list[_Line]] = {}
-    for sheet, number, cells in rows:
+    hidden = set[tuple[str, int]]()
+    for sheet, number, cells, is_hidden in workbook_rows(path):
         if any(cells := [NEWLINE.sub("\n", clean(cell)).strip() for cell in cells]):
             sheets.setdefault(sheet, []).append(_Line(number, cells))
+            hidden.update([(sheet, number)] * is_hidden)
     firsts = {name: lines[:_HEADER_WITHIN_ROWS] for name, lines in sheets.items()}
     headers = {name: header for name, lines in firsts.items() if (header := _header(lines, template))}
     if not headers:
@@ -219,6 +227,9 @@ def _from_workbook(rows: Iterable[tuple[str, int, list[str]]], template: Templat
     if len(headers) > 1:
         raise _Unreadable(f"several sheets have these columns: {preview(', '.join(headers), 200)}. Hide all but one")
     [(name, header)] = headers.items()
+    if unseen := [number for sheet, number in hidden if sheet == name and number > header.number]:
+        why = "it is hidden, as by a filter. Show the rows that are to run, and delete the others"
+        raise _Unreadable(why, min(unseen))
     width = max(len(line.cells) for line in sheets[name])  # A note beside the table is a column without a name.
     return _Line(header.number, header.cells + [""] * (width - len(header.cells))), sheets[name]
 
@@ -245,7 +256,7 @@ def _json_record(line: str, number: int) -> dict[str, str]:
     try:
         record = json.loads(line.removeprefix("\ufeff"), parse_float=Decimal)
         if isinstance(record, dict):
-            return {clean(name).strip(): clean(_json_cell(value)).strip() for name, value in record.items()}
+            return {clean(name).strip(): _unpadded(_json_cell(value)).strip() for name, value in record.items()}
         problem = "this is not an object"
     except (ValueError, RecursionError, ArithmeticError) as error:
         problem = f"this is not JSON ({preview(str(getattr(error, 'msg', error)), 80)})"

@@ -5,6 +5,7 @@ import zipfile
 import pytest
 import xlsxwriter
 
+from perdure import PerdureError
 from perdure.client.batch_input import read_table
 from perdure.protocol.batch import Template
 from perdure.toolsets.documents import document_text
@@ -20,9 +21,10 @@ CODES = [
     (6175550142, r"[<=9999999]###\-####;\(###\)\ ###\-####", "(617) 555-0142"),
     (5550142, r"[<=9999999]###\-####;\(###\)\ ###\-####", "555-0142"),
     (1234567, r"#\ ###\ ##0", "1234567"),
-    (1250, '#,##0.00 "€"', "1250"),
-    (1250, '"CHF "0', "1250"),
-    (1250, '"US$"0', "1250"),
+    (1250, '#,##0.00 "€"', "1250 €"),
+    (1250, '"CHF "0', "1250 CHF"),
+    (1250, '"US$"0', "1250 US$"),
+    (1250, '0,"k"', "1250"),
     (2.5, "000", "2.5"),
     (-7, "0;(0)", "-7"),
 ]
@@ -41,6 +43,23 @@ def test_a_code_reaches_a_batch_as_its_format_shows_it_and_a_quantity_as_it_is(t
         for row, (number, shape, _) in enumerate(CODES, 1):
             sheet.write(row, 0, number, book.add_format({"num_format": shape}))
     assert read_table(path, Template("{code}")).rows == [[shown] for _, _, shown in CODES]
+
+
+def test_a_cell_that_is_merged_downwards_reaches_each_of_its_rows_in_a_batch(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["order", "A-1", "A-2", None, "A-3"])
+        sheet.write("B1", "customer")
+        sheet.merge_range("B2:B4", "Zoë")
+    assert read_table(path, Template("{order}")).rows == [["A-1", "Zoë"], ["A-2", "Zoë"], ["A-3", ""]]
+
+
+def test_a_batch_refuses_a_row_that_a_filter_hides(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["Title", None, "order", "A-1", "A-2", "A-3"])
+        for row in (0, 4):
+            sheet.set_row(row, options={"hidden": True})
+    with pytest.raises(PerdureError, match="row 5: it is hidden"):
+        read_table(path, Template("{order}"))
 
 
 def test_a_cell_that_looks_like_one_of_our_headings_is_a_row_like_any_other(tmp_path):

@@ -51,8 +51,8 @@ def document_text(path: Path) -> str:
     return read_document(path).text
 
 
-def workbook_rows(path: Path) -> Iterator[tuple[str, int, list[str]]]:
-    """Each row of the visible sheets that holds anything: its sheet, its number and its cells."""
+def workbook_rows(path: Path) -> Iterator[tuple[str, int, list[str], bool]]:
+    """Each row of the visible sheets that holds anything: its sheet, its number, its cells and whether it is hidden."""
     return map(json.loads, io.StringIO(_read(path, "rows").text))
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import BinaryIO, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
-from openpyxl.utils import column_index_from_string
+from openpyxl.utils import column_index_from_string, range_boundaries
 
 from . import UNCALCULATED
 from .cells import Shape, built_in, moment_text, number_text, shape_of
@@ -22,6 +22,7 @@ _MAX_PADDED_COLUMNS = 100
 _TRUE = ("1", "true")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 _POSITIONS: dict[str, Position] = {"superscript": "superscript", "subscript": "subscript"}
+_CURRENCY = re.compile(r"[A-Z]{3}|[A-Z]{0,2}[$£¥₠-₿]|kr\.?|zł|Kč|Ft")
 _DRAWN = {"chart": "Charts", "pic": "Pictures"}
 _PLAIN_STYLE = (Shape(), PLAIN)
 
@@ -48,16 +49,17 @@ def xlsx_lines(file: BinaryIO) -> Iterator[str]:
         yield from book.beside_the_cells(sheet)
     if book.units:
         yield Remark(f"Numbers are shown without these signs of their formats: {', '.join(sorted(book.units)[:20])}")
-    if book.has_hidden_cells:
+    if book.hidden_rows or book.has_hidden_columns:
         yield Remark("Hidden rows and columns are shown like the others.")
 
 
 def xlsx_rows(file: BinaryIO) -> Iterator[str]:
-    """Those of the visible sheets, each as JSON: the sheet, the row's number and its cells."""
+    """Those of the visible sheets, each as JSON: the sheet, the row's number, its cells and whether it is hidden."""
     book = _Workbook(Package(file))
-    for sheet in book.sheets:
-        for row in () if sheet.is_hidden else book.rows(sheet):
-            yield json.dumps([sheet.name, *row], ensure_ascii=False, separators=(",", ":"))
+    for sheet in (each for each in book.sheets if not each.is_hidden):
+        for number, cells in book.whole_rows(sheet).items():
+            row = [sheet.name, number, cells, (sheet, number) in book.hidden_rows]
+            yield json.dumps(row, ensure_ascii=False, separators=(",", ":"))
 
 
 class _Workbook:
@@ -78,19 +80,38 @@ class _Workbook:
         with suppress(ParseError):
             self._styles = _styles(package.read_linked(main, "styles"))
         self.units = set[str]()
-        self.has_hidden_cells = False
+        currencies = {shape.unit for shape, _ in self._styles.values() if _CURRENCY.fullmatch(shape.unit)}
+        self._shown_units = currencies if len(currencies) > 1 else set()
+        self.hidden_rows, self.has_hidden_columns = set[tuple[_Sheet, int]](), False
+        self._merged = list[str]()
 
     def rows(self, sheet: _Sheet) -> Iterator[tuple[int, list[str]]]:
         """Those that hold anything, with their numbers."""
-        number = 0
+        number, self._merged = 0, []
         for element in self._package.stream(sheet.part):
-            if element.tag in ("row", "col"):
-                self.has_hidden_cells |= element.get("hidden") in _TRUE
             if element.tag == "row":
                 number = int(float(element.get("r") or number + 1))
+                if element.get("hidden") in _TRUE:
+                    self.hidden_rows.add((sheet, number))
                 if cells := self._cells(element):
                     yield number, cells
                 element.clear()
+            elif element.tag == "col":
+                self.has_hidden_columns |= element.get("hidden") in _TRUE
+            elif element.tag == "mergeCell":
+                self._merged.append(element.get("ref", ""))
+
+    def whole_rows(self, sheet: _Sheet) -> dict[int, list[str]]:
+        """Each can stand alone: a cell that is merged downwards is in all of its rows."""
+        rows = dict(self.rows(sheet))
+        for area in self._merged:
+            with suppress(ValueError, LookupError):
+                column, top, _, bottom = (bound or 0 for bound in range_boundaries(area))
+                text = rows[top][column - 1]
+                for cells in filter(None, map(rows.get, range(top + 1, bottom + 1))):
+                    cells += [""] * (column - len(cells))
+                    cells[column - 1] = text
+        return rows
 
     def beside_the_cells(self, sheet: _Sheet) -> Iterator[str]:
         with suppress(ParseError):
@@ -133,6 +154,8 @@ class _Workbook:
             case "d":
                 with suppress(ValueError):
                     return moment_text(datetime.fromisoformat(stored).replace(tzinfo=None))
+            case "n" if stored and shape.unit in self._shown_units:
+                return f"{number_text(stored, shape, self._is_1904)} {shape.unit}"
             case "n" if stored:
                 self.units.update(filter(None, [shape.unit]))
                 return number_text(stored, shape, self._is_1904)
