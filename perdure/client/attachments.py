@@ -16,6 +16,7 @@ from perdure.toolsets.text_file import NEWLINE, TextFile
 
 Contents = dict[str, Scaled | str]
 """Each file's image or text, by its name."""
+_FIRST_FRAME = ", first frame only"
 
 
 def read_files(paths: Sequence[str | Path]) -> Contents:
@@ -24,12 +25,13 @@ def read_files(paths: Sequence[str | Path]) -> Contents:
     contents: Contents = {}
     for path in (Path(each).expanduser() for each in paths):
         name, copy = clean(path.name), 1
-        while name in contents:
+        while name in contents or name + _FIRST_FRAME in contents:
             name = clean(f"{path.stem}-{(copy := copy + 1)}{path.suffix}")
         try:
-            first, *later = _read(path)
+            (first, *later), is_whole = _read(path)
         except (OSError, ToolError) as error:
             raise PerdureError(f"Cannot attach {path}: {getattr(error, 'strerror', error)}") from None
+        name += "" if is_whole else _FIRST_FRAME
         contents |= {name: first} | {f"{name}, page {number}": page for number, page in enumerate(later, 2)}
     if len(contents) > MAX_ATTACHMENTS:
         raise PerdureError(f"Each page of an image counts as an attachment, and the most is {MAX_ATTACHMENTS}.")
@@ -45,14 +47,16 @@ def store_files(transcripts: Transcripts, contents: Contents) -> list[Attachment
     ]
 
 
-def _read(path: Path) -> Sequence[Scaled | str]:
+def _read(path: Path) -> tuple[Sequence[Scaled | str], bool]:
+    """Also gives whether that is all of it, which it is not of an animation."""
     if path.stat().st_size > MAX_RESULT_BYTES or not path.is_file():
         raise ToolError(f"It must be a file of at most {MAX_RESULT_BYTES:,} bytes.")
     if is_image(data := path.read_bytes()):
-        return pages_of(data, MAX_ATTACHMENTS + 1)[0]
+        pages, left_out = pages_of(data, MAX_ATTACHMENTS + 1)
+        return pages, not left_out
     if is_document(path) or is_pdf(path):
         text, remarks = read_document(path)
-        return [Secrets().scrub(text + "\n".join(remarks))]
+        return [Secrets().scrub(text + "\n".join(remarks))], True
     file = TextFile.read(path)
     remark = prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed
-    return [Secrets().scrub(remark + NEWLINE.sub("\n", file.text))]
+    return [Secrets().scrub(remark + NEWLINE.sub("\n", file.text))], True

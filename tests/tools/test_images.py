@@ -196,6 +196,11 @@ async def test_every_page_of_a_tiff_is_shown_whether_it_is_attached_or_read(stac
     assert colours == [(255, 0, 0), (0, 255, 0), (0, 0, 255)] * 2
 
 
+def test_an_attached_animation_is_named_for_what_is_shown_of_it(tmp_path):
+    (path := tmp_path / "a.gif").write_bytes(scan("red", "blue", kind="GIF"))
+    assert list(read_files([path, path])) == ["a.gif, first frame only", "a-2.gif, first frame only"]
+
+
 @pytest.mark.parametrize(
     ("data", "said"),
     [(scan(*["red"] * 21), "first 20 of its 21 pages"), (scan("red", "blue", kind="GIF"), "first of its 2 frames")],
