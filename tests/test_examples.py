@@ -34,7 +34,7 @@ import re
 paid, totals = {}, {}
 for name in read_file("receipts").splitlines():
     receipt = read_file("receipts/" + name)
-    paid[re.findall(r"C-\\d+", receipt)[0]] = float(re.findall(r"Total paid £(.*)", receipt)[0])
+    paid[re.findall(r"C-\\d+", receipt)[0]] = float(re.findall(r"Total paid +£(.*)", receipt)[0])
 departments = dict([line.split(",") for line in read_file("staff.csv").splitlines()])
 for row in [line.split(",") for line in read_file("claims.xlsx").splitlines() if line.startswith("C-")]:
     sums, pounds = totals.setdefault(departments[row[2]], [0, 0]), float(row[-1])

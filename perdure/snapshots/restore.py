@@ -106,7 +106,8 @@ def _plan(trees: Trees, edits: list[Edit], now: str) -> tuple[list[Change], dict
 def _why_kept(change: Change, state: Item | None, row: SnapshotRow, shared: set[str], is_begun: bool) -> str:
     if not change.is_held:
         left_out = next(item for item in (change.before, change.after) if item and item.kind == "left out")
-        return f"no snapshot holds it ({left_out.value})"
+        why = f"no snapshot holds it ({left_out.value})"
+        return f"put back only as far as call {row.call} left it, since before that {why}" if is_begun else why
     if change.path in row.unsure:
         return "it changed while no worker watched, so perhaps not by the run"
     if change.path in shared:

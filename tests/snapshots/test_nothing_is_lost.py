@@ -161,6 +161,14 @@ def test_undo_never_deletes_the_only_copy(project, commands):
     assert not project.lost()
 
 
+def test_a_file_that_comes_back_only_in_part_is_said_to(project):
+    for command in ("echo first > new.db", "echo second > new.db"):
+        project.run(command)
+    undone = project.undo()
+    assert (project.folder / "new.db").read_text() == "first\n"
+    assert undone.kept["new.db"].startswith("put back only as far as call 1.1")
+
+
 def test_what_was_unpacked_or_packed_from_held_files_is_still_undone(project):
     subprocess.run(["tar", "cf", "all.tar", "-C", "data", "x"], cwd=project.folder, check=True)
     os.truncate(project.folder / "all.tar", 2048)

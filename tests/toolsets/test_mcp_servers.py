@@ -96,4 +96,6 @@ async def test_a_tool_that_a_server_gains_can_be_called(stack):
 
     stack.model.script = script
     await stack.serve(mcp={"books": {"command": [sys.executable, SERVER]}}, tools=["sleep"])
-    assert (await stack.run(steps=8)).answer == "done"
+    await waiting_for(run := await stack.submit(steps=8), "approval")
+    await run.approve()
+    assert (await finished(run)).answer == "done"
