@@ -14,6 +14,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from perdure import NotDelivered, PerdureError
+from perdure.hosting.server import EmbeddedServer
 from perdure.testing import Stack
 from perdure.testing.isolation import scratch_world
 from tests.chaos.release import begin_on_release
@@ -218,7 +219,8 @@ def trial(seed, runs, faults, sabotage=False, upgraded=0):
         Postgres() as postgres,
         World(folder, model, postgres, dice, sabotage) as world,
     ):
-        os.environ["PERDURE_STORE"] = postgres.new_database()
+        # Some runs start through Temporal's SDK, which only a server that is named allows.
+        os.environ.update(PERDURE_STORE=postgres.new_database(), TEMPORAL_ADDRESS=EmbeddedServer().start().address)
         for case in cases[:upgraded]:
             case.is_retried = False
         if upgraded:
