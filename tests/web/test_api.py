@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -217,12 +218,15 @@ async def test_a_schedule_is_added_paused_triggered_and_removed(stack, web):
     for wrong in ({"every": "1h"}, {"name": "b", "cron": "0 6 * * *"}, {"name": "b", "agent": "desk/control"}):
         assert (await web.http.post(SCHEDULES, json=body | wrong)).status_code == 422
     assert (await web.http.post(f"{one}/pause")).json()["paused"]
-    await web.http.post(f"{one}/trigger")
+    for _ in range(2):
+        await web.http.post(f"{one}/trigger", json={"id": "click-1"})
 
     async def firings():
         return (await web.http.get(one)).json()["firings"]
 
     assert (await finished(stack.client.run((await until(firings))[0]["run"]))).labels == {"schedule": "nightly"}
+    assert len(await firings()) == 1
+    assert (await web.http.post(f"{one}/trigger")).status_code == 200
     assert not (await web.http.post(f"{one}/resume")).json()["paused"]
     assert [each["name"] for each in (await web.http.get(SCHEDULES)).json()] == ["nightly"]
     assert [(await web.http.delete(one)).status_code for _ in range(2)] == [200, 404]
@@ -285,3 +289,18 @@ async def test_a_top_up_counts_only_for_the_wait_that_was_seen(stack, web):
     await command(web, run, "resume", steps=1, seen=seen)
     await waiting_for(run, "budget")
     assert "ada resumed the run first" in (await command(web, run, "resume", 409, steps=1, seen=seen))["error"]
+
+
+async def test_deletions_side_by_side_all_succeed(stack, web):
+    async def delete(run_id):
+        async with turns:
+            return await web.http.delete(f"{RUNS}/{run_id}")
+
+    stack.model.script = lambda r: (
+        "done" if r.results else call("write_file", path="a/b", content=r.messages[1]["content"])
+    )
+    await stack.serve(workspace=Path("{run_id}"))
+    runs, turns = [await stack.submit(f"Write {number}") for number in range(24)], asyncio.Semaphore(4)
+    await asyncio.gather(*map(finished, runs))
+    answers = await asyncio.gather(*(delete(run.id) for run in runs))
+    assert [(each.status_code, each.json()) for each in answers] == [(200, {"deleted": [run.id]}) for run in runs]

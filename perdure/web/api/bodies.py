@@ -107,6 +107,10 @@ class _Command(Body):
     """A command that is sent again with the same id counts once, and gets the same verdict."""
 
 
+class Trigger(_Command):
+    """Fires a schedule."""
+
+
 class Message(_Command):
     text: Text = Field(min_length=1)
 

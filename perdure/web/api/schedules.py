@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 
 from perdure.client.schedules import Firing, Schedule
 from perdure.errors import NotFound
 from perdure.protocol.limits import MAX_PAGE_RUNS
 
 from ..access import ClientOf, Writer
-from .bodies import NewSchedule
+from .bodies import NewSchedule, Trigger
 from .replies import CHANGING, Deleted, failures
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
@@ -61,6 +61,8 @@ async def resume_schedule(name: str, client: ClientOf) -> Schedule:
 
 
 @router.post("/{name}/trigger", responses=_CHANGING_ONE)
-async def trigger_schedule(name: str, client: ClientOf) -> Firing | None:
+async def trigger_schedule(
+    name: str, client: ClientOf, body: Annotated[Trigger, Body(default_factory=Trigger)]
+) -> Firing | None:
     """Fire now. Gives null if no worker has dealt with it yet, and then one will."""
-    return await client.schedules.trigger(name)
+    return await client.schedules.trigger(name, id=body.id)
