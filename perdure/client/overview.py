@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
@@ -40,14 +41,14 @@ class Overview:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._store = backend, backend.store
 
-    async def agents(self) -> list[str]:
-        """The agents that a worker serves. One that has died counts for up to 15 seconds more."""
-        served = await in_thread(self._store.rates.served)
-        unnamed = [queue for queue in served if name_of(queue) != queue]
-        return [queue for queue in served if queue not in ([UNNAMED] if unnamed[1:] else unnamed)]
+    async def agents(self) -> dict[str, str]:
+        """The served agents' queues, each with a title. A worker that has died counts for up to 15 seconds more."""
+        served, folders = await in_thread(self._store.rates.served), await in_thread(self._store.rates.folders)
+        titles = {queue: f"{UNNAMED} ({Path(at).name}, in {Path(at).parent})" for queue, at in folders.items()}
+        return {queue: titles.get(queue, name_of(queue)) for queue in served if not (folders and queue == UNNAMED)}
 
     async def needed_labels(self) -> dict[str, str]:
-        """By served agent, the label that each of its runs must have."""
+        """By queue, the label that each of its runs must have."""
         return await in_thread(self._store.rates.needed_labels)
 
     async def reaches_temporal(self) -> bool:
@@ -69,6 +70,11 @@ class Overview:
         if queue.startswith(HOSTED_PREFIX):
             return not launches.lacks_host(queue)
         return queue in await in_thread(self._store.rates.served)
+
+    async def is_batch_served(self, name: str) -> bool:
+        """Whether some worker is there to start this batch's rows."""
+        batch = await in_thread(self._store.batches.find, name)
+        return batch is not None and batch.plan.queue in await in_thread(self._store.rates.served)
 
     async def inbox(self, limit: int) -> Inbox:
         """The runs that need a person. A child stands for its parent, unless a person has taken over both."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from perdure.errors import PerdureError
+from perdure.protocol import prompts
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import call_label
 from perdure.protocol.state import UNDO_TOOL
@@ -69,6 +70,12 @@ class CallRecord:
     def failed(self) -> bool:
         """Whether it has ended with an error."""
         return self.result is not None and not self.result.ok
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it may have taken effect, although it did not succeed."""
+        told = self.text + self.result.note if self.result and self.failed else ""
+        return prompts.UNKNOWN_EFFECT in told or prompts.MAY_HAVE_HAPPENED in told
 
     @property
     def chars(self) -> int:

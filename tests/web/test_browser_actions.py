@@ -245,9 +245,11 @@ async def test_a_run_is_started_with_the_label_that_its_agent_needs(stack, web, 
     assert [status.labels for status in await stack.client.list()] == [{"customer": "c-7"}]
 
 
-async def test_resuming_a_run_that_cannot_start_is_refused(stack, web, open_tab):
+@pytest.mark.parametrize("button", ["Resume", "Send"])
+async def test_a_command_to_a_run_that_cannot_start_is_refused(stack, web, open_tab, button):
     await stack.serve(tools=["memory"], memory={"scope": "customer"})
     await finished(run := await stack.submit())
     await (tab := await open_tab(web.url, web.token)).goto(f"/runs/{run.id}")
-    await press(tab, "Resume")
-    await sees(tab, "sent a command that was refused: resume: the run cannot start")
+    await tab.get_by_label("Ask for more").fill("Try again")
+    await press(tab, button)
+    await sees(tab, f"sent a command that was refused: {button.lower()}: the run cannot start")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from perdure.testing import call, error, say
-from tests.helpers import finished, page, waiting_for
+from tests.helpers import finished, page, pay, waiting_for
 from tests.web.browsing import card, press, sees, waiting
 from tests.web.test_console_queries import add
 
@@ -93,6 +93,8 @@ async def test_one_customers_cost_of_last_month_is_found(stack, web, open_tab, m
         for run_id, days, customer, usd in runs:
             patched.setattr(time, "time", (first - timedelta(days)).timestamp)
             add(store, run_id, usd=usd, labels={"customer": customer})
+            if run_id == "a":
+                add(store, "its-child", usd=1, labels={"customer": customer}, parent="a")
     await (tab := await open_tab(web.url, web.token)).goto("/runs")
     await sees(tab, "customer=c-9")
     await tab.get_by_label("Label").fill("customer=c-7")
@@ -149,6 +151,19 @@ async def test_what_went_wrong_is_found_with_its_causes_and_has_the_same_words_o
     for path, words in told.items():
         await tab.goto(path)
         await sees(tab, words)
+    await stack.client.schedules.remove(stack.name)
+
+
+@pytest.mark.parametrize("ending", ["Failed", "Done, not verified"])
+async def test_a_schedule_is_not_green_after_a_bad_run(stack, web, open_tab, ending):
+    stack.model.script = lambda _: call("no_such_tool") if ending == "Failed" else "I will call this:\npay(cents=5)"
+    await stack.serve(tools=[pay], guard={"nudges": 2})
+    await stack.client.schedules.add(stack.name, "Pay", agent=stack.name, every="30d")
+    await finished(stack.client.run((await stack.client.schedules.trigger(stack.name)).run))
+    await (tab := await open_tab(web.url, web.token)).goto("/schedules")
+    assert await tab.locator("main .pill").all_inner_texts() == [f"Last run: {ending}"]
+    await tab.goto("/runs?status=wrong")
+    assert (await tab.locator("main .pill").all_inner_texts(), await tab.locator(".trouble").count()) == ([ending], 1)
     await stack.client.schedules.remove(stack.name)
 
 

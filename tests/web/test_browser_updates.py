@@ -58,7 +58,7 @@ async def test_an_opened_call_stays_where_it_is_however_far_the_run_goes(stack, 
     go.set()
     await tab.get_by_role("link", name="Step 50", exact=True).wait_for()
     assert await result.count() == 1
-    assert (await result.bounding_box())["y"] == pytest.approx(place["y"], abs=2) or not await tab.evaluate("scrollY")
+    assert (await result.bounding_box())["y"] == pytest.approx(place["y"], abs=2)
 
 
 async def test_a_draft_outlasts_a_look_at_earlier_steps_and_is_gone_once_sent(stack, web, open_tab):

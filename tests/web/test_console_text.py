@@ -34,14 +34,15 @@ def typed(shown, original=None, **texts):
 
 
 @pytest.mark.parametrize(
-    ("text", "value"), [(".5", 0.5), ("5.", 5), (" 020 ", 20), ("-3", -3), ("45.50", 45.5), ("9" * 20, 10**20 - 1)]
+    ("text", "value"),
+    [(".5", 0.5), ("5.", 5), (" 020 ", 20), ("-3", -3), ("45.50", 45.5), ("1.2340", 1.234), ("9" * 20, 10**20 - 1)],
 )
 def test_a_number_is_what_was_typed(text, value):
     assert fields.number("Cents", text) == value
 
 
 @pytest.mark.parametrize(
-    "text", ["45,50", "1,000", "1.000", "1 000", "1_000", "", "nan", "1e999", "true", "٤", "1.2.3"]
+    "text", ["45,50", "1,000", "1.000", "1.234", "1 000", "1_000", "", "nan", "1e999", "true", "٤", "1.2.3"]
 )
 def test_a_number_that_could_mean_something_else_is_refused(text):
     with pytest.raises(PerdureError, match="“Cents”"):

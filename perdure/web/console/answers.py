@@ -105,7 +105,7 @@ async def _unless_edit_refused(run: Run, sent: Command) -> Command:
     if sent.kind == "approve" and sent.verdict == "applied":
         for again in (await run.status()).pending:
             if (again.call, again.waiting_for) == (sent.call, "approval"):
-                raise PerdureError(" ".join(["It has not run, and waits again.", *map(wording.told, again.reasons)]))
+                raise PerdureError(" ".join(["It has not run, and waits again.", *map(wording.reason, again.reasons)]))
     return sent
 
 

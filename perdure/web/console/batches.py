@@ -28,7 +28,7 @@ async def show_all(request: Request, client: ClientOf, _: Reader) -> Response:
 async def show(request: Request, name: str, client: ClientOf, _: Reader) -> Response:
     batch = await client.batches.get(name)
     runs, older = await page_of_runs(request, client, Filters(labels={"batch": batch.name}))
-    has_worker = batch.agent in await client.overview.agents()
+    has_worker = await client.overview.is_batch_served(batch.name)
     return page(request, "batch", batch=batch, runs=runs, older=older, has_worker=has_worker)
 
 

@@ -21,7 +21,7 @@ _KINDS: dict[str, Kind] = {"string": "text", "integer": "number", "number": "num
 _LISTS: dict[Kind, Kind] = {"text": "texts", "number": "numbers"}
 _TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 _NUMBER = r"[+-]?([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
-_PERHAPS_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{2}0"
+_PERHAPS_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
 
 
 @dataclass
@@ -71,8 +71,8 @@ def number(title: str, text: str) -> int | float:
     """Commas and points mean different things in different countries, so what could be read in two ways is refused."""
     text = text.strip()
     if re.fullmatch(_PERHAPS_THOUSANDS, text):
-        meanings = f"{float(text):g} or {text.replace('.', '')}"
-        raise PerdureError(f"“{title}” can be read in two ways. Write {meanings}.")
+        small = f"{float(text):g}" if text.endswith("0") else f"{text}0"
+        raise PerdureError(f"“{title}” can be read in two ways. Write {small} or {text.replace('.', '')}.")
     if not re.fullmatch(_NUMBER, text) or not math.isfinite(float(text)):
         raise PerdureError(
             f"“{title}” must be a number with no comma, such as 45.5 or 4550, not “{preview(text, 40)}”."

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from perdure.client import Client
 from perdure.client.listing import Filters, labels_from
+from perdure.client.queues import name_of
 from perdure.errors import PerdureError
 from perdure.protocol.status import RunStatus
 from perdure.store.costs import Costs, DayCost
@@ -28,7 +29,9 @@ async def show(request: Request, client: ClientOf, _: Reader) -> Response:
     filters |= Filters(went_wrong=True) if asked["status"] == "wrong" else Filters(status=asked["status"] or None)
     runs, older = await page_of_runs(request, client, filters)
     costs, served = await client.overview.costs(**filters), await client.overview.agents()
-    agents = {name: name for name in sorted({*served, *(run.agent for run in runs), asked["agent"]} - {""})}
+    agents = {
+        name: name for name in sorted({*map(name_of, served), *(run.agent for run in runs), asked["agent"]} - {""})
+    }
     return page(request, "runs", asked=asked, runs=runs, older=older, costs=costs, days=_charted(costs), agents=agents)
 
 
@@ -43,7 +46,7 @@ async def start(form: Posted) -> Response:
     if agent not in await client.overview.agents():
         raise PerdureError("No worker is running that agent, so the run was not started.")
     if (needed := (await client.overview.needed_labels()).get(agent)) and needed not in labels:
-        raise PerdureError(f"A run of {agent} needs the label {needed}. Under “Labels”, write {needed}= and its value.")
+        raise PerdureError(f"This agent needs the label {needed}. Under “Labels”, write {needed}= and its value.")
     run = await client.submit(
         form["task"], agent=agent, labels=labels, id=form.new_run_id, who=form.who, **form.limits()
     )

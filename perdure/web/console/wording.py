@@ -242,6 +242,14 @@ def told(cause: str) -> str:
     return sentence(cause[0].upper() + cause[1:] if cause.startswith(starts) else cause)
 
 
+def reason(text: str) -> str:
+    """Why a call needs approval. A page numbers steps, and not calls."""
+    if doubt := re.fullmatch(r"call (\S+)( of another run)? may have taken effect already", text):
+        which = "A call that a person made" if doubt[1][0] == "p" else f"The call in step {doubt[1].split('.')[0]}"
+        return f"{which}{doubt[2] or ''} may have taken effect already. Check that first, or this may do it twice."
+    return sentence(text[:1].upper() + text[1:])
+
+
 def failure(status: int, message: str) -> tuple[str, str]:
     """A title, and what to do."""
     if status == 404:

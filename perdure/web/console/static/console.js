@@ -8,7 +8,7 @@ const SLOW_SECONDS = 4;
 const answeredHere = new WeakSet();
 const opened = new WeakSet(); // The folds that the person has opened.
 const toasts = new Map();
-const underway = new Map(); // Each action that has no reply yet, and whether it has had to be sent again.
+const underway = new Map(); // Each action that has no reply yet, and whether that is overdue.
 let version = 0; // Rises with each page that is asked for or shown, so that an older one cannot replace a newer one.
 let calmTimer;
 
@@ -112,7 +112,7 @@ async function sayWhoAnswered(ask) {
 }
 
 function show(page) {
-  const places = () => new Map($$(".ask button.primary").map((button) => [button, topOf(button)]));
+  const places = () => new Map($$(".ask button.primary").map((button) => [button, [topOf(button), button.form.elements.seen?.value]]));
   const before = places();
   const held = centreOfAttention();
   const heldAt = held && topOf(held);
@@ -123,8 +123,9 @@ function show(page) {
   nameChanges();
   if (held?.isConnected) scrollBy(0, topOf(held) - heldAt);
   else if (follows) scrollTo(0, document.body.scrollHeight);
-  // A tap that was meant for a card that has just gone must not land on the one that takes its place.
-  if ([...places()].some(([button, top]) => !(Math.abs(before.get(button) - top) < 2))) {
+  // A tap that was meant for a card or a wait that has just gone must not land on the one that takes its place.
+  const isAsItWas = ([button, [top, wait]]) => Math.abs(before.get(button)?.[0] - top) < 2 && before.get(button)[1] === wait;
+  if (![...places()].every(isAsItWas)) {
     document.body.classList.add("shifting");
     clearTimeout(calmTimer);
     calmTimer = setTimeout(() => document.body.classList.remove("shifting"), 700);
@@ -191,11 +192,13 @@ async function keepFresh() {
 // The same form counts once, however often it is sent. So it is sent until the server has said what became of it.
 async function deliver(url, body, action, tell) {
   const name = decodeURIComponent(url.split("/")[2] ?? "");
-  const waiting = () => tell(`${name && `${name}: `}No reply yet. This page keeps trying, and it will count only once.`, "waiting");
+  const waiting = () => {
+    underway.set(action, true);
+    tell(`${name && `${name}: `}No reply yet. This page keeps trying, and it will count only once.`, "waiting");
+  };
   for (let seconds = 1; ; seconds = Math.min(2 * seconds, 10)) {
     const loaded = await load(url, waiting, { method: "POST", body }).catch(() => null);
     if (loaded && !(loaded.response.redirected && loaded.response.status >= 500)) return loaded;
-    underway.set(action, true);
     waiting();
     await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
   }
