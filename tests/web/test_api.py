@@ -300,7 +300,10 @@ async def test_deletions_side_by_side_all_succeed(stack, web):
         "done" if r.results else call("write_file", path="a/b", content=r.messages[1]["content"])
     )
     await stack.serve(workspace=Path("{run_id}"))
-    runs, turns = [await stack.submit(f"Write {number}") for number in range(24)], asyncio.Semaphore(4)
-    await asyncio.gather(*map(finished, runs))
-    answers = await asyncio.gather(*(delete(run.id) for run in runs))
-    assert [(each.status_code, each.json()) for each in answers] == [(200, {"deleted": [run.id]}) for run in runs]
+    (rows := stack.folder / "rows.csv").write_text("n\n" + "\n".join(map(str, range(24))))
+    await stack.client.batches.start(rows, "Write {n}", id=stack.name, agent=stack.name, parallel=8)
+    await stack.client.batches.wait(stack.name, 150)
+    ids, turns = [status.id for status in await stack.client.list()], asyncio.Semaphore(4)
+    answers = await asyncio.gather(*map(delete, ids))
+    assert [each.status_code for each in answers] == [200] * 24
+    assert [each.json()["deleted"] for each in answers] == [[run_id] for run_id in ids]

@@ -207,29 +207,46 @@ async def test_a_late_approval_is_told_of_the_deadline(stack, web, open_tab):
     await sees(tab, "Nobody answered before the deadline, so it did not run. Your answer was not used.")
 
 
-async def test_a_tool_run_by_hand_has_plain_fields_needs_its_text_and_keeps_what_was_refused(stack, web, open_tab):
+async def mailing(stack, web, open_tab):
     @tool
-    def mail(subject: str, to: list[str], copies: int = 1, note: str | None = None) -> str:
+    def mail(subject: str, copies: int = 1, also: list[str] | None = None, note: str | None = None) -> str:
         """Mail."""
-        sent.append((subject, to, copies, note))
+        sent.append((subject, copies, also, note))
         return "sent"
 
     sent = []
     stack.model.replies(call("pay", cents=5))
     await stack.serve(**PAYING | {"tools": [pay, mail]})
     await waiting_for(run := await stack.submit(), "approval")
-    tab = await take_over(run, await open_tab(web.url, web.token, PHONE), "Mail")
-    for name, text in {"To one on each line": "ann\nbo", "Copies": "1.5", "Note optional": "Soon"}.items():
-        await tab.get_by_role("textbox", name=name).fill(text)
+    return await take_over(run, await open_tab(web.url, web.token, PHONE), "Mail"), sent
+
+
+async def test_a_tool_run_by_hand_needs_its_text(stack, web, open_tab):
+    tab, sent = await mailing(stack, web, open_tab)
     await press(tab, "Run it now")
     assert await tab.get_by_label("Subject").evaluate("field => field.validity.valueMissing")
+    await tab.get_by_label("Subject").fill(" ")
+    await press(tab, "Run it now")
+    await sees(tab, "Fill in “Subject”")
+    assert sent == []
+
+
+async def test_a_tool_run_by_hand_keeps_what_was_refused(stack, web, open_tab):
+    tab, _ = await mailing(stack, web, open_tab)
     await tab.get_by_label("Subject").fill("Hello")
+    await tab.get_by_label("Copies").fill("1.5")
     await press(tab, "Run it now")
     await sees(tab, "The tool did not succeed")
-    await tab.get_by_label("Copies").fill("2")
+    assert [await tab.get_by_label(name).input_value() for name in ("Subject", "Copies")] == ["Hello", "1.5"]
+
+
+async def test_an_optional_text_and_a_list_have_plain_fields(stack, web, open_tab):
+    tab, sent = await mailing(stack, web, open_tab)
+    for name, text in {"Subject": "Hello", "Also": "ann\nbo", "Note": "Soon"}.items():
+        await tab.locator("#tools").get_by_label(name).fill(text)
     await press(tab, "Run it now")
     await sees(tab, "The tool has run")
-    assert sent == [("Hello", ["ann", "bo"], 2, "Soon")]
+    assert sent == [("Hello", 1, ["ann", "bo"], "Soon")]
 
 
 async def test_a_run_is_started_with_the_label_that_its_agent_needs(stack, web, open_tab):

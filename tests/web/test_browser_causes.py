@@ -59,7 +59,7 @@ async def test_a_tool_that_has_changed_asks_again_and_shows_its_new_default(stac
         await until(run.is_settled)
     await stack.serve(tools=[tool(name="open_pr", approval=True)(lambda branch, merge=True: f"merged: {merge}")])
     await press(tab := await open_tab(web.url, web.token, PHONE), "Approve")
-    await sees(tab, "The tool has changed since this call was made.")
+    await sees(tab, "It has not run yet, because its tool has changed.")
     assert await tab.locator(".ask .arguments > div").all_text_contents() == ["Branchfix", "MergeYes"]
     await press(tab, "Approve")
     assert (await finished(run)).answer.startswith("merged: True")

@@ -40,6 +40,7 @@ async def test_the_undo_on_a_steps_diff_takes_back_that_step_and_can_be_taken_ba
     await press(tab, "Put the files back")
     await sees(tab, "The files were put back")
     assert files(stack) == ["a.txt", "c.txt"]
+    await sees(tab, "They have been undone")
     await press(tab, "Take this undo back")
     await sees(tab, "Put back: b.txt")
     assert files(stack) == ["a.txt", "b.txt", "c.txt"]
@@ -173,11 +174,11 @@ async def test_a_question_a_remark_and_a_reason_are_shown_as_written(stack, web,
     await stack.serve(tools=["ask_user"])
     await waiting_for(run := await stack.submit(), "question")
     tab = await open_tab(web.url, web.token)
-    assert await tab.locator(".question").inner_text() == question
-    assert await tab.locator(".quote").inner_text() == remark
+    shown = [await tab.locator(part).inner_text() for part in (".question", ".quote")]
     await run.stop(reason, who="bo")
     await tab.goto(f"/runs/{run.id}")
-    await tab.locator(".ending", has_text=reason).wait_for()
+    await (ending := tab.locator(".ending")).wait_for()
+    assert (shown[0] == question, shown[1] == remark, reason in await ending.inner_text()) == (True, True, True)
 
 
 async def test_a_card_that_was_taken_over_says_who_and_why_and_what_is_pending(stack, web, open_tab):

@@ -247,6 +247,8 @@ def reason(text: str) -> str:
     if doubt := re.fullmatch(r"call (\S+)( of another run)? may have taken effect already", text):
         which = "A call that a person made" if doubt[1][0] == "p" else f"The call in step {doubt[1].split('.')[0]}"
         return f"{which}{doubt[2] or ''} may have taken effect already. Check that first, or this may do it twice."
+    if text.startswith("the tool has changed"):
+        return "It has not run yet, because its tool has changed. Please look at it again."
     return sentence(text[:1].upper() + text[1:])
 
 
