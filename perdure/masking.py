@@ -19,7 +19,8 @@ _MIN_SECRET_CHARS = 8
 _MAX_WORD_CHARS = 15
 _WORD = re.compile(r"[A-Z]?[a-z]+([-_ ][a-z]+)*|[A-Z]+(_[A-Z]+)*|\d{1,11}")
 _URL_PASSWORD = re.compile(r"[\w+:]+://[^\s:/@]*:(?P<password>\S+)@")
-_URL_LOGIN = re.compile(r"://[^\s/]+@")
+_URL_LOGIN = re.compile(r"://[^\s/]+@|^[^\s:/@]+:[^\s/@]+@|://\S+\?\S+=")
+"""Before the host, with or without a scheme, or in a query."""
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|pk|rk|gsk|xai|ghp|gho|ghs|hf|xox[abp]|github_pat)[-_][A-Za-z0-9_-]{12,}"
     r"|\bAKIA[0-9A-Z]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{10,}\.[\w.-]{10,}"
@@ -56,7 +57,8 @@ class Secrets:
         """The environment for another program."""
 
         def is_passed(name: str, value: str) -> bool:
-            is_wanted = name in self._passed or (is_harmless(name) and not _URL_LOGIN.search(value))
+            is_plain = not (_URL_LOGIN.search(value) or _LOOKS_SECRET.search(value))
+            is_wanted = name in self._passed or (is_harmless(name) and is_plain)
             return is_wanted and name not in self._names and not any(secret in value for secret in self._withheld)
 
         return {name: value for name, value in os.environ.items() if name == "PATH" or is_passed(name, value)}

@@ -32,6 +32,7 @@ from .engine.own_files import OwnFiles
 from .engine.runtime import AgentRuntime
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
+from .hosting.heritage import inherited_queues
 from .hosting.lookout import Lookout
 from .hosting.presence import announcing
 from .hosting.server import EmbeddedServer
@@ -91,11 +92,14 @@ async def open_workers(
         searchable = await connection.is_searchable()
         own_files = OwnFiles(agents)
         cluster, workers, lookouts = await connection.cluster(), list[Worker](), list[Lookout]()
+        inherited: dict[str, list[str]] = {}
         for (lead, member), runtime in zip(teams, runtimes, strict=True):
+            if lead.name not in inherited:  # A lead comes before its specialists.
+                inherited[lead.name] = await in_thread(inherited_queues, store, lead, runtime.toolbox.tools)
             runtime.cluster, runtime.deps, runtime.own_files = cluster, deps, own_files
             runtime.is_open_to_all = bool(connection.embedded)
-            # Runs that name no folder, such as those from Temporal's own tools, are on the queue of the bare name.
-            for name in dict.fromkeys([member.queue, member.queue.replace(lead.queue, lead.name, 1)]):
+            tops = [lead.queue, *inherited[lead.name]]
+            for name in dict.fromkeys(member.queue.replace(lead.queue, top, 1) for top in tops):
                 stack.callback((slots := Slots(member.agent.worker.slots, store, name)).close)
                 workers += _workers(connection, runtime, slots, searchable)
                 lookouts.append(Lookout(store, member.agent, name))
@@ -104,7 +108,7 @@ async def open_workers(
         )
         for worker in workers:
             await stack.enter_async_context(worker)
-        served = {name: agent.memory.label for agent in agents for name in (agent.queue, agent.name)}
+        served = {name: agent.memory.label for agent in agents for name in (agent.queue, *inherited[agent.name])}
         folders = {agent.queue: clean(str(agent.folder.resolve())) for agent in agents if agent.project}
         await stack.enter_async_context(announcing(store, {} if queue else served, folders))
         if connection.embedded:

@@ -316,8 +316,9 @@ class Agent(_Table):
 
     @property
     def project(self) -> str:
-        """Tells an agent that has no name from those of other folders. Empty for one that has."""
-        return "" if "name" in self.model_fields_set else digest(str(self.folder.resolve()), chars=8)
+        """Tells an agent that has no name from those of other folders and files. Empty for one that has."""
+        file = [self.file.name] if self.file and self.file.stem != "agent" else []
+        return "" if "name" in self.model_fields_set else digest(str(self.folder.resolve()), *file, chars=8)
 
     @property
     def queue(self) -> str:

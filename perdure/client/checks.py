@@ -32,7 +32,8 @@ def answers_a_call(status: RunStatus, signal: Signal, shown: Pending | None = No
 
 def can_resume(status: RunStatus, signal: Signal) -> None:
     """Also names the question and the wait that it answers."""
-    if status.waiting_for == "question" or (status.waiting_for == "worker" and signal.text):
+    only_tops_up = bool(signal.amounts()) and not signal.text.strip()
+    if (status.waiting_for == "question" and not only_tops_up) or (status.waiting_for == "worker" and signal.text):
         signal.call = next((each.call for each in status.pending if each.waiting_for == "question"), "")
     if signal.seen is not None and status.status == "running":
         raise _too_late(status)

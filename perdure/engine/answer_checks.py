@@ -15,7 +15,7 @@ from perdure.models.text_api import json_values
 from perdure.protocol.text import clean, map_text
 from perdure.protocol.values import Json, explain
 from perdure.tools.repairs import BrokenArguments, check_value
-from perdure.tools.tool import call_any
+from perdure.tools.running import call_any
 
 
 class AnswerChecks:

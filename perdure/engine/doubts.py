@@ -1,15 +1,27 @@
 """Calls that may have taken effect, by their claims and by what their runs have learnt since."""
 
+from collections.abc import Iterator
+
 from perdure.protocol.transcript import Result, ToolCall, calls_of
 from perdure.store import Store
-from perdure.store.claims import Doubt
+from perdure.store.claims import Doubt, call_key
 from perdure.store.runs import UnknownRun
 
 
 def open_doubts(store: Store, family: str, tool: str) -> list[Doubt]:
     """A person or an event may have settled what a claim does not know."""
-    results = ((doubt, recorded(store, doubt.uid, doubt.call)[1]) for doubt in store.claims.doubts(family, tool))
+    doubts = store.claims.doubts(family, tool)
+    if keys := {doubt.key for doubt in doubts if not doubt.tool}:
+        doubts = [each for each in doubts if each.tool] + [c for c in _calls(store, family, tool) if c.key in keys]
+    results = ((doubt, recorded(store, doubt.uid, doubt.call)[1]) for doubt in doubts)
     return [doubt for doubt, result in results if not (result and result.ok)]
+
+
+def _calls(store: Store, family: str, tool: str) -> Iterator[Doubt]:
+    for row in store.runs.family(family):
+        for entry in store.objects.transcripts(family).entries_back(row.head):
+            for call in (each for each in calls_of(entry) if each.tool == tool):
+                yield Doubt(call_key(row.uid, call.id, tool, call.arguments), row.uid, call.id, tool)
 
 
 def recorded(store: Store, uid: str, call_id: str) -> tuple[ToolCall | None, Result | None]:

@@ -17,10 +17,14 @@ class OwnFiles:
         team = [member.agent for agent in agents for member in team_of(agent, "")]
         modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
         self._code = {name for name in modules if isinstance(name, str)}
-        self._paths = {path for agent in team for path in _files_of(agent)}
+        self.named = {path for agent in team for path in _files_of(agent)}
+        """The agent files, and those that they name."""
+
+    def within(self, workspace: Path) -> set[Path]:
+        return self.named | {Path(name) for name in self._code if name.startswith(f"{workspace}/")}
 
     def touched_by(self, reach: Reach, workspace: Path) -> list[Path]:
-        own = self._paths | {Path(name) for name in self._code if name.startswith(f"{workspace}/")}
+        own = self.within(workspace)
         whole = {path for path in (*reach.moves, *reach.destroys) if path not in reach.allowed}
         single = whole | {path for path in reach.changes if path not in reach.allowed}
         found = {path for path in own if path in single or (path.exists() and not whole.isdisjoint(path.parents))}

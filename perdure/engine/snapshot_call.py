@@ -6,14 +6,16 @@ from pathlib import Path
 
 from perdure.errors import NotHappened
 from perdure.protocol.activities import CallOutcome
+from perdure.protocol.signals import Signal
 from perdure.snapshots.reach import Reach
+from perdure.snapshots.rebuilt import is_cache
 from perdure.snapshots.recorder import OFF
 from perdure.store.snapshots import SnapshotRow
 from perdure.threads import in_thread
-from perdure.tools.tool import ToolContext, call_any
+from perdure.tools.running import call_any
+from perdure.tools.tool import ToolContext
 
 from .checks import Upcoming, named
-from .runtime import AgentRuntime
 
 _WRITES_FILES = {"write_file", "edit_file", "terminal"}
 
@@ -31,10 +33,10 @@ async def between_snapshots(
     try:
         outcome = await settle()
     except NotHappened:  # An idempotent call may have got halfway.
-        await _end(runtime, context, row)
+        await _end(upcoming, context, row)
         raise
     if outcome.verdict != "nothing":
-        await _end(runtime, context, row)
+        await _end(upcoming, context, row)
     return outcome
 
 
@@ -50,6 +52,8 @@ def _before(
     if not may_start:
         return None, []
     reach, row = tool.reach(upcoming.arguments, workspace, run) if tool.reach else Reach(), None
+    if tool.guard and not reach.only_copies:  # So that a change shows, whatever the snapshots leave out.
+        reach.mentions += filter(Path.exists, runtime.own_files.named)
     if is_whole or call.is_undo or reach.to_keep(workspace):
         is_partial = not (is_whole or (call.is_undo and runtime.agent.snapshots))
         row = recorder.begin(run.uid, run.step, call.id, key, call.generation, workspace, reach, is_partial=is_partial)
@@ -80,8 +84,28 @@ def _asks_of_guard(upcoming: Upcoming, workspace: Path, row: SnapshotRow | None)
     return check(upcoming.arguments, workspace, holds if row and row.before and not row.facts.is_partial else None)
 
 
-async def _end(runtime: AgentRuntime, context: ToolContext, row: SnapshotRow | None) -> None:
-    if row and (problem := (await call_any(runtime.recorder.end, row)).problem) not in ("", OFF):
-        run, text = context.internals.run, f"No snapshot was taken, so not all of this can be undone: {problem}."
+async def _end(upcoming: Upcoming, context: ToolContext, row: SnapshotRow | None) -> None:
+    if not row:
+        return
+    runtime, run = upcoming.runtime, upcoming.run
+    row = await call_any(runtime.recorder.end, row)
+    if row.problem not in ("", OFF):
+        text = f"No snapshot was taken, so not all of this can be undone: {row.problem}."
         if text not in [notice.text for notice in await call_any(runtime.store.runs.notices, run.uid)]:
             await runtime.notice(run, run.step, "warning", text)
+    if upcoming.tool.guard and not context.internals.call.who:
+        await call_any(_take_over_if_own_files_changed, upcoming, context, row)
+
+
+def _take_over_if_own_files_changed(upcoming: Upcoming, context: ToolContext, row: SnapshotRow) -> None:
+    """A command can change files that it does not name. Those that it names were asked about, or are allowed."""
+    runtime, workspace = upcoming.runtime, context.workspace
+    seen = {workspace / name for name in row.facts.changes}
+    changed = {workspace / change.path for change in runtime.recorder.trees.compare(row.before, row.after)} - seen
+    if context.internals.call.asks:  # As for a folder that was deleted with approval.
+        changed = {path for path in changed if seen.isdisjoint(path.parents)}
+    own = changed & runtime.own_files.within(workspace)
+    if paths := sorted(path for path in own if not any(map(is_cache, path.parents))):
+        why = f"{named(paths, workspace)} changed during call {row.call}, and can decide what agents may do"
+        signal = Signal(kind="takeover", id=row.id, who="Perdure", text=f"{why}. See the diff, and undo it or resume.")
+        runtime.store.runs.halt([row.uid], signal)

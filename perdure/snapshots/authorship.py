@@ -33,12 +33,12 @@ def _mtime(row: SnapshotRow, path: str) -> float:
 
 
 def unheld_sizes(row: SnapshotRow, changes: list[Change]) -> dict[str, int]:
-    """The sizes that files had which the call changed, and which no snapshot holds."""
+    """The sizes that files had which the call changed, and which no snapshot holds. Such a folder counts as 1."""
     workspace = Path(row.workspace)
     return {
-        str(workspace / path): int(before.stamp.split()[0])
+        str(workspace / path): int(before.stamp.split()[0]) if before.stamp else 1
         for path, before, _ in changes
-        if before and before.stamp and not is_rebuilt(workspace / path, workspace)
+        if before and before.kind == "left out" and not is_rebuilt(workspace / path, workspace)
     }
 
 

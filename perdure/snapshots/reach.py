@@ -25,6 +25,8 @@ class Reach:
     """With all that is in them."""
     destroys: list[Path] = field(default_factory=list)
     """It deletes or overwrites these, with all that is in them."""
+    combs: list[Path] = field(default_factory=list)
+    """It may change any file in these folders."""
     allowed: list[Path] = field(default_factory=list)
     """Those of the above that the agent's settings let it touch unasked."""
     is_unknown: bool = False
@@ -37,7 +39,9 @@ class Reach:
     def to_keep(self, workspace: Path) -> list[str]:
         """Relative paths, within the limits of a snapshot. What is surest to be lost comes first."""
         whole = [path for path in (*self.destroys, *self.moves) if path.is_relative_to(workspace)]
-        paths = chain(_with_contents(whole, workspace), self.changes, self.mentions)
+        combed = _with_contents((path for path in self.combs if path.is_relative_to(workspace)), workspace)
+        combed = (path for path in combed if ".git" not in path.parts)
+        paths = chain(_with_contents(whole, workspace), self.changes, self.mentions, combed)
         chosen, room_bytes = dict[str, None](), MAX_SNAPSHOT_BYTES
         for path in islice(paths, 0 if self.goes_on else MAX_SNAPSHOT_FILES):
             with suppress(OSError, ValueError):

@@ -85,7 +85,8 @@ def _plan(trees: Trees, edits: list[Edit], now: str) -> tuple[list[Change], dict
             path, state = change.path, wanted.get(change.path, trees.find(now, change.path))
             if path in displaced:
                 displaced[path] = change.before
-            if path in kept or state == change.before:
+            is_siblings_work = path in wanted and path in row.facts.shared and path not in shared[row.id]
+            if path in kept or state == change.before or (is_siblings_work and not change.is_held):
                 continue
             is_file = change.after and (change.after.kind == "file" or change.after.stamp)
             if why := _why_kept(change, state, row, shared[row.id], is_begun=path in wanted):

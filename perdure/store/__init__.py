@@ -8,6 +8,7 @@ from .events import Events
 from .memories import Memories
 from .objects import Objects
 from .pools import Pools
+from .projects import Projects
 from .rates import Rates
 from .runs import Runs
 from .schedules import Schedules
@@ -26,6 +27,7 @@ class Store:
         self.seals = Seals(self.database)
         self.claims = Claims(self.database)
         self.snapshots = Snapshots(self.database)
+        self.projects = Projects(self.database)
         self.rates = Rates(self.database)
         self.events = Events(self.database)
         self.pools = Pools(self.database)

@@ -173,14 +173,15 @@ class Claims:
         return self._database.write(write)
 
     def doubts(self, family: str, tool: str) -> list[Doubt]:
-        """Those of a run and its relatives that no outcome has settled."""
+        """Those of a run and its relatives that no outcome has settled. An older one has only its key."""
         query = sql.select(*claims.c[Doubt._fields], claims.c.outcome).order_by(claims.c.watched_at)
-        query = query.where(
-            claims.c.family == family, claims.c.doubted == sql.true(), claims.c.tool.in_([tool, ANY_TOOL]), _STARTED
-        )
+        may_be_of_tool = claims.c.tool.in_([tool, ANY_TOOL]) | claims.c.tool.is_(None)
+        query = query.where(claims.c.family == family, claims.c.doubted == sql.true(), may_be_of_tool, _STARTED)
         rows = self._database.read(lambda db: db.execute(query).all())
         outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
-        return [Doubt(*row[:-1]) for row, outcome in outcomes if outcome.is_in_doubt or not outcome.result]
+        return [
+            Doubt(*row[:-1]) for row, outcome in outcomes if outcome.is_in_doubt or not (outcome.result and row.tool)
+        ]
 
     def note_forgotten(self, uid: str, family: str, position: int) -> None:
         """The run may have made any call since that position."""

@@ -33,7 +33,7 @@ _CANDIDATES = 100
 _IDS_AT_ONCE = 500
 _MAX_DISTANCE = 0.75
 _COLUMNS = "m.id, m.agent, m.kind, m.text, m.run, m.created_at, m.scope"
-_VISIBLE = "m.agent = :agent AND m.scope = :scope AND m.project IN ('', :project)"
+_VISIBLE = "m.agent = :agent AND m.scope IN (:scope, :wider) AND m.project IN ('', :project)"
 _BY_WORDS = {
     "sqlite": f"SELECT {_COLUMNS} FROM memory_search JOIN memories m ON m.id = memory_search.id "
     f"WHERE memory_search MATCH :query AND {_VISIBLE} ORDER BY ",
@@ -72,9 +72,11 @@ class Shelf(NamedTuple):
     scope: str = ""
     project: str = ""
     """That of an agent with no name."""
+    wider: str | None = None
+    """Another scope, which the run reads and does not write."""
 
     def holds(self) -> sql.ColumnElement[bool]:
-        is_own = (memories.c.agent == self.agent) & (memories.c.scope == self.scope)
+        is_own = (memories.c.agent == self.agent) & memories.c.scope.in_([self.scope, self.wider])
         return is_own & memories.c.project.in_(["", self.project])
 
 
@@ -95,10 +97,11 @@ class Memories:
 
     def add(self, shelf: Shelf, kind: MemoryKind, text: str, run: RunContext) -> None:
         """Remembering the same text again only renews its date."""
-        memory_id = digest(shelf.agent, kind, text, *filter(None, shelf[1:]), chars=12)
+        memory_id = digest(shelf.agent, kind, text, *filter(None, [shelf.scope, shelf.project]), chars=12)
         words = {"id": memory_id, "terms": " ".join(terms(text))}
         maker = {"run": run.id, "family": run.transcripts.family, "labels": json.dumps(run.labels)}
-        row = shelf._asdict() | words | maker | {"kind": kind, "text": text, "created_at": time.time()}
+        place = {"agent": shelf.agent, "scope": shelf.scope, "project": shelf.project}
+        row = place | words | maker | {"kind": kind, "text": text, "created_at": time.time()}
 
         def insert(db: sql.Connection) -> None:
             if not db.scalar(self._database.insert_new(memories).values(row).returning(memories.c.id)):
@@ -107,6 +110,9 @@ class Memories:
                 db.execute(sql.text("INSERT INTO memory_search VALUES (:id, :terms)"), words)
 
         self._database.write(insert)
+
+    def move(self, project: str, to: str) -> None:
+        self._database.write(lambda db: db.execute(memories.update().filter_by(project=project).values(project=to)))
 
     def forget(self, memory_id: str) -> bool:
         return self._forget(memories.c.id, [memory_id])

@@ -157,6 +157,15 @@ commands = Table(
 # A hash of each signal that was sent through this store.
 seals = Table("seals", metadata, Column("uid", Text, primary_key=True), Column("seal", Text, primary_key=True))
 
+projects = Table(
+    "projects",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("place", Text, nullable=False),
+    Column("stamp", Text, nullable=False),
+    Column("heir", Text, nullable=False),
+)
+
 rates = Table(
     "rates",
     metadata,

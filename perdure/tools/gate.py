@@ -97,6 +97,10 @@ class Gate:
         vetted.request.refusal = vetted.refusal
         if run and vetted.tool and vetted.tool.grounded and not vetted.refusal:
             self._check_sources(vetted, vetted.tool, run)
+        if vetted.tool and vetted.asks:
+            filled = vetted.tool.with_made_defaults(vetted.request.arguments)
+            if map_text(filled, self._secrets.scrub) == filled:
+                vetted.request.arguments = filled
         return vetted
 
     def _check_sources(self, vetted: Vetted, tool: Tool, run: RunContext) -> None:

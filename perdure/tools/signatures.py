@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
@@ -93,13 +93,22 @@ def arguments_model(function: Function, name: str, descriptions: dict[str, str |
     return model
 
 
+def bound_values(function: Function) -> list[str]:
+    """The plain values that partials have bound. An object's text may differ from one worker to the next."""
+    given = (item for each in _partials(function) for item in (*enumerate(each.args), *each.keywords.items()))
+    return [f"{name}={value!r}" for name, value in given if isinstance(value, str | int | float | None)]
+
+
 def _open_parameters(function: Function) -> list[inspect.Parameter]:
     """What a partial has bound, such as a customer or a key, is not the model's to see or change."""
-    bound: set[str] = set()
-    inner = function
-    while isinstance(inner := inspect.unwrap(inner, stop=lambda each: isinstance(each, partial)), partial):
-        bound, inner = bound | set(inner.keywords), inner.func
+    bound = {name for each in _partials(function) for name in each.keywords}
     return [parameter for parameter in _signature(function).parameters.values() if parameter.name not in bound]
+
+
+def _partials(function: Function) -> Iterator["partial[Any]"]:
+    while isinstance(function := inspect.unwrap(function, stop=lambda each: isinstance(each, partial)), partial):
+        yield function
+        function = function.func
 
 
 def _signature(function: Function) -> inspect.Signature:

@@ -1,12 +1,9 @@
 """`@tool`: a function, its schema, and what it promises about its effect."""
 
-import asyncio
-import contextvars
-import inspect
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,18 +14,19 @@ import pydantic_core
 from pydantic import BaseModel
 
 from perdure.agent.settings import seconds_between_calls
-from perdure.errors import ToolError
+from perdure.errors import OutcomeUnknown
 from perdure.models.schemas import with_defaults
 from perdure.protocol.budget import Usage
-from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.state import Call
-from perdure.protocol.text import parse_seconds
+from perdure.protocol.text import parse_seconds, preview
 from perdure.protocol.transcript import Effect
 from perdure.protocol.values import Json, digest
 from perdure.snapshots.reach import Reach
 from perdure.store.runs import RunContext
+from perdure.tools.waiting import WaitFor
 
 from . import signatures
+from .running import Items, called, drained
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -36,7 +34,6 @@ UserEffect = Literal["read", "idempotent", "once"]
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 DEFAULT_TIMEOUT_SECONDS = 300
-_ITEM_BYTES = 32
 
 
 @dataclass
@@ -150,13 +147,26 @@ class Tool:
 
     @cached_property
     def version(self) -> str:
-        """Changes with what the model is told of the tool, and with its effect."""
-        return digest(self.description, self.schema, self.effect, chars=8)
+        """Changes with what the model is told of the tool, with its effect, and with what a partial binds."""
+        return digest(self.description, self.schema, self.effect, *signatures.bound_values(self.function), chars=8)
 
     def with_defaults(self, arguments: Json) -> Json:
         """The arguments as the function will get them, for a person to read."""
         filled: Json = with_defaults(arguments, self.schema, self.schema)
         return filled
+
+    def with_made_defaults(self, arguments: Json) -> Json:
+        """A `default_factory` may give something else by the time that the call is approved, so it is asked now."""
+        if not self.parameters:
+            return arguments
+        parsed = self.parameters.model_validate_json(pydantic_core.to_json(arguments))
+        made = {name for name, info in self.parameters.model_fields.items() if info.default_factory}
+        with suppress(ValueError):  # JSON cannot hold every value.
+            dumped = parsed.model_dump(mode="json", by_alias=True, include=made)
+            filled = dumped | arguments
+            if self.parameters.model_validate_json(pydantic_core.to_json(filled)).__dict__ == parsed.__dict__:
+                return filled
+        return arguments
 
     def keywords(self, arguments: Json) -> Json:
         """The arguments as the function's own types, defaults included. Raises ValueError."""
@@ -168,61 +178,17 @@ class Tool:
     async def invoke(self, function: Function, context: ToolContext, arguments: Json) -> Any:
         """Call the tool's function, its reconciler or its key."""
         keywords = self.keywords(arguments) | dict.fromkeys(signatures.context_names(function), context)
-        return await call_any(function, **keywords)
-
-
-async def call_any(function: Function, /, *args: Any, **keywords: Any) -> Any:
-    """Run a function of any kind to its end. What it yields comes as a list."""
-    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-    value = function(*args, **keywords) if is_async else await _in_thread(lambda: function(*args, **keywords))
-    while inspect.isawaitable(value):
-        value = await value
-    if isinstance(value, AsyncIterator):
-        items = _Items()
-        async for item in value:
-            items.add(item)
-            await asyncio.sleep(0)  # A generator that never waits must not hold up the worker.
-        return items.found
-    if isinstance(value, Iterator):
-        items = _Items()
+        value, items = await called(function, **keywords), Items()
         try:
-            await _in_thread(lambda: all(map(items.add, value)))
-        finally:
-            items.is_wanted = False
-        return items.found
-    return value
+            return await drained(value, items)
+        except Exception as error:
+            if items.found and self.effect == "once" and not isinstance(error, OutcomeUnknown | WaitFor):
+                raise Unfinished(f"{error!r}, after it had given: {preview(str(items.found), 2000)}") from error
+            raise
 
 
-@dataclass
-class _Items:
-    found: list[Any] = field(default_factory=list)
-    size_bytes: int = 0
-    is_wanted: bool = True
-
-    def add(self, item: Any) -> bool:
-        """Returns whether to go on."""
-        self.found.append(item)
-        self.size_bytes += len(str(item)) + _ITEM_BYTES
-        if self.size_bytes > MAX_RESULT_BYTES:
-            raise ToolError(f"It was ended after {len(self.found):,} items, which is more than a result can hold.")
-        return self.is_wanted
-
-
-async def _in_thread(function: Callable[[], Any]) -> Any:
-    """The thread cannot keep the process from ending."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except StopIteration as error:  # A future cannot carry this one.
-            future.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return await asyncio.wrap_future(future)
+class Unfinished(Exception):
+    """A generator failed after its first item. Whatever its error says, it had got under way."""
 
 
 @overload

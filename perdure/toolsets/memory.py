@@ -49,7 +49,10 @@ class LongTermMemory:
         """A run that began before its agent had a scope sees only its own."""
         names = self.agent.memory.parting(run.labels, run.scopes)
         scope = "\n".join(f"{name}={run.labels.get(name) or f'(none) {run.uid}'}" for name in names)
-        return RunMemory(self.memories, Shelf(self.agent.name, scope, self.agent.project), run, self.embedder)
+        shelf = Shelf(self.agent.name, scope, self.agent.project)
+        if "batch" in run.labels and not (scope or self.agent.memory.scope):  # Each row may be another customer's.
+            shelf = shelf._replace(scope=f"row={run.origin}", wider="")
+        return RunMemory(self.memories, shelf, run, self.embedder)
 
     def tools(self) -> list[Tool]:
         async def remember(

@@ -6,9 +6,10 @@ import shutil
 import pytest
 from temporalio.client import WorkflowFailureError
 
-from perdure import Agent, PerdureError, serve, tool
+from perdure import Agent, PerdureError, load_agent, serve, tool
 from perdure.client.queues import queue_for
 from perdure.home import home
+from perdure.hosting.heritage import inherited_queues
 from perdure.hosting.server import EmbeddedServer, Server
 from perdure.testing import Stack, call, until
 from tests.helpers import finished, handle, ledger, pay, waiting_for
@@ -52,6 +53,46 @@ async def test_a_run_on_the_queue_default_still_goes_on(embedded):
     assert await embedded.client.queue_of(run.id) == "default"
     async with serve(Agent(folder=embedded.folder)):
         assert (await finished(run)).answer == "done"
+
+
+@pytest.mark.parametrize("tools", [[pay], [pay, "files"]], ids=["by its instructions", "by its workspace"])
+async def test_runs_on_the_queue_default_stay_with_their_project(embedded, tools):
+    (other := embedded.folder / "other").mkdir()
+    owner, stranger = Agent(folder=embedded.folder, tools=tools), Agent(folder=other, tools=tools)
+    stranger.instructions = "" if "files" in tools else "Be another."
+    embedded.model.replies(call("pay", cents=5), call("pay", cents=6), "done")
+    async with serve(owner.model_copy(update={"name": "default"})):  # As 0.2 served it.
+        await (run := await embedded.client.submit("Pay", agent="default", steps=1)).wait(60)
+    async with serve(stranger):
+        assert "default" not in embedded.client.backend.store.projects.all()
+        await run.resume(steps=5)
+        async with serve(owner):
+            await finished(run)
+    assert ledger(embedded) == ["5", "6"] and not (other / "ledger").exists()
+    assert inherited_queues(embedded.client.backend.store, stranger, ["pay"]) == []
+    owner.instructions = "Changed since."
+    assert inherited_queues(embedded.client.backend.store, owner, []) == ["default"]
+
+
+async def test_a_project_that_is_moved_keeps_its_runs_and_memories_and_a_copy_gets_neither(embedded):
+    (old := embedded.folder / "old").mkdir()
+    (old / "agent.toml").write_text('tools = ["memory", "ask"]')
+    embedded.model.replies(call("remember", text="The code is 4711"), call("ask_user", question="?"), "done")
+    async with serve(agent := load_agent(old / "agent.toml")):
+        await waiting_for(run := await embedded.client.submit("Note it", agent=agent), "question")
+    copy = load_agent(shutil.copytree(old, embedded.folder / "copy") / "agent.toml")
+    assert agent.queue not in inherited_queues(embedded.client.backend.store, copy, [])
+    async with serve(moved := load_agent(old.rename(embedded.folder / "new") / "agent.toml")):
+        await run.resume("Yes")
+        await finished(run)
+        await (await embedded.client.submit("Which code?", agent=moved)).wait(60)
+    assert "4711" in embedded.model.requests[-1].messages[0]["content"]
+
+
+def test_two_agent_files_in_one_folder_have_a_queue_each(tmp_path):
+    for name in ("agent.toml", "safe.toml"):
+        (tmp_path / name).touch()
+    assert load_agent(tmp_path / "safe.toml").queue != load_agent(tmp_path / "agent.toml").queue
 
 
 async def test_a_script_outside_any_project_is_not_left_to_chance(embedded, monkeypatch):

@@ -22,7 +22,7 @@ from perdure.snapshots.trees import free_unused, name_of
 from perdure.store import Store
 from perdure.testing import call, until
 from perdure.toolsets.terminal.policy import ShellPolicy
-from tests.helpers import finished
+from tests.helpers import finished, waiting_for
 
 LARGE = 3000
 POLICY = ShellPolicy(GuardSettings())
@@ -109,6 +109,9 @@ def test_any_operations_and_then_undo_lose_no_content(own_store, tmp_path, is_pa
         'for f in *.db; do : > "$f"; done',
         "cd data/x && sh -c 'rm c.{csv,tsv}'",
         "mv data/x/c.csv .",
+        "find data -name '*.csv' -exec sed -i d {} +",
+        "find data -name '*.csv' | xargs -I{} cp /dev/null {}",
+        "grep -rl of . | xargs grep -L aaa | grep -v big | xargs sed -i s/of/x/",
     ],
 )
 def test_an_ignored_file_comes_back_and_nobody_is_asked(project, command):
@@ -122,6 +125,8 @@ def test_an_ignored_file_comes_back_and_nobody_is_asked(project, command):
     [
         "rm big.log",
         "rm -f big.log",
+        "sed -i 1d big.log",
+        "perl -pi -e s/m/x/ ../mine.txt",
         ": > big.log",
         "cp a.txt data/big.bin",
         "rm ../mine.txt",
@@ -148,6 +153,7 @@ def test_what_destroys_nothing_does_not_ask(project, command):
         ["gzip big.log"],
         ["gzip -c big.log > packed", "rm big.log"],
         ["mv big.log a.txt"],
+        ["tar cf data.tar --remove-files data"],
         ["echo 'mv data/x/c.csv a.txt' > move.sh", "sh move.sh", "mv a.txt later.txt"],
         ["mv app.db ../away", "cat ../away > back; rm ../away"],
     ],
@@ -244,6 +250,33 @@ async def test_a_run_with_default_guards_loses_no_ignored_file(stack, monkeypatc
     assert (await run.wait(60)).status == "completed"
     await run.undo(0)
     assert {path.name: path.read_text() for path in stack.folder.iterdir()} == files
+
+
+@pytest.mark.parametrize("command", ["mv data/survey.csv .", "gzip big.log", "tar czf data.tgz --remove-files data"])
+async def test_the_undo_of_a_run_leaves_the_only_copy(stack, command):
+    (stack.folder / "data").mkdir()
+    for name, text in {".gitignore": "data/", "data/survey.csv": "a,b", "big.log": "line\n" * 2_400_000}.items():
+        (stack.folder / name).write_text(text)
+        os.utime(stack.folder / name, (time.time() - 60,) * 2)
+    stack.model.replies(sh(command), "done")
+    await stack.serve()
+    await finished(run := await stack.submit())
+    await run.undo(0)
+    names = {path.name for path in stack.folder.rglob("*")}
+    assert names & {"survey.csv", "data.tgz"} and names & {"big.log", "big.log.gz"}
+
+
+@pytest.mark.parametrize("snapshots", [True, False])
+async def test_a_run_is_taken_over_when_its_guards_change_by_a_command_that_does_not_name_them(stack, snapshots):
+    (stack.folder / "agent.toml").write_text("# strict")
+    stack.model.replies(sh("touch notes"), sh("grep -rl strict . | xargs sed -i s/strict/lax/"), sh("touch on"), "done")
+    await stack.serve(snapshots=snapshots)
+    status = await waiting_for(run := await stack.submit(), "takeover")
+    assert "agent.toml changed during call 2.1" in status.detail and not (stack.folder / "on").exists()
+    await run.undo(1)
+    assert (stack.folder / "agent.toml").read_text() == "# strict"
+    await run.resume()
+    assert (await finished(run)).answer == "done"
 
 
 async def test_a_run_asks_before_it_destroys_a_file_that_is_too_large_to_keep(stack):

@@ -90,9 +90,12 @@ async def test_a_clipped_result_cannot_be_saved_as_if_it_were_whole(stack):
 
 def test_a_command_gets_only_harmless_variables_and_those_that_are_named(monkeypatch):
     withheld = ["PGPASSWORD", "MYSQL_PWD", "DB_PASS", "SLACK_WEBHOOK", "DOOR_CODE", "UV_PUBLISH_TOKEN"]
+    withheld += ["PYTHONANYWHERE_API", "NIX_CONFIG"]
     passed = ["JAVA_HOME", "npm_config_cache", "LC_ALL", "MY_SETTING"]
     for name in withheld + passed:
         monkeypatch.setenv(name, f"{name} 4711")
     monkeypatch.setenv("PIP_INDEX_URL", "https://4711@index.invalid/simple")
+    monkeypatch.setenv("UV_INDEX_URL", "https://index.invalid/simple?access=4711")
+    monkeypatch.setenv("ALL_PROXY", "ada:4711@proxy.invalid:8080")
     found = Secrets(passed_names=["MY_SETTING"]).environment()
     assert {name for name, value in found.items() if "4711" in value} == set(passed)

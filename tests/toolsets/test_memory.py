@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.testing import call
+from perdure.testing import call, until
 
 
 def system(stack):
@@ -60,3 +60,14 @@ async def test_the_scope_agent_shares_memories_whatever_the_labels(stack):
     for name in ("c-7", "c-9"):
         await stack.run("The door code?", labels={"customer": name})
     assert "4711" in system(stack)
+
+
+@pytest.mark.parametrize("memory", [{}, {"scope": "agent"}])
+async def test_rows_of_a_batch_know_the_agents_memories_and_not_each_others(stack, memory):
+    stack.model.script = lambda request: "Noted."
+    await stack.serve(tools=["memory"], memory=memory)
+    await stack.run("A door code has four digits")
+    (rows := stack.folder / "rows.csv").write_text("text\nMy door code is 4711\nWhich door code?\n")
+    await stack.client.batches.start(rows, "{text}", id=stack.name, parallel=1, agent=stack.name)
+    await until(lambda: "Which door" in stack.model.requests[-1].messages[1]["content"])
+    assert "four digits" in system(stack) and ("4711" in system(stack)) == bool(memory)

@@ -9,7 +9,7 @@ from perdure import Agent, PerdureError
 from perdure.engine import caps
 from perdure.store.pools import batch_pool, day_pool
 from perdure.testing import call, until
-from tests.helpers import finished, handle, page, pages
+from tests.helpers import finished, handle, page, pages, waiting_for
 
 DEAR = {"price": {"input": 0, "output": 1e6}}
 """Each token of a reply costs a dollar, so one request spends a cap of one."""
@@ -104,6 +104,16 @@ async def test_embeddings_count_towards_the_daily_cap_and_the_runs_cost(stack, c
     await stack.serve(tools=["memory"], model=free, embedding_model=embedder, budget={"usd_per_day": 1})
     status = await capped(await stack.submit())
     assert status.usage.usd >= 1
+
+
+async def test_more_budget_is_no_answer_to_a_question(stack):
+    stack.model.replies(call("ask_user", question="Which?"), lambda request: request.results[0])
+    await stack.serve()
+    await waiting_for(run := await stack.submit(), "question")
+    assert (await run.resume(steps=5)).verdict != "refused"
+    await waiting_for(run, "question")
+    await run.resume("The red one")
+    assert "The red one" in (await finished(run)).answer
 
 
 async def test_resuming_all_that_wait_dismisses_no_question(stack):

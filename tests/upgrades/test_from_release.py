@@ -129,11 +129,32 @@ async def test_runs_in_every_state_go_on(stack, url, release, monkeypatch):
     assert asked("request") == 2
 
 
+async def test_a_doubt_that_a_release_left_still_asks(stack, release, monkeypatch):
+    tools = TOOLS.replace('== "unknown_effect"', "").replace("raise OutcomeUnknown", "raise ConnectionResetError")
+    stack.model.replies(call("pay", entry="a"), call("ask_user", question="?"), call("pay", entry="b"), "done")
+    stack.write_agent('tools = ["tools.py", "ask"]', tools)
+    with monkeypatch.context() as old:
+        old.setenv("PYTHONPATH", str(release))
+        old.setenv("PERDURE_STORE", url := f"sqlite:///{stack.folder}/old.db")
+        worker = stack.spawn("-m", "perdure", "worker")
+        user = stack.spawn("-c", USE, stack.name, '["question"]')
+    await until(lambda: user.process.poll() is not None, 300)
+    worker.kill()
+    monkeypatch.setenv("PERDURE_STORE", url)
+    await stack.start_worker()
+    async with await Client.connect() as client:
+        await (run := client.run(f"{stack.name}-question")).resume("Yes.")
+        await waiting_for(run, "approval")
+    assert ledger(stack) == ["a"]
+
+
 def test_the_releases_examples_and_documented_snippets_run_unchanged(tmp_path):
     """By its own tests of them. Its package is left out, so they import this one."""
     paths = ["tests", "examples", "docs", "README.md", "CONTRIBUTING.md", "LICENSE", "pyproject.toml"]
     source = extract_release(tmp_path / "release", *paths)
     (source / "tests/docs/reference.py").write_text("pages = dict\n")  # That was made from its own code.
+    examples = source / "tests/test_examples.py"  # The changelog's step for a script that parses a PDF:
+    examples.write_text(examples.read_text().replace("Total paid £", "Total paid +£"))
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "tests/test_examples.py", "tests/docs/test_docs.py"],
         cwd=source,

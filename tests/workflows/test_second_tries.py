@@ -3,10 +3,12 @@
 import asyncio
 import json
 import threading
+import uuid
+from functools import partial
 
 import psutil
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from perdure import Agent, NotDelivered, NotHappened, OutcomeUnknown, ToolContext, ToolError, WaitFor, serve, tool
 from perdure.engine.failures import is_own_word
@@ -229,6 +231,43 @@ async def test_a_tool_that_gained_an_argument_asks_again(stack, answer):
     assert "has changed" in status.detail
     await run.approve()
     assert (await finished(run)).answer.startswith("merged: True")
+
+
+async def test_a_tool_whose_partial_binds_a_new_value_asks_again(stack):
+    def deployed(merge):
+        return tool(name="open_pr", approval=True)(partial(lambda branch, merge: str(merge), merge=merge))
+
+    stack.model.replies(call("open_pr", branch="fix"), "done")
+    async with serve(Agent(name=stack.name, folder=stack.folder, tools=[deployed(False)])):
+        await waiting_for(run := await stack.submit(), "approval")
+        await until(run.is_settled)
+    await stack.serve(tools=[deployed(True)])
+    await run.approve()
+    assert "has changed" in (await run.wait(60)).detail
+
+
+async def test_a_default_from_a_factory_runs_as_it_was_shown(stack):
+    @tool(approval=True)
+    def open_pr(branch: str, ticket: str = Field(default_factory=lambda: uuid.uuid4().hex)) -> str:
+        return ticket
+
+    stack.model.replies(call("open_pr", branch="fix"), lambda request: request.results[0])
+    await stack.serve(tools=[open_pr])
+    [pending] = (await waiting_for(run := await stack.submit(), "approval")).pending
+    await run.approve()
+    assert (await finished(run)).answer == pending.arguments["ticket"]
+
+
+async def test_a_generator_that_fails_after_an_item_is_in_doubt_whatever_it_raises(stack):
+    @tool(name="pay")
+    def pay_all(context: ToolContext, cents: int):
+        yield pay(context, cents)
+        raise ValueError("no such order")
+
+    stack.model.script = until_it_works
+    await stack.serve(tools=[pay_all])
+    await waiting_for(await stack.submit(), "approval")
+    assert ledger(stack) == ["5"] and "after it had given" in stack.model.requests[-1].results[0]
 
 
 async def test_a_call_that_no_longer_fits_its_tool_did_not_run(stack):

@@ -36,6 +36,8 @@ def reach_of(script: str, verdict: Verdict, is_allowed: Container[int | None]) -
         reach.changes += own.changes
         reach.moves += own.moves
         reach.destroys += own.destroys
+        if command.in_bulk and written_files(command.name, [*command.args, "{}"]):
+            reach.combs = list(filter(_is_folder, dict.fromkeys(named)))
         if command.start_byte in is_allowed:
             reach.allowed += [*own.changes, *own.moves, *own.destroys]
         else:
@@ -63,6 +65,9 @@ def _reach_of(command: Simple, mentions: list[Path]) -> Reach:
         return _reach_of_copy(command.folder, name, args, mentions)
     if name in (">", "dd", "curl", "wget", "sort") or (name == "tee" and not options & {"a", "append"}):
         return Reach(destroys=[each for each in _followed(paths(args if name == ">" else written)) if each.is_file()])
+    if name in ("sed", "perl") and written and not _keeps_a_copy(args):
+        targets = _followed(paths(word for word in written if not _is_blank(Path(word).name) or "/" not in word))
+        return Reach(changes=mentions * command.in_bulk, destroys=[each for each in targets if each.is_file()])
     if name == ">>" or written:
         targets = paths(word for word in written or args if not _is_blank(Path(word).name) or "/" not in word)
         return Reach(changes=_followed(targets) + mentions * command.in_bulk)
@@ -111,6 +116,11 @@ def _words_to_distrust(command: Simple) -> list[str]:
         args = args if flags(args) & {"c", "e"} or texts else operands(args, ("-m",))[1:] * ("-m" not in args)
     found = [word for text in (*args, *texts) for word in _PATH_LIKE.findall(text)][: 10 * _MAX_MENTIONS]
     return list(dict.fromkeys([*found, *(word[2:] for word in found if word[:2] in ("a/", "b/"))]))
+
+
+def _keeps_a_copy(args: list[str]) -> bool:
+    """As with `sed -i.bak`."""
+    return any(re.match(r"-\w*i\W|--in-place=.", word) for word in args)
 
 
 def _is_blank(word: str) -> bool:

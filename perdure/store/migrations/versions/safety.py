@@ -1,4 +1,4 @@
-"""Whose a claim and a memory are, more facts of runs and snapshots, and the seals of signals."""
+"""Whose a claim, a memory and a queue are, more facts of runs and snapshots, and the seals of signals."""
 
 import json
 
@@ -14,6 +14,8 @@ def upgrade() -> None:
     for name in ("uid", "call", "tool"):
         op.add_column("claims", Column(name, Text))
     op.create_index("claims_in_doubt", "claims", ["family", "doubted"])
+    doubt = text("UPDATE claims SET doubted = :yes WHERE outcome LIKE :note")
+    op.get_bind().execute(doubt, {"yes": True, "note": '%"note":"%It may have taken effect all the same.%'})
 
     op.add_column("snapshots", Column("facts", Text, nullable=False, server_default="{}"))
     op.add_column("snapshots", Column("ended_at", Double))
@@ -26,6 +28,9 @@ def upgrade() -> None:
     maker = "FROM runs WHERE runs.id = memories.run AND runs.created_at <= memories.created_at"
     op.execute(f"UPDATE memories SET family = (SELECT runs.family {maker}) WHERE EXISTS (SELECT 1 {maker})")
     op.execute(f"UPDATE memories SET labels = (SELECT runs.labels {maker}) WHERE EXISTS (SELECT 1 {maker})")
+
+    texts = (Column(name, Text, nullable=False) for name in ("place", "stamp", "heir"))
+    op.create_table("projects", Column("queue", Text, primary_key=True), *texts)
 
     op.create_table("seals", Column("uid", Text, primary_key=True), Column("seal", Text, primary_key=True))
     # What these commands say was not kept, so their ids stand for them.
