@@ -5,6 +5,8 @@ Each check gives its reasons for asking a person. A reason that a person has app
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from perdure.protocol import prompts
@@ -13,6 +15,7 @@ from perdure.protocol.state import Call
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Result, ToolCall
 from perdure.protocol.values import Json
+from perdure.snapshots.reach import Reach, is_never_kept
 from perdure.store.claims import ANY_TOOL, call_key
 from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted
@@ -37,12 +40,22 @@ class Upcoming:
     def reasons(self) -> list[str]:
         return [reason for check in _CHECKS for reason in check(self)]
 
+    @property
+    def workspace(self) -> Path:
+        return self.runtime.toolbox.workspace(self.run)
+
+    def losses(self, reach: Reach, is_unkept: Callable[[Path, Path], bool]) -> list[str]:
+        """`is_unkept` takes a file and the workspace."""
+        workspace, is_own = self.workspace, partial(self.runtime.recorder.is_runs_own, self.run.uid)
+        lost = (path for path in reach.at_stake(workspace) if is_unkept(path, workspace))
+        paths = list(islice((path for path in lost if not is_own(workspace, path)), 2))
+        return [f"it destroys {named(paths, workspace)}, of which no copy can be kept"] if paths else []
+
     def objection(self, call: Call) -> CallOutcome | None:
         """What becomes of the call, unless it may start."""
         reasons = [] if call.by_person else self.reasons()
         if call.tool_version != self.tool.version:
-            toolbox = self.runtime.toolbox
-            again = toolbox.gate(self.run).vet(self.id, call.tool, self.arguments, toolbox.workspace(self.run))
+            again = self.runtime.toolbox.gate(self.run).vet(self.id, call.tool, self.arguments, self.workspace)
             if again.refusal or again.request.arguments != self.arguments:
                 text = f"{prompts.NOT_RUN.format(why=TOOL_CHANGED)} {again.message}".strip()
                 return CallOutcome(result=Result(ok=False, ran=False, text=text))
@@ -69,15 +82,21 @@ def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
             continue
         is_same = doubt.key == call_key(doubt.uid, doubt.call, call.tool.name, call.arguments)
         is_itself = (doubt.uid, doubt.call) == (call.run.uid, call.id)
-        if not (is_itself or is_left_to_model) and (is_same or not call.tool.is_local):
+        if not (is_itself or is_left_to_model) and (is_same or not (call.tool.is_local or doubt.only_if_same)):
             yield f"call {doubt.call}{' of another run' * (doubt.uid != call.run.uid)} may have taken effect already"
 
 
 def _changes_own_files(call: Upcoming) -> Iterable[str]:
     if call.tool.reach:
-        workspace = call.runtime.toolbox.workspace(call.run)
+        workspace = call.workspace
         if paths := call.runtime.own_files.touched_by(call.tool.reach(call.arguments, workspace, call.run), workspace):
             yield f"it may change {named(paths, workspace)}, which can decide what agents may do"
+
+
+def _destroys_for_good(call: Upcoming) -> Iterable[str]:
+    """What is plain before any snapshot, so that a person who is asked anyway hears of it."""
+    if call.tool.reach and not call.tool.last_check:
+        yield from call.losses(call.tool.reach(call.arguments, call.workspace, call.run), is_never_kept)
 
 
 def named(paths: list[Path], workspace: Path) -> str:
@@ -85,4 +104,4 @@ def named(paths: list[Path], workspace: Path) -> str:
     return preview(clean(str(first)), 200) + " and more" * (len(paths) > 1)
 
 
-_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt, _changes_own_files]
+_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt, _changes_own_files, _destroys_for_good]

@@ -298,7 +298,9 @@ class _CallAttempt:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
                 output.note = f"{output.note} {edited}".strip()
             output.seen = self.context.internals.seen
-            return self.runtime.keep_output(self.run, call.id, output)
+            outcome = self.runtime.keep_output(self.run, call.id, output)
+            outcome.may_have_crashed = output.may_have_crashed and self.effect == "once"
+            return outcome
 
         return await in_thread(store)
 
@@ -316,7 +318,7 @@ async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
     ready = await in_thread(vetted.as_call, run.transcripts)
     ready.who, ready.quick = call.who, False
     if not call.by_person:  # The edit is an approval of what was shown.
-        ready.asks, ready.tool_version = call.asks, call.tool_version
+        ready.asks, ready.answers, ready.tool_version = call.asks, call.answers, call.tool_version
     return CallOutcome(verdict="vetted", head=run.head, call=ready)
 
 

@@ -1,7 +1,6 @@
 """A claimed call between two snapshots, with the guard's last check in front of it."""
 
 from collections.abc import Awaitable, Callable
-from itertools import islice
 from pathlib import Path
 
 from perdure.errors import NotHappened
@@ -54,18 +53,17 @@ def _before(
     reach, row = tool.reach(upcoming.arguments, workspace, run) if tool.reach else Reach(), None
     if tool.guard and not reach.only_copies:  # So that a change shows, whatever the snapshots leave out.
         reach.mentions += filter(Path.exists, runtime.own_files.named)
-    if is_whole or call.is_undo or reach.to_keep(workspace):
+    if is_whole or call.is_undo or reach.to_keep(workspace) or reach.to_be_made(workspace):
         is_partial = not (is_whole or (call.is_undo and runtime.agent.snapshots))
         row = recorder.begin(run.uid, run.step, call.id, key, call.generation, workspace, reach, is_partial=is_partial)
     if call.who:
         return row, []
     asks = [ask for ask in _asks_of_guard(upcoming, workspace, row) if ask not in call.asks]
-    if not (asks or call.asks):  # Whoever approves a call sees what it would destroy.
-        lost = (path for path in reach.at_stake(workspace) if not (row and row.before and recorder.holds(row, path)))
-        if paths := list(islice(lost, 2)):
-            asks = [f"it destroys {named(paths, workspace)}, of which no copy can be kept"]
-        elif reach.is_unknown and not tool.last_check:
+    if not (asks or (call.asks and call.answers)):  # Whoever approves this very call sees what it would destroy.
+        asks = upcoming.losses(reach, lambda path, _: not (row and row.before and recorder.holds(row, path)))
+        if reach.is_unknown and not (asks or tool.last_check):
             asks = ["which files it destroys is only known when it runs"]
+        asks = [ask for ask in asks if ask not in call.asks]
     if asks and row:
         recorder.let_go(row)
     return row, asks

@@ -213,7 +213,9 @@ def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[s
         if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
             changes["timeout_seconds"] = timeout
         by_name[name] = replace(by_name[name], **changes)
-    return by_name
+    servers = [(server.url, server.command) for server in agent.mcp.values()]
+    place = f"{agent.workspace} {agent.tool.get(TERMINAL, ToolSettings()).setup} {servers}"
+    return {name: replace(tool, place=place) for name, tool in by_name.items()}
 
 
 def _unknown(key: str, name: str, known: Iterable[str], expected: str) -> PerdureError:

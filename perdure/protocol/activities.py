@@ -175,6 +175,8 @@ class CallOutcome(ActivityResult):
     """Whether the call failed, and certainly did nothing."""
     is_in_doubt: bool = False
     """Whether the call failed, and may have had its effect."""
+    may_have_crashed: bool = False
+    """Whether its error may be a refusal or a crash after the effect. Only the very same call is then held back."""
     entry: Entry | None = None
 
 

@@ -25,8 +25,10 @@ class Reach:
     """With all that is in them."""
     destroys: list[Path] = field(default_factory=list)
     """It deletes or overwrites these, with all that is in them."""
-    combs: list[Path] = field(default_factory=list)
-    """It may change any file in these folders."""
+    folders: list[Path] = field(default_factory=list)
+    """Those that it mentions."""
+    combs: bool = False
+    """Whether it may change any file in those."""
     allowed: list[Path] = field(default_factory=list)
     """Those of the above that the agent's settings let it touch unasked."""
     is_unknown: bool = False
@@ -39,7 +41,9 @@ class Reach:
     def to_keep(self, workspace: Path) -> list[str]:
         """Relative paths, within the limits of a snapshot. What is surest to be lost comes first."""
         whole = [path for path in (*self.destroys, *self.moves) if path.is_relative_to(workspace)]
-        combed = _with_contents((path for path in self.combs if path.is_relative_to(workspace)), workspace)
+        combed = _with_contents(
+            (path for path in self.folders if self.combs and path.is_relative_to(workspace)), workspace
+        )
         combed = (path for path in combed if ".git" not in path.parts)
         paths = chain(_with_contents(whole, workspace), self.changes, self.mentions, combed)
         chosen, room_bytes = dict[str, None](), MAX_SNAPSHOT_BYTES
@@ -50,6 +54,15 @@ class Reach:
                 if room_bytes >= 0 and name != "." and ".git" not in name.split("/"):
                     chosen[name] = None
         return list(chosen)
+
+    def to_be_made(self, workspace: Path) -> list[str]:
+        """Relative paths that it writes, and that are not there yet."""
+        new = (path for path in self.destroys if path.is_relative_to(workspace) and not os.path.lexists(path))
+        return [path.relative_to(workspace).as_posix() for path in new if ".git" not in path.parts]
+
+    def outer_folders(self, workspace: Path) -> list[Path]:
+        """Those that it may copy from, and that no snapshot holds."""
+        return [path for path in self.folders if not (path.is_relative_to(workspace) or _is_scratch(path, workspace))]
 
     def at_stake(self, workspace: Path) -> Iterator[Path]:
         """The files whose content it would destroy, and that a person could miss."""
@@ -63,6 +76,12 @@ def worth_bytes(path: Path, workspace: Path) -> int:
         if stat.S_ISREG((info := path.lstat()).st_mode) and not is_rebuilt(path, workspace):
             return 0 if _is_scratch(path, workspace) else info.st_size
     return 0
+
+
+def is_never_kept(path: Path, workspace: Path) -> bool:
+    """By its place and size alone."""
+    is_inside = path.is_relative_to(workspace) and ".git" not in path.relative_to(workspace).parts
+    return not is_inside or worth_bytes(path, workspace) > MAX_SNAPSHOT_FILE_BYTES
 
 
 def _is_scratch(path: Path, workspace: Path) -> bool:

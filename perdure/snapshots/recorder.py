@@ -19,7 +19,7 @@ from perdure.store.snapshots import Facts, SnapshotRow
 
 from . import authorship
 from .reach import Reach, worth_bytes
-from .scanner import Scanner, TooLarge
+from .scanner import Scanner, TooLarge, stamp_of
 from .trees import Trees
 
 _WATCH_SECONDS = 0.5
@@ -62,13 +62,16 @@ class Recorder:
         row = SnapshotRow(row_id, uid, key, generation, call, step, time.time(), socket.gethostname(), str(workspace))
         touched = dict.fromkeys([*reach.changes, *reach.moves, *reach.destroys][:_MAX_LISTED_CHANGES])
         changes = [path.relative_to(workspace).as_posix() for path in touched if path.is_relative_to(workspace)]
-        row.facts = Facts(named=reach.to_keep(workspace), changes=changes, only_copies=reach.only_copies)
+        new = reach.to_be_made(workspace)
+        row.facts = Facts(named=reach.to_keep(workspace) + new, changes=changes)
+        row.facts.only_copies, row.facts.goes_on = reach.only_copies, reach.goes_on
         row.facts.is_partial, row.problem = is_partial, OFF * is_partial
 
         def with_first(row: SnapshotRow, scanner: Scanner, now: str) -> SnapshotRow:
             row = replace(row, before=now, after=now, facts=row.facts.model_copy())
-            row.facts.named = sorted(scanner.extra)
+            row.facts.named = sorted({*scanner.extra, *new})
             sizes = {path: worth_bytes(path, workspace) for path in (*reach.mentions, *touched)}
+            sizes |= dict.fromkeys(reach.outer_folders(workspace), 1)
             row.facts.unheld = {str(path): size for path, size in sizes.items() if size and not self.holds(row, path)}
             return row
 
@@ -99,6 +102,18 @@ class Recorder:
             return False
         item = self.trees.find(row.before, path.relative_to(row.workspace).as_posix())
         return item is not None and item.kind in ("file", "link")
+
+    def is_runs_own(self, uid: str, workspace: Path, path: Path) -> bool:
+        """Whether a call of the run wrote this file out of nothing, and nobody but its job has changed it since."""
+        if not path.is_relative_to(workspace):
+            return False
+        name, info = path.relative_to(workspace).as_posix(), path.lstat()
+        for row in reversed(self._store.snapshots.of_run(uid)):
+            if row.ended and name in row.facts.named and not self.trees.find(row.before, name):
+                made = self.trees.find(row.after, name)
+                is_as_left = made and (row.facts.goes_on or made.stamp == stamp_of(info))
+                return bool(is_as_left) and name not in row.facts.arrived and not authorship.has_lost_a_source(row)
+        return False
 
     def _judged(self, row: SnapshotRow) -> SnapshotRow:
         """With what `undo` must know of its changes. Of the files set aside, those that changed enter the store."""

@@ -15,7 +15,7 @@ from perdure.store.snapshots import SnapshotRow
 from .authorship import has_lost_a_source
 from .history import Edit, gaps_in, others_work
 from .reach import Reach
-from .trees import TOO_LARGE, Change, Item, Trees
+from .trees import Change, Item, Trees
 
 _REASONS = {errno.ENOTEMPTY: "it holds other files", errno.ENOENT: "its folder is gone"}
 
@@ -41,7 +41,7 @@ def reach_of(trees: Trees, edits: list[Edit], workspace: Path) -> Reach:
 
 def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
     """`now` is a snapshot of the workspace that has just been taken."""
-    undone = Undone(notes=gaps_in(edits))
+    undone = Undone(notes=gaps_in(edit for edit in edits if edit.row.ended or edit.row.after != now))
     plan, blocked = _plan(trees, edits, now)
 
     def make(path: Path, change: Change) -> None:
@@ -95,10 +95,11 @@ def _plan(trees: Trees, edits: list[Edit], now: str) -> tuple[list[Change], dict
                 kept[path] = "it may be the only copy of a file that no snapshot holds"
             else:
                 wanted[path] = change.before
-            if path in kept and (not why or any(item and item.value == TOO_LARGE for item in change[1:])):
+            if path in kept and (not why or not change.is_held or path in row.facts.named):
                 displaced[path] = change.before
     for path, item in displaced.items():  # What stood there at first comes back beside it.
-        if item and item.kind == "file" and (name := _name_beside(trees, now, path, item)):
+        is_missed = item and item.kind == "file" and item != wanted.get(path, trees.find(now, path))
+        if item and is_missed and (name := _name_beside(trees, now, path, item)):
             wanted[name] = item
     planned = (Change(path, trees.find(now, path), wanted[path]) for path in sorted(wanted, key=lambda p: p.split("/")))
     return [change for change in planned if change.before != change.after], kept

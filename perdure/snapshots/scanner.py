@@ -172,7 +172,11 @@ def _set_aside(folder: Path, content: bytes) -> str:
 
 
 def _left_out(why: str, info: os.stat_result) -> Item:
-    return Item("left out", 0, why, f"{info.st_size} {info.st_mtime_ns}" if stat.S_ISREG(info.st_mode) else "")
+    return Item("left out", 0, why, stamp_of(info))
+
+
+def stamp_of(info: os.stat_result) -> str:
+    return f"{info.st_size} {info.st_mtime_ns}" if stat.S_ISREG(info.st_mode) else ""
 
 
 def _open_as_it_is(path: str, flags: int) -> int:

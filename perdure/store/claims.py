@@ -55,6 +55,7 @@ class Doubt(NamedTuple):
     uid: str
     call: str
     tool: str
+    only_if_same: bool = False
 
 
 @dataclass
@@ -166,7 +167,7 @@ class Claims:
 
         def write(db: sql.Connection) -> bool:
             was_doubted = bool(db.scalar(update))
-            if outcome.is_in_doubt:
+            if outcome.is_in_doubt or outcome.may_have_crashed:
                 db.execute(claims.update().where(claims.c.key == key).values(doubted=True))
             return was_doubted
 
@@ -174,13 +175,15 @@ class Claims:
 
     def doubts(self, family: str, tool: str) -> list[Doubt]:
         """Those of a run and its relatives that no outcome has settled. An older one has only its key."""
-        query = sql.select(*claims.c[Doubt._fields], claims.c.outcome).order_by(claims.c.watched_at)
+        query = sql.select(*claims.c["key", "uid", "call", "tool", "outcome"]).order_by(claims.c.watched_at)
         may_be_of_tool = claims.c.tool.in_([tool, ANY_TOOL]) | claims.c.tool.is_(None)
         query = query.where(claims.c.family == family, claims.c.doubted == sql.true(), may_be_of_tool, _STARTED)
         rows = self._database.read(lambda db: db.execute(query).all())
         outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
         return [
-            Doubt(*row[:-1]) for row, outcome in outcomes if outcome.is_in_doubt or not (outcome.result and row.tool)
+            Doubt(row.key, row.uid, row.call, row.tool, outcome.may_have_crashed)
+            for row, outcome in outcomes
+            if outcome.is_in_doubt or outcome.may_have_crashed or not (outcome.result and row.tool)
         ]
 
     def note_forgotten(self, uid: str, family: str, position: int) -> None:

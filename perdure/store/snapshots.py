@@ -31,6 +31,8 @@ class Facts(Value):
     """The paths that are in them only because the call names them."""
     is_partial: bool = False
     """Whether they hold nothing else."""
+    goes_on: bool = False
+    """Whether the call left a job running."""
     changes: list[str] = []
     """The paths that the call set out to change."""
     only_copies: bool = False

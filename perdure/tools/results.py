@@ -40,6 +40,7 @@ class Output:
     masked: bool = False
     had_no_effect: bool = False
     is_in_doubt: bool = False
+    may_have_crashed: bool = False
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     images: list[bytes] = field(default_factory=list)

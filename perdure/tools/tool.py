@@ -113,6 +113,8 @@ class Tool:
     """Whether the work goes on without the worker, and the reconciler can attach to it again."""
     is_local: bool = False
     """Whether one call says little about the next, as with commands. Only the same call counts as a repeat."""
+    place: str = ""
+    """The settings that say where it acts, such as the workspace or a server's address."""
     guard: Callable[[Json, Path], GuardVerdict] | None = None
     """Judges a call from its arguments and the workspace, before it runs."""
     reach: Callable[[Json, Path, RunContext], Reach] | None = None
@@ -147,8 +149,9 @@ class Tool:
 
     @cached_property
     def version(self) -> str:
-        """Changes with what the model is told of the tool, with its effect, and with what a partial binds."""
-        return digest(self.description, self.schema, self.effect, *signatures.bound_values(self.function), chars=8)
+        """Changes with what the model is told of the tool, and with all else that decides what a call does."""
+        bound = signatures.bound_values(self.function)
+        return digest(self.description, self.schema, self.effect, self.place, bound, chars=8)
 
     def with_defaults(self, arguments: Json) -> Json:
         """The arguments as the function will get them, for a person to read."""

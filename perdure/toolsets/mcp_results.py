@@ -28,7 +28,9 @@ def value_of(result: types.CallToolResult) -> Output | str | None:
         texts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(texts)
     if result.is_error or images:
-        return Output(text or "The tool failed.", ok=not result.is_error, progress_key=text, images=images)
+        output = Output(text or "The tool failed.", ok=not result.is_error, progress_key=text, images=images)
+        output.may_have_crashed = not output.ok  # The SDKs turn any exception into such a result.
+        return output
     return text or None
 
 

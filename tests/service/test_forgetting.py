@@ -55,3 +55,14 @@ async def test_deletions_side_by_side_all_succeed(stack):
     ids = [status.id for status in await stack.client.list()]
     assert await asyncio.gather(*map(delete, ids)) == [[run_id] for run_id in ids]
     assert len(ids) == 24
+
+
+async def test_deleting_a_customer_deletes_the_batches_that_have_their_label(stack):
+    stack.model.replies("done")
+    await stack.serve()
+    (rows := stack.folder / "rows.csv").write_text("n\n1\n")
+    for name in ("c-7", "c-9"):
+        await stack.client.batches.start(rows, "Do {n}", id=stack.name + name, agent=stack.name, labels={"of": name})
+        await stack.client.batches.wait(stack.name + name, 150)
+    await stack.client.delete(labels={"of": "c-7"})
+    assert [batch.name for batch in stack.client.backend.store.batches.all()] == [f"{stack.name}c-9"]

@@ -5,12 +5,13 @@ import os
 import random
 import subprocess
 import time
+from base64 import b64encode
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from perdure import Agent
+from perdure import Agent, serve
 from perdure.agent.settings import GuardSettings
 from perdure.engine.own_files import OwnFiles
 from perdure.home import home
@@ -80,16 +81,20 @@ def project(own_store, tmp_path):
 
 OPERATIONS = ["rm {0}", "rm -r {0}", "echo new > {0}", "mv {0} {1}", "cp {0} {1}", "truncate -s 0 {0}", "gzip {0}"]
 OPERATIONS += ["cp -r {0} {1}", "cat {0} > {1}", "cd src && mv ../{0} .", "ln -sf {0} {1}", "f={0}; tee $f < /dev/null"]
+OPERATIONS += ["sh ../init.sh", "sh ../init.sh", "sed -i d {0}", "tar cf {1}.tar --remove-files {0}", "touch {0}"]
+INIT = "mkdir -p data/x; for f in a.txt app.db big.log data/x/c.csv; do [ -e $f ] || echo fresh > $f; done"
+"""It makes again what is missing, and its command names none of that."""
 
 
 @pytest.mark.parametrize("is_partial", [False, True], ids=["snapshots on", "snapshots off"])
 def test_any_operations_and_then_undo_lose_no_content(own_store, tmp_path, is_partial):
-    for seed in range(25):
+    (tmp_path / "init.sh").write_text(INIT)
+    for seed in range(int(os.environ.get("SEEDS", 25))):
         project, chance = Project(own_store, tmp_path / str(seed), is_partial), random.Random(seed)
         commands = []
         for _ in range(5):
             names = [str(path.relative_to(project.folder)) for path in sorted(project.folder.rglob("[!.]*"))]
-            commands.append(chance.choice(OPERATIONS).format(*chance.choices([*names, "new", "new.db"], k=2)))
+            commands.append(chance.choice(OPERATIONS).format(*chance.choices([*names, "new", "new.db", "app.db"], k=2)))
             project.run(commands[-1])
         project.undo()
         assert not project.lost(), (seed, commands)
@@ -153,12 +158,16 @@ def test_what_destroys_nothing_does_not_ask(project, command):
         ["gzip big.log"],
         ["gzip -c big.log > packed", "rm big.log"],
         ["mv big.log a.txt"],
+        ["mv app.db app.db.bak", "sh ../init.sh"],
+        ["rm data/x/c.csv", "sh ../init.sh"],
+        ["mv data ../inbox", "mv ../inbox in && sed -i s/zz/y/ in/x/*"],
         ["tar cf data.tar --remove-files data"],
         ["echo 'mv data/x/c.csv a.txt' > move.sh", "sh move.sh", "mv a.txt later.txt"],
         ["mv app.db ../away", "cat ../away > back; rm ../away"],
     ],
 )
 def test_undo_never_deletes_the_only_copy(project, commands):
+    (project.folder.parent / "init.sh").write_text(INIT)
     project.files["big.log"] = "a line of the log\n" * LARGE
     (project.folder / "big.log").write_text(project.files["big.log"])
     for command in commands:
@@ -167,8 +176,17 @@ def test_undo_never_deletes_the_only_copy(project, commands):
     assert not project.lost()
 
 
+@pytest.mark.parametrize("is_partial", [False, True], ids=["snapshots on", "snapshots off"])
+def test_a_file_that_the_run_made_goes_even_if_no_snapshot_would_hold_it(own_store, tmp_path, is_partial):
+    project = Project(own_store, tmp_path / "project", is_partial)
+    for command in ("echo first > new.db", "echo second > new.db", "rm app.db", "echo fresh > app.db"):
+        project.run(command)
+    undone = project.undo()
+    assert (undone.deleted, undone.restored, undone.kept) == (["new.db"], ["app.db"], {})
+
+
 def test_a_file_that_comes_back_only_in_part_is_said_to(project):
-    for command in ("echo first > new.db", "echo second > new.db"):
+    for command in (f'sh -c "$(echo {b64encode(b"echo first > new.db").decode()} | base64 -d)"', "echo 2 > new.db"):
         project.run(command)
     undone = project.undo()
     assert (project.folder / "new.db").read_text() == "first\n"
@@ -285,6 +303,37 @@ async def test_a_run_asks_before_it_destroys_a_file_that_is_too_large_to_keep(st
     stack.model.replies(sh("echo > app.db"), "done")
     await stack.serve()
     assert "destroys app.db, of which no copy can be kept" in (await stack.run()).detail
+
+
+async def test_allowing_one_kind_of_delete_does_not_allow_a_loss(stack):
+    for name, size in {"small": 1, "large": 11_000_000}.items():
+        (stack.folder / name).mkdir()
+        (stack.folder / name / "app.db").write_bytes(b"x" * size)
+    stack.model.replies(sh("rm -r small"), sh("rm -r large"), "done")
+    await stack.serve()
+    await waiting_for(run := await stack.submit(), "approval")
+    await run.approve(always=True)
+    assert "destroys large/app.db, of which no copy" in (await waiting_for(run, "approval")).detail
+    await run.approve()
+    assert (await run.wait(60)).answer == "done"
+
+
+async def test_what_a_run_wrote_itself_is_replaced_unasked_though_it_cannot_be_kept(stack):
+    (stack.folder / ".gitignore").write_text("*.log")
+    server = [call("terminal", command=f"echo {word} > server.log; sleep 60", background=True) for word in "ab"]
+    stack.model.replies(*server, sh("seq 1800000 > out.txt"), sh("rm out.txt"), "done")
+    await stack.serve()
+    assert (await stack.run()).answer == "done"
+
+
+async def test_an_approval_does_not_follow_the_run_into_another_workspace(stack):
+    stack.model.replies(sh("rm -r data"), "done")
+    async with serve(Agent(name=stack.name, folder=stack.folder, workspace="staging")):
+        await waiting_for(run := await stack.submit(), "approval")
+        await until(run.is_settled)
+    await stack.serve(workspace="live")
+    await run.approve()
+    assert "has changed" in (await run.wait(60)).detail
 
 
 @pytest.mark.parametrize("path", ["agent.toml", "tools.py", "rules.py", ".git/hooks/pre-commit"])

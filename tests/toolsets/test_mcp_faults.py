@@ -143,6 +143,14 @@ async def test_a_tool_that_says_it_is_destructive_asks_unless_the_agent_says_oth
     assert gateway.calls == ["pay", *calls]
 
 
+async def test_after_an_error_result_a_mended_call_runs_and_the_very_same_one_asks(stack, gateway):
+    gateway.answer = lambda exchange: exchange.result(text("ConnectionResetError") | {"isError": True})
+    stack.model.replies(call("pay", cents=1), call("pay", cents=2), call("pay", cents=1), "Done.")
+    await stack.serve(mcp={"bank": {"url": gateway.url}})
+    assert "call 1.1 may have taken effect" in (await stack.run()).detail
+    assert gateway.calls == ["pay", "pay"]
+
+
 @pytest.mark.parametrize(("chosen", "waits"), [({}, "approval"), ({"tools": ["*"]}, None)])
 async def test_a_tool_that_came_after_the_start_asks_unless_a_pattern_allowed_for_it(stack, gateway, chosen, waits):
     def add_a_tool(exchange):

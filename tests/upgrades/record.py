@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from perdure import Agent, OutcomeUnknown, WaitFor, tool
+from perdure.store.projects import Project
 from perdure.testing import Stack, call, error, say, until
 from perdure.testing.isolation import scratch_world
 from tests.helpers import finished, handle, histories, page, pages, pay, waiting_for
@@ -165,6 +166,9 @@ async def service(stack):
     await stack.client.tokens.add("operator")
     stack.client.backend.store.rates.queue("tool refund", 1e9, "queued", "1.1")
     stack.client.backend.store.rates.queue("tool refund", 1e9, "queued", "1.2")
+    stack.client.backend.store.projects.put(
+        Project("default@1a2b3c4d", "/srv/shop/agent.toml", "80 1", "default@1a2b3c4d")
+    )
     await stack.client.prune()
 
 

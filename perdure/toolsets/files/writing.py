@@ -197,7 +197,7 @@ def _reach(arguments: Json, workspace: Path, _: object) -> Reach:
     """An edit loses nothing, since its arguments hold what it replaces."""
     with suppress(ToolError, OSError, ValueError, RuntimeError):
         target = [inside(workspace, arguments["path"])]
-        return Reach(changes=target, destroys=target if "content" in arguments and target[0].is_file() else [])
+        return Reach(changes=target, destroys=target if "content" in arguments and not target[0].is_dir() else [])
     return Reach()
 
 

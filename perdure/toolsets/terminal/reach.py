@@ -30,14 +30,14 @@ def reach_of(script: str, verdict: Verdict, is_allowed: Container[int | None]) -
     named = [path for folder, word in known for path in _paths(folder, word)]
     named += [path for folder in folders for word in islice(words, 10 * _MAX_MENTIONS) for path in _paths(folder, word)]
     reach = Reach(list(islice(filter(os.path.isfile, dict.fromkeys(named)), _MAX_MENTIONS)))
+    reach.folders = list(islice(filter(_is_folder, dict.fromkeys(named)), _MAX_MENTIONS))
     reach.only_copies = all(each.name in rules.READERS | rules.COPIERS | {">", ">>"} for each in verdict.commands)
     for command in verdict.commands:
         own = _reach_of(command, reach.mentions)
         reach.changes += own.changes
         reach.moves += own.moves
         reach.destroys += own.destroys
-        if command.in_bulk and written_files(command.name, [*command.args, "{}"]):
-            reach.combs = list(filter(_is_folder, dict.fromkeys(named)))
+        reach.combs |= command.in_bulk and bool(written_files(command.name, [*command.args, "{}"]))
         if command.start_byte in is_allowed:
             reach.allowed += [*own.changes, *own.moves, *own.destroys]
         else:
@@ -64,7 +64,8 @@ def _reach_of(command: Simple, mentions: list[Path]) -> Reach:
     if name in ("mv", "cp", "install", "rsync", "ln"):
         return _reach_of_copy(command.folder, name, args, mentions)
     if name in (">", "dd", "curl", "wget", "sort") or (name == "tee" and not options & {"a", "append"}):
-        return Reach(destroys=[each for each in _followed(paths(args if name == ">" else written)) if each.is_file()])
+        targets = _followed(paths(args if name == ">" else written))
+        return Reach(destroys=[each for each in targets if not _is_folder(each)])
     if name in ("sed", "perl") and written and not _keeps_a_copy(args):
         targets = _followed(paths(word for word in written if not _is_blank(Path(word).name) or "/" not in word))
         return Reach(changes=mentions * command.in_bulk, destroys=[each for each in targets if each.is_file()])
