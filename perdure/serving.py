@@ -39,7 +39,6 @@ from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
 from .log import logger
 from .protocol.activities import control_queue
-from .protocol.text import clean
 from .store import Store
 from .threads import in_thread
 from .workflows.agent_run import AgentRun
@@ -109,8 +108,7 @@ async def open_workers(
         for worker in workers:
             await stack.enter_async_context(worker)
         served = {name: agent.memory.label for agent in agents for name in (agent.queue, *inherited[agent.name])}
-        folders = {agent.queue: clean(str(agent.folder.resolve())) for agent in agents if agent.project}
-        await stack.enter_async_context(announcing(store, {} if queue else served, folders))
+        await stack.enter_async_context(announcing(store, {} if queue else served))
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)

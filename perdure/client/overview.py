@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
@@ -16,7 +15,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
 from .listing import Filters, statuses_of, store_filter
-from .queues import UNNAMED, name_of
+from .queues import UNNAMED
 from .status import status_of
 
 if TYPE_CHECKING:
@@ -43,9 +42,10 @@ class Overview:
 
     async def agents(self) -> dict[str, str]:
         """The served agents' queues, each with a title. A worker that has died counts for up to 15 seconds more."""
-        served, folders = await in_thread(self._store.rates.served), await in_thread(self._store.rates.folders)
-        titles = {queue: f"{UNNAMED} ({Path(at).name}, in {Path(at).parent})" for queue, at in folders.items()}
-        return {queue: titles.get(queue, name_of(queue)) for queue in served if not (folders and queue == UNNAMED)}
+        served, projects = await in_thread(self._store.rates.served), await in_thread(self._store.projects.all)
+        titles = {queue: each.title for queue, each in projects.items() if queue in served and each.heir == queue}
+        named = (queue for queue in served if queue not in projects and not (titles and queue == UNNAMED))
+        return dict(sorted((titles | {queue: queue for queue in named}).items()))
 
     async def needed_labels(self) -> dict[str, str]:
         """By queue, the label that each of its runs must have."""

@@ -28,7 +28,8 @@ async def queue_for(backend: Backend, agent: "str | Agent") -> str:
         return found.queue if found.name == UNNAMED else here
     if Path("agent.py").is_file() or await in_thread(rates.was_served, here):
         return here
-    served = [queue for queue in await in_thread(rates.served) if queue.startswith(f"{UNNAMED}@")]
+    moved = {each.queue for each in (await in_thread(backend.store.projects.all)).values() if each.heir != each.queue}
+    served = [each for each in await in_thread(rates.served) if each.startswith(f"{UNNAMED}@") and each not in moved]
     if len(served) > 1:
         raise PerdureError(
             'Several agents with no name are served. Give yours a name = "…", or start the run from its folder.'

@@ -161,7 +161,7 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
         status.delay, status.cause = "busy_worker", row.queue
     elif is_unserved and not launches.Launch.of(row.queue):
         project = (await in_thread(backend.store.projects.all)).get(row.queue)
-        status.delay, status.cause = "no_worker", f"{row.status.agent} ({project.place})" if project else row.queue
+        status.delay, status.cause = "no_worker", project.title if project else row.queue
     elif outage := next(filter(None, map(_outage_of, activities)), None):
         status.delay, status.cause = "store_outage", outage
     elif failure := next(filter(None, (each.last_failure.message for each in activities)), None):

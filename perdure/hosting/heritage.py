@@ -5,6 +5,7 @@ from pathlib import Path
 
 from perdure.agent import Agent
 from perdure.log import logger
+from perdure.protocol.text import clean
 from perdure.protocol.transcript import Prompt, calls_of
 from perdure.store import Store
 from perdure.store.projects import Project
@@ -15,15 +16,16 @@ def inherited_queues(store: Store, agent: Agent, tools: Container[str]) -> list[
     if not agent.project:
         return []
     stamp = f"{info.st_size} {info.st_mtime_ns}" if (info := agent.file and agent.file.stat()) else ""
-    store.projects.put(own := Project(agent.queue, str(agent.file or agent.folder), stamp, heir=agent.queue))
+    place = clean(str((agent.file or agent.folder).resolve()))
+    store.projects.put(own := Project(agent.queue, place, stamp, heir=agent.queue))
     known = store.projects.all()
-    moved = {queue for queue, old in known.items() if stamp and old.stamp == stamp and not Path(old.place).exists()}
+    moved = {queue for queue, old in known.items() if stamp and old.stamp == stamp and _is_gone(old)}
     for old in (each for each in known.values() if each.heir in moved):
-        store.memories.move(old.queue.partition("@")[2], agent.project)
-        store.projects.put(old._replace(heir=own.queue))
+        store.memories.move(old.heir.partition("@")[2], agent.project)
+        store.projects.put(own._replace(queue=old.queue))
     last = None if agent.name in known else store.projects.last_run(agent.name)
     if last and _could_have_made(store, agent, tools, last):
-        store.projects.add(own._replace(queue=agent.name, stamp=""))
+        store.projects.add(own._replace(queue=agent.name))
     known = store.projects.all()
     queues = [each.queue for each in known.values() if each.heir == own.queue != each.queue]
     if agent.name not in known and not last:  # Nothing tells yet whose it is.
@@ -34,6 +36,10 @@ def inherited_queues(store: Store, agent: Agent, tools: Container[str]) -> list[
             f'If they are this agent\'s, give it name = "{agent.name}".'
         )
     return queues
+
+
+def _is_gone(project: Project) -> bool:
+    return project.heir == project.queue and not Path(project.place).exists()
 
 
 def _could_have_made(store: Store, agent: Agent, tools: Container[str], uid: str) -> bool:

@@ -13,13 +13,13 @@ _LAPSE_SECONDS = 15
 
 
 @asynccontextmanager
-async def announcing(store: Store, queues: Mapping[str, str | None], folders: Mapping[str, str]) -> AsyncIterator[None]:
-    """Mark the queues as served while the block runs. Each has the label that its runs need, and may have a folder."""
+async def announcing(store: Store, queues: Mapping[str, str | None]) -> AsyncIterator[None]:
+    """Mark the queues as served while the block runs. Each has the label that its runs need, if any."""
 
     async def announce() -> None:
         with suppress(StoreUnavailable):
             for queue, label in queues.items():
-                await in_thread(store.rates.mark_served, queue, _LAPSE_SECONDS, label, folders.get(queue, ""))
+                await in_thread(store.rates.mark_served, queue, _LAPSE_SECONDS, label)
 
     async def renew() -> None:
         while queues:

@@ -43,8 +43,11 @@ def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
     """`now` is a snapshot of the workspace that has just been taken."""
     undone = Undone(notes=gaps_in(edit for edit in edits if edit.row.ended or edit.row.after != now))
     plan, blocked = _plan(trees, edits, now)
+    named = {name for edit in edits for name in edit.row.facts.named}
 
     def make(path: Path, change: Change) -> None:
+        if change.path.partition(".before")[0] in named:  # No snapshot shows who removed its folder.
+            path.parent.mkdir(parents=True, exist_ok=True)
         _make(path, change.after, trees)
 
     def attempt(change: Change, action: Callable[[Path, Change], object]) -> None:
@@ -69,6 +72,13 @@ def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
         attempt(change, _set_folder_mode)
         if change.path not in undone.kept:
             (undone.restored if change.after else undone.deleted).insert(0, clean(change.path))
+    for change in plan:
+        is_missed = change.path in undone.kept and change.after and change.after.kind == "file"
+        if is_missed and (path := _past_obstacle(workspace, change.path)):
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _make(path, change.after, trees)
+                undone.restored.append(clean(path.relative_to(workspace).as_posix()))
     undone.kept = {clean(path): why for path, why in sorted((blocked | undone.kept).items())}
     return undone
 
@@ -122,6 +132,15 @@ def _why_kept(change: Change, state: Item | None, row: SnapshotRow, shared: set[
 def _name_beside(trees: Trees, now: str, path: str, item: Item) -> str | None:
     names = (f"{path}.before{f'-{number}' * (number > 1)}" for number in range(1, 100))
     return next((name for name in names if trees.find(now, name) in (None, item)), None)
+
+
+def _past_obstacle(workspace: Path, name: str) -> Path | None:
+    """A free place for a file whose own is now a folder, or lies below what is no longer one."""
+    path = workspace / name
+    folders = (workspace / each for each in reversed(Path(name).parents))
+    obstacle = next((each for each in folders if each.is_file()), path if path.is_dir() else None)
+    beside = obstacle and obstacle.with_name(f"{obstacle.name}.before") / path.relative_to(obstacle)
+    return beside if beside and beside.resolve() == beside and not os.path.lexists(beside) else None
 
 
 def _is_folder(item: Item | None) -> bool:

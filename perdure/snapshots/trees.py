@@ -56,7 +56,7 @@ class Trees:
         item: Item | None = Item("folder", 0, root)
         for name in path.split("/"):
             if item and item.kind == "left out":
-                return item
+                return None if item.stamp else item  # Only a file has a stamp.
             item = self._inside(item).get(name)
         return item and item.alone()
 

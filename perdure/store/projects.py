@@ -1,5 +1,6 @@
 """The task queues of agents that have no name: where each agent was, and whose workers serve its queue now."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sql
@@ -16,6 +17,13 @@ class Project(NamedTuple):
     """The file's size and time, which stay when it is moved."""
     heir: str
     """The queue whose workers serve this one too."""
+
+    @property
+    def title(self) -> str:
+        """What a person knows it by."""
+        place = Path(self.place)
+        place = place.parent if self.stamp and place.stem == "agent" else place
+        return f"default ({place.name}, in {place.parent})"
 
 
 class Projects:

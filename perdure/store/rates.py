@@ -11,7 +11,7 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
-_SERVED, _NEEDS, _FOLDER, _INTERRUPTED = "served ", "needs ", "folder ", "interrupted "
+_SERVED, _NEEDS, _INTERRUPTED = "served ", "needs ", "interrupted "
 _INTERRUPTED_SECONDS = 3
 _MARKS = sql.select(rates.c.name).where(
     rates.c.name.startswith(sql.bindparam("prefix")), rates.c.free_at > sql.bindparam("now")
@@ -66,10 +66,8 @@ class Rates:
         """Say that a worker of this queue is alive, and has no free slot."""
         self._mark(f"busy {queue}", seconds)
 
-    def mark_served(self, queue: str, seconds: float, needed_label: str | None = None, folder: str = "") -> None:
-        """Say that a worker of this queue is alive, which label it wants of a run, and its folder if it has no name."""
-        if folder:
-            self._mark(f"{_FOLDER}{queue} {folder}", seconds)
+    def mark_served(self, queue: str, seconds: float, needed_label: str | None = None) -> None:
+        """Say that a worker of this queue is alive, and which label it wants of a run."""
         if needed_label:
             self._mark(f"{_NEEDS}{needed_label} {queue}", seconds)
         self._mark(_SERVED + queue, seconds)
@@ -77,10 +75,6 @@ class Rates:
     def needed_labels(self) -> dict[str, str]:
         """By queue."""
         return {queue: label for label, _, queue in (mark.partition(" ") for mark in self._marks(_NEEDS))}
-
-    def folders(self) -> dict[str, str]:
-        """By queue, for the agents that have no name."""
-        return {queue: folder for queue, _, folder in (mark.partition(" ") for mark in self._marks(_FOLDER))}
 
     def served(self) -> list[str]:
         """The queues whose workers have said so lately."""

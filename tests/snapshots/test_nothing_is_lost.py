@@ -81,7 +81,7 @@ def project(own_store, tmp_path):
 
 OPERATIONS = ["rm {0}", "rm -r {0}", "echo new > {0}", "mv {0} {1}", "cp {0} {1}", "truncate -s 0 {0}", "gzip {0}"]
 OPERATIONS += ["cp -r {0} {1}", "cat {0} > {1}", "cd src && mv ../{0} .", "ln -sf {0} {1}", "f={0}; tee $f < /dev/null"]
-OPERATIONS += ["sh ../init.sh", "sh ../init.sh", "sed -i d {0}", "tar cf {1}.tar --remove-files {0}", "touch {0}"]
+OPERATIONS += ["sh ../init.sh", "sh ../init.sh", "sed -i d {0}", "tar cf $$.tar --remove-files {0}", "touch {0}"]
 INIT = "mkdir -p data/x; for f in a.txt app.db big.log data/x/c.csv; do [ -e $f ] || echo fresh > $f; done"
 """It makes again what is missing, and its command names none of that."""
 
@@ -160,6 +160,9 @@ def test_what_destroys_nothing_does_not_ask(project, command):
         ["mv big.log a.txt"],
         ["mv app.db app.db.bak", "sh ../init.sh"],
         ["rm data/x/c.csv", "sh ../init.sh"],
+        ["rm data/x/c.csv", "tar cf x.tar --remove-files data/x"],
+        ["rm app.db", "mv data/x app.db"],
+        ["rm -r src", "mv big.log src"],
         ["mv data ../inbox", "mv ../inbox in && sed -i s/zz/y/ in/x/*"],
         ["tar cf data.tar --remove-files data"],
         ["echo 'mv data/x/c.csv a.txt' > move.sh", "sh move.sh", "mv a.txt later.txt"],
@@ -202,7 +205,7 @@ def test_what_was_unpacked_or_packed_from_held_files_is_still_undone(project):
 
 
 def test_an_ignored_file_that_is_only_read_stays_out_of_the_store(project, own_store):
-    project.run("cp app.db data/x/copy.db && make --file app.db")
+    project.run("wc app.db > data/x/count && make --file app.db")
     assert own_store.snapshots.missing([name_of(project.files["app.db"].encode())])
     assert not list(home("calls").iterdir())
 
@@ -328,6 +331,8 @@ async def test_what_a_run_wrote_itself_is_replaced_unasked_though_it_cannot_be_k
 
 async def test_an_approval_does_not_follow_the_run_into_another_workspace(stack):
     stack.model.replies(sh("rm -r data"), "done")
+    for name in ("staging", "live"):
+        (stack.folder / name).mkdir()
     async with serve(Agent(name=stack.name, folder=stack.folder, workspace="staging")):
         await waiting_for(run := await stack.submit(), "approval")
         await until(run.is_settled)

@@ -13,6 +13,7 @@ from perdure.protocol.text import visible
 from . import budget
 from .moves import CALL_REASONS, Wait, agent_move
 
+_EMBEDDED = "On the embedded server only `stop` and `takeover` count from here. For the rest, use `perdure`."
 _SIGNALS: dict[Reason | None, str] = {
     None: "`steer` with a text, `takeover` or `stop`",
     "takeover": "`resume` (a text is a note to the model), `finish` with the answer, or `stop`",
@@ -150,7 +151,7 @@ def details_page(status: RunStatus) -> str:
     lines = [
         f"**State:** {status.status}" + (f" for {status.waiting_for}" if status.waiting_for else ""),
         _quoted([status.detail, *(f"{p.call} {p.tool} {json.dumps(p.arguments)}" for p in status.pending)]),
-        "" if status.finished else f"**Send the signal** {_SIGNALS[status.waiting_for]}.",
+        "" if status.finished else f"**Send the signal** {_SIGNALS[status.waiting_for]}. {_EMBEDDED}",
         f"**Budget:** {', '.join(spent)}",
         "**Task**\n" + _quoted([status.task]),
         "**Plan**\n" + _quoted(plan_lines(status.plan)) if status.plan else "",
