@@ -89,7 +89,7 @@ INIT = "mkdir -p data/x; for f in a.txt app.db big.log data/x/c.csv; do [ -e $f 
 @pytest.mark.parametrize("is_partial", [False, True], ids=["snapshots on", "snapshots off"])
 def test_any_operations_and_then_undo_lose_no_content(own_store, tmp_path, is_partial):
     (tmp_path / "init.sh").write_text(INIT)
-    for seed in range(int(os.environ.get("SEEDS", 25))):
+    for seed in range(25):
         project, chance = Project(own_store, tmp_path / str(seed), is_partial), random.Random(seed)
         commands = []
         for _ in range(5):
