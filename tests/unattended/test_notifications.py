@@ -16,15 +16,9 @@ from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import Pending, RunStatus
 from perdure.testing import call, until
 from tests.helpers import finished, handle, is_forgotten, notes, pay, waiting_for
-from tests.unattended.receiver import SECRET, Receiver
+from tests.unattended.receiver import SECRET
 
 PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
-
-
-@pytest.fixture
-def hook():
-    with Receiver() as receiver:
-        yield receiver
 
 
 async def notices(stack, run_id):
