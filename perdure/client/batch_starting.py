@@ -15,7 +15,7 @@ from perdure.protocol.captions import command
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.values import digest
 from perdure.store import Store
-from perdure.store.batches import Plan, StoredBatch
+from perdure.store.batches import SHED_TASK, Plan, StoredBatch
 from perdure.store.pools import batch_pool
 
 from .batch_input import read_table
@@ -99,10 +99,12 @@ def enter_batch(store: Store, request: Request, parallel: int | None, total_usd:
             return batch
         store.batches.delete(new)  # Another command was first.
     _check_same(store, batch, request)
+    if batch.plan.given.task == SHED_TASK:
+        batch.plan.given = request.plan.given
     _store_attachments(store, batch, request)
     if total_usd is not None:
         store.pools.set_cap(batch_pool(name), total_usd)
-    store.batches.go_on(name, request.rows, parallel or batch.parallel)
+    store.batches.go_on(name, batch.plan, request.rows, parallel or batch.parallel)
     return batch
 
 

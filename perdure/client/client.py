@@ -176,16 +176,16 @@ class Client:
     async def delete(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> Sequence[str]:
         """Delete the runs that match, each with its children and forks and all that they stored. Gives the ids.
 
-        If one of them is open, nothing is deleted. With labels alone, such batches go too, and pruned runs' memories.
+        If one of them is open, nothing is deleted. With labels alone, the memories of such pruned runs go too.
         """
-        from .deleting import delete_families, forget_labelled
+        from .deleting import delete_families
 
         if not (given := [name for name, value in filters.items() if value]):
             raise PerdureError("Name a run or give a filter. To delete all old runs: perdure prune")
         firsts = [row for row, _ in await find_runs(self.backend, filters) if row.family == family_of(row.uid)]
         deleted = await delete_families(self.backend, firsts, dry_run=dry_run)
         if given == ["labels"] and not dry_run:
-            await forget_labelled(self.backend, filters.get("labels") or {})
+            await in_thread(self.backend.store.memories.forget_labelled, filters.get("labels") or {})
         return deleted
 
     async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -97,15 +97,6 @@ async def shed_batches(backend: Backend, names: Collection[str] = (), older_than
     for stored in await in_thread(backend.store.batches.all):
         if (stored.name in names or stored.updated_at < older_than) and (await batch_status(backend, stored)).finished:
             await in_thread(backend.store.batches.shed, stored)
-
-
-async def forget_labelled(backend: Backend, labels: Mapping[str, str]) -> None:
-    """What is left of such runs once they are gone: the memories of pruned ones, and their batches."""
-    await in_thread(backend.store.memories.forget_labelled, labels)
-    for stored in await in_thread(backend.store.batches.all):
-        if labels.items() <= stored.plan.given.labels.items() and (await batch_status(backend, stored)).finished:
-            await delete_batch(backend, stored, dry_run=False)
-    await in_thread(backend.store.database.empty_log)
 
 
 async def delete_batch(backend: Backend, stored: StoredBatch, *, dry_run: bool) -> list[str]:

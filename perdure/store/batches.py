@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import Column, Double, Integer, Table, Text
 
-from perdure.protocol.batch import CsvDialect
+from perdure.protocol.batch import BATCH_LABEL, CsvDialect
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunInput
 from perdure.protocol.values import Value, digest
@@ -32,11 +32,13 @@ batches = Table(
 )
 
 _BY_NAME = sql.select(batches).where(batches.c.name == sql.bindparam("b"))
+SHED_TASK = "(deleted)"
+"""Stands for the template of a batch that has no run left."""
 _ROWS_AT_ONCE = 500
 
 
 class Plan(Value):
-    """What never changes about a batch."""
+    """What a batch is to do."""
 
     agent: str
     own_queue: str = ""
@@ -101,14 +103,14 @@ class Batches:
         query = sql.select(batches).order_by(batches.c.created_at.desc())
         return list(map(_batch, self._database.read(lambda db: db.execute(query).all())))
 
-    def go_on(self, name: str, table: Sequence[list[str]], parallel: int) -> None:
-        """Lift a stop, line up the rows that were cut short, and put back the cells that `shed` took."""
+    def go_on(self, name: str, plan: Plan, table: Sequence[list[str]], parallel: int) -> None:
+        """Lift a stop, line up the rows that were cut short, and put back what `shed` took."""
         own = rows.c.batch == name
         is_cut = (rows.c.stage == "cut") | sql.exists().where(runs.c.uid == rows.c.uid, IS_CAPPED)
         refill = rows.update().where(own, rows.c.number == sql.bindparam("n"))
 
         def write(db: sql.Connection) -> None:
-            lifted = {"stop": None, "parallel": parallel, "updated_at": time.time()}
+            lifted = {"stop": None, "parallel": parallel, "updated_at": time.time(), "plan": plan.to_json().decode()}
             db.execute(batches.update().where(batches.c.name == name).values(lifted))
             db.execute(rows.update().where(own, is_cut).values(stage="again"))
             empty = sql.select(rows.c.number).where(own, rows.c.stage == "due", rows.c.cells.is_(None))
@@ -149,7 +151,8 @@ class Batches:
         self._database.write(lambda db: db.execute(insert))
 
     def shed(self, batch: StoredBatch) -> None:
-        """If it has no run left, drop its attachments and the cells of the rows that never ran."""
+        """If it has no run left, drop its texts, its attachments and the cells of the rows that never ran."""
+        bare = batch.plan.model_copy(update={"given": RunInput(task=SHED_TASK, labels={BATCH_LABEL: batch.name})})
         has_run = sql.exists().where(rows.c.batch == batch.name, runs.c.uid == rows.c.uid)
         same = sql.select(batches.c.uid).where(batches.c.name == batch.name, batches.c.updated_at == batch.updated_at)
 
@@ -159,6 +162,7 @@ class Batches:
                     rows.update().where(rows.c.batch == batch.name, rows.c.cells.is_not(None)).values(cells=None)
                 )
                 db.execute(objects.delete().where(objects.c.family == batch.uid))
+                db.execute(batches.update().where(batches.c.uid == batch.uid).values(plan=bare.to_json().decode()))
 
         self._database.write(write)
 

@@ -14,7 +14,7 @@ import pydantic_core
 from pydantic import BaseModel
 
 from perdure.agent.settings import seconds_between_calls
-from perdure.errors import OutcomeUnknown
+from perdure.errors import ToolError
 from perdure.models.schemas import with_defaults
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import Call
@@ -185,13 +185,13 @@ class Tool:
         try:
             return await drained(value, items)
         except Exception as error:
-            if items.found and self.effect == "once" and not isinstance(error, OutcomeUnknown | WaitFor):
+            if items.found and self.effect == "once" and not isinstance(error, ToolError | WaitFor):
                 raise Unfinished(f"{error!r}, after it had given: {preview(str(items.found), 2000)}") from error
             raise
 
 
 class Unfinished(Exception):
-    """A generator failed after its first item. Whatever its error says, it had got under way."""
+    """A generator failed after its first item. So it had got under way, even if the error is a `ValueError`."""
 
 
 @overload

@@ -57,12 +57,13 @@ async def test_deletions_side_by_side_all_succeed(stack):
     assert len(ids) == 24
 
 
-async def test_deleting_a_customer_deletes_the_batches_that_have_their_label(stack):
+async def test_a_batch_forgets_its_texts_with_its_last_run(stack):
     stack.model.replies("done")
     await stack.serve()
     (rows := stack.folder / "rows.csv").write_text("n\n1\n")
-    for name in ("c-7", "c-9"):
-        await stack.client.batches.start(rows, "Do {n}", id=stack.name + name, agent=stack.name, labels={"of": name})
-        await stack.client.batches.wait(stack.name + name, 150)
-    await stack.client.delete(labels={"of": "c-7"})
-    assert [batch.name for batch in stack.client.backend.store.batches.all()] == [f"{stack.name}c-9"]
+    options = {"id": stack.name, "agent": stack.name, "labels": {"customer": "Zaphod"}, "pins": ["Be kind to Zaphod"]}
+    await stack.client.batches.start(rows, "Send Zaphod {n}", **options)
+    await stack.client.batches.wait(stack.name, 150)
+    await stack.client.delete(labels={"customer": "Zaphod"})
+    [batch] = stack.client.backend.store.batches.all()
+    assert "Zaphod" not in repr(batch)

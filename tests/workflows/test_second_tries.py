@@ -258,7 +258,7 @@ async def test_a_default_from_a_factory_runs_as_it_was_shown(stack):
     assert (await finished(run)).answer == pending.arguments["ticket"]
 
 
-async def test_a_generator_that_fails_after_an_item_is_in_doubt_whatever_it_raises(stack):
+async def test_a_generator_that_fails_after_an_item_is_in_doubt(stack):
     @tool(name="pay")
     def pay_all(context: ToolContext, cents: int):
         yield pay(context, cents)
