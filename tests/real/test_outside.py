@@ -31,7 +31,9 @@ async def test_the_filesystem_mcp_server(stack):
     path = str(stack.folder / "note.txt")
     stack.model.replies(call("fs_write_file", path=path, content="你好"), call("read_text_file", path=path), "done")
     await stack.serve(mcp={"fs": {"command": command, "start_timeout": 600}}, model={"context_window": 50_000})
-    assert (await stack.run()).answer == "done" and stack.model.requests[-1].results[1] == "你好"
+    await waiting_for(run := await stack.submit(), "approval")  # It says that writing is destructive.
+    await run.approve()
+    assert (await finished(run)).answer == "done" and stack.model.requests[-1].results[1] == "你好"
 
 
 async def test_a_waiting_run_is_found_understood_and_resumed_in_the_temporal_ui(stack, tab, temporal_server):

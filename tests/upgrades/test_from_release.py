@@ -152,11 +152,11 @@ def test_the_releases_examples_and_documented_snippets_run_unchanged(tmp_path):
     """By its own tests of them. Its package is left out, so they import this one."""
     paths = ["tests", "examples", "docs", "README.md", "CONTRIBUTING.md", "LICENSE", "pyproject.toml"]
     source = extract_release(tmp_path / "release", *paths)
-    (source / "tests/docs/reference.py").write_text("pages = dict\n")  # That was made from its own code.
     examples = source / "tests/test_examples.py"  # The changelog's step for a script that parses a PDF:
     examples.write_text(examples.read_text().replace("Total paid £", "Total paid +£"))
+    others = "not test_the_reference_is_current"  # That was made from its own code.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "tests/test_examples.py", "tests/docs/test_docs.py"],
+        [sys.executable, "-m", "pytest", "-q", "tests/test_examples.py", "tests/docs/test_docs.py", "-k", others],
         cwd=source,
         env={name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
         capture_output=True,
