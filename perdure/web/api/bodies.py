@@ -148,6 +148,7 @@ class Deny(Reason, _Answer):
 class Resolve(_Answer):
     """It needs exactly one of `happened`, which is the call's result, `retry` and `skip`."""
 
+    model_config = _example(happened="Refunded 450 cents.")
     call: CallId | None = None
     happened: str | None = None
     retry: bool = False
@@ -162,6 +163,7 @@ class Call(_Command):
 class Undo(_Command):
     """It needs either `to` or `only`."""
 
+    model_config = _example(to=0)
     to: Step | None = None
     only: Step | Annotated[str, Field(max_length=10)] | None = None
     """The one step to take back, or the one call of a person's, such as the undo p1."""
