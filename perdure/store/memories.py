@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import date
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sql
 from pydantic import BaseModel
@@ -19,7 +19,7 @@ from perdure.protocol.values import digest
 
 from .database import Database, StoreUnavailable
 from .runs import RunContext
-from .tables import memories
+from .tables import memories, memory_makers
 
 MemoryKind = Literal["fact", "preference", "run"]
 
@@ -99,15 +99,16 @@ class Memories:
         """Remembering the same text again only renews its date."""
         memory_id = digest(shelf.agent, kind, text, *filter(None, [shelf.scope, shelf.project]), chars=12)
         words = {"id": memory_id, "terms": " ".join(terms(text))}
-        maker = {"run": run.id, "family": run.transcripts.family, "labels": json.dumps(run.labels)}
+        maker = {"memory": memory_id, "run": run.id, "family": run.transcripts.family, "labels": json.dumps(run.labels)}
         place = {"agent": shelf.agent, "scope": shelf.scope, "project": shelf.project}
-        row = place | words | maker | {"kind": kind, "text": text, "created_at": time.time()}
+        row = place | words | {"run": run.id, "kind": kind, "text": text, "created_at": time.time()}
 
         def insert(db: sql.Connection) -> None:
             if not db.scalar(self._database.insert_new(memories).values(row).returning(memories.c.id)):
                 db.execute(memories.update().where(memories.c.id == memory_id).values(created_at=time.time()))
             elif self._database.is_sqlite:
                 db.execute(sql.text("INSERT INTO memory_search VALUES (:id, :terms)"), words)
+            db.execute(self._database.insert_new(memory_makers).values(maker))
 
         self._database.write(insert)
 
@@ -115,15 +116,16 @@ class Memories:
         self._database.write(lambda db: db.execute(memories.update().filter_by(project=project).values(project=to)))
 
     def forget(self, memory_id: str) -> bool:
-        return self._forget(memories.c.id, [memory_id])
+        return self._forget(memory_makers.c.memory, [memory_id])
 
     def forget_made_by(self, families: Collection[str]) -> None:
-        self._forget(memories.c.family, list(families))
+        """Apart from those that another run remembered too."""
+        self._forget(memory_makers.c.family, list(families))
 
     def forget_labelled(self, labels: Mapping[str, str]) -> None:
         """Those of such a scope, and those of such runs, which may have been pruned."""
-        query = sql.select(*memories.c["id", "scope", "labels"]).where(
-            (memories.c.scope != "") | (memories.c.labels != "")
+        query = sql.select(*memory_makers.c["memory", "family", "labels"], memories.c.scope).where(
+            memories.c.id == memory_makers.c.memory, (memories.c.scope != "") | (memory_makers.c.labels != "")
         )
 
         def matches(scope: str, of_run: str) -> bool:
@@ -131,12 +133,20 @@ class Memories:
             return labels.items() <= {*parts, *json.loads(of_run or "{}").items()}
 
         rows = self._database.read(lambda db: db.execute(query).all())
-        self._forget(memories.c.id, [row.id for row in rows if matches(row.scope, row.labels)])
+        keys = [(row.memory, row.family) for row in rows if matches(row.scope, row.labels)]
+        self._forget(sql.tuple_(*memory_makers.primary_key), keys)
 
-    def _forget(self, column: sql.ColumnElement[str], values: list[str]) -> bool:
+    def _forget(self, makers: sql.ColumnElement[Any], among: list[Any]) -> bool:
+        other = sql.select(memory_makers.c.run).where(memory_makers.c.memory == memories.c.id)
+
         def delete(db: sql.Connection) -> bool:
-            parts = (values[start : start + _IDS_AT_ONCE] for start in range(0, len(values), _IDS_AT_ONCE))
-            found = sum(db.execute(memories.delete().where(column.in_(part))).rowcount for part in parts)
+            found = 0
+            for start in range(0, len(among), _IDS_AT_ONCE):
+                going = makers.in_(among[start : start + _IDS_AT_ONCE])
+                touched = memories.c.id.in_(sql.select(memory_makers.c.memory).where(going))
+                found += db.execute(memories.delete().where(touched, ~other.where(~going).exists())).rowcount
+                db.execute(memories.update().where(touched).values(run=other.where(~going).limit(1).scalar_subquery()))
+                db.execute(memory_makers.delete().where(going))
             if found and self._database.is_sqlite:
                 db.execute(sql.text("DELETE FROM memory_search WHERE id NOT IN (SELECT id FROM memories)"))
                 # Until then the index keeps their words.

@@ -197,11 +197,18 @@ memories = Table(
     Column("embedder", Text),
     Column("embedding", Text),
     Column("scope", Text, nullable=False, server_default=""),
-    Column("family", Text, nullable=False, server_default=""),
-    Column("labels", Text, nullable=False, server_default=""),
     Column("project", Text, nullable=False, server_default=""),
     Index("memories_by_run", "run"),
-    Index("memories_by_family", "family"),
+)
+
+# The runs that remembered each thing. It is forgotten when the last of them is deleted.
+memory_makers = Table(
+    "memory_makers",
+    metadata,
+    Column("memory", Text, primary_key=True),
+    Column("family", Text, primary_key=True, index=True),
+    Column("run", Text, nullable=False),
+    Column("labels", Text, nullable=False),
 )
 
 # What runs have spent together: those of one agent on one day, or those of a batch.

@@ -131,6 +131,20 @@ def test_a_rate_gives_each_caller_its_own_turn(store):
     assert sorted(round(wait / 1000) for wait in waits) == list(range(8))
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("by_label", [False, True])
+def test_a_fact_that_two_runs_remembered_goes_with_the_last_of_them(store, order, by_label):
+    def forget(name):
+        store.memories.forget_labelled({"of": name}) if by_label else store.memories.forget_made_by([name])
+        return [(memory.text, memory.run) for memory in store.memories.by_words(Shelf("x"), "invoices", 5)]
+
+    for name in "ab":
+        run = replace(a_run(store), id=name, transcripts=store.objects.transcripts(name), labels={"of": name})
+        store.memories.add(Shelf("x"), "fact", "Invoices go to finance", run)
+    assert forget(order[0]) == [("Invoices go to finance", order[1])]
+    assert forget(order[1]) == []
+
+
 def test_memories_are_found_by_words_and_by_meaning_and_kept_apart_by_agent(store):
     memories = store.memories
     for text in ("Invoices are approved by finance", "报销需要财务批准", "Invoices are approved by finance"):

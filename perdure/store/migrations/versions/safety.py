@@ -11,6 +11,7 @@ down_revision = "0005"
 
 def upgrade() -> None:
     _add_facts_of_runs()
+    _add_owners_of_memories()
     for name in ("uid", "call", "tool"):
         op.add_column("claims", Column(name, Text))
     op.create_index("claims_in_doubt", "claims", ["family", "doubted"])
@@ -20,14 +21,6 @@ def upgrade() -> None:
     op.add_column("snapshots", Column("facts", Text, nullable=False, server_default="{}"))
     op.add_column("snapshots", Column("ended_at", Double))
     op.create_index("snapshots_by_time", "snapshots", ["workspace", "ended", "ended_at"])
-
-    for name in ("family", "labels", "project"):
-        op.add_column("memories", Column(name, Text, nullable=False, server_default=""))
-    op.create_index("memories_by_family", "memories", ["family"])
-    # A run that has the id now may have begun after the memory was made.
-    maker = "FROM runs WHERE runs.id = memories.run AND runs.created_at <= memories.created_at"
-    op.execute(f"UPDATE memories SET family = (SELECT runs.family {maker}) WHERE EXISTS (SELECT 1 {maker})")
-    op.execute(f"UPDATE memories SET labels = (SELECT runs.labels {maker}) WHERE EXISTS (SELECT 1 {maker})")
 
     texts = (Column(name, Text, nullable=False) for name in ("place", "stamp", "heir"))
     op.create_table("projects", Column("queue", Text, primary_key=True), *texts)
@@ -49,3 +42,18 @@ def _add_facts_of_runs() -> None:
         status = json.loads(saved)
         texts = {"w": status.get("waiting_for") or "", "c": status.get("cap") or "", "uid": uid}
         db.execute(fill, texts | {"n": bool(status.get("needs_person")), "u": status.get("verified") is False})
+
+
+def _add_owners_of_memories() -> None:
+    op.add_column("memories", Column("project", Text, nullable=False, server_default=""))
+    op.create_table(
+        "memory_makers",
+        Column("memory", Text, primary_key=True),
+        Column("family", Text, primary_key=True, index=True),
+        Column("run", Text, nullable=False),
+        Column("labels", Text, nullable=False),
+    )
+    # A run that has the id now may have begun after the memory was made.
+    maker = "FROM runs WHERE runs.id = m.run AND runs.created_at <= m.created_at"
+    family, labels = (f"COALESCE((SELECT runs.{name} {maker}), '')" for name in ("family", "labels"))
+    op.execute(f"INSERT INTO memory_makers SELECT m.id, {family}, m.run, {labels} FROM memories m")
