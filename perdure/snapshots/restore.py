@@ -33,10 +33,11 @@ class Undone:
 
 
 def reach_of(trees: Trees, edits: list[Edit], workspace: Path) -> Reach:
-    """What the snapshot before an undo must hold, ignored or not."""
+    """What the snapshots around an undo must hold, ignored or not."""
     names = [change.path for edit in edits for change in trees.compare(edit.row.before, edit.row.after)]
     names += [name for edit in edits for name in edit.row.facts.named]
-    return Reach(changes=[workspace / name for name in dict.fromkeys(names)], only_copies=True)
+    paths = [workspace / name for name in dict.fromkeys(names)]
+    return Reach(changes=paths, destroys=[path for path in paths if not os.path.lexists(path)], only_copies=True)
 
 
 def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:

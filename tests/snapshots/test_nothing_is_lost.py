@@ -23,7 +23,7 @@ from perdure.snapshots.trees import free_unused, name_of
 from perdure.store import Store
 from perdure.testing import call, until
 from perdure.toolsets.terminal.policy import ShellPolicy
-from tests.helpers import finished, waiting_for
+from tests.helpers import finished, tree_of, waiting_for
 
 LARGE = 3000
 POLICY = ShellPolicy(GuardSettings())
@@ -271,6 +271,20 @@ async def test_a_run_with_default_guards_loses_no_ignored_file(stack, monkeypatc
     assert (await run.wait(60)).status == "completed"
     await run.undo(0)
     assert {path.name: path.read_text() for path in stack.folder.iterdir()} == files
+
+
+@pytest.mark.parametrize("command", ["rm a.db", "rm data/b.csv", "mv data/b.csv .", "mv data old"])
+async def test_an_ignored_file_that_came_back_is_no_change(stack, command):
+    (stack.folder / "data").mkdir()
+    for name, text in {".gitignore": "*.db\ndata/\n", "a.db": "one", "data/b.csv": "two"}.items():
+        (stack.folder / name).write_text(text)
+    before = tree_of(stack.folder)
+    stack.model.replies(sh(command), "done")
+    await stack.serve()
+    await finished(run := await stack.submit())
+    assert (await run.diff()).files
+    await run.undo(0)
+    assert (tree_of(stack.folder), (await run.diff()).files) == (before, [])
 
 
 @pytest.mark.parametrize("command", ["mv data/survey.csv .", "gzip big.log", "tar czf data.tgz --remove-files data"])
