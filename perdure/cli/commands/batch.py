@@ -100,9 +100,9 @@ def batch(
         if guess := started.guessed_encoding:
             advice = f"If that is wrong: perdure stop {name}, and start another with --encoding"
             tell(f"{file} was read as {guess}, which is a guess. {advice}", "yellow")
-        if not started.finished and not await client.has_worker(settings.name):
+        if not started.finished and not await client.has_worker(settings.queue):
             worker = f"perdure worker --agent {agent}" if agent else "perdure worker"
-            tell(f'No worker is polling the queue "{settings.name}". The batch waits for one: {worker}', "yellow")
+            tell(f'No worker is polling the queue "{settings.queue}". The batch waits for one: {worker}', "yellow")
         return await _write_results(client, await _follow(client, name), output, as_json)
 
     with_client(work)
