@@ -85,9 +85,8 @@ class RunFilter:
         return rows, created_at
 
     def _has_gone_wrong(self) -> sql.ColumnElement[bool]:
-        is_unverified = runs.c.status.contains('"verified":false,"usage":')
-        is_held_up = sql.or_(*(runs.c.status.contains(f'"waiting","waiting_for":"{each}"') for each in FAULTS))
-        ended_badly = runs.c.finished & ((runs.c.standing != "completed") | is_unverified)
+        is_held_up = (runs.c.standing == "waiting") & runs.c.waiting_for.in_(FAULTS)
+        ended_badly = runs.c.finished & ((runs.c.standing != "completed") | runs.c.is_unverified)
         return ended_badly | (~runs.c.finished & (is_held_up | runs.c.id.in_(self.ended_outside)))
 
     def _states(self) -> list[sql.ColumnElement[bool]]:
