@@ -5,7 +5,7 @@ Each check gives its reasons for asking a person. A reason that a person has app
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -43,6 +43,11 @@ class Upcoming:
     @property
     def workspace(self) -> Path:
         return self.runtime.toolbox.workspace(self.run)
+
+    @cached_property
+    def reach(self) -> Reach | None:
+        """As the checks see it. The snapshot looks again, just before the call starts."""
+        return self.tool.reach(self.arguments, self.workspace, self.run) if self.tool.reach else None
 
     def losses(self, reach: Reach, is_unkept: Callable[[Path, Path], bool]) -> list[str]:
         """`is_unkept` takes a file and the workspace."""
@@ -87,16 +92,14 @@ def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
 
 
 def _changes_own_files(call: Upcoming) -> Iterable[str]:
-    if call.tool.reach:
-        workspace = call.workspace
-        if paths := call.runtime.own_files.touched_by(call.tool.reach(call.arguments, workspace, call.run), workspace):
-            yield f"it may change {named(paths, workspace)}, which can decide what agents may do"
+    if call.reach and (paths := call.runtime.own_files.touched_by(call.reach, call.workspace)):
+        yield f"it may change {named(paths, call.workspace)}, which can decide what agents may do"
 
 
 def _destroys_for_good(call: Upcoming) -> Iterable[str]:
     """What is plain before any snapshot, so that a person who is asked anyway hears of it."""
-    if call.tool.reach and not call.tool.last_check:
-        yield from call.losses(call.tool.reach(call.arguments, call.workspace, call.run), is_never_kept)
+    if call.reach and not call.tool.last_check:
+        yield from call.losses(call.reach, is_never_kept)
 
 
 def named(paths: list[Path], workspace: Path) -> str:

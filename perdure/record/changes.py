@@ -65,7 +65,7 @@ def _no_step(run: RunRow, step: int) -> PerdureError:
 
 def list_changes(store: Store, run: RunRow) -> Diff:
     """Without the text, and from the store alone."""
-    return summary(Trees(store.snapshots.get), edits_of(store, run))
+    return _summary(Trees(store.snapshots.get), edits_of(store, run))
 
 
 def read_edits(store: Store, run: RunRow, span: Span | None) -> tuple[Trees, list[Edit]]:
@@ -89,7 +89,7 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
     if step is not None and step < 0:
         raise _no_step(run, step)
     trees, edits = read_edits(store, run, None if step is None else Span(only=str(step)))
-    diff = summary(trees, edits)
+    diff = _summary(trees, edits)
     held = [change for change in net_changes(trees, edits) if change.is_held]
     diff.text = "".join(part for change in held for part in unified(trees, change))
     if inexact := [change.path for change in held if is_spelled_out(trees, change)]:
@@ -98,20 +98,25 @@ def read_diff(store: Store, run: RunRow, step: int | None) -> Diff:
     return diff
 
 
-def summary(trees: Trees, edits: list[Edit]) -> Diff:
-    diff = Diff(notes=gaps_in(edits))
-    diff.files = [file for file, _ in changed_files(trees, edits)]
+def _summary(trees: Trees, edits: list[Edit]) -> Diff:
+    diff = Diff(files=[file for file, _ in changed_files(trees, edits)], notes=notes_on(edits))
     if latest := next((edit.row.after for edit in reversed(edits) if edit.row.after), None):
         diff.left_out = {clean(path): why for path, why in trees.left_out(latest)}
+    return diff
+
+
+def notes_on(edits: list[Edit]) -> list[str]:
+    """Why their changes may not be the whole story."""
+    notes = gaps_in(edits)
     for row in (edit.row for edit in edits):
         if not row.ended:
-            diff.notes.append(f"No worker has seen call {row.call} end, so it may change more.")
+            notes.append(f"No worker has seen call {row.call} end, so it may change more.")
         if row.unsure:
             paths = clean(", ".join(row.unsure[:20]))
-            diff.notes.append(f"Changed while no worker watched call {row.call}, so perhaps not by the run: {paths}")
+            notes.append(f"Changed while no worker watched call {row.call}, so perhaps not by the run: {paths}")
     if shared := sorted({path for paths in others_work(edits).values() for path in paths}):
-        diff.notes.append(f"Changed while another run was at work, so perhaps by that: {clean(', '.join(shared[:20]))}")
-    return diff
+        notes.append(f"Changed while another run was at work, so perhaps by that: {clean(', '.join(shared[:20]))}")
+    return notes
 
 
 def changed_files(trees: Trees, edits: list[Edit]) -> list[tuple[ChangedFile, Change]]:

@@ -11,7 +11,7 @@ from perdure.snapshots.unified import MAX_SHOWN_BYTES, content_of, hunks
 from perdure.store import Store
 from perdure.store.runs import RunRow
 
-from .changes import ChangedFile, changed_files, read_edits, summary
+from .changes import ChangedFile, changed_files, notes_on, read_edits
 
 _CHARS_A_FILE = 30_000
 _CHARS_A_PAGE = 300_000
@@ -42,7 +42,7 @@ def compare(store: Store, run: RunRow, span: Span, path: str | None = None) -> C
     """Each file has a share of the room, so that a huge one hides no other. With `path`, that one has it all."""
     trees, edits = read_edits(store, run, span)
     changed, room = changed_files(trees, edits), _CHARS_A_PAGE
-    found = Comparison([], summary(trees, edits).notes, digest([change for _, change in changed]))
+    found = Comparison([], notes_on(edits), digest([change for _, change in changed]))
     for file, change in changed:
         if path == file.path:
             found.files.append(ComparedFile(file, _lines(trees, change)))
