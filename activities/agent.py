@@ -108,9 +108,8 @@ class AgentActivities:
         runtime = self._runtime
 
         def is_sealed() -> bool:
-            runtime.store.runs.get(
-                job.uid
-            )  # A worker with another store must leave the verdict to one that has the run.
+            # A worker with another store must leave the verdict to one that has the run.
+            runtime.store.runs.get(job.uid)
             return runtime.store.seals.has(job.uid, job.seal, f"id {job.signal_id}")
 
         return not runtime.is_open_to_all or await self._run_attempt(lambda _: in_thread(is_sealed))

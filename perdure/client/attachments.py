@@ -5,7 +5,6 @@ from pathlib import Path
 
 from perdure.errors import PerdureError, ToolError
 from perdure.masking import Secrets
-from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Attachment
@@ -58,5 +57,4 @@ def _read(path: Path) -> tuple[Sequence[Scaled | str], bool]:
         text, remarks = read_document(path)
         return [Secrets().scrub(text + "\n".join(remarks))], True
     file = TextFile.read(path)
-    remark = prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed
-    return [Secrets().scrub(remark + NEWLINE.sub("\n", file.text))], True
+    return [Secrets().scrub(file.guess_note + NEWLINE.sub("\n", file.text))], True

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
 from perdure.hosting import launches
-from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.hosting.connection import RPC_TIMEOUT, delete_history, literal
 from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.captions import command
 from perdure.protocol.notices import NOTIFICATION
@@ -122,26 +120,14 @@ async def _delete_histories(backend: Backend, row: RunRow) -> None:
             return
         if latest and not latest.close_time:
             raise NotDelivered(f"Run {row.id} has just been opened again. First: {command('stop', row.id)}")
-        quoted = row.id.replace("\\", "\\\\").replace("'", "\\'")
-        query = f"WorkflowId = '{quoted}' OR (ParentWorkflowId = '{quoted}' AND WorkflowType = '{NOTIFICATION}')"
+        run_id = literal(row.id)
+        query = f"WorkflowId = {run_id} OR (ParentWorkflowId = {run_id} AND WorkflowType = '{NOTIFICATION}')"
         listed = client.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
         # An earlier run may have had the id. The list may lag behind the latest execution.
         found = {(each.id, each.run_id) async for each in listed if each.start_time.timestamp() > row.created_at - 60}
         if latest:
             found |= {(row.id, latest.run_id)} | {(each.workflow_id, each.run_id) for each in open_notices(latest)}
         for workflow_id, execution in found:
-            await _delete(backend, workflow_id, execution)
+            await delete_history(client, workflow_id, execution)
     except (RPCError, Unreachable) as error:
         raise Unavailable(f"Temporal did not delete the history of {row.id}: {error}. Try again.") from None
-
-
-async def _delete(backend: Backend, workflow_id: str, execution: str) -> None:
-    client = (await backend.connection()).client
-    request = DeleteWorkflowExecutionRequest(
-        namespace=client.namespace, workflow_execution=WorkflowExecution(workflow_id=workflow_id, run_id=execution)
-    )
-    try:
-        await client.workflow_service.delete_workflow_execution(request, timeout=RPC_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise

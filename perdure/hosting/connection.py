@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
@@ -91,6 +92,20 @@ async def is_open(temporal: Client, workflow_id: str | None) -> bool:
         if workflow_id:
             return (await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)).status in OPEN
     return False
+
+
+async def delete_history(temporal: Client, workflow_id: str, execution: str) -> None:
+    """One that is gone already is no error."""
+    request = DeleteWorkflowExecutionRequest(
+        namespace=temporal.namespace, workflow_execution=WorkflowExecution(workflow_id=workflow_id, run_id=execution)
+    )
+    with unless_gone():
+        await temporal.workflow_service.delete_workflow_execution(request, timeout=RPC_TIMEOUT)
+
+
+def literal(text: str) -> str:
+    """The text as a value in a query of Temporal's lists."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .connection import RPC_TIMEOUT, unless_gone
+from .connection import RPC_TIMEOUT, literal, unless_gone
 from .restored import rewind_if_behind
 from .timetable import Timetable
 from .workflow_start import STORE_MEMO
@@ -53,8 +53,8 @@ class Lookout:
             self._unchecked.pop()
 
     async def _tell_of_ended_runs(self, temporal: Client) -> None:
-        began, queue = datetime.now(UTC), self._queue.replace("\\", "\\\\").replace("'", "\\'")
-        query = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{queue}' AND CloseTime > '{self._since.isoformat()}'"
+        began, queue = datetime.now(UTC), literal(self._queue)
+        query = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {queue} AND CloseTime > '{self._since.isoformat()}'"
         query += " AND ExecutionStatus IN ('Terminated', 'TimedOut')"
         async for ended in temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT):
             with unless_gone():

@@ -8,8 +8,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from temporalio import client as temporal
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
@@ -19,7 +17,7 @@ from perdure.store import Store
 from perdure.store.schedules import Definition, ScheduleRow
 from perdure.threads import in_thread
 
-from .connection import RPC_TIMEOUT, unless_gone
+from .connection import RPC_TIMEOUT, delete_history, unless_gone
 from .cron import Cron
 
 _TASK_TIMEOUT = timedelta(seconds=WORKFLOW_TASK_SECONDS)
@@ -156,10 +154,7 @@ async def erase(client: temporal.Client, ref: ScheduleRef, latest_firings: Seque
     query = f"WorkflowType = '{FIRING}' AND WorkflowId STARTS_WITH '{ref.temporal_id}-'"
     listed = {each.id: each.run_id async for each in client.list_workflows(query, rpc_timeout=RPC_TIMEOUT)}
     for workflow_id, run_id in (dict.fromkeys(latest_firings, "") | listed).items():
-        execution = WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
-        request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=execution)
-        with unless_gone():
-            await client.workflow_service.delete_workflow_execution(request, timeout=RPC_TIMEOUT)
+        await delete_history(client, workflow_id, run_id)
 
 
 def _spec(given: Definition, days: int) -> temporal.ScheduleSpec:

@@ -84,6 +84,10 @@ def is_never_kept(path: Path, workspace: Path) -> bool:
     return not is_inside or worth_bytes(path, workspace) > MAX_SNAPSHOT_FILE_BYTES
 
 
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)  # noqa: PTH112, PTH114 (these never raise)
+
+
 def _is_scratch(path: Path, workspace: Path) -> bool:
     """Where the workspace itself lies in the temporary folder, so may other work."""
     folders = {Path(tempfile.gettempdir()).resolve(), Path("/tmp").resolve()}
@@ -97,7 +101,7 @@ def _with_contents(tops: Iterable[Path], workspace: Path) -> Iterator[Path]:
         pending = [top]
         while pending:
             path = pending.pop()
-            if os.path.islink(path) or not os.path.isdir(path):  # noqa: PTH112, PTH114 (these never raise)
+            if not is_folder(path):
                 yield path
                 continue
             with suppress(OSError):

@@ -63,7 +63,7 @@ def _text(block: types.ContentBlock, images: list[bytes]) -> str:
             return prompts.IMAGE.format(number=len(images))
         if encoded and kind.startswith(("text/", "application/json")):
             file = TextFile.decode(base64.b64decode(encoded), "It")
-            return prompts.ENCODING_GUESSED.format(encoding=file.encoding) * file.is_guessed + file.text
+            return file.guess_note + file.text
     text = getattr(inner, "text", None)
     return text if isinstance(text, str) else f"[{block.type} {getattr(inner, 'uri', 'that cannot be shown')}]"
 

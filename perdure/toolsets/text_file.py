@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from perdure.errors import ToolError
+from perdure.protocol import prompts
 from perdure.protocol.limits import MAX_RESULT_BYTES
 
 NEWLINE = re.compile(r"\r\n|\r|\n")
@@ -66,6 +67,11 @@ class TextFile:
             raise ToolError(f'There is no encoding "{encoding}". Try "utf-8", "cp1252" or "gb18030".') from None
         mark = _MARKED.get(name := codecs.lookup(encoding).name, b"")
         return cls(encoding=_MARKS.get(mark, name), mark=mark)
+
+    @property
+    def guess_note(self) -> str:
+        """What stands before the text where the model cannot name another encoding."""
+        return prompts.ENCODING_GUESSED.format(encoding=self.encoding) * self.is_guessed
 
     @property
     def is_guessed(self) -> bool:

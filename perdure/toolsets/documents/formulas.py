@@ -4,11 +4,11 @@ import re
 from xml.etree.ElementTree import Element
 
 from .marks import Position, off_the_line
-from .office import is_on, value_of
+from .office import REMOVED, is_on, value_of
 
 
 def formula_text(element: Element | None) -> str:
-    if element is None or element.tag in ("del", "moveFrom") or element.tag.endswith("Pr"):
+    if element is None or element.tag in REMOVED or element.tag.endswith("Pr"):
         return ""
 
     def part(name: str) -> str:

@@ -11,6 +11,11 @@ from xml.etree.ElementTree import Element, iterparse
 from perdure.errors import ToolError
 from perdure.protocol.limits import MAX_DOCUMENT_BYTES
 
+from .marks import Position
+
+REMOVED = ("del", "moveFrom")
+"""The tags of what a tracked change took out."""
+_POSITIONS: dict[str, Position] = {"superscript": "superscript", "subscript": "subscript"}
 _OLE_MARK = b"\xd0\xcf\x11\xe0"
 """Office wraps an encrypted file in its old format."""
 
@@ -87,6 +92,10 @@ def number_of(parent: Element | None, path: str, default: int = 0) -> int:
 
 def is_on(element: Element | None) -> bool:
     return element is not None and element.get("val") not in ("0", "false", "off")
+
+
+def position_of(alignment: Element | None) -> Position:
+    return _POSITIONS.get(value_of(alignment, "."), "baseline")
 
 
 def _target(folder: str, link: Element) -> str:

@@ -7,13 +7,11 @@ from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
 from .formulas import formula_text
-from .marks import PLAIN, Look, Position, Remark, Span, in_font, written
-from .office import Package, is_on, number_of, value_of
+from .marks import PLAIN, Look, Remark, Span, in_font, written
+from .office import REMOVED, Package, is_on, number_of, position_of, value_of
 from .word_styles import Numbering, Properties, Styles
 
-_REMOVED = ("del", "moveFrom")
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-_POSITIONS: dict[str, Position] = {"superscript": "superscript", "subscript": "subscript"}
 _NOT_SHOWN = {"chart": "chart", "OLEObject": "embedded object", "blip": "picture", "imagedata": "picture"}
 _MAX_COLUMNS = 63
 _MAX_SUBJECT_PIECES = 100
@@ -98,7 +96,7 @@ class _Reader:
     def _children(self, parent: Element) -> Iterator[Element]:
         """Those that Word shows. Of two ways to say one thing, it takes the first."""
         for child in parent[:1] if parent.tag == "AlternateContent" else parent:
-            is_removed = child.tag in _REMOVED or (child.tag == "tr" and child.find("trPr/del") is not None)
+            is_removed = child.tag in REMOVED or (child.tag == "tr" and child.find("trPr/del") is not None)
             self._has_changes |= is_removed or child.tag in ("ins", "moveTo")
             if not is_removed and not child.tag.endswith("Pr"):
                 yield child
@@ -135,7 +133,7 @@ class _Reader:
         style = self._styles.of_paragraph(paragraph)
         # One whose end is deleted or hidden joins the next, and has no number of its own.
         end = self._styles.run_properties(paragraph.find("pPr/rPr"), style)
-        is_joined = any(tag in end for tag in _REMOVED) or (is_on(end.get("vanish")) and "specVanish" not in end)
+        is_joined = any(tag in end for tag in REMOVED) or (is_on(end.get("vanish")) and "specVanish" not in end)
         label = "" if is_joined else self._numbering.next_label(paragraph)
         text = written(self._spans(paragraph, style, PLAIN, {}))
         self._fields = [field for field in self._fields if field.is_shown]  # Or one left open would hide all the rest.
@@ -225,7 +223,7 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def _look_of(run: Properties) -> Look:
-    position = _POSITIONS.get(run["vertAlign"].get("val", "") if "vertAlign" in run else "", "baseline")
+    position = position_of(run.get("vertAlign"))
     return Look(is_on(run.get("strike")) or is_on(run.get("dstrike")), is_on(run.get("vanish")), position)
 
 

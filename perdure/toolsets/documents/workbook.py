@@ -14,14 +14,13 @@ from openpyxl.utils import column_index_from_string, range_boundaries
 
 from . import UNCALCULATED
 from .cells import Shape, built_in, moment_text, number_text, shape_of
-from .marks import PLAIN, Look, Position, Remark, Span, written
-from .office import Package, is_on, value_of
+from .marks import PLAIN, Look, Remark, Span, written
+from .office import Package, is_on, position_of
 
 _MAX_BLANK_ROWS = 5
 _MAX_PADDED_COLUMNS = 100
 _TRUE = ("1", "true")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
-_POSITIONS: dict[str, Position] = {"superscript": "superscript", "subscript": "subscript"}
 _CURRENCY = re.compile(r"[A-Z]{3}|[A-Z]{0,2}[$£¥₠-₿]|kr\.?|zł|Kč|Ft")
 _DRAWN = {"chart": "Charts", "pic": "Pictures"}
 _PLAIN_STYLE = (Shape(), PLAIN)
@@ -180,7 +179,7 @@ def _rich_text(holder: Element) -> str | list[Span]:
     """A text, or its runs if some differ in their looks."""
     spans = [(_unescaped(holder.findtext("t", "")), PLAIN)]
     for run in holder.iterfind("r"):
-        position = _POSITIONS.get(value_of(run, "rPr/vertAlign"), "baseline")
+        position = position_of(run.find("rPr/vertAlign"))
         spans.append((_unescaped(run.findtext("t", "")), Look(is_on(run.find("rPr/strike")), position=position)))
     return spans if any(look != PLAIN for _, look in spans) else "".join(text for text, _ in spans)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from wcmatch import glob
 
 from perdure.protocol.limits import MAX_SNAPSHOT_FILES
-from perdure.snapshots.reach import Reach
+from perdure.snapshots.reach import Reach, is_folder
 
 from . import guard_rules as rules
 from .arguments import flags, git_command, operands, written_files
@@ -30,7 +30,7 @@ def reach_of(script: str, verdict: Verdict, is_allowed: Container[int | None]) -
     named = [path for folder, word in known for path in _paths(folder, word)]
     named += [path for folder in folders for word in islice(words, 10 * _MAX_MENTIONS) for path in _paths(folder, word)]
     reach = Reach(list(islice(filter(os.path.isfile, dict.fromkeys(named)), _MAX_MENTIONS)))
-    reach.folders = list(islice(filter(_is_folder, dict.fromkeys(named)), _MAX_MENTIONS))
+    reach.folders = list(islice(filter(is_folder, dict.fromkeys(named)), _MAX_MENTIONS))
     reach.only_copies = all(each.name in rules.READERS | rules.COPIERS | {">", ">>"} for each in verdict.commands)
     for command in verdict.commands:
         own = _reach_of(command, reach.mentions)
@@ -60,12 +60,12 @@ def _reach_of(command: Simple, mentions: list[Path]) -> Reach:
         known = [word for word in written if not _is_blank(Path(word).name)]
         doomed = paths(known) if name in ("rm", "unlink") else _followed(paths(known))
         takes_folders = options & {"r", "R", "recursive"}
-        return Reach(destroys=[each for each in doomed if takes_folders or not _is_folder(each)], is_unknown=is_unknown)
+        return Reach(destroys=[each for each in doomed if takes_folders or not is_folder(each)], is_unknown=is_unknown)
     if name in ("mv", "cp", "install", "rsync", "ln"):
         return _reach_of_copy(command.folder, name, args, mentions)
     if name in (">", "dd", "curl", "wget", "sort") or (name == "tee" and not options & {"a", "append"}):
         targets = _followed(paths(args if name == ">" else written))
-        return Reach(destroys=[each for each in targets if not _is_folder(each)])
+        return Reach(destroys=[each for each in targets if not is_folder(each)])
     if name in ("sed", "perl") and written and not _keeps_a_copy(args):
         targets = _followed(paths(word for word in written if not _is_blank(Path(word).name) or "/" not in word))
         return Reach(changes=mentions * command.in_bulk, destroys=[each for each in targets if each.is_file()])
@@ -94,11 +94,11 @@ def _reach_of_copy(folder: str, name: str, args: list[str], mentions: list[Path]
     targets = _followed(targets) if name == "cp" else targets
     sources = [source for source, _ in pairs] if name == "mv" else []
     spares = options & {"n", "no-clobber", "b", "backup"} or (name == "ln" and not options & {"f", "force"})
-    return Reach(changes=targets, moves=sources, destroys=[] if spares else [t for t in targets if not _is_folder(t)])
+    return Reach(changes=targets, moves=sources, destroys=[] if spares else [t for t in targets if not is_folder(t)])
 
 
 def _namesakes(source: Path, place: Path) -> Iterator[Path]:
-    if _is_folder(source) and place.is_dir():
+    if is_folder(source) and place.is_dir():
         return (place / each.relative_to(source) for each in islice(source.rglob("*"), MAX_SNAPSHOT_FILES))
     return iter([place])
 
@@ -126,10 +126,6 @@ def _keeps_a_copy(args: list[str]) -> bool:
 
 def _is_blank(word: str) -> bool:
     return bool(word) and not word.replace("{}", "").strip(f"{UNKNOWN}\x01")
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)  # noqa: PTH112, PTH114 (these never raise)
 
 
 def _followed(paths: list[Path]) -> list[Path]:
