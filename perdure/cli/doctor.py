@@ -21,7 +21,7 @@ from perdure.masking import Secrets
 from perdure.models.catalog import no_price
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
-from perdure.models.messages import Message
+from perdure.models.messages import ModelMessage
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import notice_id
 from perdure.protocol.text import count
@@ -95,7 +95,7 @@ async def _model(agent: Agent, settings: ModelSettings) -> str:
         async with asyncio.timeout(_MODEL_SECONDS):
             if settings is agent.embedding_model:
                 return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0][0])} numbers"
-            shape, _ = await endpoint.complete([], [Message("user", "Reply with the word OK.")], lambda _: None)
+            shape, _ = await endpoint.complete([], [ModelMessage("user", "Reply with the word OK.")], lambda _: None)
     finally:
         await endpoint.close()
     if (agent.budget.usd or agent.budget.usd_per_day) and not endpoint.has_price:
@@ -122,7 +122,7 @@ async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bo
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:
-    from perdure.toolsets.mcp_servers import McpServer
+    from perdure.toolsets.mcp.server import McpServer
 
     server = McpServer(name, agent.mcp[name], agent.folder, Secrets(agent.key_names()).environment())
     try:

@@ -15,7 +15,7 @@ from perdure.protocol.captions import command
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.values import digest
 from perdure.store import Store
-from perdure.store.batches import SHED_TASK, Plan, StoredBatch
+from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 
 from .batch_input import read_table
@@ -33,7 +33,7 @@ DEFAULT_PARALLEL = 4
 @dataclass
 class Request:
     name: str
-    plan: Plan
+    plan: BatchPlan
     rows: list[list[str]]
     files: "Contents | None"
 
@@ -77,7 +77,7 @@ def read_request(
             ]
         ),
     }
-    plan = Plan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints)
+    plan = BatchPlan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints)
     plan.dialect, plan.guessed_encoding = table.dialect, table.guessed_encoding
     return Request(name, plan, table.rows, files)
 

@@ -26,7 +26,7 @@ from perdure.tools.results import clip, fitting_chars
 
 from . import lasting, turns
 from .pins import extract_pins, settle_pins
-from .utility import Unavailable, Utility
+from .utility import NoUtilityReply, Utility
 from .view import Context
 
 Step = list[Entry]
@@ -113,7 +113,7 @@ class Compactor:
         earlier, later = ([e for step in part for e in step if id(e) in gone] for part in ([self._opening], latest))
         try:
             self._base.summary = await self._fold([earlier, *old, later])
-        except Unavailable as error:
+        except NoUtilityReply as error:
             self._base.problem = str(error)
             return self._set_aside(stubs, latest, max(floor, target))
         self._opening, *steps = ([e for e in step if id(e) not in gone] for step in [self._opening, remains, *latest])

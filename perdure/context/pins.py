@@ -9,7 +9,7 @@ from perdure.protocol.limits import MAX_AUTOMATIC_PINS
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Pin, Said
 
-from .utility import Unavailable, Utility
+from .utility import NoUtilityReply, Utility
 
 _MAX_CHARS = 240
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[。！？；])|\n")
@@ -44,7 +44,7 @@ async def extract_pins(said: list[Said], utility: Utility) -> list[Pin]:
 async def _ask_for_pins(text: str, steps: list[int], utility: Utility) -> list[Pin] | None:
     try:
         reply = await utility.ask(prompts.EXTRACT_PINS.format(most=MAX_AUTOMATIC_PINS), text)
-    except Unavailable:
+    except NoUtilityReply:
         return None
     for items, _ in json_values(reply):
         if isinstance(items, list):

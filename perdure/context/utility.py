@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from perdure.tools.results import fitting_chars
 
 
-class Unavailable(Exception):
+class NoUtilityReply(Exception):
     """It failed, or cannot be afforded, or a person has halted the run."""
 
 
 @dataclass
 class Utility:
     ask: Callable[[str, str], Awaitable[str]]
-    """From instructions and an input to the reply's text. Raises `Unavailable`."""
+    """From instructions and an input to the reply's text. Raises `NoUtilityReply`."""
     window_tokens: int
 
     @property

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Self
 
-from perdure.models.messages import Message, Picture
+from perdure.models.messages import ModelMessage, Picture
 from perdure.protocol import prompts
 from perdure.protocol.captions import plan_lines
 from perdure.protocol.transcript import (
@@ -62,7 +62,7 @@ class Context:
     def last_reply(self, origin: str) -> Reply | None:
         return next((e for e in reversed(self.entries) if isinstance(e, Reply) and e.origin == origin), None)
 
-    def messages(self, closing: str = "") -> list[Message]:
+    def messages(self, closing: str = "") -> list[ModelMessage]:
         """Messages that every server accepts, whatever order things happened in."""
         kept = self.base.kept
         entries = kept + _without_nudged_answers(self.since)
@@ -70,7 +70,7 @@ class Context:
         cite = any(isinstance(entry, Prompt) and entry.cite for entry in entries[:1])
         first_step = next((i for i, e in enumerate(kept) if isinstance(e, Reply) and e.use != "recap"), len(kept))
         ordered = [*entries[:first_step], Said(text=self._preamble()), *entries[first_step:], Said(text=closing)]
-        messages: list[Message] = []
+        messages: list[ModelMessage] = []
         for entry in ordered:
             for message in self._messages_of(entry, results, cite):
                 if messages and message.role == messages[-1].role == "user":
@@ -78,9 +78,9 @@ class Context:
                     messages[-1].images += message.images
                     continue
                 if messages and message.role == messages[-1].role == "assistant":
-                    messages.append(Message("user", prompts.GO_ON))
+                    messages.append(ModelMessage("user", prompts.GO_ON))
                 messages.append(message)
-        return [*messages, Message("user", prompts.GO_ON)] if messages[-1].role == "assistant" else messages
+        return [*messages, ModelMessage("user", prompts.GO_ON)] if messages[-1].role == "assistant" else messages
 
     def result_text(self, result: Result | None, cite: bool = False) -> str:
         if not result:
@@ -93,15 +93,15 @@ class Context:
         label = f"[{result.call}] " if cite else ""
         return label + "\n\n".join(filter(None, [text if result.ok else f"Error: {text}", result.note]))
 
-    def _result_message(self, result: Result | None, cite: bool, call: ToolCall | None = None) -> Message:
-        message = Message("tool", self.result_text(result, cite), call=call, failed=bool(result and not result.ok))
+    def _result_message(self, result: Result | None, cite: bool, call: ToolCall | None = None) -> ModelMessage:
+        message = ModelMessage("tool", self.result_text(result, cite), call=call, failed=bool(result and not result.ok))
         if result and result.keep_chars is None:
             message.images = self._pictures(result.attachments)
         elif result and result.attachments:
             message.text += f"\n{prompts.IMAGE_STUB.format(call=result.call)}"
         return message
 
-    def _said_message(self, said: Said) -> Message:
+    def _said_message(self, said: Said) -> ModelMessage:
         """An attached image is sent until the next compaction, and can be opened after that like a document."""
         is_fresh = bool(said.attachments) and any(entry is said for entry in self.since)
         images = [each for each in said.attachments if each.is_image and is_fresh]
@@ -109,33 +109,33 @@ class Context:
             (prompts.ATTACHED_IMAGE if each in images else prompts.ATTACHED_DOCUMENT).format(name=each.name)
             for each in said.attachments
         ]
-        return Message("user", "\n".join([said.text, *lines]), images=self._pictures(images))
+        return ModelMessage("user", "\n".join([said.text, *lines]), images=self._pictures(images))
 
     def _pictures(self, images: list[Attachment]) -> list[Picture]:
         return [Picture(image, self.transcripts.text(image.ref)) for image in images]
 
-    def _messages_of(self, entry: Entry, results: dict[str, Result], cite: bool) -> list[Message]:
+    def _messages_of(self, entry: Entry, results: dict[str, Result], cite: bool) -> list[ModelMessage]:
         match entry:
             case Prompt():
-                return [Message("system", entry.text)]
+                return [ModelMessage("system", entry.text)]
             case Said(question="") if entry.text:
                 return [self._said_message(entry)]
             case Pin(source="person"):
-                return [Message("user", prompts.PINNED.format(text=entry.text))]
+                return [ModelMessage("user", prompts.PINNED.format(text=entry.text))]
             case Action(call=call) if entry.who:
                 arguments = json.dumps(call.arguments, ensure_ascii=False)
                 result = self._result_message(results.get(call.id), cite)
                 text = prompts.PERSON_CALLED.format(
                     who=entry.who, tool=call.tool, arguments=arguments, result=result.text
                 )
-                return [Message("user", text, images=result.images)]
+                return [ModelMessage("user", text, images=result.images)]
             case Reply(use="discarded"):
-                return [Message("assistant", prompts.DISCARDED)]
+                return [ModelMessage("assistant", prompts.DISCARDED)]
             case Reply(use="recap"):
-                return [Message("assistant", entry.text), Message("user", prompts.NEXT_REQUEST)]
+                return [ModelMessage("assistant", entry.text), ModelMessage("user", prompts.NEXT_REQUEST)]
             case Reply(use="step" | "partial"):
                 answers = [self._result_message(results.get(c.id), cite, c) for c in entry.calls]
-                return [Message("assistant", entry.text, entry), *answers]
+                return [ModelMessage("assistant", entry.text, entry), *answers]
         return []
 
     def _preamble(self) -> str:

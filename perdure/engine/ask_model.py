@@ -7,7 +7,7 @@ from perdure.errors import PerdureError
 from perdure.models import counting
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
-from perdure.models.messages import Completion, Message, ToolSpec
+from perdure.models.messages import Completion, ModelMessage, ToolSpec
 from perdure.protocol.activities import AskInput, AskResult
 from perdure.protocol.limits import MAX_ATTEMPTS, MAX_PAID_FAULTS
 from perdure.protocol.text import count
@@ -30,7 +30,7 @@ class Draft:
     """A request that is ready to go."""
 
     context: Context
-    messages: list[Message]
+    messages: list[ModelMessage]
     tools: list[ToolSpec]
     counted_tokens: int
     tokens: int

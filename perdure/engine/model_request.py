@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from perdure.context.utility import Unavailable, Utility
+from perdure.context.utility import NoUtilityReply, Utility
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
-from perdure.models.messages import Completion, Message, RequestSettings, ToolSpec
+from perdure.models.messages import Completion, ModelMessage, RequestSettings, ToolSpec
 from perdure.protocol.activities import Job
 from perdure.protocol.budget import Amounts, Limit, Usage
 from perdure.protocol.text import map_text
@@ -69,7 +69,7 @@ class ModelRequest:
     async def complete(
         self,
         tools: list[ToolSpec],
-        messages: list[Message],
+        messages: list[ModelMessage],
         input_tokens: int,
         on_text: Callable[[str], None] = lambda _: None,
     ) -> tuple[RequestSettings, Completion, Usage]:
@@ -122,26 +122,26 @@ def utility_model(
     model_request = ModelRequest(runtime, run, attempt, runtime.utility or runtime.model(model), job.left)
 
     async def ask(instructions: str, text: str) -> str:
-        messages = [Message("system", instructions), Message("user", text)]
+        messages = [ModelMessage("system", instructions), ModelMessage("user", text)]
         tokens = runtime.counter.request(messages, [])
         if attempt.is_past_limit or model_request.short_of(tokens + reserve_tokens):
-            raise Unavailable("the budget cannot pay for it" if not attempt.is_past_limit else "its worker was lost")
+            raise NoUtilityReply("the budget cannot pay for it" if not attempt.is_past_limit else "its worker was lost")
         await model_request.pay_for_lost(tokens)
         await model_request.queue(stays=True)
         run.halt = await in_thread(runtime.store.runs.halt_of, run.uid)
         if not run.may_ask:
-            raise Unavailable("the run was halted, or has moved on")
+            raise NoUtilityReply("the run was halted, or has moved on")
         try:
             _, done, _ = await model_request.complete([], messages, tokens)
         except OutOfTime:
-            raise Unavailable("the time budget ran out") from None
+            raise NoUtilityReply("the time budget ran out") from None
         except Fault as fault:
             if model_request.may_retry(fault, _UTILITY_ATTEMPTS):
                 await runtime.notice(run, run.step, "retry", str(fault))
                 raise attempt.retry(runtime.secrets.scrub(str(fault)), fault.delay_seconds) from None
-            raise Unavailable(runtime.secrets.scrub(str(fault))) from None
+            raise NoUtilityReply(runtime.secrets.scrub(str(fault))) from None
         if not done.text or done.finish == "refused":
-            raise Unavailable("its reply was empty or a refusal")
+            raise NoUtilityReply("its reply was empty or a refusal")
         return done.text.strip()
 
     return Utility(ask, model_request.endpoint.window_tokens)

@@ -4,7 +4,7 @@ import json
 import time
 
 from perdure.context import turns
-from perdure.context.utility import Unavailable
+from perdure.context.utility import NoUtilityReply
 from perdure.models.text_api import json_values
 from perdure.protocol import prompts
 from perdure.protocol.activities import ReviewInput, ReviewResult
@@ -81,7 +81,7 @@ async def _judge(runtime: AgentRuntime, run: RunContext, job: ReviewInput, attem
         return ReviewResult(verdict="reflect")
     try:
         objections = await _objections(runtime, run, job, attempt)
-    except Unavailable as error:
+    except NoUtilityReply as error:
         objections, may_object = [f"The reviewing model could not be asked: {error}"], False
     if agent.review != "off" and not job.reflected:
         objections.append("No budget was left for the model to check its answer.")
@@ -150,4 +150,4 @@ async def _compare(
     for verdict, _ in json_values(await utility.ask(prompts.COMPARE, text)):
         if isinstance(verdict, dict) and isinstance(verdict.get("ok"), bool):
             return [] if verdict["ok"] else [str(verdict.get("objection") or "The reviewer disagrees.")]
-    raise Unavailable("its reply held no verdict")
+    raise NoUtilityReply("its reply held no verdict")

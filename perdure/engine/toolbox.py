@@ -31,7 +31,7 @@ from perdure.toolsets.terminal.sandbox import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
 
 if TYPE_CHECKING:
-    from perdure.toolsets.mcp_toolset import McpToolset
+    from perdure.toolsets.mcp.toolset import McpToolset
 
 _LIVE_CHARS = 2000
 
@@ -181,7 +181,7 @@ def _usable(tool: Any) -> Tool:
 def _mcp_toolset(agent: Agent, secrets: Secrets) -> "McpToolset | None":
     if not agent.mcp:
         return None
-    from perdure.toolsets.mcp_toolset import McpToolset  # Slow to import.
+    from perdure.toolsets.mcp.toolset import McpToolset  # Slow to import.
 
     return McpToolset(agent, secrets.environment())
 

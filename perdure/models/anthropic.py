@@ -19,7 +19,7 @@ from perdure.protocol.values import Json
 from .faults import ServerError
 from .messages import (
     Completion,
-    Message,
+    ModelMessage,
     Picture,
     RawCall,
     RequestSettings,
@@ -54,7 +54,7 @@ def params(given: Json, reply_tokens: int) -> Json:
     return {"max_tokens": reply_tokens + thinking_tokens} | named
 
 
-def body(settings: RequestSettings, messages: list[Message]) -> Json:
+def body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
     system = [block for message in messages if message.role == "system" for block in _text(message.text)]
     tools = [_tool(tool) for tool in settings.tools]
     turns = _turns([message for message in messages if message.role != "system"], _Fingerprint(system, tools))
@@ -99,7 +99,7 @@ class _Fingerprint:
         return json.dumps([block | {"cache_control": None} for block in blocks], sort_keys=True).encode()
 
 
-def _turns(messages: list[Message], fingerprint: _Fingerprint) -> list[Json]:
+def _turns(messages: list[ModelMessage], fingerprint: _Fingerprint) -> list[Json]:
     """A step's results, and what a person says after them, make one turn of the user's."""
     turns: list[Json] = []
     ids: dict[str, str] = {}
@@ -120,7 +120,7 @@ def _turns(messages: list[Message], fingerprint: _Fingerprint) -> list[Json]:
     return turns
 
 
-def _own_blocks(message: Message, fingerprint: _Fingerprint) -> list[Json]:
+def _own_blocks(message: ModelMessage, fingerprint: _Fingerprint) -> list[Json]:
     """The reply as it came, unless it has since been repaired or shortened, or what came before it has changed."""
     extra = message.reply.extra if message.reply else {}
     content = as_dicts(extra.get("content"))
@@ -130,12 +130,12 @@ def _own_blocks(message: Message, fingerprint: _Fingerprint) -> list[Json]:
     return content if content and is_unchanged and fingerprint.with_reply(content) == extra["fingerprint"] else []
 
 
-def _assistant_blocks(message: Message) -> list[Json]:
+def _assistant_blocks(message: ModelMessage) -> list[Json]:
     uses = [{"type": "tool_use", "id": wire_id(c.id), "name": c.tool, "input": c.arguments} for c in message.calls]
     return _text(message.text) + uses or _text(prompts.BRIDGE)
 
 
-def _user_blocks(message: Message, ids: dict[str, str]) -> list[Json]:
+def _user_blocks(message: ModelMessage, ids: dict[str, str]) -> list[Json]:
     """A result that is an error may hold only text, so its images stand beside it."""
     text, images = _text(message.text), _images(message.images)
     if not message.call:
@@ -159,11 +159,11 @@ def _images(images: Iterable[Picture]) -> list[Json]:
     ]
 
 
-def reader(request: Json) -> "Reader":
-    return Reader(request)
+def reader(request: Json) -> "AnthropicReader":
+    return AnthropicReader(request)
 
 
-class Reader:
+class AnthropicReader:
     """Arguments stay as the text that came, so that cut ones show. Only `message_stop` ends a reply."""
 
     def __init__(self, request: Json) -> None:

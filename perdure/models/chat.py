@@ -12,7 +12,7 @@ from . import vendors
 from .faults import ServerError
 from .messages import (
     Completion,
-    Message,
+    ModelMessage,
     Picture,
     RawCall,
     RequestSettings,
@@ -32,7 +32,7 @@ def headers(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def body(settings: RequestSettings, messages: list[Message]) -> Json:
+def body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
     wire: list[Json] = []
     for message in _with_images_moved(messages):
         if message.role == "user" and wire and wire[-1]["role"] == "tool":
@@ -47,7 +47,7 @@ def body(settings: RequestSettings, messages: list[Message]) -> Json:
     return settings.params | ours
 
 
-def _with_images_moved(messages: list[Message]) -> Iterator[Message]:
+def _with_images_moved(messages: list[ModelMessage]) -> Iterator[ModelMessage]:
     """A tool's message holds only text, so its images go in a user's message after the step's last result."""
     held: list[Picture] = []
     for message in messages:
@@ -58,14 +58,14 @@ def _with_images_moved(messages: list[Message]) -> Iterator[Message]:
             text = f"{prompts.IMAGES_OF_RESULTS}\n\n{message.text}"
             message, held = replace(message, text=text, images=held + message.images), []
         elif held:
-            yield Message("user", prompts.IMAGES_OF_RESULTS, images=held)
+            yield ModelMessage("user", prompts.IMAGES_OF_RESULTS, images=held)
             held = []
         yield message
     if held:
-        yield Message("user", prompts.IMAGES_OF_RESULTS, images=held)
+        yield ModelMessage("user", prompts.IMAGES_OF_RESULTS, images=held)
 
 
-def _message(message: Message) -> Json:
+def _message(message: ModelMessage) -> Json:
     wire: Json = {"role": message.role, "content": message.text or None}
     if images := [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]:
         wire["content"] = [{"type": "text", "text": message.text}, *images]
@@ -99,11 +99,11 @@ def _add_placeholders(wire: Json, names: list[str]) -> None:
         )
 
 
-def reader(request: Json) -> "Reader":
-    return Reader()
+def reader(request: Json) -> "ChatReader":
+    return ChatReader()
 
 
-class Reader:
+class ChatReader:
     """Gathers the chunks of a stream, or one whole response."""
 
     def __init__(self) -> None:

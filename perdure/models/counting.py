@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.protocol.transcript import Reply
 
-from .messages import Message, ToolSpec
+from .messages import ModelMessage, ToolSpec
 
 _SLICE_CHARS = 4000
 """tiktoken panics on very long runs of one character."""
@@ -52,7 +52,7 @@ class Counter:
             self._counts[hash(text)] = count
         return count
 
-    def request(self, messages: list[Message], tools: list[ToolSpec]) -> int:
+    def request(self, messages: list[ModelMessage], tools: list[ToolSpec]) -> int:
         parts = [message.text for message in messages] + [tool.to_json().decode() for tool in tools]
         parts += [f"{call.tool}{call.arguments}" for message in messages for call in message.calls]
         parts += [m.reply.reasoning for m in messages if m.reply and m.reply.extra]

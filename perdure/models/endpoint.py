@@ -16,7 +16,7 @@ from .catalog import ModelInfo
 from .counting import estimate
 from .dialect import Dialect
 from .faults import Fault, ServerError
-from .messages import Completion, Message, RequestSettings, ToolSpec, as_dict, as_dicts
+from .messages import Completion, ModelMessage, RequestSettings, ToolSpec, as_dict, as_dicts
 from .transport import CONNECT_SECONDS, Transport
 
 
@@ -48,7 +48,7 @@ class Endpoint:
         return self._dialect.request_settings(digest(self.server, self.name, self._dialect.api, chars=8), tools)
 
     async def complete(
-        self, tools: list[ToolSpec], messages: list[Message], on_progress: Callable[[Completion], None]
+        self, tools: list[ToolSpec], messages: list[ModelMessage], on_progress: Callable[[Completion], None]
     ) -> tuple[RequestSettings, Completion]:
         """One reply, or a `Fault`. A request that the server wants worded differently is sent again at once."""
         choices, omissions = self._images_to_withhold(messages), Json()
@@ -100,7 +100,7 @@ class Endpoint:
             raise PerdureError(f"Set PERDURE_MODEL to a model of the server at {self.server}. {choices}.")
         return names[0]
 
-    def _images_to_withhold(self, messages: list[Message]) -> list[list[Ref]]:
+    def _images_to_withhold(self, messages: list[ModelMessage]) -> list[list[Ref]]:
         """What to try in turn: those that were withheld last time, then also those that are new, then all."""
         every, new, before, origin = set[Ref](), set[Ref](), set[Ref](), self.request_settings([]).origin
         for message in messages:
@@ -114,7 +114,7 @@ class Endpoint:
         return [list(choice) for choice in dict.fromkeys(choices)]
 
     async def _request(
-        self, settings: RequestSettings, messages: list[Message], on_progress: Callable[[Completion], None]
+        self, settings: RequestSettings, messages: list[ModelMessage], on_progress: Callable[[Completion], None]
     ) -> Completion:
         api, body = wire.APIS[settings.api], wire.request_body(settings, messages)
         reader, has_begun = api.reader(body), False
@@ -152,7 +152,7 @@ def _postpone(deadline: asyncio.Timeout, seconds: float) -> None:
         deadline.reschedule(wanted + seconds / 20)
 
 
-def _reasoning_to_omit(settings: RequestSettings, messages: list[Message], error: str) -> Json:
+def _reasoning_to_omit(settings: RequestSettings, messages: list[ModelMessage], error: str) -> Json:
     """The change to this request's settings that answers a refusal of the reasoning in its history, if one does."""
     if vendors.NEEDS_THINKING.search(error) and "thinking" in settings.params.keys() - settings.dropped:
         return {"forgets_reasoning": True, "dropped": [*settings.dropped, "thinking"]}

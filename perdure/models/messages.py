@@ -25,7 +25,7 @@ class Picture:
 
 
 @dataclass
-class Message:
+class ModelMessage:
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     reply: Reply | None = None

@@ -6,13 +6,23 @@ from perdure.protocol.values import Json
 
 from . import chat, vendors
 from .faults import ServerError
-from .messages import Completion, Message, RawCall, RequestSettings, as_dict, as_dicts, as_text, read_usage, wire_id
+from .messages import (
+    Completion,
+    ModelMessage,
+    RawCall,
+    RequestSettings,
+    as_dict,
+    as_dicts,
+    as_text,
+    read_usage,
+    wire_id,
+)
 
 PATH = "/responses"
 headers = chat.headers
 
 
-def body(settings: RequestSettings, messages: list[Message]) -> Json:
+def body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
     items = [item for message in messages for item in _items(message)]
     # Left out, `strict` would make every optional argument required.
     tools = [{"type": "function", **dict(tool), "strict": False} for tool in settings.tools]
@@ -28,7 +38,7 @@ def _params(given: Json) -> Json:
     return renamed
 
 
-def _items(message: Message) -> list[Json]:
+def _items(message: ModelMessage) -> list[Json]:
     if message.call:
         return [{"type": "function_call_output", "call_id": wire_id(message.call.id), "output": _content(message)}]
     own = message.reply.extra if message.reply else {}
@@ -41,16 +51,16 @@ def _items(message: Message) -> list[Json]:
     return items
 
 
-def _content(message: Message) -> str | list[Json]:
+def _content(message: ModelMessage) -> str | list[Json]:
     images = [{"type": "input_image", "image_url": image.url, "detail": "auto"} for image in message.images]
     return [{"type": "input_text", "text": message.text}, *images] if images else message.text
 
 
-def reader(request: Json) -> "Reader":
-    return Reader()
+def reader(request: Json) -> "ResponsesReader":
+    return ResponsesReader()
 
 
-class Reader:
+class ResponsesReader:
     """Deltas only show progress. The finished items are the reply."""
 
     def __init__(self) -> None:

@@ -10,24 +10,24 @@ from perdure.protocol import prompts
 from perdure.protocol.values import Json
 
 from . import chat
-from .messages import Completion, Message, RawCall, RequestSettings
+from .messages import Completion, ModelMessage, RawCall, RequestSettings
 
 PATH, headers, reader = chat.PATH, chat.headers, chat.reader
 _MAX_STARTS = 200
 
 
-def body(settings: RequestSettings, messages: list[Message]) -> Json:
-    plain: list[Message] = []
+def body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
+    plain: list[ModelMessage] = []
     for message in messages:
         role, text = ("user" if message.call else message.role), _text(message, settings)
         images = message.images
         if plain and plain[-1].role == role:
             text, images = f"{plain[-1].text}\n\n{text}", plain.pop().images + images
-        plain.append(Message(role, text, images=images))
+        plain.append(ModelMessage(role, text, images=images))
     return chat.body(settings.model_copy(update={"tools": [], "placeholders": []}), plain)
 
 
-def _text(message: Message, settings: RequestSettings) -> str:
+def _text(message: ModelMessage, settings: RequestSettings) -> str:
     if message.call:
         return prompts.TEXT_RESULT.format(tool=message.call.tool, text=message.text)
     if message.role == "system" and settings.tools:

@@ -8,7 +8,7 @@ from perdure.protocol import prompts
 from perdure.protocol.values import Json, Ref
 
 from . import anthropic, chat, responses, text_api, vendors
-from .messages import Api, Completion, Message, RequestSettings
+from .messages import Api, Completion, ModelMessage, RequestSettings
 
 
 class Reader(Protocol):
@@ -26,7 +26,7 @@ class WireFormat(Protocol):
 
     def headers(self, key: str) -> dict[str, str]: ...
 
-    def body(self, settings: RequestSettings, messages: list[Message]) -> Json: ...
+    def body(self, settings: RequestSettings, messages: list[ModelMessage]) -> Json: ...
 
     def reader(self, request: Json) -> Reader: ...
 
@@ -36,7 +36,7 @@ _TOOL_PARAMS = ("tool_choice", "parallel_tool_calls")
 _CLOSING_TAG = "</think>"
 
 
-def request_body(settings: RequestSettings, messages: list[Message]) -> Json:
+def request_body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
     messages = _with_usable_reasoning(settings, messages)
     messages = [_without(message, settings.withheld) for message in messages] if settings.withheld else messages
     body = APIS[settings.api].body(settings, messages) | {"model": settings.model, "stream": True}
@@ -44,7 +44,7 @@ def request_body(settings: RequestSettings, messages: list[Message]) -> Json:
     return {name: value for name, value in body.items() if name not in left_out}
 
 
-def _with_usable_reasoning(settings: RequestSettings, messages: list[Message]) -> list[Message]:
+def _with_usable_reasoning(settings: RequestSettings, messages: list[ModelMessage]) -> list[ModelMessage]:
     """What a server wants back goes to that server and model only, and nothing that it has once refused."""
     usable, is_refused = [], settings.forgets_reasoning
     for message in reversed(messages):
@@ -58,7 +58,7 @@ def _with_usable_reasoning(settings: RequestSettings, messages: list[Message]) -
     return usable[::-1]
 
 
-def _without(message: Message, withheld: list[Ref]) -> Message:
+def _without(message: ModelMessage, withheld: list[Ref]) -> ModelMessage:
     sent = [image for image in message.images if image.attachment.ref not in withheld]
     text = message.text + f"\n{prompts.IMAGE_WITHHELD}" * (len(sent) < len(message.images))
     return replace(message, text=text, images=sent)

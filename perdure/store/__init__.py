@@ -1,6 +1,6 @@
 """The SQL store: SQLite by default, PostgreSQL by URL. Its methods block, so async code calls them in a thread."""
 
-from .batches import Batches
+from .batches import StoredBatches
 from .claims import Claims
 from .commands import Commands
 from .database import Database
@@ -11,10 +11,10 @@ from .pools import Pools
 from .projects import Projects
 from .rates import Rates
 from .runs import Runs
-from .schedules import Schedules
+from .schedules import StoredSchedules
 from .seals import Seals
 from .snapshots import Snapshots
-from .tokens import Tokens
+from .tokens import StoredTokens
 
 
 class Store:
@@ -32,9 +32,9 @@ class Store:
         self.events = Events(self.database)
         self.pools = Pools(self.database)
         self.memories = Memories(self.database)
-        self.schedules = Schedules(self.database)
-        self.batches = Batches(self.database)
-        self.tokens = Tokens(self.database)
+        self.schedules = StoredSchedules(self.database)
+        self.batches = StoredBatches(self.database)
+        self.tokens = StoredTokens(self.database)
 
     def close(self) -> None:
         self.database.close()

@@ -37,7 +37,7 @@ SHED_TASK = "(deleted)"
 _ROWS_AT_ONCE = 500
 
 
-class Plan(Value):
+class BatchPlan(Value):
     """What a batch is to do."""
 
     agent: str
@@ -61,7 +61,7 @@ class StoredBatch:
     name: str
     uid: str
     """Also the family of the stored attachments."""
-    plan: Plan
+    plan: BatchPlan
     parallel: int
     stop: Signal | None
     created_at: float
@@ -73,7 +73,7 @@ class StoredBatch:
         return f"batch/{self.name}/{self.uid[:8]}"
 
 
-class Batches:
+class StoredBatches:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.rows = BatchRows(database)
@@ -103,7 +103,7 @@ class Batches:
         query = sql.select(batches).order_by(batches.c.created_at.desc())
         return list(map(_batch, self._database.read(lambda db: db.execute(query).all())))
 
-    def go_on(self, name: str, plan: Plan, table: Sequence[list[str]], parallel: int) -> None:
+    def go_on(self, name: str, plan: BatchPlan, table: Sequence[list[str]], parallel: int) -> None:
         """Lift a stop, line up the rows that were cut short, and put back what `shed` took."""
         own = rows.c.batch == name
         is_cut = (rows.c.stage == "cut") | sql.exists().where(runs.c.uid == rows.c.uid, IS_CAPPED)
@@ -178,5 +178,5 @@ class Batches:
 
 def _batch(found: sql.Row[Any]) -> StoredBatch:
     stop = Signal.model_validate_json(found.stop) if found.stop else None
-    plan = Plan.model_validate_json(found.plan)
+    plan = BatchPlan.model_validate_json(found.plan)
     return StoredBatch(found.name, found.uid, plan, found.parallel, stop, found.created_at, found.updated_at)

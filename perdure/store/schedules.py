@@ -72,7 +72,7 @@ class FiringRow:
     """What that workflow tells the targets."""
 
 
-class Schedules:
+class StoredSchedules:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -36,7 +36,7 @@ class Person:
     created_at: datetime
 
 
-class Tokens:
+class StoredTokens:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -186,11 +186,11 @@ class Tool:
             return await drained(value, items)
         except Exception as error:
             if items.found and self.effect == "once" and not isinstance(error, ToolError | WaitFor):
-                raise Unfinished(f"{error!r}, after it had given: {preview(str(items.found), 2000)}") from error
+                raise StoppedHalfway(f"{error!r}, after it had given: {preview(str(items.found), 2000)}") from error
             raise
 
 
-class Unfinished(Exception):
+class StoppedHalfway(Exception):
     """A generator failed after its first item. So it had got under way, even if the error is a `ValueError`."""
 
 

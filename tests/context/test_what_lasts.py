@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from perdure.agent.settings import ContextSettings
 from perdure.context.compaction import Compactor, Window
-from perdure.context.utility import Unavailable, Utility
+from perdure.context.utility import NoUtilityReply, Utility
 from perdure.context.view import Context
 from perdure.models.counting import estimate
 from perdure.protocol import prompts
@@ -55,7 +55,7 @@ class Chat:
 
     async def _ask(self, instructions, text):
         if self.is_down:
-            raise Unavailable("it is down")
+            raise NoUtilityReply("it is down")
         if "running summary" in instructions:
             self.summarised.append(text)
         return "A summary."
@@ -155,9 +155,9 @@ async def test_messages_are_not_dropped_for_want_of_a_summary():
     chat = Chat()
     chat.is_down = True
     for number in range(9):
-        chat.say(f"Message {number}. " + "word " * 800)
+        chat.say(f"ModelMessage {number}. " + "word " * 800)
         await chat.work(1)
-    assert all(f"Message {number}. " in chat.text for number in range(9))
+    assert all(f"ModelMessage {number}. " in chat.text for number in range(9))
 
 
 async def test_a_follow_up_that_can_never_fit_does_not_block_the_next():

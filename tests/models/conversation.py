@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perdure.models.faults import Fault
-from perdure.models.messages import Message, ToolSpec
+from perdure.models.messages import ModelMessage, ToolSpec
 from perdure.protocol.transcript import Reply, ToolCall
 
 LOOK = ToolSpec(name="look", description="Look.", parameters={"type": "object", "properties": {}})
@@ -14,7 +14,7 @@ LOOK = ToolSpec(name="look", description="Look.", parameters={"type": "object", 
 class Conversation:
     def __init__(self, endpoint):
         self.endpoint, self.tools = endpoint, [LOOK]
-        self.messages = [Message("system", "Be brief."), Message("user", "hello")]
+        self.messages = [ModelMessage("system", "Be brief."), ModelMessage("user", "hello")]
 
     async def ask(self):
         self.settings, done = await self.endpoint.complete(self.tools, self.messages, lambda _: None)
@@ -29,8 +29,8 @@ class Conversation:
         ]
         reply = Reply(origin=self.settings.origin, extra=done.extra, calls=calls)
         reply.forgets_reasoning = self.settings.forgets_reasoning
-        self.messages.append(Message("assistant", done.text, reply))
-        self.messages += [Message("tool", "seen", call=each) for each in calls] or [Message("user", "More.")]
+        self.messages.append(ModelMessage("assistant", done.text, reply))
+        self.messages += [ModelMessage("tool", "seen", call=each) for each in calls] or [ModelMessage("user", "More.")]
         return done
 
     async def fault(self):

@@ -9,7 +9,7 @@ import pytest
 
 from perdure import PerdureError
 from perdure.models import anthropic as wire_format
-from perdure.models.messages import Message, Picture, ToolSpec
+from perdure.models.messages import ModelMessage, Picture, ToolSpec
 from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Attachment, ToolCall
 from perdure.protocol.transcript import Reply as Said
@@ -83,7 +83,7 @@ async def test_thinking_goes_back_signed_while_the_conversation_only_grows(model
 
 
 def new_prompt(chat):
-    chat.messages[0] = Message("system", "Be thorough.")
+    chat.messages[0] = ModelMessage("system", "Be thorough.")
 
 
 def no_tools(chat):
@@ -293,9 +293,11 @@ async def test_a_gateway_that_refuses_a_temperature_is_asked_again_without_it(mo
 
 async def test_the_image_of_a_failed_call_stands_after_the_results(model, claude):
     chat = await claude("ok")
-    chat.messages.append(Message("assistant", "", reply := Said(calls=[ToolCall(id=n, tool="look") for n in "ab"])))
+    chat.messages.append(
+        ModelMessage("assistant", "", reply := Said(calls=[ToolCall(id=n, tool="look") for n in "ab"]))
+    )
     picture = Picture(Attachment(name="screen", ref="r", media_type="image/png"), "AAAA")
-    chat.messages += [Message("tool", "no", call=each, images=[picture], failed=True) for each in reply.calls]
+    chat.messages += [ModelMessage("tool", "no", call=each, images=[picture], failed=True) for each in reply.calls]
     await chat.ask()
     sent = [block["type"] for block in model.requests[-1].body["messages"][-1]["content"]]
     assert sent == ["tool_result", "tool_result", "text", "image", "text", "image"]

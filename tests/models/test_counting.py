@@ -4,7 +4,7 @@ import pytest
 import tiktoken
 
 from perdure.models.counting import Counter, corrected, estimate
-from perdure.models.messages import Message, ToolSpec
+from perdure.models.messages import ModelMessage, ToolSpec
 from perdure.protocol.transcript import Reply
 
 
@@ -38,7 +38,7 @@ def test_special_tokens_and_a_million_spaces_are_only_text():
 
 
 def test_tool_schemas_are_counted(model):
-    hello, tool = [Message("user", "hi")], ToolSpec(name="t", description="word " * 80, parameters={})
+    hello, tool = [ModelMessage("user", "hi")], ToolSpec(name="t", description="word " * 80, parameters={})
     assert Counter().request(hello, [tool]) > Counter().request(hello, []) + 100
 
 

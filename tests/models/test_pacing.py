@@ -5,7 +5,7 @@ import asyncio
 from perdure.agent.settings import ModelSettings
 from perdure.models import transport
 from perdure.models.endpoint import Endpoint
-from perdure.models.messages import Message
+from perdure.models.messages import ModelMessage
 from tests.helpers import delta, stream
 
 PIECES = 5000
@@ -23,7 +23,7 @@ async def test_what_has_gathered_is_read_with_no_pause_between_its_pieces(model,
     monkeypatch.setattr(asyncio, "sleep", pause)
     model.replies(stream(*[delta(content="a")] * PIECES))
     await (endpoint := Endpoint(ModelSettings())).open()
-    _, done = await endpoint.complete([], [Message("user", "Go")], lambda _: None)
+    _, done = await endpoint.complete([], [ModelMessage("user", "Go")], lambda _: None)
     await endpoint.close()
     assert done.text == "a" * PIECES
     assert 0 < len(pauses) < PIECES / 2

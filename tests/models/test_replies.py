@@ -13,14 +13,14 @@ from perdure.agent.settings import ModelSettings
 from perdure.models import vendors
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault
-from perdure.models.messages import Message, ToolSpec
+from perdure.models.messages import ModelMessage, ToolSpec
 from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Reply, ToolCall
 from perdure.testing import Raw, call, error, say
 from tests.helpers import delta, part, stream
 
 TOOLS = [ToolSpec(name="look", description="", parameters={"type": "object", "properties": {}})]
-HELLO = [Message("user", "hello")]
+HELLO = [ModelMessage("user", "hello")]
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ async def test_opaque_fields_go_back_to_their_own_model_only(model, reach):
     reply = Reply(origin=shape.origin, extra=done.extra, calls=[request])
     for endpoint in (own, other):
         await endpoint.complete(
-            TOOLS, [*HELLO, Message("assistant", "", reply), Message("tool", "r", call=request)], print
+            TOOLS, [*HELLO, ModelMessage("assistant", "", reply), ModelMessage("tool", "r", call=request)], print
         )
     back, elsewhere = (each.messages[1] for each in model.requests[1:])
     assert (back["reasoning_content"], back["reasoning_details"]) == ("hm", details)
@@ -160,7 +160,9 @@ async def test_responses_are_stateless_and_send_reasoning_back(model, reach):
     assert done.usage == Usage(input_tokens=100, output_tokens=30, cached_tokens=60, reasoning_tokens=20)
     request = ToolCall(id="1.1", tool="look")
     reply = Reply(origin=shape.origin, extra=done.extra, calls=[request])
-    await endpoint.complete(TOOLS, [*HELLO, Message("assistant", "", reply), Message("tool", "r", call=request)], print)
+    await endpoint.complete(
+        TOOLS, [*HELLO, ModelMessage("assistant", "", reply), ModelMessage("tool", "r", call=request)], print
+    )
     body = model.requests[-1].body
     assert body["store"] is False and body["include"] == ["reasoning.encrypted_content"] and body["input"][1] == thought
     assert (body["reasoning"], body["max_output_tokens"]) == ({"effort": "low"}, 99)
@@ -361,7 +363,7 @@ async def test_prices_come_from_the_catalog_or_the_agent_file_and_unknown_is_not
     ],
 )
 async def test_the_text_api_finds_json_among_prose(model, ask, sent, calls, text):
-    done = await ask(sent, api="text", messages=[Message("system", "s"), *HELLO])
+    done = await ask(sent, api="text", messages=[ModelMessage("system", "s"), *HELLO])
     assert ([each.arguments for each in done.calls], done.text, done.problem) == (calls, text, "")
     assert not model.requests[0].tools and '"name": "look"' in model.requests[0].text
 
@@ -375,7 +377,7 @@ async def test_the_text_api_takes_nothing_from_a_reply_that_does_not_parse(ask, 
 
 
 async def test_the_scripted_model_is_strict(model, ask):
-    unanswered = Message("assistant", "", Reply(calls=[ToolCall(id="1.1", tool="look")]))
+    unanswered = ModelMessage("assistant", "", Reply(calls=[ToolCall(id="1.1", tool="look")]))
     with pytest.raises(Fault, match="answered straight after"):
         await ask(say("x") + call("look"), messages=[*HELLO, unanswered, *HELLO])
     model.violations.clear()

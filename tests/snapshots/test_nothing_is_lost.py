@@ -22,7 +22,7 @@ from perdure.snapshots.recorder import Recorder
 from perdure.snapshots.trees import free_unused, name_of
 from perdure.store import Store
 from perdure.testing import call, until
-from perdure.toolsets.terminal.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.policy import ShellPolicy
 from tests.helpers import finished, tree_of, waiting_for
 
 LARGE = 3000

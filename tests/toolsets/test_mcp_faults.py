@@ -13,7 +13,7 @@ from perdure import NotHappened, OutcomeUnknown, PerdureError
 from perdure.agent.settings import McpSettings
 from perdure.protocol import prompts
 from perdure.testing import call, until
-from perdure.toolsets.mcp_servers import McpServer
+from perdure.toolsets.mcp.server import McpServer
 from tests.helpers import finished, page, waiting_for
 from tests.toolsets.mcp_gateway import Gateway, listing, text
 

@@ -62,7 +62,7 @@ async def test_a_server_that_will_not_start_gets_a_clear_message(stack, settings
 
 @pytest.mark.parametrize("wholly", [True, False])
 async def test_a_server_that_hangs_in_a_once_call_is_restarted(stack, wholly, monkeypatch):
-    monkeypatch.setattr("perdure.toolsets.mcp_servers._MIN_OVERTIME_SECONDS", 0, raising=False)
+    monkeypatch.setattr("perdure.toolsets.mcp.server._MIN_OVERTIME_SECONDS", 0, raising=False)
     stack.model.replies(call("hang", wholly=wholly), call("page", number=1), lambda request: request.results[1])
     await stack.serve(mcp={"books": {"command": [sys.executable, SERVER]}}, tool={"hang": {"timeout": 1}})
     await waiting_for(run := await stack.submit(), "unknown_effect")

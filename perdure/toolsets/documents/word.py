@@ -22,7 +22,7 @@ def docx_lines(file: BinaryIO) -> Iterator[str]:
 
 
 @dataclass
-class _Field:
+class _WordField:
     """Its code comes first, and then what Word shows for it."""
 
     code: str = ""
@@ -36,7 +36,7 @@ class _Reader:
         self._part = self._main
         self._styles = Styles(package.read_linked(self._main, "styles"))
         self._numbering = Numbering(package.read_linked(self._main, "numbering"), self._styles)
-        self._fields: list[_Field] = []
+        self._fields: list[_WordField] = []
         self._notes: dict[str, dict[str, str]] = {"footnote": {}, "endnote": {}}
         """The mark of each note that the text points to, by its id."""
         self._pieces: list[str] = []
@@ -188,7 +188,7 @@ class _Reader:
     def _field(self, mark: Element) -> str:
         """What a field shows besides its stored result."""
         if mark.get("fldCharType") == "begin":
-            self._fields.append(_Field(is_shown=bool(chosen := _chosen(mark))))
+            self._fields.append(_WordField(is_shown=bool(chosen := _chosen(mark))))
             return chosen
         if not self._fields:
             return ""

@@ -15,7 +15,7 @@ import psutil
 from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.tools.tool import ToolContext
 
-from .guard import as_script
+from .guard.judging import as_script
 from .sandbox import Sandbox
 
 LEFT_RUNNING = "The command left processes running, and they were ended. To keep one, run it with background=true."

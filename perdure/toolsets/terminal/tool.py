@@ -19,8 +19,8 @@ from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext, from_function
 
 from .background import BackgroundCommands
-from .guard import judge
-from .policy import ShellPolicy
+from .guard.judging import judge
+from .guard.policy import ShellPolicy
 from .sandbox import Sandbox
 from .screen import Screen, finished_part
 from .shell import LEFT_RUNNING, Shell, lost

@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from perdure.agent.settings import GuardSettings
-from perdure.tools import shell_guard
-from perdure.toolsets.terminal.guard import judge
-from perdure.toolsets.terminal.guard_rules import MAY_WIPE
-from perdure.toolsets.terminal.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.judging import judge
+from perdure.toolsets.terminal.guard.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.rules import MAY_WIPE
 
 WORKSPACE = Path("/srv/project")
 CORPUS = Path(__file__).parents[4] / "shared/data/shell-commands.txt"
@@ -272,10 +271,6 @@ def test_a_command_is_judged_where_the_setup_leaves_it():
 
 def test_the_setup_itself_is_not_judged():
     assert judge("ls", WORKSPACE, setup="sudo true") == judge("ls", WORKSPACE)
-
-
-def test_the_released_import_is_the_same_guard():
-    assert shell_guard.judge is judge
 
 
 def test_a_workspace_among_system_files_is_still_the_agents_own():

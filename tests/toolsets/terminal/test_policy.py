@@ -7,8 +7,8 @@ import pytest
 from perdure import PerdureError
 from perdure.agent.settings import GuardSettings
 from perdure.testing import call
-from perdure.toolsets.terminal.guard_rules import DELETES, EDITS_SYSTEM, PRIVILEGE, UNREADABLE
-from perdure.toolsets.terminal.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.rules import DELETES, EDITS_SYSTEM, PRIVILEGE, UNREADABLE
 
 ALLOW = ["make clean", "git restore *", "rm -rf tmp/*", "ssh prod 'systemctl restart app'"]
 

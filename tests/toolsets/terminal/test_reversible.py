@@ -9,8 +9,8 @@ from perdure.agent.settings import GuardSettings
 from perdure.cli.commands.admin import init
 from perdure.snapshots.walk import walk
 from perdure.testing import call
-from perdure.toolsets.terminal.guard_rules import DELETES, DELETES_A_FILE, DESTRUCTIVE_GIT, PRIVILEGE
-from perdure.toolsets.terminal.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.policy import ShellPolicy
+from perdure.toolsets.terminal.guard.rules import DELETES, DELETES_A_FILE, DESTRUCTIVE_GIT, PRIVILEGE
 from perdure.toolsets.terminal.tool import terminal_tool
 
 TRACKED = ["a.py", "b c.py", "src/app.py", "src/old/x.py", "data/notes.txt", "conf/local.db", "conf/app.ini"]

@@ -11,9 +11,9 @@ from perdure.snapshots.reach import Reach
 from perdure.store.runs import RunContext
 from perdure.tools.tool import GuardVerdict, Holds, Tool
 
-from . import guard_rules as rules
+from . import rules
 from .allow import AllowList
-from .guard import Finding, Verdict, as_script, judge
+from .judging import Judgement, Risk, as_script, judge
 from .reach import reach_of
 from .reversible import reversible_commands
 from .syntax import bash_error
@@ -67,7 +67,7 @@ class ShellPolicy:
         reach.goes_on = bool(arguments.get("background"))
         return reach
 
-    def _findings(self, command: str, verdict: Verdict) -> list[Finding]:
+    def _findings(self, command: str, verdict: Judgement) -> list[Risk]:
         """Those that the settings do not lift."""
         allowed = self._allowed.matching(as_script(command)) if verdict.findings else set()
         return [
@@ -81,5 +81,5 @@ class ShellPolicy:
         return masked_preview(bash_error(self._bash, as_script(command), extglob)) if self._bash else ""
 
 
-def _reasons(findings: Iterable[Finding]) -> list[str]:
+def _reasons(findings: Iterable[Risk]) -> list[str]:
     return list(dict.fromkeys(each.reason for each in findings))

@@ -15,13 +15,12 @@ from tree_sitter import Node
 
 from perdure.tools.tool import Holds
 
-from . import guard_rules as rules
-from . import syntax
+from . import rules, syntax
 from .arguments import flags
-from .guard import judge
+from .judging import judge
 from .recovery import Recovery, is_rebuilt_name
 from .syntax import text
-from .targets import Target, Targets
+from .targets import TargetPath, Targets
 from .words import Unknowable, assigned_value, expand
 
 _MAX_SHELLS = 32
@@ -243,7 +242,7 @@ class _Trace:
             self._files_changed |= untracks or not all(target.path.is_file() for target in targets)
         return True
 
-    def _targets(self, name: str, args: list[str], node: Node, shell: _Shell) -> list[Target]:
+    def _targets(self, name: str, args: list[str], node: Node, shell: _Shell) -> list[TargetPath]:
         targets = Targets(shell.folder.resolve(), self._workspace)
         if name == "git":
             return targets.of_git(args, all(path.name != ".gitignore" for path in self._touched))
@@ -263,7 +262,7 @@ class _Trace:
             raise Unknowable
         return args
 
-    def _is_safe_after_changes(self, name: str, args: list[str], node: Node, targets: list[Target]) -> bool:
+    def _is_safe_after_changes(self, name: str, args: list[str], node: Node, targets: list[TargetPath]) -> bool:
         """Folders and wildcards may come to cover new files, so only builds' products and named files pass."""
         if name == "find":
             names = [value for option, value in pairwise(args) if option == "-name"]

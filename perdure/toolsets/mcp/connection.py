@@ -53,7 +53,7 @@ def cause_of(error: BaseException, statuses: list[int]) -> str:
     )
 
 
-class Connection:
+class McpConnection:
     """It starts to open when it is made."""
 
     def __init__(

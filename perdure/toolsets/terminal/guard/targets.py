@@ -26,7 +26,7 @@ _GIT_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetPath:
     path: Path
     """With no link among its folders."""
     with_contents: bool
@@ -39,13 +39,13 @@ class Targets:
     folder: Path
     workspace: Path
 
-    def of_rm(self, args: list[str]) -> list[Target]:
+    def of_rm(self, args: list[str]) -> list[TargetPath]:
         split = args.index("--") if "--" in args else len(args)
         names = [word for word in args[:split] if word == "-" or not word.startswith("-")] + args[split + 1 :]
         recursive = any(flag == "R" or (flag and "recursive".startswith(flag)) for flag in flags(args))
         return [self._target(name, recursive) for name in names if name]
 
-    def of_find(self, args: list[str]) -> list[Target]:
+    def of_find(self, args: list[str]) -> list[TargetPath]:
         roots, rest = _find_roots(args)
         expression, recursive = [], False
         words = iter(rest)
@@ -60,7 +60,7 @@ class Targets:
         found = self._find(roots, ["-depth"] * ("-delete" in rest) + expression)
         return [self._target(name, recursive) for name in found]
 
-    def of_find_into_xargs(self, find_args: list[str], xargs_args: list[str]) -> list[Target]:
+    def of_find_into_xargs(self, find_args: list[str], xargs_args: list[str]) -> list[TargetPath]:
         options = list(takewhile(lambda word: word in ("-0", "-r", "-0r", "-r0", "--no-run-if-empty"), xargs_args))
         recursive = _is_recursive_rm([*xargs_args[len(options) :], "{}"])
         roots, rest = _find_roots(find_args)
@@ -74,7 +74,7 @@ class Targets:
             raise Unknowable
         return [self._target(name, recursive) for name in found]
 
-    def of_git(self, args: list[str], ignore_rules_stand: bool) -> list[Target]:
+    def of_git(self, args: list[str], ignore_rules_stand: bool) -> list[TargetPath]:
         if args[:1] == ["-C"] and args[1:]:
             return Targets((self.folder / args[1]).resolve(), self.workspace).of_git(args[2:], ignore_rules_stand)
         if not args or args[0] not in _GIT_OPTIONS or not self.folder.is_relative_to(self.workspace):
@@ -89,7 +89,7 @@ class Targets:
         names = self._git("ls-files", "-z", *listing, "--", *paths).split("\0")[:-1]
         if args[0] == "clean":  # It removes an untracked folder whole, with any `.git`, which no listing shows.
             names += self._git("ls-files", "-z", "--directory", *listing, "--", *paths).split("\0")[:-1]
-        return [Target(self._in_the_way(name), with_contents=True) for name in names]
+        return [TargetPath(self._in_the_way(name), with_contents=True) for name in names]
 
     def _git_arguments(self, verb: str, args: list[str]) -> tuple[set[str], str, list[str]]:
         """The options, the commit that files come from, and the paths."""
@@ -123,12 +123,12 @@ class Targets:
                 break
         return path
 
-    def _target(self, name: str, with_contents: bool) -> Target:
+    def _target(self, name: str, with_contents: bool) -> TargetPath:
         """A link is itself the target, unless a slash follows it."""
         parent, _, last = name.rpartition("/")
         if last in ("", ".", ".."):
-            return Target((self.folder / name).resolve(), with_contents)
-        return Target((self.folder / (parent or "/" * name.startswith("/"))).resolve() / last, with_contents)
+            return TargetPath((self.folder / name).resolve(), with_contents)
+        return TargetPath((self.folder / (parent or "/" * name.startswith("/"))).resolve() / last, with_contents)
 
     def _find(self, roots: list[str], expression: list[str]) -> list[str]:
         if not all((self.folder / root).resolve().is_relative_to(self.workspace) for root in roots):

@@ -11,9 +11,9 @@ from wcmatch import glob
 from perdure.protocol.limits import MAX_SNAPSHOT_FILES
 from perdure.snapshots.reach import Reach, is_folder
 
-from . import guard_rules as rules
+from . import rules
 from .arguments import flags, git_command, operands, written_files
-from .guard import Simple, Verdict
+from .judging import Judgement, Simple
 from .words import UNKNOWN
 
 _MAX_MENTIONS = 200
@@ -21,7 +21,7 @@ _PATH_LIKE = re.compile(r"[^\s'\"`=,:;|&<>(){}\[\]$\x00]{1,255}")
 _DELETERS = ("rm", "unlink", "shred", "truncate")
 
 
-def reach_of(script: str, verdict: Verdict, is_allowed: Container[int | None]) -> Reach:
+def reach_of(script: str, verdict: Judgement, is_allowed: Container[int | None]) -> Reach:
     """`is_allowed` holds the places of the commands that need no approval."""
     if verdict.only_reads:
         return Reach(only_copies=True)

@@ -13,9 +13,9 @@ from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.protocol import prompts
 from perdure.protocol.transcript import Effect
 from perdure.tools.results import Output
+from perdure.toolsets.text_file import NotText, TextFile
 
-from .mcp_connection import UNAUTHORISED, cause_of
-from .text_file import NotText, TextFile
+from .connection import UNAUTHORISED, cause_of
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)

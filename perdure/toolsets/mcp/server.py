@@ -17,8 +17,8 @@ from perdure.masking import masked_preview
 from perdure.protocol.transcript import Effect
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool
 
-from .mcp_connection import Connection, cause_of, http_statuses
-from .mcp_results import failure_of, value_of
+from .connection import McpConnection, cause_of, http_statuses
+from .results import failure_of, value_of
 
 _RELIST_PATIENCE_SECONDS = 2
 _MIN_OVERTIME_SECONDS = 30
@@ -29,9 +29,9 @@ class McpServer:
         self.name, self._settings = name, settings
         self.instructions = ""
         self.on_change: Callable[[], None] = lambda: None
-        self._open = partial(Connection, name, settings, folder, environment, self._list_again)
-        self._connection: Connection | None = None
-        self._retired: list[Connection] = []
+        self._open = partial(McpConnection, name, settings, folder, environment, self._list_again)
+        self._connection: McpConnection | None = None
+        self._retired: list[McpConnection] = []
         self._lock = asyncio.Lock()
         self._listed: list[types.Tool] = []
         self._first_names: set[str] = set()
@@ -107,7 +107,7 @@ class McpServer:
             await asyncio.wait([self._listing], timeout=_RELIST_PATIENCE_SECONDS)
         return value_of(result)
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> McpConnection:
         async with self._lock:
             if (old := self._connection) and not await old.is_usable():
                 self._retired = [each for each in (*self._retired, old) if not each.keeper.done()]
@@ -118,7 +118,7 @@ class McpServer:
             await connection.client()
             return connection
 
-    async def _list(self, connection: Connection) -> None:
+    async def _list(self, connection: McpConnection) -> None:
         client, cursor, found = await connection.client(), None, list[types.Tool]()
         try:
             with http_statuses() as statuses:

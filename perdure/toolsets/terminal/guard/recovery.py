@@ -7,7 +7,7 @@ from perdure.snapshots import rebuilt
 from perdure.snapshots.rebuilt import is_among
 from perdure.tools.tool import Holds
 
-from .targets import Target
+from .targets import TargetPath
 
 
 def is_rebuilt_name(name: str) -> bool:
@@ -19,7 +19,7 @@ class Recovery:
         self.workspace = workspace.resolve()
         self._as_given, self._holds = workspace, holds
 
-    def covers(self, target: Target) -> bool:
+    def covers(self, target: TargetPath) -> bool:
         """Whether nothing would be lost with it. A repository is never covered, not even among builds' products."""
         path = target.path
         if not path.is_relative_to(self.workspace) or ".git" in path.relative_to(self.workspace).parts:

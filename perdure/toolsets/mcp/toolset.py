@@ -10,7 +10,7 @@ from perdure.log import logger
 from perdure.protocol import prompts
 from perdure.tools.tool import Tool
 
-from .mcp_servers import McpServer, sendable_name
+from .server import McpServer, sendable_name
 
 _MAX_TOOLS = 128
 _MAX_INSTRUCTIONS_CHARS = 4000

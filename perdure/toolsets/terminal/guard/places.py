@@ -5,7 +5,7 @@ import posixpath
 import re
 from pathlib import Path
 
-from .guard_rules import VITAL
+from .rules import VITAL
 from .words import UNKNOWN
 
 

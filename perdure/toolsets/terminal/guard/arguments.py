@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Container
 from itertools import pairwise
 
-from . import guard_rules as rules
+from . import rules
 
 
 def flags(args: list[str]) -> set[str]:

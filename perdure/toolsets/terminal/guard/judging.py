@@ -13,8 +13,7 @@ from typing import Any
 
 from tree_sitter import Node
 
-from . import arguments, syntax
-from . import guard_rules as rules
+from . import arguments, rules, syntax
 from .arguments import flags, operands
 from .places import is_vital, joined, lies_in
 from .syntax import ancestors, text, walk
@@ -27,7 +26,7 @@ _WIPES = "wipes the system or a home folder"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Risk:
     reason: str
     command_byte: int | None
     """Where the simple command that it comes from starts, if it comes from one."""
@@ -48,14 +47,14 @@ class Simple:
 
 
 @dataclass
-class Verdict:
+class Judgement:
     catastrophe: str = ""
     risks: list[str] = field(default_factory=list)
     only_reads: bool = True
     sleeps: bool = False
     searches: bool = False
     """Whether silence means that nothing was found."""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Risk] = field(default_factory=list)
     """The risks and the plain deletes, command by command."""
     commands: list[Simple] = field(default_factory=list)
     """Those that run on this machine."""
@@ -66,13 +65,13 @@ def as_script(command: str) -> str:
     return command.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-def judge(command: str, workspace: Path, setup: str = "") -> Verdict:
+def judge(command: str, workspace: Path, setup: str = "") -> Judgement:
     """`setup` runs first. It is the user's own, so only the folder and the variables that it leaves count."""
     analysis = _Analysis(str(workspace), as_script(command))
     try:
         if setup:
             analysis.script(as_script(setup))
-            analysis.verdict = Verdict()
+            analysis.verdict = Judgement()
         analysis.script(as_script(command))
     except RecursionError:
         analysis.give_up()
@@ -93,7 +92,7 @@ class _Context:
 
 class _Analysis:
     def __init__(self, workspace: str, whole: str) -> None:
-        self.verdict = Verdict()
+        self.verdict = Judgement()
         self._workspace = self._folder = self._previous_folder = workspace
         self._last_entered = workspace
         """The folder if no subshell and no `cd -` had ever led back."""
@@ -378,7 +377,7 @@ class _Analysis:
 
     def _risk(self, reason: str, only_files: bool = False) -> None:
         self.verdict.only_reads = False
-        self.verdict.findings.append(Finding(reason, self._context.command_byte, only_files))
+        self.verdict.findings.append(Risk(reason, self._context.command_byte, only_files))
         if reason not in (*self.verdict.risks, rules.DELETES_A_FILE):
             self.verdict.risks.append(reason)
 

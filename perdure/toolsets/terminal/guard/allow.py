@@ -8,8 +8,7 @@ from tree_sitter import Node
 
 from perdure.errors import PerdureError
 
-from . import guard_rules as rules
-from . import syntax
+from . import rules, syntax
 
 _END = "\x00"
 """Follows each word, so that a quoted space is not taken for a gap."""

@@ -1,0 +1,1 @@
+"""The shell guard: what a command would do, and whether a person must see it first."""
