@@ -10,15 +10,15 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from perdure.engine.ask_model import ask_model
+from perdure.engine.asking.ask_model import ask_model
+from perdure.engine.asking.compact import compact
+from perdure.engine.asking.summarise import summarise
 from perdure.engine.attempt import Attempt
-from perdure.engine.compact import compact
+from perdure.engine.calls.run_call import collect_child, run_call, vet_call
 from perdure.engine.open_run import open_run
-from perdure.engine.review import review
-from perdure.engine.run_call import collect_child, run_call, vet_call
+from perdure.engine.review.review import review
 from perdure.engine.runtime import AgentRuntime
 from perdure.engine.save import notify, save
-from perdure.engine.summarise import summarise
 from perdure.errors import PerdureError
 from perdure.protocol import activities as jobs
 from perdure.protocol.notices import notice_id

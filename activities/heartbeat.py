@@ -14,8 +14,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
-from perdure.engine.caps import CapReached
 from perdure.engine.runtime import AgentRuntime
+from perdure.engine.runtime.caps import CapReached
 from perdure.hosting.restored import BEHIND, rewind
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult

@@ -7,9 +7,9 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from perdure.engine.deliver_notice import Courier
+from perdure.engine.notifications.courier import Courier
+from perdure.engine.notifications.targets import Undelivered
 from perdure.engine.runtime import AgentRuntime
-from perdure.engine.targets import Undelivered
 from perdure.protocol.notices import Addressee, Delivery, Notice
 
 

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from .client import Client as Client
     from .client import Forked as Forked
     from .client import Run as Run
-    from .client.batch_status import Batch as Batch
-    from .client.batch_status import BatchResult as BatchResult
+    from .client.batches import Batch as Batch
+    from .client.batches import BatchResult as BatchResult
     from .client.outside import Delivered as Delivered
-    from .client.schedules import Firing as Firing
-    from .client.schedules import Schedule as Schedule
+    from .client.schedules.schedules import Firing as Firing
+    from .client.schedules.schedules import Schedule as Schedule
     from .errors import NotDelivered as NotDelivered
     from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened
@@ -57,8 +57,8 @@ if TYPE_CHECKING:
 # Loaded on first use: Temporal's workflow sandbox imports this file, and so does every command.
 _HOMES = {
     "Agent": "agent",
-    "Batch": "client.batch_status",
-    "BatchResult": "client.batch_status",
+    "Batch": "client.batches",
+    "BatchResult": "client.batches",
     "CallRecord": "record.story",
     "CallResult": "client",
     "ChangedFile": "record.changes",
@@ -66,7 +66,7 @@ _HOMES = {
     "Command": "store.commands",
     "Delivered": "client.outside",
     "Diff": "record.changes",
-    "Firing": "client.schedules",
+    "Firing": "client.schedules.schedules",
     "Forked": "client",
     "Image": "tools.images",
     "Memory": "store.memories",
@@ -80,7 +80,7 @@ _HOMES = {
     "Person": "store.tokens",
     "Run": "client",
     "RunStatus": "protocol.status",
-    "Schedule": "client.schedules",
+    "Schedule": "client.schedules.schedules",
     "Stage": "protocol.transcript",
     "Step": "record.story",
     "Story": "record.story",

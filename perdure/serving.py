@@ -28,8 +28,8 @@ from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
 from .agent.team import team_of
-from .engine.own_files import OwnFiles
 from .engine.runtime import AgentRuntime
+from .engine.runtime.own_files import OwnFiles
 from .errors import PerdureError
 from .hosting.connection import RPC_TIMEOUT, Connection, connect
 from .hosting.heritage import inherited_queues

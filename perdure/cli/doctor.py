@@ -12,8 +12,8 @@ from perdure.agent import Agent, load_agent
 from perdure.agent.notify import NotifySettings
 from perdure.agent.settings import ModelSettings
 from perdure.agent.team import team_of
-from perdure.engine.targets import Undelivered, open_target
-from perdure.engine.toolbox import Toolbox
+from perdure.engine.notifications.targets import Undelivered, open_target
+from perdure.engine.runtime.toolbox import Toolbox
 from perdure.errors import PerdureError
 from perdure.hosting.connection import connect
 from perdure.links import web_link

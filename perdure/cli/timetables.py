@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from rich.table import Column
 
-from perdure.client.schedules import Firing, Schedule
+from perdure.client.schedules.schedules import Firing, Schedule
 from perdure.protocol.text import preview
 
 from .output import STYLES, emit, styled, tell

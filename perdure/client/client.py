@@ -22,13 +22,13 @@ from perdure.store.runs import family_of
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .batches import Batches
+from .batches.batches import Batches
 from .listing import Filters, find_runs
 from .outside import Delivered, deliver_event, free_key
 from .overview import Overview
 from .queues import name_of, queue_for
 from .run import Run
-from .schedules import Schedules
+from .schedules.schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
 from .tokens import Tokens
 

@@ -19,7 +19,7 @@ from perdure.store.runs import RunRow, UnknownRun, family_of
 from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
-from .batch_status import batch_status
+from .batches.status import batch_status
 from .notices import open_notices
 from .status import status_of
 

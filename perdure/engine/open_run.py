@@ -16,7 +16,7 @@ from perdure.threads import in_thread
 from perdure.tools.gate import Vetted
 from perdure.toolsets.control import plan_at
 
-from .briefing import Briefing
+from .asking.briefing import Briefing
 from .runtime import AgentRuntime
 
 _NOT_SUBMITTED = (

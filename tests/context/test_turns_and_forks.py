@@ -7,7 +7,7 @@ import pytest
 
 from perdure import Agent, serve
 from perdure.context.turns import question_of
-from perdure.engine import briefing
+from perdure.engine.asking import briefing
 from perdure.protocol import prompts
 from perdure.testing import Reply, call, error
 from tests.helpers import finished, handle, page, pay, waiting_for

@@ -7,7 +7,7 @@ import time
 import pytest
 from pydantic import BaseModel
 
-from perdure.engine.reply_reader import fit_answer
+from perdure.engine.asking.reply_reader import fit_answer
 from perdure.testing import Raw, Reply, ScriptedModel, call, error, say, until
 from tests.helpers import delta, finished, ledger, notes, page, pages, part, pay, stream, waiting_for
 

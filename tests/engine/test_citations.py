@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.engine.citations import objections
+from perdure.engine.review.citations import objections
 
 RESULTS = {"1.1": (True, "travel,1250.5\nmeals,30"), "2.1": (True, "budget: 2,000"), "3.1": (False, "error 77")}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from perdure import OutcomeUnknown, ToolError, tool
-from perdure.engine.phrases import announces_call, claimed_tool
+from perdure.engine.review.phrases import announces_call, claimed_tool
 from perdure.testing import call
 from tests.helpers import finished, ledger, page, pay, waiting_for
 

@@ -13,7 +13,7 @@ import pytest
 
 from perdure import Agent, serve
 from perdure.agent.settings import GuardSettings
-from perdure.engine.own_files import OwnFiles
+from perdure.engine.runtime.own_files import OwnFiles
 from perdure.home import home
 from perdure.masking import Secrets
 from perdure.snapshots import reach, restore, scanner

@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from perdure import PerdureError
-from perdure.client.batch_input import read_table
+from perdure.client.batches.reading import read_table
 from perdure.protocol.batch import Template
 from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import read_file

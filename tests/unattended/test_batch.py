@@ -13,7 +13,7 @@ import pytest
 from openpyxl import load_workbook
 
 from perdure import Client, NotDelivered, NotFound, PerdureError
-from perdure.engine import caps
+from perdure.engine.runtime import caps
 from perdure.store.batch_rows import rows as batch_rows
 from perdure.testing import call, error, say, until
 from tests.helpers import handle, page, pay

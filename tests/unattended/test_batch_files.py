@@ -10,8 +10,8 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from perdure import BatchResult, PerdureError
-from perdure.client import batch_input
-from perdure.client.batch_output import WRITERS, check_output
+from perdure.client.batches import reading as batch_input
+from perdure.client.batches.writing import WRITERS, check_output
 from perdure.protocol.batch import Template, column_key
 
 TEMPLATE = "Refund {amount} of {order} to {customer}"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from perdure import Agent, PerdureError
-from perdure.engine import caps
+from perdure.engine.runtime import caps
 from perdure.store.pools import batch_pool, day_pool
 from perdure.testing import call, until
 from tests.helpers import finished, handle, page, pages, waiting_for

@@ -10,7 +10,7 @@ from temporalio.client import WorkflowFailureError
 
 from perdure import Agent, PerdureError
 from perdure.agent.notify import NotifySettings
-from perdure.engine.targets import open_target
+from perdure.engine.notifications.targets import open_target
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import Pending, RunStatus
@@ -87,7 +87,7 @@ async def test_a_target_that_hangs_holds_up_neither_the_run_nor_another_target(s
 
 @pytest.mark.parametrize("code, attempts", [(410, 1), (500, 2)])
 async def test_a_notice_that_is_given_up_is_in_the_record(stack, hook, monkeypatch, code, attempts):
-    monkeypatch.setattr("perdure.engine.deliver_notice.MAX_NOTICE_ATTEMPTS", 2)
+    monkeypatch.setattr("perdure.engine.notifications.courier.MAX_NOTICE_ATTEMPTS", 2)
     hook.answer = lambda _: code
     await stack.serve(notify=[{"url": hook.url}])
     stack.model.replies("Done.")

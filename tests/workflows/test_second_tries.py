@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from perdure import Agent, NotDelivered, NotHappened, OutcomeUnknown, ToolContext, ToolError, WaitFor, serve, tool
-from perdure.engine.failures import is_own_word
+from perdure.engine.calls.failures import is_own_word
 from perdure.processes import birth_of
 from perdure.testing import call, until
 from tests.helpers import finished, ledger, notes, pay, waiting_for

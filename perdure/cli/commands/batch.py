@@ -35,7 +35,7 @@ from ..output import STYLES, console, emit, emit_json, styled, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client
-    from perdure.client.batch_status import Batch
+    from perdure.client.batches.status import Batch
 
 _MAX_LOG_SECONDS = 30
 _ENDING_SECONDS = 5
@@ -109,7 +109,7 @@ def batch(
 
 
 def _check_output(output: Path, file: Path) -> None:
-    from perdure.client.batch_output import check_output
+    from perdure.client.batches.writing import check_output
 
     check_output(output)
     if output.exists() and file.exists() and output.samefile(file):

@@ -27,7 +27,7 @@ from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client
-    from perdure.client.schedules import Schedule
+    from perdure.client.schedules.schedules import Schedule
 
 schedule = typer.Typer(help="Start runs at set times.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The schedule's name.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Response
 
-from perdure.client.schedules import Firing, Schedule
+from perdure.client.schedules.schedules import Firing, Schedule
 from perdure.errors import NotFound
 from perdure.protocol.limits import MAX_PAGE_RUNS
 

@@ -4,8 +4,8 @@ import re
 import time
 from datetime import datetime
 
-from perdure.client.batch_status import Batch
-from perdure.client.schedules import Schedule
+from perdure.client.batches.status import Batch
+from perdure.client.schedules.schedules import Schedule
 from perdure.protocol.budget import Limit
 from perdure.protocol.detail import describe_takeover, sentence
 from perdure.protocol.status import RunStatus

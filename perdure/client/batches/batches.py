@@ -20,11 +20,11 @@ from perdure.store.batches import StoredBatch
 from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
 
-from .backend import Backend
-from .batch_status import Batch, BatchResult, batch_status, row_result
-from .delivery import new_signal
-from .listing import Filters
-from .queues import queue_for
+from ..backend import Backend
+from ..delivery import new_signal
+from ..listing import Filters
+from ..queues import queue_for
+from .status import Batch, BatchResult, batch_status, row_result
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -77,7 +77,7 @@ class Batches:
             total_usd: What all rows together may spend: no limit, or as before. The other limits are each row's.
             encoding: That of a text file, such as "cp1250". Else it is guessed, unless it is UTF-8 or has a BOM.
         """
-        from .batch_starting import enter_batch, read_request
+        from .starting import enter_batch, read_request
 
         limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
         fields = limits | {"pins": [pins] if isinstance(pins, str) else list(pins), "who": who or ""}
@@ -131,7 +131,7 @@ class Batches:
 
     async def write(self, name: str, to: str | Path | BinaryIO) -> None:
         """Write the results to a .csv, .xlsx or .jsonl file, which is replaced in one step, or to a stream as CSV."""
-        from .batch_output import WRITERS, replacing, write_csv
+        from .writing import WRITERS, replacing, write_csv
 
         async def each() -> AsyncIterator[BatchResult]:
             after = 0
@@ -150,7 +150,7 @@ class Batches:
 
     async def delete(self, name: str, *, dry_run: bool = False) -> Sequence[str]:
         """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""
-        from .deleting import delete_batch
+        from ..deleting import delete_batch
 
         if not (await self.get(name)).finished:
             raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command('stop', name)}")

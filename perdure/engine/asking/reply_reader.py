@@ -18,8 +18,8 @@ from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
 
-from .checks import Upcoming
-from .runtime import AgentRuntime
+from ..calls.checks import Upcoming
+from ..runtime import AgentRuntime
 
 
 @dataclass

@@ -29,10 +29,10 @@ from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
-from .backend import Backend
-from .queues import name_of, queue_for
-from .starting import checked_input, read_attachments
-from .status import status_of
+from ..backend import Backend
+from ..queues import name_of, queue_for
+from ..starting import checked_input, read_attachments
+from ..status import status_of
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -254,7 +254,7 @@ class Schedules:
     def _keep_files(self, uid: str, attach: Sequence[str | Path]) -> "builtins.list[Attachment]":
         if not (files := read_attachments(attach)):
             return []
-        from .attachments import store_files
+        from ..attachments import store_files
 
         return store_files(self._backend.store.objects.transcripts(family_of(uid)), files)
 

@@ -9,7 +9,7 @@ from perdure.protocol.transcript import Event
 from perdure.store.runs import RunContext
 from perdure.tools.results import Output
 
-from .runtime import AgentRuntime
+from ..runtime import AgentRuntime
 
 
 def take_event(runtime: AgentRuntime, run: RunContext, call: Call, key: str, awaited: Awaited) -> CallOutcome:

@@ -15,7 +15,7 @@ from perdure.protocol.batch import CsvDialect, column_key
 from perdure.protocol.text import csv_cell, visible
 from perdure.toolsets.text_file import replacing_file
 
-from .batch_status import BatchResult
+from .status import BatchResult
 
 Cell = str | float | None
 _OWN_COLUMNS = ("status", "answer", "usd", "run", "detail")

@@ -20,8 +20,8 @@ from perdure.store.batches import StoredBatch
 from perdure.store.pools import batch_pool
 from perdure.threads import in_thread
 
-from .backend import Backend, Unreachable
-from .status import status_of
+from ..backend import Backend, Unreachable
+from ..status import status_of
 
 _STARTING_SECONDS = 15
 _STILL_SECONDS = 5

@@ -17,7 +17,7 @@ from perdure.store.runs import RunContext, Runs
 from perdure.threads import in_thread
 from perdure.toolsets.skills import WORKSPACE_SKILLS, find_skills
 
-from .runtime import AgentRuntime
+from ..runtime import AgentRuntime
 
 
 @dataclass

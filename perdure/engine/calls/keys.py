@@ -13,8 +13,8 @@ from perdure.store.runs import RunContext
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, ToolContext
 
+from ..runtime import AgentRuntime
 from .doubts import recorded
-from .runtime import AgentRuntime
 
 _LOOK_AGAIN_SECONDS = 1
 

@@ -18,12 +18,12 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.toolsets.control import plan_at
 
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
+from ..runtime.caps import CapReached
 from .ask_model import draft
-from .attempt import Attempt
-from .caps import CapReached
 from .model_request import ModelRequest, OutOfTime
 from .reply_reader import fit_answer
-from .runtime import AgentRuntime
 
 _CLOSING_SECONDS = 120
 _RECENT_RESULTS = 5

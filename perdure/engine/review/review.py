@@ -14,10 +14,10 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
 
+from ..asking.model_request import utility_model
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
 from . import citations, nudges
-from .attempt import Attempt
-from .model_request import utility_model
-from .runtime import AgentRuntime
 
 _MAX_OBSERVATIONS = 24
 

@@ -18,7 +18,7 @@ from perdure.protocol.values import Json
 from perdure.store.runs import RunRow, UnknownRun
 from perdure.threads import in_thread
 
-from .runtime import AgentRuntime
+from ..runtime import AgentRuntime
 from .targets import Gone, Undelivered, open_target
 
 _AT_ONCE = 16

@@ -8,9 +8,9 @@ from perdure.models import counting
 from perdure.protocol.activities import ActivityResult, CompactInput
 from perdure.threads import in_thread
 
-from .attempt import Attempt
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
 from .model_request import utility_model
-from .runtime import AgentRuntime
 
 
 async def compact(runtime: AgentRuntime, job: CompactInput, attempt: Attempt) -> ActivityResult:

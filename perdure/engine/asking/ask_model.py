@@ -15,12 +15,12 @@ from perdure.protocol.transcript import Reply
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 
-from .attempt import Attempt
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
+from ..runtime.quarantine import SUSPECT_AFTER_LOSSES
 from .briefing import date_note
 from .model_request import REPLY_TOKENS, ModelRequest, OutOfTime
-from .quarantine import SUSPECT_AFTER_LOSSES
 from .reply_reader import ReplyReader
-from .runtime import AgentRuntime
 
 _MIN_WINDOW_TOKENS = 2000
 

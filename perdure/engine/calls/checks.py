@@ -21,8 +21,8 @@ from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted
 from perdure.tools.tool import Tool
 
+from ..runtime import AgentRuntime
 from .doubts import open_doubts
-from .runtime import AgentRuntime
 
 TOOL_CHANGED = "the tool has changed since this call was made"
 

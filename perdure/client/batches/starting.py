@@ -18,14 +18,14 @@ from perdure.store import Store
 from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 
-from .batch_input import read_table
-from .queues import name_of
-from .starting import check_id, checked_input, read_attachments
+from ..queues import name_of
+from ..starting import check_id, checked_input, read_attachments
+from .reading import read_table
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
 
-    from .attachments import Contents
+    from ..attachments import Contents
 
 DEFAULT_PARALLEL = 4
 
@@ -124,6 +124,6 @@ def _check_same(store: Store, batch: StoredBatch, request: Request) -> None:
 
 def _store_attachments(store: Store, batch: StoredBatch, request: Request) -> None:
     if request.files:
-        from .attachments import store_files
+        from ..attachments import store_files
 
         batch.plan.given.attachments = store_files(store.objects.transcripts(batch.uid), request.files)

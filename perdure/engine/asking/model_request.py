@@ -15,8 +15,8 @@ from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
 from perdure.threads import in_thread
 
-from .attempt import Attempt
-from .runtime import AgentRuntime
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
 
 REPLY_TOKENS = 500
 """What is set aside for a reply, whose length nobody knows beforehand."""

@@ -29,16 +29,16 @@ from perdure.tools.results import Output, as_output
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
 from perdure.tools.waiting import WaitFor
 
-from .attempt import Attempt
+from ..attempt import Attempt
+from ..runtime import AgentRuntime
+from ..runtime.claimed_calls import Detached, Work
+from ..runtime.quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
+from ..runtime.quick_read import NotQuick
 from .checks import Upcoming
-from .claimed_calls import Detached, Work
+from .events import take_event
 from .failures import is_own_word, is_transient, message_of
-from .keyed_calls import effect_key, tell_taken
-from .outside_events import take_event
-from .quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
-from .quick_read import NotQuick
-from .runtime import AgentRuntime
-from .snapshot_call import between_snapshots
+from .keys import effect_key, tell_taken
+from .snapshots import between_snapshots
 
 _THREAD_PATIENCE_SECONDS = 60
 _STOP_PATIENCE_SECONDS = 2

@@ -1,0 +1,1 @@
+"""Schedules: a run at set times."""

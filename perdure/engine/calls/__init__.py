@@ -1,0 +1,1 @@
+"""One call, from the checks before it to its stored result."""

@@ -1,0 +1,1 @@
+"""Bringing a notice to a `[[notify]]` target."""
