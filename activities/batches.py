@@ -25,7 +25,7 @@ from perdure.store.pools import batch_pool
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
-_TURN_SECONDS = 300
+_SHIFT_SECONDS = 300
 """How long the activity works before the workflow continues as new."""
 _BEAT_SECONDS = 1
 _ALIKE_ROWS = 4
@@ -65,7 +65,7 @@ class _Starter:
 
     async def work(self) -> bool:
         batches, name = self._store.batches, self._job.name
-        deadline, pause = time.monotonic() + _TURN_SECONDS, _FIRST_PAUSE_SECONDS
+        deadline, pause = time.monotonic() + _SHIFT_SECONDS, _FIRST_PAUSE_SECONDS
         while time.monotonic() < deadline and not activity.is_worker_shutdown():
             batch, pending, working = await in_thread(self._read)
             if batch and batch.stop:

@@ -14,7 +14,7 @@ from perdure.engine.runtime import AgentRuntime
 from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
 from perdure.hosting.timetable import Timetable
 from perdure.log import logger
-from perdure.protocol.firings import NOT_STORED, Fired, FireInput, Progress, ScheduleRef, alarm
+from perdure.protocol.firings import NOT_STORED, Fired, FireInput, Handover, ScheduleRef, alarm
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import moment
 from perdure.store.runs import UnknownRun
@@ -89,7 +89,7 @@ async def _without_task(job: FireInput) -> Fired:
     return Fired()
 
 
-async def _due(job: FireInput, timetable: Timetable, progress: Progress, is_paused: bool) -> Due:
+async def _due(job: FireInput, timetable: Timetable, progress: Handover, is_paused: bool) -> Due:
     info = activity.info()
     due = Due(str(info.workflow_id), max(info.started_time, job.at), [moment(job.at.timestamp())], job.by_hand)
     if not job.by_hand:
@@ -101,7 +101,7 @@ async def _due(job: FireInput, timetable: Timetable, progress: Progress, is_paus
     return due
 
 
-async def _open_run(schedule: ScheduleRef, progress: Progress) -> str | None:
+async def _open_run(schedule: ScheduleRef, progress: Handover) -> str | None:
     client = activity.client()
     # The starter first: once it has ended, its run is there to be found.
     if await is_open(client, progress.starter) or await is_open(client, progress.run):

@@ -24,7 +24,7 @@ FILTERS = {
 
 def fill(store: Store, size: int) -> None:
     """Finished runs, a tenth of them failed, of ten agents and ten customers."""
-    dice, runs, places, labels = random.Random(0), [], [], []
+    dice, runs, heads, labels = random.Random(0), [], [], []
     for number in range(size):
         uid, at, customer = f"u{number}", time.time() - size + number, f"c-{dice.randrange(10)}"
         status = RunStatus(id=uid, agent=f"agent-{dice.randrange(10)}", status="completed", answer="x" * 200)
@@ -32,9 +32,9 @@ def fill(store: Store, size: int) -> None:
         row = dict.fromkeys(("uid", "id", "family", "origin"), uid) | {"agent": status.agent, "queue": status.agent}
         row |= {"parent": "", "depth": 0, "created_at": at, "finished": True, "standing": status.status, "input": "{}"}
         runs.append(row | {"status": status.model_dump_json(), "labels": json.dumps({"customer": customer})})
-        places.append({"uid": uid, "position": 0, "head": "", "step": 0, "spent": "{}", "updated_at": at, "live": ""})
+        heads.append({"uid": uid, "order": 0, "head": "", "step": 0, "spent": "{}", "updated_at": at, "live": ""})
         labels.append({"uid": uid, "name": "customer", "value": customer, "created_at": at})
-    for table, rows in ((tables.runs, runs), (tables.places, places), (tables.labels, labels)):
+    for table, rows in ((tables.runs, runs), (tables.heads, heads), (tables.labels, labels)):
         store.database.write(lambda db: db.execute(table.insert(), rows))  # noqa: B023
     if not store.database.is_sqlite:  # As its autovacuum would have by now.
         store.database.write(lambda db: db.exec_driver_sql("ANALYZE"))

@@ -42,11 +42,11 @@ from .protocol.activities import control_queue
 from .store import Store
 from .threads import in_thread
 from .workflows.agent_run import AgentRun
-from .workflows.batch import Batch
-from .workflows.firing import Firing
+from .workflows.batch import BatchWorkflow
+from .workflows.firing import FiringWorkflow
 from .workflows.notification import Notification
 
-WORKFLOWS = [AgentRun, Batch, Firing, Notification]
+WORKFLOWS = [AgentRun, BatchWorkflow, FiringWorkflow, Notification]
 _MAX_CONTROL_ACTIVITIES = 200
 _MAX_WORKFLOW_TASKS = 16
 _WATCH_SECONDS = 1

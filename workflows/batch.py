@@ -14,7 +14,7 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=t
 
 
 @workflow.defn(name=BATCH_WORKFLOW)
-class Batch:
+class BatchWorkflow:
     """It ends when no row is left to start. The runs are not its children, and may wait for as long as they like."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 
 from .dispatcher import Dispatcher
 from .rules import budget, steps
@@ -57,7 +57,7 @@ class Children:
             return
         call.state, call.share, call.text = "delegated", share, ""
         call.began_seconds = state.spent.seconds
-        state.record(Event(what="child", text=child_id(state, call)))
+        state.record(Happening(what="child", text=child_id(state, call)))
 
     async def collect(self, call: Call) -> None:
         # However the child ended, even terminated, the store knows its answer and what it spent.

@@ -19,7 +19,7 @@ _RETRIES = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval
 
 
 @workflow.defn(name=FIRING)
-class Firing:
+class FiringWorkflow:
     @workflow.run
     async def run(self, schedule: ScheduleRef) -> str | None:
         """Gives the id of the run that it started."""

@@ -16,7 +16,7 @@ from perdure.protocol.budget import Amounts
 from perdure.protocol.captions import call_label
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import Call
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 
 from .dispatcher import Dispatcher, start
 from .rules import budget, replies, steps
@@ -106,7 +106,9 @@ async def vet(dispatcher: Dispatcher, call: Call) -> None:
     dispatcher.state.calls[dispatcher.state.calls.index(call)] = vetted
     if vetted.state == "approval":
         text = f"{call.id} {call.tool}: {vetted.text}"
-        dispatcher.state.record(Event(what="not approved", text=text, call=call.id, tool=call.tool, remark=vetted.text))
+        dispatcher.state.record(
+            Happening(what="not approved", text=text, call=call.id, tool=call.tool, remark=vetted.text)
+        )
     else:
         steps.admit(dispatcher.state, [vetted])
 

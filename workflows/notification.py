@@ -10,7 +10,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, REPLACED, Addressee, Delivery, Notice, notice_of
+from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, REPLACED, Addressee, DeliverInput, Notice, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus
 
@@ -56,22 +56,22 @@ class Notification:
             tried.update(job.key for job in jobs if job.key)
             return [outcome for outcomes in await asyncio.gather(*map(deliver, jobs)) for outcome in outcomes]
 
-        async def deliver(job: Delivery) -> list[str]:
+        async def deliver(job: DeliverInput) -> list[str]:
             outcome = await _deliver(job)
             return [outcome, *(await deliver_to_new_targets() if outcome == REPLACED else [])]
 
         return await deliver_to_new_targets()
 
 
-async def _deliveries(notice: Notice) -> list[Delivery]:
+async def _deliveries(notice: Notice) -> list[DeliverInput]:
     found = await workflow.execute_local_activity(
         "find_targets", notice, result_type=list[Addressee | int], start_to_close_timeout=_ATTEMPT_TIMEOUT
     )
     addressees = [Addressee(number=each, key="") if isinstance(each, int) else each for each in found]  # Format 2.
-    return [Delivery(notice=notice, target=each.number, key=each.key) for each in addressees]
+    return [DeliverInput(notice=notice, target=each.number, key=each.key) for each in addressees]
 
 
-async def _deliver(job: Delivery) -> str:
+async def _deliver(job: DeliverInput) -> str:
     outcome: str = await workflow.execute_activity(
         "deliver_notice",
         job,

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUp
 from perdure.log import logger
 from perdure.protocol.activities import Saved, SaveInput
 from perdure.protocol.limits import MAX_ATTEMPTS
-from perdure.protocol.notices import event_of, notice_of
+from perdure.protocol.notices import notice_of, topic_of
 from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
@@ -79,7 +79,7 @@ class Publisher:
 
     async def _send_notice(self, status: RunStatus, reminder: int = 0) -> None:
         state = self._state
-        if event_of(status) in state.rules.notify_on:
+        if topic_of(status) in state.rules.notify_on:
             notice = notice_of(status, state.uid, state.occasion, state.since, reminder)
             notice.reminder = reminder
             if status.waiting_for and state.rules.remind_every:
@@ -87,7 +87,7 @@ class Publisher:
             await notification.send(notice)
 
     def _announce(self, status: RunStatus) -> None:
-        if event_of(status) == "waiting" and self._state.rules.notifies:
+        if topic_of(status) == "waiting" and self._state.rules.notifies:
             # Never awaited: a dead webhook must not hold up the run.
             self._notifying = workflow.start_activity(
                 "notify",

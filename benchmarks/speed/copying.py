@@ -21,5 +21,5 @@ def copy_transcript(path: Path, source_id: str, finished_ids: list[str]) -> None
             )
             store.database.write(lambda db: db.execute(copy))  # noqa: B023
             state = store.runs.state_of(run.uid).model_copy(update={"step": source.step})
-            at = Cursor(uid=run.uid, order=run.position, head=source.head, step=source.step, spent=state.spent)
+            at = Cursor(uid=run.uid, order=run.order, head=source.head, step=source.step, spent=state.spent)
             store.runs.save(at, state, run.status)

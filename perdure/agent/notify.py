@@ -5,7 +5,7 @@ from typing import get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from perdure.protocol.notices import NoticeEvent
+from perdure.protocol.notices import Topic
 from perdure.protocol.values import digest
 
 
@@ -14,7 +14,7 @@ class NotifySettings(BaseModel):
 
     url: str = Field(repr=False)
     """A webhook, or an Apprise URL such as `ntfy://…`. `$NAME` is taken from the worker's environment."""
-    on: list[NoticeEvent] = list(get_args(NoticeEvent))
+    on: list[Topic] = list(get_args(Topic))
     """What it hears of."""
     secret_env: str | None = None
     """The name of the variable that holds the secret with which a webhook is signed."""

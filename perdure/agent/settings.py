@@ -13,7 +13,7 @@ from perdure.errors import PerdureError
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
-from perdure.protocol.notices import NoticeEvent
+from perdure.protocol.notices import Topic
 from perdure.protocol.run_labels import OWN_LABELS, check_label_name
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
@@ -349,7 +349,7 @@ class Agent(_Table):
                 f'[memory], scope = "{names[0]}" keeps each value apart, and scope = "agent" shares them all.'
             )
 
-    def notify_on(self, is_child: bool) -> list[NoticeEvent]:
+    def notify_on(self, is_child: bool) -> list[Topic]:
         """The events that some target hears of. The end of a child is its parent's business."""
         events = {event for target in self.notify for event in target.on if event == "waiting" or not is_child}
         # Reminders go on with no target too, since one may be added during the wait.

@@ -109,14 +109,14 @@ class Foreground:
 
     async def _follow(self) -> None:
         told = ""
-        for turn in count():
+        for poll in count():
             if self._leaving:
                 return
             if self._interrupted:
                 await self._take_over()
             saved = await self.progress.update()
             is_moving = saved and saved.status == "running" and not self._took_over
-            if not is_moving or not turn % _ASK_TEMPORAL_EVERY:
+            if not is_moving or not poll % _ASK_TEMPORAL_EVERY:
                 status = await self._run.status()
                 sits_through = status.waiting_for == "takeover" and not self._took_over
                 sits_through |= bool(status.deadline) and not self._asks  # A deadline needs a worker.

@@ -107,7 +107,7 @@ class Delivery:
         await self.backend.connection()  # If Temporal is out of reach, leave nothing behind.
         ends_a_wait = signal.kind == "resume" and status.status != "running"
         wait_id = status.wait_id if ends_a_wait else None
-        if first := await in_thread(commands.enter, row.uid, signal, row.position, wait_id):
+        if first := await in_thread(commands.enter, row.uid, signal, row.order, wait_id):
             is_ending = first.kind in ENDINGS and first.verdict == "queued"
             raise Refused(_was_first(first), f"If no worker is there to end it: {command('stop', row.id)}" * is_ending)
 

@@ -59,10 +59,10 @@ async def find_runs(
 
 
 async def statuses_of(backend: Backend, rows: Iterable[RunRow]) -> list[RunStatus]:
-    turns = asyncio.Semaphore(_LOOKS_AT_ONCE)
+    room = asyncio.Semaphore(_LOOKS_AT_ONCE)
 
     async def status(row: RunRow) -> RunStatus:
-        async with turns:
+        async with room:
             return row.status if row.status.finished and not row.unheard else await status_of(backend, row.id)
 
     return await asyncio.gather(*map(status, rows))

@@ -13,7 +13,7 @@ from perdure.hosting.waking import wake_waiters
 from perdure.protocol.limits import MAX_EVENT_BYTES, check_event_key, check_size
 from perdure.protocol.status import moment
 from perdure.protocol.text import clean, preview
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.store.effect_keys import key_hash
 from perdure.threads import in_thread
 
@@ -52,9 +52,9 @@ async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str 
     if holder.state == "under_way":
         raise NotDelivered("The call that has this key is under way, so it keeps it. Wait for its outcome.")
     if holder.uid:
-        event = Event(at=now, what="key freed", who=who, text=f"{holder.call} {tool}{why}")
+        event = Happening(at=now, what="key freed", who=who, text=f"{holder.call} {tool}{why}")
         event.step = (await in_thread(store.runs.get, holder.uid)).step
-        await in_thread(store.runs.add_notice, holder.uid, event)
+        await in_thread(store.runs.add_side_note, holder.uid, event)
 
 
 def _sender(who: str | None) -> str:

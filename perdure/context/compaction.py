@@ -12,7 +12,7 @@ from perdure.protocol.transcript import (
     Action,
     Compaction,
     Entry,
-    Event,
+    Happening,
     Pin,
     Plan,
     Prompt,
@@ -248,7 +248,7 @@ def _split(entries: list[Entry]) -> tuple[list[Entry], list[Step]]:
     for entry in entries:
         call_id = entry.call.id if isinstance(entry, Action) else entry.call if isinstance(entry, Result) else ""
         is_closing = isinstance(entry, Reply) and entry.use == "closing"
-        if isinstance(entry, Event | Pin | Plan) or call_id in of_scripts or is_closing:
+        if isinstance(entry, Happening | Pin | Plan) or call_id in of_scripts or is_closing:
             continue
         if isinstance(entry, Reply) and entry.use != "recap" and (len(groups) == 1 or groups[-1][0].step != entry.step):
             groups.append([])

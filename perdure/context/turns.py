@@ -1,7 +1,7 @@
 """A turn is one request and the work on it. The task starts the first, and each follow-up another."""
 
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Entry, Event, Reply, Said
+from perdure.protocol.transcript import Entry, Happening, Reply, Said
 
 
 def is_from_person(entry: Entry) -> bool:
@@ -14,7 +14,7 @@ def is_answer(entry: Entry) -> bool:
 
 def is_nudge(entry: Entry) -> bool:
     """The answer before this entry was unfinished, and went back."""
-    return isinstance(entry, Event) and entry.what == "nudge"
+    return isinstance(entry, Happening) and entry.what == "nudge"
 
 
 def requests(entries: list[Entry]) -> list[Said]:

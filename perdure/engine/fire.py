@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from perdure.protocol.firings import Fired, Progress
+from perdure.protocol.firings import Fired, Handover
 from perdure.protocol.notices import Notice, Skips, notice_id
 from perdure.protocol.values import digest
 from perdure.store.runs import family_of
@@ -37,7 +37,7 @@ class Due:
     """A run of the schedule's that has not ended."""
 
 
-def decide(name: str, before: Progress, due: Due) -> tuple[list[FiringRow], Progress]:
+def decide(name: str, before: Handover, due: Due) -> tuple[list[FiringRow], Handover]:
     rows = [FiringRow(at, due.source, skipped=PAUSED if due.is_paused else MISSED) for at in due.times]
     last, after = rows[-1], before.model_copy()
     after.through = before.through if due.by_hand else last.at

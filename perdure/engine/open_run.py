@@ -9,7 +9,7 @@ from perdure.masking import masked_preview
 from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
-from perdure.protocol.transcript import Entry, Event, Pin, Reply, Result, Said, calls_of
+from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, calls_of
 from perdure.store.claims import call_key
 from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.threads import in_thread
@@ -83,7 +83,7 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     ]
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     if job.is_cron:
-        await runtime.notice(run, 0, "warning", _CRON_WARNING)
+        await runtime.note(run, 0, "warning", _CRON_WARNING)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
@@ -156,17 +156,17 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
 def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -> RunState:
     """A retry goes on by itself. Otherwise the signal that started the workflow decides."""
     state = runtime.store.runs.state_of(row.uid)
-    if row.position > state.order:
+    if row.order > state.order:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
         state.calls, state.tally, state.answer = _calls_under_way(runtime, row), None, None
     if state.ending:
         state.ending.signal = None
     elif is_retry:
-        state.record(Event(what="retry", text="the workflow was started again by its retry policy, and goes on"))
+        state.record(Happening(what="retry", text="the workflow was started again by its retry policy, and goes on"))
     else:
         state.ending = Ending(status="stopped", cause="the run was ended in Temporal")
-    state.id, state.rules, state.order, state.started_at = row.id, rules, row.position, row.created_at
+    state.id, state.rules, state.order, state.started_at = row.id, rules, row.order, row.created_at
     return state
 
 
@@ -195,7 +195,7 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
     system = await Briefing(runtime, run, given, state).system_prompt()
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
-        event = Event(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
+        event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
         return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
     for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
         await in_thread(run.transcripts.text, attachment.ref)

@@ -43,7 +43,7 @@ async def rewind(temporal: Client, store: Store, row: RunRow, signal: Signal | N
     logger.error(f"Taking a run over, since {BEHIND}.", run=row.id)
     reason = f"{sentence(BEHIND)} Its history in Temporal shows their calls. Check those before you resume it."
     takeover = Signal(kind="takeover", id=uuid.uuid4().hex, who="Perdure", text=reason)
-    await in_thread(store.claims.note_forgotten, row.uid, row.family, row.position)
+    await in_thread(store.claims.note_forgotten, row.uid, row.family, row.order)
     await in_thread(store.runs.halt, [row.uid], takeover)
     if not signal:
         signal = Signal(kind="resume", id=uuid.uuid4().hex, who="Perdure")
@@ -66,5 +66,5 @@ async def _is_behind(temporal: Client, store: Store, row: RunRow) -> bool:
             jobs = await temporal.data_converter.decode(event.activity_task_scheduled_event_attributes.input.payloads)
             if jobs and isinstance(jobs[0], dict) and (at := jobs[0].get("at")):
                 now = await in_thread(store.runs.find, row.id)
-                return bool(now and at["uid"] == now.uid and at["order"] > now.position)
+                return bool(now and at["uid"] == now.uid and at["order"] > now.order)
     return False

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from .budget import Amounts, Limit, Usage
-from .notices import NoticeEvent
+from .notices import Topic
 from .signals import Signal
 from .state import Awaited, Call, Hold, RunInput, RunState, Script
 from .status import RunStatus
@@ -67,7 +67,7 @@ class ActivityResult(Value):
 
 
 class Saved(ActivityResult):
-    notify_on: list[NoticeEvent] | None = None
+    notify_on: list[Topic] | None = None
     """What the agent's present targets hear of, if that is not what the run's rules say."""
 
 

@@ -40,7 +40,7 @@ class Fired(Value):
     notice: Notice | None = None
 
 
-class Progress(Value):
+class Handover(Value):
     """What one firing leaves for the next."""
 
     through: datetime | None = None

@@ -15,7 +15,7 @@ GIVEN_UP = "given up: "
 """Starts the outcome at a target that never took the notice."""
 REPLACED = "dropped: the agent no longer has this target"
 """The outcome after which the present targets are looked up again, since its URL may have been mended."""
-NoticeEvent = Literal["waiting", Finished, "skipped"]
+Topic = Literal["waiting", Finished, "skipped"]
 _TEXT_BYTES = 2_000
 _VALUE_BYTES = 1_000
 _CALLS = 3
@@ -38,7 +38,7 @@ class Skips(Value):
 class Notice(Value):
     id: str
     """The same in each attempt, and for each target."""
-    event: NoticeEvent
+    event: Topic
     status: RunStatus | None = None
     uid: str = ""
     """That of the run, if it was opened."""
@@ -56,7 +56,7 @@ class Addressee(Value):
     """What it is known by, wherever it stands. A URL is a secret, so this is a short hash."""
 
 
-class Delivery(Value):
+class DeliverInput(Value):
     notice: Notice
     target: int
     key: str = ""
@@ -67,7 +67,7 @@ def notice_id(*parts: object) -> str:
     return f"msg_{digest(*parts)}"
 
 
-def event_of(status: RunStatus) -> NoticeEvent | None:
+def topic_of(status: RunStatus) -> Topic | None:
     """Nobody needs telling of a wait for an outside event."""
     return None if status.status == "running" or status.waiting_for == "event" else status.status
 

@@ -22,7 +22,7 @@ class _Entry(Value):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kind(self) -> str:
-        return type(self).__name__.lower()
+        return "event" if isinstance(self, Happening) else type(self).__name__.lower()
 
 
 class Attachment(Value):
@@ -146,8 +146,8 @@ class Plan(_Entry):
     reason: str = ""
 
 
-class Event(_Entry):
-    """For the record only."""
+class Happening(_Entry):
+    """For the record only. Its `kind` is `event`."""
 
     what: str
     text: str = ""
@@ -190,7 +190,7 @@ Entry = Annotated[
     | Annotated[Action, Tag("action")]
     | Annotated[Result, Tag("result")]
     | Annotated[Plan, Tag("plan")]
-    | Annotated[Event, Tag("event")]
+    | Annotated[Happening, Tag("event")]
     | Annotated[Compaction, Tag("compaction")],
     Discriminator(_kind),
 ]
@@ -214,7 +214,7 @@ def calls_of(entry: Entry) -> list[ToolCall]:
 def edited_arguments(entries: list[Entry]) -> dict[str, Json]:
     """By call, the arguments that a person put in the place of the model's, and that passed the gate."""
     edits: dict[str, list[Json]] = {}
-    for event in (entry for entry in entries if isinstance(entry, Event)):
+    for event in (entry for entry in entries if isinstance(entry, Happening)):
         if event.arguments is not None:
             edits.setdefault(event.call, []).append(event.arguments)
         elif event.what == "not approved" and edits.get(event.call):

@@ -11,7 +11,7 @@ from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 from .changes import Diff, list_changes
-from .story import Step, arrange, read_notices
+from .story import Step, arrange, read_side_notes
 
 
 @dataclass
@@ -44,7 +44,7 @@ def read_excerpt(store: Store, row: RunRow, status: RunStatus, steps: int | None
     transcripts = store.objects.transcripts(row.family, preload=steps is None or last < row.step)
     entries = _entries_since(transcripts, row, first)
     numbers = range(first, last + 1 if last < row.step else last + 2)  # A reply is saved before its step is.
-    shown = [entry for entry in [*read_notices(store, row), *entries] if entry.step in numbers]
+    shown = [entry for entry in [*read_side_notes(store, row), *entries] if entry.step in numbers]
     arranged = [step for step in arrange(shown, transcripts) if step.number >= first]
     excerpt = Excerpt(status, store.runs.input_of(row.uid).task or status.task, arranged, row.step, row.live)
     for said in (entry for entry in shown if isinstance(entry, Said)):

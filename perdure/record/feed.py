@@ -1,4 +1,4 @@
-"""A run's events, read from the store. The transcript, the notices and the milestones each only grow, so a cursor is
+"""A run's events, read from the store. The transcript, the side notes and the milestones each only grow, so a cursor is
 how far each has been read.
 """
 
@@ -35,7 +35,7 @@ class FeedCursor:
     entries: int = 0
     within: int = 0
     """How many events of the next entry have been read."""
-    notices: int = 0
+    side_notes: int = 0
     milestones: int = 0
     ended: int = 0
     """1 if the last event was an ending."""
@@ -58,8 +58,8 @@ class Feed:
     def skip_to_now(self, row: RunRow) -> None:
         entries = self._store.objects.transcripts(row.family).length(row.head)
         milestones = read_milestones(self._store.database, row.uid, 0)
-        notices = self._store.runs.notices(row.uid)
-        self.cursor = FeedCursor(entries, 0, len(notices), len(milestones), int(row.status.finished))
+        side_notes = self._store.runs.side_notes(row.uid)
+        self.cursor = FeedCursor(entries, 0, len(side_notes), len(milestones), int(row.status.finished))
 
     def read(self, row: RunRow) -> list[RunEvent]:
         """All that is new, as far as this row has got."""
@@ -80,12 +80,12 @@ class Feed:
     def _advance(self, row: RunRow) -> Iterator[RunEvent]:
         """The cursor is moved past each event before that is given."""
         transcripts, at = self._store.objects.transcripts(row.family), self.cursor
-        notices = self._store.runs.notices(row.uid, at.notices)
+        side_notes = self._store.runs.side_notes(row.uid, at.side_notes)
         milestones = read_milestones(self._store.database, row.uid, at.milestones)
         for entry in [*transcripts.entries(row.head, at.entries), None]:
-            while notices and (not entry or 0 < entry.at >= notices[0].at):
-                at.notices += 1
-                yield NoteEvent(step=notices[0].step, what=notices[0].what, text=notices.pop(0).text)
+            while side_notes and (not entry or 0 < entry.at >= side_notes[0].at):
+                at.side_notes += 1
+                yield NoteEvent(step=side_notes[0].step, what=side_notes[0].what, text=side_notes.pop(0).text)
             while milestones and milestones[0].entries <= at.entries:
                 status = milestones.pop(0).status
                 at.milestones, at.ended = at.milestones + 1, int(status.finished)

@@ -10,7 +10,7 @@ from perdure.protocol.text import count
 from perdure.protocol.transcript import (
     Action,
     Entry,
-    Event,
+    Happening,
     Pin,
     Prompt,
     Reply,
@@ -74,17 +74,17 @@ def _restoring(undone: Undone) -> list[Entry]:
     """The fork's record says what was put back, and its model is told what was not."""
     missed = prompts.FORK_NOT_RESTORED.format(paths=prompts.shortened(", ".join(undone.kept), 10 * _TOLD_CHARS))
     told: list[Entry] = [Said(text=missed, source="perdure", lasting="fork")] if undone.kept else []
-    return [Event(what="restore", text=describe_undone(undone)), *told]
+    return [Happening(what="restore", text=describe_undone(undone)), *told]
 
 
 def _unstarted(store: Store, row: RunRow, entries: list[Entry]) -> dict[str, Result]:
     """A result for each call that still waits for its approval or its turn."""
-    forks = [index for index, entry in enumerate(entries) if isinstance(entry, Event) and entry.what == "fork"]
+    forks = [index for index, entry in enumerate(entries) if isinstance(entry, Happening) and entry.what == "fork"]
     entries = entries[max(forks, default=0) :]  # Earlier calls have their claims under another run.
     settled = {entry.call for entry in entries if isinstance(entry, Result)}
     # An approval may have changed the arguments, and so the claim's key.
     settled |= {
-        entry.text.partition(" ")[0] for entry in entries if isinstance(entry, Event) and entry.what == "approve"
+        entry.text.partition(" ")[0] for entry in entries if isinstance(entry, Happening) and entry.what == "approve"
     }
     calls = [call for entry in entries for call in calls_of(entry) if call.id not in settled and call.id[0] != "p"]
     return {

@@ -15,7 +15,7 @@ from perdure.protocol.transcript import (
     Action,
     Compaction,
     Entry,
-    Event,
+    Happening,
     Pin,
     Plan,
     Reply,
@@ -41,7 +41,7 @@ class Note:
     kind: str
     text: str
     who: str = ""
-    event: Event | None = None
+    event: Happening | None = None
     """Its facts, if it tells of an event."""
 
     def __str__(self) -> str:
@@ -138,7 +138,7 @@ def notes_of(entry: Entry) -> list[Note]:
         case Plan():
             stages = ", ".join(f"{stage.title} ({stage.status})" for stage in entry.stages)
             return [Note("plan", f"{stages}. Reason: {entry.reason}")]
-        case Event():
+        case Happening():
             edit = "" if entry.arguments is None else f", with {json.dumps(entry.arguments, ensure_ascii=False)}"
             return [Note(entry.what, entry.text + edit, entry.who, entry)]
         case Compaction():
@@ -159,7 +159,7 @@ class Story:
     status: RunStatus
     steps: list[Step]
     entries: list[Entry]
-    notices: list[Event]
+    side_notes: list[Happening]
     children: list[RunStatus]
     transcripts: Transcripts
     head: Ref
@@ -185,7 +185,7 @@ class Story:
 
     def export(self) -> Iterator[Json]:
         """Every entry, with results and attachments in full."""
-        for entry in [*self.entries, *self.notices]:
+        for entry in [*self.entries, *self.side_notes]:
             line: Json = {"kind": entry.kind} | entry.model_dump(
                 exclude={"kept", "shape", "ref", "whole", "keep_chars"}
             )
@@ -196,23 +196,23 @@ class Story:
 
 def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:
     transcripts = store.objects.transcripts(row.family, preload=True)
-    entries, notices = transcripts.entries(row.head), read_notices(store, row)
+    entries, side_notes = transcripts.entries(row.head), read_side_notes(store, row)
     children = [child.status for child in store.runs.children(row.uid)]
-    steps = arrange([*notices, *entries], transcripts)
-    return Story(status, steps, entries, notices, children, transcripts, row.head, list_changes(store, row))
+    steps = arrange([*side_notes, *entries], transcripts)
+    return Story(status, steps, entries, side_notes, children, transcripts, row.head, list_changes(store, row))
 
 
-def read_notices(store: Store, row: RunRow) -> list[Event]:
+def read_side_notes(store: Store, row: RunRow) -> list[Happening]:
     """What the record holds beside the transcript."""
-    notices = store.runs.notices(row.uid)
+    side_notes = store.runs.side_notes(row.uid)
     # A command that was applied is in the transcript.
     for sent in (each for each in store.commands.of_run(row.uid) if each.verdict != "applied"):
         remark = sent.reason or sent.text
         text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), remark]))
         what = "waiting message" if sent.text and sent.kind in ("send", "steer") else f"{sent.verdict} command"
         step = row.step if sent.verdict == "queued" else sent.step
-        notices.append(Event(step=step, at=sent.at, what=what, text=text, who=sent.who, remark=remark))
-    return notices
+        side_notes.append(Happening(step=step, at=sent.at, what=what, text=text, who=sent.who, remark=remark))
+    return side_notes
 
 
 def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
@@ -222,7 +222,7 @@ def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
         step = steps.setdefault(entry.step, Step(entry.step))
         step.notes += (notes := notes_of(entry))
         step.happenings += notes
-        if isinstance(entry, Reply | Event | Compaction):
+        if isinstance(entry, Reply | Happening | Compaction):
             step.usage += entry.usage
         if isinstance(entry, Reply) and entry.use == "step":
             step.reply = entry

@@ -17,7 +17,7 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.status import RunStatus
 
 from .database import Database
-from .tables import metadata, places, runs
+from .tables import heads, metadata, runs
 
 Stage = Literal["due", "started", "cut", "again", "deleted"]
 
@@ -64,8 +64,8 @@ _WITH_RUNS = rows.outerjoin(runs, runs.c.uid == rows.c.uid)
 _NAME = sql.bindparam("b", type_=Text)
 _OF_BATCH = sql.select(rows.c.batch).where(rows.c.uid == runs.c.uid, rows.c.stage.in_(["started", "cut"]))
 _WORKING = (
-    sql.select(runs.c.id, places.c.updated_at)
-    .join_from(runs, places, runs.c.uid == places.c.uid)
+    sql.select(runs.c.id, heads.c.updated_at)
+    .join_from(runs, heads, runs.c.uid == heads.c.uid)
     .where(_IS_OPEN, _OF_BATCH.scalar_subquery() == _NAME, ~_frees_slot(runs), ~_HAS_CHILD.where(_frees_slot(_CHILD)))
 )
 _IN_STAGE = (
@@ -136,9 +136,9 @@ class BatchRows:
     def first_since(self, name: str, since: float, limit: int, *, only_waiting: bool = False) -> list[RunStatus]:
         """The first rows whose runs have moved since then."""
         query = (
-            sql.select(runs.c.id, runs.c.status, places.c.spent)
-            .select_from(_WITH_RUNS.join(places, places.c.uid == rows.c.uid))
-            .where(rows.c.batch == name, rows.c.stage == "started", places.c.updated_at > since)
+            sql.select(runs.c.id, runs.c.status, heads.c.spent)
+            .select_from(_WITH_RUNS.join(heads, heads.c.uid == rows.c.uid))
+            .where(rows.c.batch == name, rows.c.stage == "started", heads.c.updated_at > since)
             .order_by(rows.c.number)
             .limit(limit)
         )
@@ -156,12 +156,12 @@ class BatchRows:
 
     def latest(self, name: str, since: float, limit: int) -> list[str]:
         """The ids of the runs that moved last, and first those that have yet to hear a command."""
-        is_unheard = places.c.sent.is_not(None) & ~sql.func.coalesce(runs.c.heard, "").contains(places.c.sent)
+        is_unheard = heads.c.sent.is_not(None) & ~sql.func.coalesce(runs.c.heard, "").contains(heads.c.sent)
         query = (
             sql.select(runs.c.id)
-            .select_from(_WITH_RUNS.join(places, places.c.uid == rows.c.uid))
-            .where(rows.c.batch == name, is_unheard | (places.c.updated_at > since))
-            .order_by(is_unheard.desc(), places.c.updated_at.desc())
+            .select_from(_WITH_RUNS.join(heads, heads.c.uid == rows.c.uid))
+            .where(rows.c.batch == name, is_unheard | (heads.c.updated_at > since))
+            .order_by(is_unheard.desc(), heads.c.updated_at.desc())
             .limit(limit)
         )
         return list(self._database.read(lambda db: db.scalars(query).all()))
@@ -183,8 +183,8 @@ class BatchRows:
     def outcomes(self, name: str, after: int, limit: int | None) -> list[Outcome]:
         query = (
             sql.select(*rows.c["number", "uid", "stage", "cells"], _STATUS.label("standing"))
-            .add_columns(runs.c.id, runs.c.status, places.c.spent)
-            .select_from(_WITH_RUNS.outerjoin(places, places.c.uid == rows.c.uid))
+            .add_columns(runs.c.id, runs.c.status, heads.c.spent)
+            .select_from(_WITH_RUNS.outerjoin(heads, heads.c.uid == rows.c.uid))
             .where(rows.c.batch == name, rows.c.number > after)
             .order_by(rows.c.number)
             .limit(limit)

@@ -17,7 +17,7 @@ from perdure.protocol.values import Value, digest
 from .batch_rows import IS_CAPPED, BatchRows, rows
 from .database import Database
 from .pools import batch_pool
-from .tables import metadata, objects, places, pools, runs
+from .tables import heads, metadata, objects, pools, runs
 
 batches = Table(
     "batches",
@@ -135,7 +135,7 @@ class StoredBatches:
         def write(db: sql.Connection) -> list[str]:
             if not (stop := db.scalar(sql.select(batches.c.stop).where(batches.c.name == name).with_for_update())):
                 return []
-            db.execute(places.update().where(places.c.uid.in_(sql.select(tree))).values(halt=stop))
+            db.execute(heads.update().where(heads.c.uid.in_(sql.select(tree))).values(halt=stop))
             ids = list(db.scalars(sql.select(runs.c.id).where(runs.c.uid.in_(tops))))
             db.execute(
                 rows.update().where(rows.c.batch == name, rows.c.stage != "deleted", is_open).values(stage="cut")

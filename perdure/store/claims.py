@@ -18,7 +18,7 @@ from perdure.protocol.values import Json, digest
 
 from .database import Database
 from .effect_keys import EffectKey, EffectKeys, Holder
-from .tables import claims, places
+from .tables import claims, heads
 
 ENDED = "ended"
 ANY_TOOL = "*"
@@ -113,8 +113,8 @@ class Claims:
                     return Claim("busy")
                 db.execute(update.values(**lease))
                 return Claim("abandoned", process=row.process, note=row.note)
-            place = db.execute(sql.select(places.c.halt, places.c.position).where(places.c.uid == request.uid)).first()
-            if not place or place.position > request.order:
+            place = db.execute(sql.select(heads.c.halt, heads.c.order).where(heads.c.uid == request.uid)).first()
+            if not place or place.order > request.order:
                 return Claim("late")
             halt = place.halt if heed_halt else None
             if halt or stop or not may_start or (row.stopped and not reopened) or request.generation < row.generation:
@@ -186,9 +186,9 @@ class Claims:
             if outcome.is_in_doubt or outcome.may_have_crashed or not (outcome.result and row.tool)
         ]
 
-    def note_forgotten(self, uid: str, family: str, position: int) -> None:
-        """The run may have made any call since that position."""
-        row = {"key": digest(uid, position), "uid": uid, "family": family, "call": "", "tool": ANY_TOOL}
+    def note_forgotten(self, uid: str, family: str, order: int) -> None:
+        """The run may have made any call since that fencing token."""
+        row = {"key": digest(uid, order), "uid": uid, "family": family, "call": "", "tool": ANY_TOOL}
         row |= {"holder": "", "process": ENDED}
         insert = self._database.insert_new(claims).values(generation=0, lease_until=0, stopped=False, doubted=True)
         self._database.write(lambda db: db.execute(insert, row))

@@ -13,7 +13,7 @@ from perdure.protocol.activities import Cursor
 from perdure.protocol.signals import Signal, Verdict
 
 from .database import Database
-from .tables import commands, places, runs
+from .tables import commands, heads, runs
 
 ANSWERS = ("approve", "deny", "resolve", "resume")
 ENDINGS = ("stop", "finish")
@@ -63,7 +63,7 @@ def _command(row: sql.Row[Any]) -> Command:
 
 
 def _values(uid: str, command: Command) -> dict[str, Any]:
-    return {name: getattr(command, name) for name in _COLUMNS} | {"uid": uid, "position": 0}
+    return {name: getattr(command, name) for name in _COLUMNS} | {"uid": uid, "order": 0}
 
 
 def _is_rival(other: sql.Row[Any], signal: Signal, wait_id: str | None) -> bool:
@@ -81,7 +81,7 @@ class Commands:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def enter(self, uid: str, signal: Signal, seen_position: int, wait_id: str | None = None) -> Command | None:
+    def enter(self, uid: str, signal: Signal, seen_order: int, wait_id: str | None = None) -> Command | None:
         """Queue the command, unless another got in first that its sender has not seen. Gives that other one.
 
         For an answer, that is another answer to the same wait, or an ending. `wait_id` names the wait, if it has one.
@@ -89,14 +89,14 @@ class Commands:
         # One that is still not sent after so long has lost its sender.
         is_live = commands.c.sent_at.is_not(None) | (commands.c.at > time.time() - _SENDING_SECONDS)
         unseen = (commands.c.verdict == "queued") & is_live
-        unseen |= (commands.c.verdict == "applied") & (commands.c.position > seen_position)
+        unseen |= (commands.c.verdict == "applied") & (commands.c.order > seen_order)
         others = commands.select().where(commands.c.uid == uid, commands.c.id != signal.id, unseen)
         others, held = others.order_by(commands.c.at), json.dumps({"text": mask(signal.text), "wait_id": wait_id})
 
         def write(db: sql.Connection) -> Command | None:
             # This locks the run, and keeps `delete_family` off.
-            touch = places.update().where(places.c.uid == uid).values(updated_at=time.time())
-            if (step := db.scalar(touch.returning(places.c.step))) is None:
+            touch = heads.update().where(heads.c.uid == uid).values(updated_at=time.time())
+            if (step := db.scalar(touch.returning(heads.c.step))) is None:
                 raise PerdureError("The run has just been deleted.")
             for other in db.execute(others).all() if signal.kind in (*ANSWERS, "send") else ():
                 if _is_rival(other, signal, wait_id):
@@ -124,7 +124,7 @@ class Commands:
     def refuse_queued(self, db: sql.Connection, uid: str, reason: str) -> None:
         """For a run that cannot be opened."""
         db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(verdict="refused", reason=reason))
-        db.execute(places.update().where(places.c.uid == uid).values(sent=None))
+        db.execute(heads.update().where(heads.c.uid == uid).values(sent=None))
 
     def keep_verdicts(self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float) -> None:
         for number, each in enumerate(verdicts):
@@ -169,7 +169,7 @@ class Commands:
                 commands.update().where(commands.c.uid == uid, commands.c.id == command_id).values(sent_at=time.time())
             )
             if moves_run:
-                db.execute(places.update().where(places.c.uid == uid).values(sent=command_id))
+                db.execute(heads.update().where(heads.c.uid == uid).values(sent=command_id))
 
         self._database.write(write)
 
@@ -185,11 +185,11 @@ class Commands:
             commands.c.uid == uid, commands.c.verdict == "queued", commands.c.sent_at < before
         )
         if ids := db.scalars(lost.values(verdict="refused", reason=_LOST).returning(commands.c.id)).all():
-            db.execute(places.update().where(places.c.uid == uid, places.c.sent.in_(ids)).values(sent=None))
+            db.execute(heads.update().where(heads.c.uid == uid, heads.c.sent.in_(ids)).values(sent=None))
 
-    def _decide(self, db: sql.Connection, uid: str, command: Command, position: int) -> None:
+    def _decide(self, db: sql.Connection, uid: str, command: Command, order: int) -> None:
         """Once applied, a command stays so."""
-        verdict = {"verdict": command.verdict, "reason": command.reason, "position": position}
+        verdict = {"verdict": command.verdict, "reason": command.reason, "order": order}
         db.execute(self._database.insert_new(commands), _values(uid, command) | verdict)
         same = commands.update().where(commands.c.uid == uid, commands.c.id == command.id)
         db.execute(same.where(commands.c.verdict != "applied").values(verdict))

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from .database import Database
 from .filters import RunFilter, json_field
-from .tables import places, runs
+from .tables import heads, runs
 
 _DAY_SECONDS = 86_400
 _EPOCH = date(1970, 1, 1)
@@ -40,9 +40,9 @@ class Costs:
 
 def read_costs(database: Database, wanted: RunFilter) -> Costs:
     """A child's cost is part of its parent's, so it counts only if no run above it does."""
-    spent = {name: json_field(places.c.spent, name).as_float() for name in ("usd", "input_tokens")}
+    spent = {name: json_field(heads.c.spent, name).as_float() for name in ("usd", "input_tokens")}
     rows = sql.select(*runs.c["uid", "id", "parent", "created_at"], *(each.label(name) for name, each in spent.items()))
-    found = wanted.matching(rows.select_from(runs.join(places, runs.c.uid == places.c.uid))).cte("found")
+    found = wanted.matching(rows.select_from(runs.join(heads, runs.c.uid == heads.c.uid))).cte("found")
     below = sql.select(runs.c.uid).join(found, runs.c.parent == found.c.uid).cte("below", recursive=True)
     below = below.union(sql.select(runs.c.uid).join(below, runs.c.parent == below.c.uid))
     counts = (found.c.parent == "") | found.c.uid.not_in(sql.select(below))

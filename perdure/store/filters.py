@@ -9,7 +9,7 @@ import sqlalchemy as sql
 
 from perdure.protocol.status import FAULTS
 
-from .tables import labels, places, runs
+from .tables import heads, labels, runs
 
 HOSTED_PREFIX = "run-"
 """Starts the queue of a `perdure run`."""
@@ -102,5 +102,5 @@ class RunFilter:
             return []
         child = runs.alias()
         has_child = sql.exists().where(child.c.parent == runs.c.uid, ~child.c.finished)
-        may_wait = places.c.halt.is_not(None) | runs.c.queue.startswith(HOSTED_PREFIX) | has_child
+        may_wait = heads.c.halt.is_not(None) | runs.c.queue.startswith(HOSTED_PREFIX) | has_child
         return [(runs.c.standing == "running") & may_wait]

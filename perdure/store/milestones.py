@@ -8,7 +8,7 @@ from perdure.protocol.status import RunStatus
 
 from .database import Database
 from .objects import Transcripts
-from .tables import milestones, places, runs
+from .tables import heads, milestones, runs
 
 
 @dataclass
@@ -22,10 +22,10 @@ def add_milestone(db: sql.Connection, transcripts: Transcripts, source: str, uid
     """A child's wait is its ancestors' too. `source` names the save, which may be made twice."""
     while uid:
         run = db.execute(
-            sql.select(runs.c.parent, places.c.head)
-            .join_from(places, runs, runs.c.uid == places.c.uid)
-            .where(places.c.uid == uid)
-            .with_for_update(of=places)
+            sql.select(runs.c.parent, heads.c.head)
+            .join_from(heads, runs, runs.c.uid == heads.c.uid)
+            .where(heads.c.uid == uid)
+            .with_for_update(of=heads)
         ).one()
         own = milestones.c.uid == uid
         if not db.scalar(sql.select(milestones.c.uid).where(own, milestones.c.source == source)):

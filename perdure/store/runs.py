@@ -14,7 +14,7 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.signals import Signal
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import RunStatus, moment
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Ref, digest
 
 from .batch_rows import forget_rows
@@ -28,13 +28,13 @@ from .objects import Objects, Transcripts
 from .tables import (
     claims,
     commands,
+    heads,
     labels,
     milestones,
-    notices,
     objects,
-    places,
     runs,
     seals,
+    side_notes,
     snapshots,
     turns,
     waiters,
@@ -42,24 +42,24 @@ from .tables import (
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
-_JOINED = sql.select().select_from(runs.join(places, runs.c.uid == places.c.uid))
+_JOINED = sql.select().select_from(runs.join(heads, runs.c.uid == heads.c.uid))
 _HAS_HEAD = sql.exists().where(objects.c.family == runs.c.family, objects.c.ref == sql.bindparam("h")).label("has_head")
 _WHO = _JOINED.add_columns(
-    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *places.c["halt", "head"], _HAS_HEAD
+    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *heads.c["halt", "head"], _HAS_HEAD
 ).where(runs.c.uid == _UID)
-_ADVANCE = places.update().where(places.c.uid == _UID, places.c.position <= sql.bindparam("p"))
-_UNLOCKED = places.alias()
+_ADVANCE = heads.update().where(heads.c.uid == _UID, heads.c.order <= sql.bindparam("p"))
+_UNLOCKED = heads.alias()
 # It passes over a row that is being written, since a wait with other rows locked could be a deadlock.
-_SHOW = places.update().where(
-    places.c.uid.in_(sql.select(_UNLOCKED.c.uid).where(_UNLOCKED.c.uid == _UID).with_for_update(skip_locked=True)),
-    places.c.position <= sql.bindparam("p"),
+_SHOW = heads.update().where(
+    heads.c.uid.in_(sql.select(_UNLOCKED.c.uid).where(_UNLOCKED.c.uid == _UID).with_for_update(skip_locked=True)),
+    heads.c.order <= sql.bindparam("p"),
 )
 _SAVE = (
     runs.update().where(runs.c.uid == _UID).values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
 )
 _PARENTS = runs.alias()
 _PARENT_ID = sql.select(_PARENTS.c.id).where(_PARENTS.c.uid == runs.c.parent).scalar_subquery().label("parent_id")
-_ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *places.c[1:], _PARENT_ID)
+_ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *heads.c[1:], _PARENT_ID)
 _BY_ID, _BY_UID = _ROWS.where(runs.c.id == sql.bindparam("i")), _ROWS.where(runs.c.uid == _UID)
 
 
@@ -121,7 +121,7 @@ class RunRow:
     """Which Temporal cluster and namespace that was in, if it is known."""
     scopes: str
     status: RunStatus
-    position: int
+    order: int
     head: Ref
     step: int
     live: str
@@ -153,7 +153,7 @@ class Runs:
 
         def insert(db: sql.Connection) -> None:
             # This also keeps `delete_family` off.
-            touch = places.update().where(places.c.uid == (relative.uid if relative else "")).values(updated_at=now)
+            touch = heads.update().where(heads.c.uid == (relative.uid if relative else "")).values(updated_at=now)
             if relative and not db.execute(touch).rowcount:
                 raise PerdureError(f"Run {relative.id} has just been deleted.")
             if replace:
@@ -161,8 +161,8 @@ class Runs:
                 db.execute(runs.update().where(runs.c.id == status.id, runs.c.uid != uid).values(id=renamed))
             added = self._database.insert_new(runs).returning(runs.c.uid)
             if db.execute(added, {"depth": depth, "created_at": now, "finished": False, **row}).first():
-                place = {"position": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
-                db.execute(places.insert(), {"uid": uid, "updated_at": now, **place})
+                place = {"order": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
+                db.execute(heads.insert(), {"uid": uid, "updated_at": now, **place})
                 for name, value in own_labels.items():
                     db.execute(labels.insert(), {"uid": uid, "name": name, "value": value, "created_at": now})
 
@@ -205,7 +205,7 @@ class Runs:
         return RunState.model_validate_json(self._field(runs.c.state, uid))
 
     def advance(self, at: Cursor) -> RunContext:
-        """Append the cursor's entries, and publish that position unless a later one is published."""
+        """Append the cursor's entries, and publish its head unless a later one is published."""
         return self._database.write(lambda db: self._advance(db, at))
 
     def save(
@@ -254,16 +254,16 @@ class Runs:
 
     def halt(self, uids: list[str], signal: Signal) -> None:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
-        update = places.update().where(places.c.uid.in_(uids)).values(halt=signal.to_json().decode())
+        update = heads.update().where(heads.c.uid.in_(uids)).values(halt=signal.to_json().decode())
         if signal.kind == "takeover":
-            update = update.where(places.c.halt.is_(None) | places.c.halt.contains('"kind":"takeover"'))
+            update = update.where(heads.c.halt.is_(None) | heads.c.halt.contains('"kind":"takeover"'))
         self._database.write(lambda db: db.execute(update))
 
     def lift(self, uid: str, signal_id: str) -> None:
         self._database.write(lambda db: self._lift(db, uid, signal_id))
 
     def halt_of(self, uid: str) -> Signal | None:
-        return _signal(self._field(places.c.halt, uid))
+        return _signal(self._field(heads.c.halt, uid))
 
     def show_live(self, at: Cursor | RunContext, text: str) -> None:
         """Publish text that is still arriving: a reply, or the output of a command."""
@@ -273,30 +273,30 @@ class Runs:
         rows = [{"u": at.uid, "p": at.order, "live": text} for at, text in texts]
         self._database.write(lambda db: db.execute(_SHOW, rows))
 
-    def add_notice(self, uid: str, event: Event) -> None:
+    def add_side_note(self, uid: str, event: Happening) -> None:
         """Keep what a failed attempt has to tell, since it adds nothing to the chain."""
 
         def write(db: sql.Connection) -> None:
-            # With the lock, a run's notices appear in the order of their ids, which a reader by cursor relies on.
-            db.execute(sql.select(places.c.uid).where(places.c.uid == uid).with_for_update())
-            db.execute(notices.insert().values(uid=uid, event=event.to_json().decode()))
+            # With the lock, a run's side notes appear in the order of their ids, which a reader by cursor relies on.
+            db.execute(sql.select(heads.c.uid).where(heads.c.uid == uid).with_for_update())
+            db.execute(side_notes.insert().values(uid=uid, event=event.to_json().decode()))
 
         self._database.write(write)
 
-    def notices(self, uid: str, skip: int = 0) -> list[Event]:
-        query = sql.select(notices.c.event).where(notices.c.uid == uid).order_by(notices.c.id).offset(skip)
-        return [Event.model_validate_json(text) for text in self._database.read(lambda db: db.scalars(query).all())]
+    def side_notes(self, uid: str, skip: int = 0) -> list[Happening]:
+        query = sql.select(side_notes.c.event).where(side_notes.c.uid == uid).order_by(side_notes.c.id).offset(skip)
+        return [Happening.model_validate_json(text) for text in self._database.read(lambda db: db.scalars(query).all())]
 
     def delete_family(self, family: str, unless_changed_after: float) -> bool:
         def delete(db: sql.Connection) -> bool:
             members = sql.select(runs.c.uid).where(runs.c.family == family)
-            times = db.scalars(sql.select(places.c.updated_at).where(places.c.uid.in_(members)).with_for_update())
+            times = db.scalars(sql.select(heads.c.updated_at).where(heads.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
             leave_hashes(db, members)
             forget_rows(db, members)
             stop_waiting(db, waiters.c.uid.in_(members))
-            for table in (commands, labels, milestones, notices, seals, snapshots, turns, places):
+            for table in (commands, labels, milestones, side_notes, seals, snapshots, turns, heads):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
             for table in (objects, claims, runs):
                 db.execute(table.delete().where(table.c.family == family))
@@ -311,7 +311,7 @@ class Runs:
             raise StoreBehind(at.uid)
         transcripts = self._objects.transcripts(who.family)
         head = transcripts.append(at.head, at.new, db)
-        values = {"position": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
+        values = {"order": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
@@ -319,9 +319,9 @@ class Runs:
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
-        mark = db.scalar(sql.select(places.c.halt).where(places.c.uid == uid))
+        mark = db.scalar(sql.select(heads.c.halt).where(heads.c.uid == uid))
         if (halt := _signal(mark)) and halt.id == signal_id:
-            db.execute(places.update().where(places.c.uid == uid, places.c.halt == mark).values(halt=None))
+            db.execute(heads.update().where(heads.c.uid == uid, heads.c.halt == mark).values(halt=None))
 
     def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
         query = sql.select(column).where(column.table.c.uid == uid)

@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sql
 from sqlalchemy import Column, Double, Table, Text
 
-from perdure.protocol.firings import Progress
+from perdure.protocol.firings import Handover
 from perdure.protocol.limits import MAX_FIRINGS_KEPT
 from perdure.protocol.notices import Skips
 from perdure.protocol.state import RunInput
@@ -58,7 +58,7 @@ class ScheduleRow:
     name: str
     uid: str
     definition: Definition
-    progress: Progress
+    progress: Handover
 
 
 @dataclass
@@ -111,17 +111,17 @@ class StoredSchedules:
 
         def write(db: sql.Connection) -> None:
             own = schedules.c.uid == uid
-            last = Progress.model_validate_json(
+            last = Handover.model_validate_json(
                 db.scalar(sql.select(schedules.c.progress).where(own).with_for_update()) or "{}"
             )
-            kept = Progress(run=last.run, starter=last.starter).to_json().decode()
+            kept = Handover(run=last.run, starter=last.starter).to_json().decode()
             db.execute(schedules.update().where(own).values(uid=_REMOVED, definition="", progress=kept))
             db.execute(firings.delete().where(firings.c.schedule == uid))
             db.execute(objects.delete().where(objects.c.family == family_of(uid)))
 
         self._database.write(write)
 
-    def record(self, schedule: ScheduleRow, rows: Sequence[FiringRow], progress: Progress) -> bool:
+    def record(self, schedule: ScheduleRow, rows: Sequence[FiringRow], progress: Handover) -> bool:
         """Gives false, and writes nothing, if the schedule has changed since it was read."""
         own = firings.c.schedule == schedule.uid
         unchanged = schedules.c.uid == schedule.uid, schedules.c.progress == schedule.progress.to_json().decode()
@@ -170,4 +170,4 @@ class StoredSchedules:
 
 def _schedule(row: sql.RowMapping) -> ScheduleRow:
     definition = Definition.model_validate_json(row["definition"])
-    return ScheduleRow(row["name"], row["uid"], definition, Progress.model_validate_json(row["progress"]))
+    return ScheduleRow(row["name"], row["uid"], definition, Handover.model_validate_json(row["progress"]))

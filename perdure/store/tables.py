@@ -69,11 +69,11 @@ milestones = Table(
 )
 
 # Apart from `runs`, so that the writes of each step do not rewrite a long task.
-places = Table(
+heads = Table(
     "places",
     metadata,
     Column("uid", Text, primary_key=True),
-    Column("position", BigInteger, nullable=False),
+    Column("position", BigInteger, key="order", nullable=False),
     Column("head", Text, nullable=False),
     Column("step", Integer, nullable=False),
     Column("spent", Text, nullable=False),
@@ -83,7 +83,7 @@ places = Table(
     Column("sent", Text),
 )
 
-notices = Table(
+side_notes = Table(
     "notices",
     metadata,
     Column("id", Integer, primary_key=True),
@@ -149,7 +149,7 @@ commands = Table(
     Column("at", Double, nullable=False),
     Column("verdict", Text, nullable=False),
     Column("reason", Text, nullable=False),
-    Column("position", BigInteger, nullable=False),
+    Column("position", BigInteger, key="order", nullable=False),
     Column("sent_at", Double),
     Column("always", Boolean),
 )

@@ -5,23 +5,24 @@ from collections.abc import Sequence
 import sqlalchemy as sql
 
 from .database import Database
-from .tables import milestones, notices, places, runs
+from .tables import heads, milestones, runs, side_notes
 
 Version = tuple[object, ...]
 """It changes whenever the run's feed has something new."""
 
 _COUNTS = [
-    sql.select(sql.func.count()).where(table.c.uid == runs.c.uid).scalar_subquery() for table in (notices, milestones)
+    sql.select(sql.func.count()).where(table.c.uid == runs.c.uid).scalar_subquery()
+    for table in (side_notes, milestones)
 ]
 _VERSIONS = (
-    sql.select(*runs.c["id", "uid", "finished"], *places.c["head", "live"], *_COUNTS)
-    .join_from(runs, places, runs.c.uid == places.c.uid)
+    sql.select(*runs.c["id", "uid", "finished"], *heads.c["head", "live"], *_COUNTS)
+    .join_from(runs, heads, runs.c.uid == heads.c.uid)
     .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)))
 )
 _PLAINLY_RUNNING = (
     sql.select(runs.c.id)
-    .join(places, runs.c.uid == places.c.uid)
-    .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)), places.c.halt.is_(None))
+    .join(heads, runs.c.uid == heads.c.uid)
+    .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)), heads.c.halt.is_(None))
     .where(runs.c.standing == "running", runs.c.status.contains('"children":[]'))
 )
 

@@ -26,7 +26,7 @@ class Brake:
 
     def __init__(self) -> None:
         self._failures: deque[float] = deque(maxlen=_COUNTED_FAILURES)
-        self._turn, self._waiting = asyncio.Lock(), 0
+        self._one_at_a_time, self._waiting = asyncio.Lock(), 0
 
     async def pause(self) -> None:
         if self._waiting >= _MAX_WAITING_FAILURES:
@@ -35,7 +35,7 @@ class Brake:
         recent = sum(now - then < _MEMORY_SECONDS for then in self._failures)
         self._waiting += 1
         try:
-            async with self._turn:
+            async with self._one_at_a_time:
                 await asyncio.sleep(recent * _PAUSE_STEP_SECONDS)
         finally:
             self._waiting -= 1

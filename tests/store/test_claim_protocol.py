@@ -137,7 +137,7 @@ def test_in_any_order_of_events_an_effect_happens_at_most_once(tmp_path):
     ("original", "broken"),
     [
         ("if row.process and not reopened:", "if row.process and row.lease_until > time.time() and not reopened:"),
-        ("place.position > request.order", "False"),
+        ("place.order > request.order", "False"),
         ("if halt or stop or", "if stop or"),
         (", claims.c.holder == request.holder)", ")"),
         (".values(doubted=True)", ".values(doubted=False)"),

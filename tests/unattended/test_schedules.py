@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from perdure import Agent, NotFound, PerdureError
 from perdure.engine.fire import MISSED, PAUSED, Due, decide
 from perdure.hosting.server import EmbeddedServer
-from perdure.protocol.firings import Progress
+from perdure.protocol.firings import Handover
 from perdure.protocol.state import RunInput
 from perdure.store.schedules import Definition, FiringRow
 from perdure.store.schedules import schedules as stored
@@ -242,7 +242,7 @@ async def test_a_wrong_schedule_is_refused_with_the_reason_and_leaves_nothing(st
 
 
 def test_skips_in_a_row_are_told_at_once_then_hourly_and_all_are_counted():
-    progress, counts = Progress(run="open"), []
+    progress, counts = Handover(run="open"), []
     for minute in range(151):
         at = NOON + timedelta(minutes=minute)
         [row], progress = decide("night", progress, Due("firing", at, [at], open_run="open" if minute < 150 else None))
@@ -251,16 +251,16 @@ def test_skips_in_a_row_are_told_at_once_then_hourly_and_all_are_counted():
 
 
 def test_a_firing_that_waited_for_a_worker_starts_nothing_once_paused():
-    [row], _ = decide("night", Progress(), Due("firing", NOON, [NOON], is_paused=True))
+    [row], _ = decide("night", Handover(), Due("firing", NOON, [NOON], is_paused=True))
     assert (row.run, row.skipped, row.notice.count) == (None, PAUSED, 1)
 
 
 def test_the_store_takes_one_of_two_racing_firings_and_keeps_the_latest(store):
     schedule = store.schedules.add("night", "uid", Definition(agent="a", input=RunInput(task="Count."), every=1))
     rows = [FiringRow(NOON + timedelta(seconds=n), "first", skipped=MISSED) for n in range(1200)]
-    assert store.schedules.record(schedule, rows[:600], Progress(through=NOON))
-    assert not store.schedules.record(schedule, [FiringRow(NOON - timedelta(1), "second")], Progress(run="r"))
-    assert store.schedules.record(store.schedules.find("night"), rows[600:], Progress(run="r"))
+    assert store.schedules.record(schedule, rows[:600], Handover(through=NOON))
+    assert not store.schedules.record(schedule, [FiringRow(NOON - timedelta(1), "second")], Handover(run="r"))
+    assert store.schedules.record(store.schedules.find("night"), rows[600:], Handover(run="r"))
     assert store.schedules.firings("uid", None) == rows[:199:-1]
 
 

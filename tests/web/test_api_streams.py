@@ -10,7 +10,7 @@ import pytest
 
 from perdure import RunStatus
 from perdure.protocol.state import RunInput
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.record.feed import Feed
 from perdure.store.versions import read_versions
 from perdure.testing import call, until
@@ -111,7 +111,7 @@ def test_a_runs_version_changes_with_its_news_and_no_other_runs(store):
     for name in "ab":
         store.runs.create(RunStatus(id=name, agent="desk"), "desk", RunInput(task="Count.", uid=name))
     before = read_versions(store.database, ["a", "b", "none"])
-    store.runs.add_notice("a", Event(what="retry", text="Again."))
+    store.runs.add_side_note("a", Happening(what="retry", text="Again."))
     after = read_versions(store.database, ["a", "b", "none"])
     assert {name: before[name] != after[name] for name in after} == {"a": True, "b": False}
 

@@ -237,7 +237,7 @@ async def test_a_long_run_opens_at_its_end_without_reading_the_rest(stack, visit
             head = transcripts.append(head, [reply, Result(step=step, call=f"{step}.1", text="ok")], db)
 
     store.database.write(lengthen)
-    store.runs.advance(Cursor(uid=row.uid, head=head, step=3000, order=row.position + 1, spent=Usage(steps=3000)))
+    store.runs.advance(Cursor(uid=row.uid, head=head, step=3000, order=row.order + 1, spent=Usage(steps=3000)))
     reads, get = [], store.objects.get
     monkeypatch.setattr(store.objects, "get", lambda *given: reads.append(1) or get(*given))
     latest = await visit(f"/runs/{run.id}")

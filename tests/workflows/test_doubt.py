@@ -82,7 +82,7 @@ async def test_a_callers_retry_goes_on_from_the_stored_state(stack, events):
 
     try:
         before = await until(has_been_retried_while_waiting)
-        await until(lambda: (row := runs.find(run.id)).position > before.position and row.status.waiting_for)
+        await until(lambda: (row := runs.find(run.id)).order > before.order and row.status.waiting_for)
         assert len(ledger(stack)) == 1
     finally:
         await workflow.terminate()

@@ -88,7 +88,7 @@ class World:
         with suppress(NotDelivered):
             (checks.can_resume if signal.kind == "resume" else checks.answers_a_call)(status, signal)
             yield
-            if not self.store.commands.enter(row.uid, signal, row.position, status.wait_id):
+            if not self.store.commands.enter(row.uid, signal, row.order, status.wait_id):
                 self.queued.append(signal.id)
                 yield
                 self.inbox.append(signal)

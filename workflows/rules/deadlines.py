@@ -4,7 +4,7 @@ from perdure.protocol import prompts
 from perdure.protocol.state import RunState
 from perdure.protocol.status import Reason, RunStatus
 from perdure.protocol.text import duration
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 
 from . import steps
 from .moves import Wait, next_move
@@ -21,7 +21,7 @@ def is_overdue(state: RunState) -> bool:
 def expire(state: RunState) -> None:
     """Give up the wait. The model goes on without an approval or an answer, and any other wait ends the run."""
     status, time = status_of(state), duration(state.rules.wait_timeout or 0)
-    state.record(Event(what="deadline", text=f"the wait for {status.waiting_for} ended after {time}"))
+    state.record(Happening(what="deadline", text=f"the wait for {status.waiting_for} ended after {time}"))
     state.occasion = "overdue"  # The next wait has a deadline of its own, even if it has this one's name.
     if status.waiting_for in ("approval", "question"):
         for call in state.calls_in("approval"):

@@ -3,7 +3,7 @@
 from perdure.protocol.activities import AskInput, AskResult, Cursor, ReviewResult
 from perdure.protocol.limits import MAX_OVERFLOWS
 from perdure.protocol.state import Ending, Hold, RunState
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 
 from . import budget, steps
 
@@ -73,7 +73,7 @@ def _fall_back(state: RunState, asked: AskResult) -> None:
     route.model, route.since, route.probing, state.compaction = route.model + 1, 0, route.outages > 0, ""
     if route.model < state.rules.models:
         if not route.outages:
-            state.record(Event(what="fallback", text=asked.text))
+            state.record(Happening(what="fallback", text=asked.text))
         return
     pause = state.rules.timing.outage * 2 ** min(route.outages, _MAX_DOUBLINGS)
     route.model, route.probing, route.outages = 0, True, route.outages + 1
@@ -81,7 +81,7 @@ def _fall_back(state: RunState, asked: AskResult) -> None:
     state.hold = Hold(reason="provider", cause=asked.text, may_pass=route.answered and not asked.denied)
     if route.outages == 1:
         route.down_since = state.now
-        state.record(Event(what="outage", text=asked.text))
+        state.record(Happening(what="outage", text=asked.text))
 
 
 def take_review(state: RunState, reviewed: ReviewResult) -> None:

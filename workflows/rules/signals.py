@@ -7,7 +7,7 @@ from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
 from perdure.protocol.signals import Signal, Verdict, release_by, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Event, Pin, Said, ToolCall
+from perdure.protocol.transcript import Action, Happening, Pin, Said, ToolCall
 from perdure.protocol.values import Json, digest
 
 from . import budget, steps
@@ -107,13 +107,13 @@ def _who(signal: Signal) -> str:
 
 
 def _note(state: RunState, signal: Signal, text: str = "") -> None:
-    state.record(Event(what=signal.kind, who=_who(signal), text=text))
+    state.record(Happening(what=signal.kind, who=_who(signal), text=text))
 
 
 def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str) -> None:
     text = f"{call.id} {call.tool}" + (remark and joint + remark)
     facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": signal.arguments}
-    state.record(Event(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
+    state.record(Happening(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
 
 
 def _fresh_start(state: RunState) -> None:

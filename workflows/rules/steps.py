@@ -8,7 +8,7 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import Event, Plan, Result, Said
+from perdure.protocol.transcript import Happening, Plan, Result, Said
 
 from . import budget
 
@@ -202,7 +202,7 @@ def end(state: RunState, status: Finished, cause: str, answer: str | None = None
 
 def meet_cap(state: RunState, hold: Hold) -> None:
     """A day's cap is waited out. A batch's total does not come back by itself."""
-    state.record(Event(what="cap", text=hold.cause))
+    state.record(Happening(what="cap", text=hold.cause))
     if hold.until:
         state.hold = hold
         return
@@ -244,7 +244,7 @@ def _judge(state: RunState, tally: Tally) -> None:
         end(state, "failed", f"every call failed for {count(streaks.failed_steps, 'step')} in a row")
     elif streaks.idle_steps >= rules.stall_steps:
         cause = f"the run stalled: {count(streaks.idle_steps, 'step')} brought nothing new"
-        state.record(Event(what="stall", text=cause))
+        state.record(Happening(what="stall", text=cause))
         if rules.on_stall == "wait":
             state.hold = Hold(reason="stall", cause=cause)
         else:

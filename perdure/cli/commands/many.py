@@ -111,10 +111,10 @@ def delete(
 async def _act(client: "Client", ids: Sequence[str], act: Callable[["Run"], Awaitable[None]], as_json: bool) -> int:
     """One run's refusal does not keep the others from their turn."""
     refused: dict[str, str] = {}
-    turns = asyncio.Semaphore(_AT_ONCE)
+    room = asyncio.Semaphore(_AT_ONCE)
 
     async def one(run_id: str) -> None:
-        async with turns:
+        async with room:
             try:
                 await act(client.run(run_id))
             except PerdureError as error:

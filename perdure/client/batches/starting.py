@@ -31,7 +31,7 @@ DEFAULT_PARALLEL = 4
 
 
 @dataclass
-class Request:
+class NewBatch:
     name: str
     plan: BatchPlan
     rows: list[list[str]]
@@ -47,7 +47,7 @@ def read_request(
     labels: dict[str, str],
     attach: Sequence[str | Path],
     fields: dict[str, Any],
-) -> Request:
+) -> NewBatch:
     """`fields` are the other parts of each run's input."""
     check_id(name or "")
     if len(name) > MAX_BATCH_NAME_CHARS:
@@ -79,10 +79,10 @@ def read_request(
     }
     plan = BatchPlan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints)
     plan.dialect, plan.guessed_encoding = table.dialect, table.guessed_encoding
-    return Request(name, plan, table.rows, files)
+    return NewBatch(name, plan, table.rows, files)
 
 
-def enter_batch(store: Store, request: Request, parallel: int | None, total_usd: float | None) -> StoredBatch:
+def enter_batch(store: Store, request: NewBatch, parallel: int | None, total_usd: float | None) -> StoredBatch:
     name = request.name
     if parallel is not None and not 1 <= parallel <= MAX_BATCH_PARALLEL:
         raise PerdureError(f"`parallel` must be from 1 to {MAX_BATCH_PARALLEL}.")
@@ -108,7 +108,7 @@ def enter_batch(store: Store, request: Request, parallel: int | None, total_usd:
     return batch
 
 
-def _check_same(store: Store, batch: StoredBatch, request: Request) -> None:
+def _check_same(store: Store, batch: StoredBatch, request: NewBatch) -> None:
     afresh = f"To run every row afresh, use another --id, or first: {command('delete', batch.name)}"
     given = request.plan.fingerprints
     if changed := [what for what, mark in batch.plan.fingerprints.items() if given.get(what) != mark]:
@@ -122,7 +122,7 @@ def _check_same(store: Store, batch: StoredBatch, request: Request) -> None:
         raise PerdureError(f"Nothing was started: batch {batch.name} has run, and its runs were deleted. {afresh}")
 
 
-def _store_attachments(store: Store, batch: StoredBatch, request: Request) -> None:
+def _store_attachments(store: Store, batch: StoredBatch, request: NewBatch) -> None:
     if request.files:
         from ..attachments import store_files
 

@@ -113,11 +113,9 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
     last = request.context.last_reply(settings.origin)
     if _seems_cut(reply) and not (last and _seems_cut(last)):
         warning = f"The server read {reply.reported_tokens:,} of about {reply.counted_tokens:,} tokens. It may have cut"
-        await runtime.notice(run, reply.step, "warning", f"{warning} the request: set context_window to its own.")
+        await runtime.note(run, reply.step, "warning", f"{warning} the request: set context_window to its own.")
     if unsent := set(settings.withheld) - set(last.withheld if last else ()):
-        await runtime.notice(
-            run, reply.step, "warning", f"{settings.model} does not take {count(len(unsent), 'image')}."
-        )
+        await runtime.note(run, reply.step, "warning", f"{settings.model} does not take {count(len(unsent), 'image')}.")
     reader = ReplyReader(runtime, run, request.context, job.reasks)
     try:
         return await in_thread(reader.read, settings, done, reply)
@@ -144,7 +142,7 @@ async def _after_fault(model_request: ModelRequest, job: AskInput, request: Draf
         return AskResult(verdict="failed", text=cause)
     wrong_address = fault.kind == "unreachable" and runtime.in_foreground and not job.answered
     if model_request.may_retry(fault, 1 if job.probing or wrong_address else MAX_ATTEMPTS):
-        await runtime.notice(run, run.step + 1, "retry", cause)
+        await runtime.note(run, run.step + 1, "retry", cause)
         raise model_request.attempt.retry(cause, fault.delay_seconds)
     # An outage costs nothing, and is waited out. Replies that keep breaking off are billed, and count as no step.
     if model_request.attempt.details.paid.tokens and job.paid_faults >= MAX_PAID_FAULTS * len(runtime.models):

@@ -36,7 +36,7 @@ class Briefing:
         if any(isinstance(entry, Prompt) and entry.basis == basis for entry in context.entries):
             return []
         for warning in warnings:
-            await runtime.notice(run, run.step, "warning", warning)
+            await runtime.note(run, run.step, "warning", warning)
         profile, recalled = [], []
         if memory := runtime.toolbox.memory and runtime.toolbox.memory.of(run):
             profile, recalled = await memory.profile(), await memory.search(head_bytes(self.given.task, 4000))

@@ -137,7 +137,7 @@ def utility_model(
             raise NoUtilityReply("the time budget ran out") from None
         except Fault as fault:
             if model_request.may_retry(fault, _UTILITY_ATTEMPTS):
-                await runtime.notice(run, run.step, "retry", str(fault))
+                await runtime.note(run, run.step, "retry", str(fault))
                 raise attempt.retry(runtime.secrets.scrub(str(fault)), fault.delay_seconds) from None
             raise NoUtilityReply(runtime.secrets.scrub(str(fault))) from None
         if not done.text or done.finish == "refused":

@@ -13,7 +13,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import AskResult
 from perdure.protocol.limits import MAX_ANSWER_BYTES, MAX_CALLS_PER_REPLY, MAX_REASKS
 from perdure.protocol.text import head_bytes, map_text
-from perdure.protocol.transcript import Entry, Event, Reply, Said
+from perdure.protocol.transcript import Entry, Happening, Reply, Said
 from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
@@ -52,7 +52,7 @@ class ReplyReader:
             return self._calls(done, reply)
         if not done.text:
             why = "it ran out of output tokens before it said anything" if done.finish == "length" else "it was empty"
-            event = Event(step=reply.step, at=reply.at, what="discarded", text=why, usage=reply.usage)
+            event = Happening(step=reply.step, at=reply.at, what="discarded", text=why, usage=reply.usage)
             return self._again(why), [event]
         if done.finish == "length":
             reply.use = "partial"

@@ -5,7 +5,7 @@ import time
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import Awaited, Call
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.store.runs import RunContext
 from perdure.tools.results import Output
 
@@ -21,7 +21,7 @@ def take_event(runtime: AgentRuntime, run: RunContext, call: Call, key: str, awa
         runtime.store.claims.doubt(key)
     if event := runtime.store.events.take(run.uid, call.id, awaited):
         outcome = runtime.keep_output(run, call.id, Output(event.payload, is_json=True, progress_key=event.id))
-        outcome.entry = Event(what="event", who=event.who, text=awaited.key)
+        outcome.entry = Happening(what="event", who=event.who, text=awaited.key)
     elif awaited.until and awaited.until <= now:
         output = Output(prompts.NO_EVENT.format(key=awaited.key), ok=False)
         outcome = runtime.keep_output(run, call.id, Output.in_doubt(output.text) if call.effect == "once" else output)

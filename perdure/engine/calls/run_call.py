@@ -31,7 +31,7 @@ from perdure.tools.waiting import WaitFor
 
 from ..attempt import Attempt
 from ..runtime import AgentRuntime
-from ..runtime.claimed_calls import Detached, Work
+from ..runtime.claimed_calls import ClaimedCall, Detached
 from ..runtime.quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
 from ..runtime.quick_read import NotQuick
 from .checks import Upcoming
@@ -70,7 +70,7 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
             outcome = await in_thread(take_event, runtime, run, call, call_attempt.context.call_key, outcome.event)
         about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
     if outcome.verdict == "unknown" and outcome.text:
-        await runtime.notice(run, run.step, "warning", f"{call.id} {call.tool}: {outcome.text}")
+        await runtime.note(run, run.step, "warning", f"{call.id} {call.tool}: {outcome.text}")
     outcome.head, outcome.usage = outcome.head or run.head, call_attempt.context.internals.spent
     return outcome
 
@@ -133,15 +133,15 @@ class _CallAttempt:
             raise attempt.pass_on("The worker is draining. The next one attaches to the command.", 0.1) from None
         except NotHappened as error:
             cause = masked_preview(runtime.secrets.scrub(f"{call.tool}: {message_of(error)}"), 300)
-            await runtime.notice(self.run, self.run.step, "retry", cause)
+            await runtime.note(self.run, self.run.step, "retry", cause)
             raise attempt.retry(cause) from None
 
     async def _may_try_alone(self) -> bool:
         """Each try is noted in the store first, since its worker may not live to tell."""
         runs, call = self.runtime.store.runs, self.job.call
         text = f"{call.id} {call.tool} has lost its worker twice, so it runs apart from other such calls."
-        self._tries_alone = [notice.text for notice in await in_thread(runs.notices, self.run.uid)].count(text)
-        await self.runtime.notice(self.run, self.run.step, "retry", text)
+        self._tries_alone = [note.text for note in await in_thread(runs.side_notes, self.run.uid)].count(text)
+        await self.runtime.note(self.run, self.run.step, "retry", text)
         self.run.halt = await in_thread(runs.halt_of, self.run.uid)
         return self._tries_alone < MAX_TRIES_ALONE
 
@@ -186,7 +186,7 @@ class _CallAttempt:
         family, process = run.transcripts.family, this_process()
         request = ClaimRequest(key, run.uid, order, family, call.generation, "", process, lease, shared)
         request = replace(request, call=call.id, tool=call.tool)
-        work = Work(
+        work = ClaimedCall(
             request,
             replace(tool, effect=self.effect),
             self.context,
@@ -210,7 +210,7 @@ class _CallAttempt:
 
     async def _perform(self, shared: EffectKey | None) -> CallOutcome:
         if shared and (note := await in_thread(self.runtime.store.claims.keys.freed, shared.hash)):
-            await self.runtime.notice(self.run, self.run.step, "key freed", f"{self.job.call.id}: {note}")
+            await self.runtime.note(self.run, self.run.step, "key freed", f"{self.job.call.id}: {note}")
         value = await self._invoke()
         if isinstance(value, Output) and self.effect == "once" and value.is_in_doubt:
             try:
@@ -272,7 +272,7 @@ class _CallAttempt:
         except (NotHappened, OutcomeUnknown):
             raise
         except (Exception, SystemExit) as error:
-            await self.runtime.notice(self.run, self.run.step, "warning", f"reconcile failed: {message_of(error)}")
+            await self.runtime.note(self.run, self.run.step, "warning", f"reconcile failed: {message_of(error)}")
             return None
         return None if value is None else await self._keep(value)
 

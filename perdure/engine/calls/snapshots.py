@@ -89,8 +89,8 @@ async def _end(upcoming: Upcoming, context: ToolContext, row: SnapshotRow | None
     row = await call_any(runtime.recorder.end, row)
     if row.problem not in ("", OFF):
         text = f"No snapshot was taken, so not all of this can be undone: {row.problem}."
-        if text not in [notice.text for notice in await call_any(runtime.store.runs.notices, run.uid)]:
-            await runtime.notice(run, run.step, "warning", text)
+        if text not in [note.text for note in await call_any(runtime.store.runs.side_notes, run.uid)]:
+            await runtime.note(run, run.step, "warning", text)
     if upcoming.tool.guard and not context.internals.call.who:
         await call_any(_take_over_if_own_files_changed, upcoming, context, row)
 

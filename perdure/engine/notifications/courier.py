@@ -10,10 +10,10 @@ from perdure.masking import masked_preview
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.detail import sentence
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
-from perdure.protocol.notices import GIVEN_UP, REPLACED, Addressee, Delivery, Notice, Skips
+from perdure.protocol.notices import GIVEN_UP, REPLACED, Addressee, DeliverInput, Notice, Skips
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
 from perdure.store.runs import RunRow, UnknownRun
 from perdure.threads import in_thread
@@ -36,7 +36,7 @@ class Courier:
         numbers = {each.key(): number for number, each in self._settings.items() if notice.event in each.on}
         return [Addressee(number=number, key=key) for key, number in numbers.items()]
 
-    async def deliver(self, job: Delivery, attempt: int) -> str:
+    async def deliver(self, job: DeliverInput, attempt: int) -> str:
         """Gives what became of it. Raises `Undelivered` if it is to be tried again."""
         notice, runs = job.notice, self._runtime.store.runs
         row = await in_thread(self._row_of, notice)
@@ -56,7 +56,7 @@ class Courier:
             if row:
                 text = f"the notice ({notice.event}) was given up: {problem}"
                 await in_thread(
-                    runs.add_notice, row.uid, Event(step=row.step, at=time.time(), what="warning", text=text)
+                    runs.add_side_note, row.uid, Happening(step=row.step, at=time.time(), what="warning", text=text)
                 )
             return GIVEN_UP + problem
         return "delivered"

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from perdure.context import turns
 from perdure.protocol import prompts
-from perdure.protocol.transcript import Entry, Event, Pin, Reply, Result, Said, ToolCall, calls_of
+from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, ToolCall, calls_of
 from perdure.store.runs import RunContext
 from perdure.tools.grounding import likely_lookups
 from perdure.tools.tool import Tool
@@ -32,7 +32,7 @@ def since_a_person(entries: list[Entry]) -> list[Entry]:
     """The record since a person last had a say, newest first. What went wrong before that is theirs to judge."""
 
     def is_persons(entry: Entry) -> bool:
-        if isinstance(entry, Event):
+        if isinstance(entry, Happening):
             return entry.what in ("resume", "deny", "resolve")
         return isinstance(entry, Said | Pin) and entry.source in ("task", "person")
 

@@ -9,7 +9,7 @@ from perdure.models.text_api import json_values
 from perdure.protocol import prompts
 from perdure.protocol.activities import ReviewInput, ReviewResult
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Entry, Event, Pin, Result, Said, calls_of
+from perdure.protocol.transcript import Entry, Happening, Pin, Result, Said, calls_of
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
@@ -37,7 +37,7 @@ async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> R
     told = {"reflect": prompts.REFLECT, "object": prompts.OBJECTION.format(objections=reviewed.text)}
     now, paid = time.time(), attempt.details.paid
     summary = f"{reviewed.verdict} {reviewed.text}".strip()
-    entries: list[Entry] = [Event(step=run.step, at=now, what="review", text=summary, usage=paid)]
+    entries: list[Entry] = [Happening(step=run.step, at=now, what="review", text=summary, usage=paid)]
     if reviewed.verdict in told:
         entries.append(Said(step=run.step, at=now, text=told[reviewed.verdict], source="perdure"))
     reviewed.head = await in_thread(run.transcripts.append, run.head, entries)
@@ -55,7 +55,7 @@ def _unfinished(runtime: AgentRuntime, run: RunContext, answer: str) -> tuple[nu
 async def _nudge(run: RunContext, unfinished: nudges.Unfinished) -> ReviewResult:
     now = time.time()
     entries: list[Entry] = [
-        Event(step=run.step, at=now, what="nudge", text=unfinished.cause),
+        Happening(step=run.step, at=now, what="nudge", text=unfinished.cause),
         Said(step=run.step, at=now, text=unfinished.note, source="perdure"),
     ]
     head = await in_thread(run.transcripts.append, run.head, entries)

@@ -18,7 +18,7 @@ from perdure.models.endpoint import Endpoint
 from perdure.protocol.activities import AskInput, CallOutcome, CompactInput, Cursor
 from perdure.protocol.budget import Usage
 from perdure.protocol.text import clean
-from perdure.protocol.transcript import Event
+from perdure.protocol.transcript import Happening
 from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.runs import RunContext
@@ -163,10 +163,12 @@ class AgentRuntime:
         output.masked = output.text != clean(text)
         return store_output(run.transcripts, call_id, output, self.toolbox.max_result_tokens)
 
-    async def notice(self, run: RunContext, step: int, what: str, text: str) -> None:
+    async def note(self, run: RunContext, step: int, what: str, text: str) -> None:
         text = self.secrets.scrub(text)
         logger.warning(what, run=run.id, round=step, cause=text)
-        await in_thread(self.store.runs.add_notice, run.uid, Event(step=step, at=time.time(), what=what, text=text))
+        await in_thread(
+            self.store.runs.add_side_note, run.uid, Happening(step=step, at=time.time(), what=what, text=text)
+        )
 
     async def queue_for(self, name: str, rate: str | None, run: RunContext, holder: str, *, stays: bool) -> float:
         """Returns how long to wait on a durable timer. Zero means go, and may come after a wait here.

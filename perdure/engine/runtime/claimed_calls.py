@@ -37,7 +37,7 @@ class Detached(Exception):
 
 
 @dataclass
-class Work:
+class ClaimedCall:
     request: ClaimRequest
     tool: Tool
     context: ToolContext
@@ -57,19 +57,19 @@ class Work:
 class ClaimedCalls:
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._turns: set[asyncio.Task[CallOutcome | None]] = set()
-        self._running: dict[str, Work] = {}
+        self._bids: set[asyncio.Task[CallOutcome | None]] = set()
+        self._running: dict[str, ClaimedCall] = {}
         self.draining = False
 
-    async def settle(self, work: Work, patience_seconds: float | None) -> CallOutcome:
+    async def settle(self, work: ClaimedCall, patience_seconds: float | None) -> CallOutcome:
         """The call's outcome: recorded before, made now, or `unknown` once patience runs out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(patience_seconds):
                 while True:
-                    turn = asyncio.create_task(self._take_turn(work))
-                    self._turns.add(turn)
-                    turn.add_done_callback(self._forget)
-                    if outcome := await asyncio.shield(turn):
+                    bid = asyncio.create_task(self._bid(work))
+                    self._bids.add(bid)
+                    bid.add_done_callback(self._forget)
+                    if outcome := await asyncio.shield(bid):
                         return outcome
                     await asyncio.sleep(_POLL_SECONDS)
         return await self._unknown(work)
@@ -87,17 +87,17 @@ class ClaimedCalls:
                 left = work.began + (work.tool.timeout_seconds or DEFAULT_TIMEOUT_SECONDS) - time.monotonic()
                 logger.warning(f"Letting {work.tool.name} finish. Another signal ends it.", run=work.context.run_id)
                 seconds = max(seconds, left)
-        if self._turns:
-            await asyncio.wait(self._turns, timeout=seconds)
-        for turn in self._turns:
-            turn.cancel()
+        if self._bids:
+            await asyncio.wait(self._bids, timeout=seconds)
+        for bid in self._bids:
+            bid.cancel()
 
-    def _forget(self, turn: "asyncio.Task[CallOutcome | None]") -> None:
-        self._turns.discard(turn)
-        if not turn.cancelled():
-            turn.exception()  # Its attempt may have left, and the next one learns it all from the claim.
+    def _forget(self, bid: "asyncio.Task[CallOutcome | None]") -> None:
+        self._bids.discard(bid)
+        if not bid.cancelled():
+            bid.exception()  # Its attempt may have left, and the next one learns it all from the claim.
 
-    async def _take_turn(self, work: Work) -> CallOutcome | None:
+    async def _bid(self, work: ClaimedCall) -> CallOutcome | None:
         """Ask for the claim, and do what it allows. `None` means: ask again."""
         request = replace(work.request, holder=uuid.uuid4().hex)
 
@@ -134,7 +134,7 @@ class ClaimedCalls:
                 return CallOutcome(result=Result(ok=False, ran=not work.may_start, text=text))
         return None
 
-    async def _perform(self, work: Work, request: ClaimRequest) -> CallOutcome | None:
+    async def _perform(self, work: ClaimedCall, request: ClaimRequest) -> CallOutcome | None:
         def keep_note(note: str) -> None:
             if not self._claims.keep_note(request, note):
                 raise OutcomeUnknown("Another worker has taken this call over.")
@@ -153,7 +153,7 @@ class ClaimedCalls:
             return None
         return await self._record(work, outcome)
 
-    async def _reconcile(self, work: Work, request: ClaimRequest, claim: Claim) -> CallOutcome | None:
+    async def _reconcile(self, work: ClaimedCall, request: ClaimRequest, claim: Claim) -> CallOutcome | None:
         work.context.internals.note = claim.note
         if work.stop:
             work.context.stopped.set()
@@ -178,7 +178,7 @@ class ClaimedCalls:
             await in_thread(self._claims.release, request, process)
         return await self._unknown(work)
 
-    async def _under_lease(self, work: Work, request: ClaimRequest, action: Awaitable[T]) -> T:
+    async def _under_lease(self, work: ClaimedCall, request: ClaimRequest, action: Awaitable[T]) -> T:
         task, renewing = asyncio.ensure_future(action), asyncio.create_task(self._keep_renewing(work, request))
         self._running[request.key], cancel_at = work, math.inf
         try:
@@ -198,7 +198,7 @@ class ClaimedCalls:
             renewing.cancel()
             self._running.pop(request.key, None)
 
-    async def _keep_renewing(self, work: Work, request: ClaimRequest) -> None:
+    async def _keep_renewing(self, work: ClaimedCall, request: ClaimRequest) -> None:
         """Beside the call, since a renewal that fails or hangs must never end it."""
         while True:
             await asyncio.sleep(min(_RENEW_SECONDS, request.lease_seconds / 4))
@@ -206,9 +206,9 @@ class ClaimedCalls:
                 if await in_thread(self._claims.renew, request):
                     work.context.stopped.set()
 
-    async def _record(self, work: Work, outcome: CallOutcome) -> CallOutcome:
+    async def _record(self, work: ClaimedCall, outcome: CallOutcome) -> CallOutcome:
         await work.after_record(await in_thread(self._claims.record, work.request.key, outcome))
         return outcome
 
-    async def _unknown(self, work: Work, why: str = "") -> CallOutcome:
+    async def _unknown(self, work: ClaimedCall, why: str = "") -> CallOutcome:
         return await in_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown", text=why)

@@ -18,7 +18,7 @@ _BYSTANDER_SECONDS = 120
 
 class Quarantine:
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         self._bystanders: set[asyncio.Task[Any]] = set()
 
     def shelter(self) -> None:
@@ -30,7 +30,7 @@ class Quarantine:
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
         await asyncio.sleep(_GATHER_SECONDS)  # What was lost together comes back at about the same time.
-        async with self._turn:
+        async with self._one_at_a_time:
             if self._bystanders:
                 await asyncio.wait(self._bystanders, timeout=_BYSTANDER_SECONDS)
             yield

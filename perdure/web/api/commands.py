@@ -13,12 +13,12 @@ from perdure.store.commands import Command
 
 from ..access import ClientOf, Writer
 from . import bodies
-from .replies import CHANGING, ForkStatus, Unfinished, failures
+from .replies import CHANGING, ForkStatus, NoResultYet, failures
 
 T = TypeVar("T")
 _RESULT_SECONDS = 30
 """Less than proxies wait for an answer."""
-_UNFINISHED: dict[int | str, dict[str, Any]] = {202: {"model": Unfinished, "description": "It has no result yet"}}
+_UNFINISHED: dict[int | str, dict[str, Any]] = {202: {"model": NoResultYet, "description": "It has no result yet"}}
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["commands"], responses=CHANGING | failures(404, 409))
 
@@ -119,4 +119,4 @@ async def _result(work: Awaitable[T], command_id: str) -> T | Response:
     try:
         return await asyncio.wait_for(work, _RESULT_SECONDS)
     except TimeoutError:
-        return JSONResponse(Unfinished(id=command_id).model_dump(), 202)
+        return JSONResponse(NoResultYet(id=command_id).model_dump(), 202)

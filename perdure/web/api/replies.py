@@ -43,7 +43,7 @@ class ForkStatus(RunStatus):
     undone: Undone | None
 
 
-class Unfinished(BaseModel):
+class NoResultYet(BaseModel):
     """The command was sent, and has no result yet. Send it again with this `id` to go on waiting."""
 
     id: str
