@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from .errors import PerdureError
+from .extras import require
 from .protocol.values import digest
 
 Attributes = dict[str, str | int | float]
@@ -25,10 +25,8 @@ class Telemetry:
         self._root_uid: ContextVar[str] = ContextVar("root_uid", default="")
         wanted = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
         if wanted and os.environ.get("OTEL_TRACES_EXPORTER") != "none":
-            try:
-                self._provider = _provider(self._root_uid)
-            except ImportError:
-                raise PerdureError('OTEL_* is set, and spans need the "otel" extra: pip install ".[otel]"') from None
+            require("otel", "Sending spans, as OTEL_* asks,")
+            self._provider = _provider(self._root_uid)
 
     @property
     def is_on(self) -> bool:

@@ -15,6 +15,7 @@ from perdure.agent.team import team_of
 from perdure.engine.notifications.targets import Undelivered, open_target
 from perdure.engine.runtime.toolbox import Toolbox
 from perdure.errors import PerdureError
+from perdure.extras import require
 from perdure.hosting.connection import connect
 from perdure.links import web_link
 from perdure.masking import Secrets
@@ -122,6 +123,7 @@ async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bo
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:
+    require("mcp", "An [mcp] server")
     from perdure.toolsets.mcp.server import McpServer
 
     server = McpServer(name, agent.mcp[name], agent.folder, Secrets(agent.key_names()).environment())

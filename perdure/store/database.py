@@ -13,6 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy import exc
 
 from perdure.errors import PerdureError, Unavailable
+from perdure.extras import require
 from perdure.home import home, locked, make_private
 
 from . import tables
@@ -154,10 +155,7 @@ class Database:
 
     def _create_engine(self) -> sql.Engine:
         options: dict[str, Any] = {"timeout": 30, "isolation_level": None} if self.is_sqlite else _POSTGRES_OPTIONS
-        try:
-            engine = sql.create_engine(self.url, connect_args=options, pool_pre_ping=not self.is_sqlite)
-        except ImportError:
-            raise PerdureError('PostgreSQL needs the "postgres" extra: pip install ".[postgres]"') from None
+        engine = sql.create_engine(self.url, connect_args=options, pool_pre_ping=not self.is_sqlite)
         if self.is_sqlite:
             sql.event.listen(engine, "connect", _tune_sqlite)
         else:
@@ -196,6 +194,7 @@ def _parse(text: str) -> sql.URL:
     except (exc.ArgumentError, ValueError):
         url = None
     if url and url.get_backend_name() in ("postgres", "postgresql"):
+        require("postgres", "PostgreSQL")
         return url.set(drivername="postgresql+psycopg")
     if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
         return url.set(database=str(Path(url.database or "").expanduser().absolute()))

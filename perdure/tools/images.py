@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
 from perdure.errors import ToolError
+from perdure.extras import require
 from perdure.protocol.limits import MAX_IMAGE_PIXELS
 from perdure.protocol.transcript import Attachment
 from perdure.store.objects import Transcripts
@@ -71,6 +72,7 @@ def scale(data: bytes, page: int = 0) -> Scaled:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator["Pillow.Image"]:
+    require("images", "Showing a model an image")
     from PIL import Image as Pillow
 
     try:

@@ -1,13 +1,13 @@
 """Repairs to a call's name and arguments, only where they cannot change what the model meant."""
 
+import difflib
 import json
 import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rapidfuzz import fuzz, process
-from rapidfuzz.distance import DamerauLevenshtein
+from jellyfish import damerau_levenshtein_distance
 
 from perdure.models import vendors
 from perdure.protocol.limits import MAX_ARGUMENT_DEPTH
@@ -35,7 +35,7 @@ def find_tool(name: str, tools: Mapping[str, Tool], fits: Callable[[Tool], bool]
     if name in tools:
         return tools[name]
     bare = _bare(name[:200])
-    ranked = sorted((DamerauLevenshtein.distance(bare, _bare(known)), known) for known in tools)
+    ranked = sorted((damerau_levenshtein_distance(bare, _bare(known)), known) for known in tools)
     distance, nearest = ranked[0]
     if not distance:
         return tools[nearest] if len(ranked) == 1 or ranked[1][0] else None
@@ -48,7 +48,7 @@ def find_tool(name: str, tools: Mapping[str, Tool], fits: Callable[[Tool], bool]
 
 
 def nearest_names(name: str, tools: Mapping[str, Tool]) -> list[str]:
-    return [known for known, _, _ in process.extract(name[:200], list(tools), scorer=fuzz.ratio, limit=3)]
+    return difflib.get_close_matches(name[:200], tools, 3, cutoff=0)
 
 
 def parse_arguments(raw: Any, repairs: list[str], *, maybe_cut: bool = False) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -75,9 +76,9 @@ async def test_an_installed_copy_runs_beside_a_users_own_workflows_module(stack,
     if source == "wheel":
         sh("git", "clone", "-q", ROOT, outside / "clone")
         sh("uv", "build", "-q", "--out-dir", outside, outside / "clone")
-        [wanted] = outside.glob("*.whl")
+        [wanted] = map(Path.as_uri, outside.glob("*.whl"))
     sh("uv", "venv", "-q", "--python", sys.executable, outside / "venv")
-    sh("uv", "pip", "install", "-q", "--python", outside / "venv", wanted)
+    sh("uv", "pip", "install", "-q", "--python", outside / "venv", f"perdure[web] @ {wanted}")
     assert not [
         *outside.glob("venv/lib/*/site-packages/workflows*"),
         *outside.glob("venv/lib/*/site-packages/activities*"),

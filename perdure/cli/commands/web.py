@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.extras import require
 from perdure.links import web_link
 
 from ..options import AsJson, with_client
@@ -26,6 +27,7 @@ def web(
     as_json: AsJson = False,
 ) -> None:
     """Serve the HTTP API and the console, until SIGTERM or Ctrl-C."""
+    require("web", "The web server")
     from perdure.client.tokens import INVITATION_MINUTES
     from perdure.home import login_name
     from perdure.web.server import serve_web

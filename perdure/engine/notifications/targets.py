@@ -19,6 +19,7 @@ import httpx2
 
 from perdure.agent.notify import NotifySettings
 from perdure.errors import PerdureError
+from perdure.extras import require
 from perdure.models.faults import stated_delay
 from perdure.protocol.values import Json
 
@@ -120,10 +121,9 @@ class AppriseService:
     def __init__(self, url: str) -> None:
         if "://" not in url:
             raise ValueError("its url must start with https://, http:// or a service of Apprise's, such as ntfy://")
-        try:
-            import apprise
-        except ImportError:
-            raise ValueError('a url that is no webhook needs the "apprise" extra: pip install ".[apprise]"') from None
+        require("apprise", "A [[notify]] url that is no webhook")
+        import apprise
+
         with _unlogged():
             service = apprise.Apprise.instantiate(url)  # `add` would split the URL at a comma.
         if not service:

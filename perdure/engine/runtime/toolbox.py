@@ -12,6 +12,7 @@ from perdure.agent import Agent, load_module
 from perdure.agent.settings import ToolSettings
 from perdure.agent.team import Member
 from perdure.errors import PerdureError
+from perdure.extras import require
 from perdure.home import home
 from perdure.masking import Secrets, mask
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
@@ -63,6 +64,8 @@ class Toolbox:
         memory = LongTermMemory(self._store.memories, agent, self._embedder)
         sets = self._tool_sets(memory)
         tools = _choose_tools(agent, sets)
+        if any(tool is known for tool in tools for known in sets["code"]):
+            require("code", "execute_code")
         if specialists:
             [to_copy] = sets["delegate"]
             delegation = control.delegation(specialists, offers_copy=any(tool is to_copy for tool in tools))
@@ -181,7 +184,8 @@ def _usable(tool: Any) -> Tool:
 def _mcp_toolset(agent: Agent, secrets: Secrets) -> "McpToolset | None":
     if not agent.mcp:
         return None
-    from perdure.toolsets.mcp.toolset import McpToolset  # Slow to import.
+    require("mcp", "An [mcp] server")
+    from perdure.toolsets.mcp.toolset import McpToolset
 
     return McpToolset(agent, secrets.environment())
 

@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from perdure.errors import ToolError
+from perdure.extras import require
 from perdure.protocol.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_MEMORY_BYTES, MAX_DOCUMENT_SECONDS
 
 NO_TEXT = "[This page has no text. It is blank, or a scan or picture.]"
@@ -59,6 +60,8 @@ def workbook_rows(path: Path) -> Iterator[tuple[str, int, list[str], bool]]:
 def _read(path: Path, kind: str) -> Document:
     if not path.is_file():
         raise ToolError(f"There is no file {path.name}.")
+    if kind == "pdf":
+        require("pdf", "Reading a PDF")
     if (status := path.stat()).st_size > MAX_DOCUMENT_BYTES:
         raise ToolError(f"{path.name} is over {MAX_DOCUMENT_BYTES:,} bytes, too large to read.")
     packed = _parse(path.absolute(), kind, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
