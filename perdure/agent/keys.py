@@ -1,4 +1,4 @@
-"""Which servers a key is for, so that it is sent to no other."""
+"""Where a server is, and which servers a key is for, so that it is sent to no other."""
 
 import ipaddress
 import re
@@ -28,16 +28,27 @@ def providers_of(key_name: str) -> set[str]:
 def is_foreign(key_name: str, url: str) -> bool:
     """Whether the variable is named after a provider, and the URL is not that provider's."""
     hosts = "|".join(_HOSTS[provider] for provider in providers_of(key_name))
-    return bool(hosts and not re.search(rf"(^|\.)({hosts})$", urlsplit(url).hostname or ""))
+    return bool(hosts and not re.search(rf"(^|\.)({hosts})$", host_of(url)))
 
 
 def is_same_server(url: str | None, other: str | None) -> bool:
     return bool(url and other) and len({urlsplit(str(each).lower())[:2] for each in (url, other)}) == 1
 
 
+def host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
     try:
-        return (ip := ipaddress.ip_address(host)).is_loopback or ip.is_unspecified
+        return (ip := ipaddress.ip_address(host_of(url))).is_loopback or ip.is_unspecified
     except ValueError:
-        return f".{host}".endswith(".localhost")
+        return f".{host_of(url)}".endswith(".localhost")
+
+
+def is_local(url: str) -> bool:
+    """Whether the server is on this machine or a private network."""
+    try:
+        return not ipaddress.ip_address(host_of(url)).is_global
+    except ValueError:
+        return bool(re.fullmatch(r"[^.]+|.*\.(localhost|local|lan|internal|svc)", host_of(url)))

@@ -10,7 +10,7 @@ from perdure.protocol.text import clean
 from perdure.protocol.transcript import Attachment
 from perdure.store.objects import Transcripts
 from perdure.tools.images import Scaled, is_image, pages_of
-from perdure.toolsets.documents import is_document, is_pdf, read_document
+from perdure.toolsets.documents import read_document, reads_as_document
 from perdure.toolsets.text_file import NEWLINE, TextFile
 
 Contents = dict[str, Scaled | str]
@@ -53,7 +53,7 @@ def _read(path: Path) -> tuple[Sequence[Scaled | str], bool]:
     if is_image(data := path.read_bytes()):
         pages, left_out = pages_of(data, MAX_ATTACHMENTS + 1)
         return pages, not left_out
-    if is_document(path) or is_pdf(path):
+    if reads_as_document(path):
         text, remarks = read_document(path)
         return [Secrets().scrub(text + "\n".join(remarks))], True
     file = TextFile.read(path)

@@ -1,13 +1,11 @@
 """Which server a model is on, by which API it is asked, and with which key."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import urlsplit
 
-from perdure.agent.keys import is_foreign, is_same_server
+from perdure.agent.keys import host_of, is_foreign, is_same_server
 from perdure.agent.settings import ModelSettings, checked_url
 from perdure.errors import PerdureError
 
@@ -90,22 +88,5 @@ def without_credentials(url: str) -> str:
     return re.sub(r"//[^/]*@|\?.*", lambda part: "//" if part[0].startswith("//") else "", url)
 
 
-def is_local(url: str) -> bool:
-    """Whether the server is on this machine or a private network."""
-    ip = _ip(url)
-    return not ip.is_global if ip else bool(re.fullmatch(r"[^.]+|.*\.(localhost|local|lan|internal|svc)", _host(url)))
-
-
-def _host(url: str) -> str:
-    return urlsplit(url).hostname or ""
-
-
 def _is_at(url: str, domain: str) -> bool:
-    return f".{_host(url)}".endswith(f".{domain}")
-
-
-def _ip(url: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(_host(url))
-    except ValueError:
-        return None
+    return f".{host_of(url)}".endswith(f".{domain}")

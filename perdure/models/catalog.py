@@ -4,11 +4,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from perdure.agent.keys import is_local
 from perdure.agent.settings import ModelSettings, Price
 from perdure.protocol.budget import Usage
 
 from . import vendors
-from .address import is_local
 from .messages import Tariff
 
 _WRITE_FACTOR = 1.25

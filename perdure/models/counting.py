@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cachetools import LRUCache, cached
+
 from perdure.protocol.transcript import Reply
 
 from .messages import ModelMessage, ToolSpec
@@ -28,7 +30,8 @@ class Counter:
     def __init__(self, load: Callable[[], Any] | None = None) -> None:
         """Start to load the encoding that `PERDURE_TOKENIZER` names. No count ever waits for it."""
         self._encoding: Any = None
-        self._counts: dict[int, int] = {}
+        # By its hash, so that the cache keeps no text alive.
+        self._exact = cached(LRUCache(_REMEMBERED_COUNTS), key=hash, lock=threading.Lock())(self._count)
         name = os.environ.get("PERDURE_TOKENIZER", "cl100k_base")
         self.loading = threading.Thread(target=self._load, args=(load, name), daemon=True)
         self.loading.start()
@@ -39,18 +42,13 @@ class Counter:
                 import tiktoken
 
                 self._encoding = load() if load else tiktoken.get_encoding(name)
-                self._counts = {}
 
     def text(self, text: str) -> int:
-        if not self._encoding:
-            return estimate(text)
-        if (count := self._counts.get(hash(text))) is None:
-            slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
-            count = sum(len(self._encoding.encode_ordinary(piece)) for piece in slices)
-            if len(self._counts) > _REMEMBERED_COUNTS:
-                self._counts = {}
-            self._counts[hash(text)] = count
-        return count
+        return self._exact(text) if self._encoding else estimate(text)
+
+    def _count(self, text: str) -> int:
+        slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
+        return sum(len(self._encoding.encode_ordinary(piece)) for piece in slices)
 
     def request(self, messages: list[ModelMessage], tools: list[ToolSpec]) -> int:
         parts = [message.text for message in messages] + [tool.to_json().decode() for tool in tools]

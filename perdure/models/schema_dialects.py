@@ -4,10 +4,10 @@ import json
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema
 import referencing.exceptions
+from referencing.jsonschema import DRAFT202012
 
 from perdure.protocol.values import Json
 
@@ -35,21 +35,14 @@ def types_of(node: Json) -> list[str]:
 
 def resolve(node: Json, root: Json) -> Json:
     """The node with what its `$ref` points to. That may be another reference, or nothing."""
-    address, _, fragment = str(node["$ref"]).partition("#")
-    target: Any = _named(root, "$id", address) if address else root
-    if fragment and not fragment.startswith("/"):
-        target = _named(target, "$anchor", fragment) or _named(target, "$id", f"#{fragment}")
-    for part in unquote(fragment).split("/")[1:]:
-        members = {str(i): item for i, item in enumerate(target)} if isinstance(target, list) else as_dict(target)
-        target = members.get(part.replace("~1", "/").replace("~0", "~"))
+    if "$ref" not in node:
+        return node
+    try:
+        resource = referencing.Resource.from_contents(root, default_specification=DRAFT202012)
+        target = referencing.Registry().resolver_with_root(resource).lookup(node["$ref"]).contents
+    except Exception:  # The library trusts a schema to be well formed, and raises anything for one that is not.
+        target = {}
     return as_dict(target) | {name: value for name, value in node.items() if name != "$ref"}
-
-
-def _named(node: Any, keyword: str, name: str) -> Json | None:
-    if as_dict(node).get(keyword) == name:
-        return as_dict(node)
-    members = node if isinstance(node, list) else as_dict(node).values()
-    return next(filter(None, (_named(member, keyword, name) for member in members)), None)
 
 
 def is_sound(keyword: str, value: Any, draft: Any = jsonschema.Draft202012Validator) -> bool:

@@ -40,12 +40,8 @@ def simplify(schema: Json) -> Json:
 
 def with_defaults(value: Any, node: Json, root: Json) -> Any:
     """The value with each field that it leaves to a default, at any depth."""
-
-    def followed(form: Json) -> Json:
-        return resolve(form, root) if "$ref" in form else form
-
-    node = followed(node)
-    forms = [followed(each) for union in _UNIONS for each in as_dicts(node.get(union))]
+    node = resolve(node, root)
+    forms = [resolve(each, root) for union in _UNIONS for each in as_dicts(node.get(union))]
     if len(forms := [each for each in forms if each.get("type") != "null"]) == 1:
         node = forms[0] | node
     if isinstance(value, list):
@@ -180,7 +176,7 @@ class Checker:
         return fields
 
     def _branches(self, node: Any, depth: int) -> list[Json]:
-        node = resolve(node, self._schema) if "$ref" in as_dict(node) else as_dict(node)
+        node = resolve(as_dict(node), self._schema)
         options = as_dicts(node.get("anyOf") or node.get("oneOf")) if depth < 8 and "type" not in node else []
         return [branch for option in options for branch in self._branches(option, depth + 1)] or [node]
 

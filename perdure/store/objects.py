@@ -3,11 +3,12 @@
 import hashlib
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
+from cachetools import LRUCache
 
 from perdure.errors import PerdureError
 from perdure.protocol.transcript import Compaction, Entry, Node, Result
@@ -30,8 +31,8 @@ class Objects:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._insert = database.insert_new(objects)
-        self._cache: OrderedDict[tuple[str, Ref], tuple[Any, int]] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache: LRUCache[tuple[str, Ref], tuple[Any, int]] = LRUCache(_CACHE_BYTES, getsizeof=itemgetter(1))
+        """Each object as it was parsed, with its size."""
         self._lock = threading.Lock()
 
     def transcripts(self, family: str, *, preload: bool = False) -> "Transcripts":
@@ -51,7 +52,6 @@ class Objects:
     def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], at_hand: Callable[[Ref], bytes | None]) -> T:
         with self._lock:
             if cached := self._cache.get((family, ref)):
-                self._cache.move_to_end((family, ref))
                 return cached[0]  # type: ignore[no-any-return]
         body = at_hand(ref) or self.database.read(lambda db: db.execute(_GET, {"f": family, "r": ref}).scalar())
         if body is None:
@@ -64,16 +64,13 @@ class Objects:
     def forget(self, family: str, refs: list[Ref]) -> None:
         with self._lock:
             for ref in refs:
-                self._cached_bytes -= self._cache.pop((family, ref), (None, 0))[1]
+                self._cache.pop((family, ref), None)
 
     def _remember(self, key: tuple[str, Ref], value: object, size: int) -> None:
         size += _PARSED_OVERHEAD_BYTES
-        with self._lock:
-            if size < _CACHE_BYTES // 4 and key not in self._cache:
+        if size < _CACHE_BYTES // 4:
+            with self._lock:
                 self._cache[key] = value, size
-                self._cached_bytes += size
-            while self._cached_bytes > _CACHE_BYTES:
-                self._cached_bytes -= self._cache.popitem(last=False)[1][1]
 
 
 class Transcripts:

@@ -108,9 +108,8 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
 
 
 def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
-    text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(ok=output.ok, is_json=output.is_json)
-    result.note, result.seen = output.note, output.seen
-    result.masked = output.masked
+    text = head_bytes(output.text, MAX_RESULT_BYTES)
+    result = Result(ok=output.ok, is_json=output.is_json, note=output.note, seen=output.seen, masked=output.masked)
     if len(text) < len(output.text):
         result.is_json, result.note = False, f"Only the first {MAX_RESULT_BYTES:,} bytes were kept."
     shown = clip(text, fitting_chars(text, max_tokens), call_id)

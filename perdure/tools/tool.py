@@ -239,16 +239,11 @@ def tool(
         raise ValueError('key needs effect="once" and a function, such as key=lambda order, **_: f"refund:{order}"')
     if rate:
         seconds_between_calls(rate)
-    options = {
-        "approval": approval,
-        "timeout_seconds": parse_seconds(timeout),
-        "rate": rate,
-        "reuse": reuse,
-        "key": key,
-    }
+    options = {"approval": approval, "rate": rate, "reuse": reuse, "key": key}
+    timeout_seconds = parse_seconds(timeout)
 
     def declare(function: Function) -> Tool:
-        declared = from_function(function, effect, name=name, **options)
+        declared = from_function(function, effect, name=name, timeout_seconds=timeout_seconds, **options)
         declared.grounded, known = [grounded] if isinstance(grounded, str) else grounded, declared.schema["properties"]
         if unknown := [each for each in declared.grounded if each not in known]:
             raise ValueError(

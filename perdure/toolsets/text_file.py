@@ -26,7 +26,6 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _MARKED = {"utf-8-sig": codecs.BOM_UTF8, "utf-16": codecs.BOM_UTF16_LE, "utf-32": codecs.BOM_UTF32_LE}
-_CONTROL_BYTES = bytes([*range(7), *range(14, 27)])
 
 
 class NotText(ToolError):
@@ -98,11 +97,9 @@ class TextFile:
 
 
 def _guess_encoding(data: bytes, name: str) -> str:
-    # A crash leaves a few NULs in a log, and it is text all the same.
-    if b"\0" not in data or len(data.translate(None, _CONTROL_BYTES)) > len(data) * 3 // 4:
-        with suppress(UnicodeError):
-            data.decode()
-            return "utf-8"
+    with suppress(UnicodeError):
+        data.decode()
+        return "utf-8"
     import chardet
 
     guesses = chardet.detect_all(

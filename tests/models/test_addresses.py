@@ -1,6 +1,7 @@
 """Where a request and its key would go. No test here sends anything but to its own servers."""
 
 import re
+import select
 import socket
 import socketserver
 import threading
@@ -11,7 +12,8 @@ import genai_prices
 import pytest
 
 from perdure import Agent, PerdureError
-from perdure.models.address import Address, is_local
+from perdure.agent.keys import is_local
+from perdure.models.address import Address
 from perdure.testing import ScriptedModel, error
 from tests.helpers import ROOT
 from tests.models.conversation import Conversation
@@ -184,12 +186,12 @@ def socks_proxy_to(port):
                 self.request.recv(512)
                 self.request.sendall(answer)
             with socket.create_connection(("127.0.0.1", port)) as onward:
-                threading.Thread(target=relay, args=(self.request, onward), daemon=True).start()
-                relay(onward, self.request)
+                relay({self.request: onward, onward: self.request})
 
-    def relay(source, sink):
-        while data := source.recv(65536):
-            sink.sendall(data)
+    def relay(sinks):
+        """In one thread, so that no socket is closed under another that still reads it."""
+        while data := (source := select.select(sinks, [], [])[0][0]).recv(65536):
+            sinks[source].sendall(data)
 
     with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()

@@ -12,9 +12,8 @@ from docx.oxml.ns import nsdecls
 
 from perdure import ToolError
 from perdure.toolsets import documents
-from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import edit_file, read_file, search_files, write_file
-from tests.toolsets.workspace import put, rewrite
+from tests.toolsets.workspace import document_text, put, rewrite
 
 
 def make_pdf(path, *pages, **encryption):

@@ -186,7 +186,7 @@ def test_an_image_comes_back_as_an_image(context):
         ("Имя,Сумма\nИван,100\n", "cp1251"),
         ("name\nŁukasz Żółć\n", "cp1250"),
         ("item,price\ntea,£3.50\ncake,£2.10\n", "cp1252"),
-        ("name,total\nAda,100\n", "utf-16-le"),
+        ("name,total\nZoë,100\n", "utf-16-le"),
     ],
     ids=lambda value: ascii(value[:9]),
 )
@@ -202,6 +202,12 @@ def test_a_name_that_was_saved_with_its_accents_apart_is_found_and_gets_no_twin(
     assert read_file(context, "Résumés/Zoë.txt") == "a\n"
     write_file(context, "Résumés/Zoë.txt", "b\n")
     assert [file.read_text() for file in context.workspace.glob("R*/*")] == ["b\n"]
+
+
+def test_utf_16_that_is_also_valid_utf_8_gets_advice_that_works(context):
+    put(context, "f", "Ada,100\n".encode("utf-16-le"))
+    assert "If it is UTF-16, name its `encoding`" in read_file(context, "f").note
+    assert read_file(context, "f", encoding="utf-16-le") == "Ada,100\n"
 
 
 def test_a_named_encoding_overrides_the_guess(context):

@@ -4,9 +4,8 @@ import fpdf
 import PIL.Image
 import pytest
 
-from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import read_file
-from tests.toolsets.workspace import put
+from tests.toolsets.workspace import document_text, put
 
 STATEMENT = [("Details", "Paid out", "Paid in"), ("Rent of the shop", "250.00", ""), ("Refund", "", "75.00")]
 

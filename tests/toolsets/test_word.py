@@ -9,9 +9,8 @@ from docx.enum.style import WD_STYLE_TYPE
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
-from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import read_file
-from tests.toolsets.workspace import rewrite
+from tests.toolsets.workspace import document_text, rewrite
 
 NAMESPACES = (
     nsdecls("w", "m", "r")

@@ -8,9 +8,8 @@ import xlsxwriter
 from perdure import PerdureError
 from perdure.client.batches.reading import read_table
 from perdure.protocol.batch import Template
-from perdure.toolsets.documents import document_text
 from perdure.toolsets.files import read_file
-from tests.toolsets.workspace import rewrite
+from tests.toolsets.workspace import document_text, rewrite
 
 CODES = [
     (21340042, "00000-0000", "02134-0042"),

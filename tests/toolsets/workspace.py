@@ -1,5 +1,11 @@
 import zipfile
 
+from perdure.toolsets.documents import read_document
+
+
+def document_text(path):
+    return read_document(path).text
+
 
 def put(context, name, content):
     (file := context.workspace / name).parent.mkdir(parents=True, exist_ok=True)

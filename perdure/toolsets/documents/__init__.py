@@ -37,6 +37,10 @@ def is_pdf(path: Path) -> bool:
         return file.read(5) == b"%PDF-"
 
 
+def reads_as_document(file: Path) -> bool:
+    return is_document(file) or is_pdf(file)
+
+
 class Document(NamedTuple):
     text: str
     remarks: list[str]
@@ -46,10 +50,6 @@ class Document(NamedTuple):
 def read_document(path: Path) -> Document:
     """Raises `ToolError` for a document that is missing, broken, encrypted or too large."""
     return _read(path, "pdf" if is_pdf(path) else _KINDS.get(path.suffix.lower(), "pdf"))
-
-
-def document_text(path: Path) -> str:
-    return read_document(path).text
 
 
 def workbook_rows(path: Path) -> Iterator[tuple[str, int, list[str], bool]]:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.errors import ToolError
-from perdure.toolsets.documents import is_document, is_pdf
 from perdure.toolsets.text_file import as_typed
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
@@ -50,7 +49,3 @@ def unrooted(workspace: Path, path: str) -> str:
 
 def is_image(file: Path) -> bool:
     return file.suffix.lower() in _IMAGE_SUFFIXES
-
-
-def reads_as_document(file: Path) -> bool:
-    return is_document(file.name) or is_pdf(file)

@@ -16,11 +16,11 @@ from perdure.protocol.text import clean, count
 from perdure.tools.images import Image
 from perdure.tools.results import attached
 from perdure.tools.tool import ToolContext, tool
-from perdure.toolsets.documents import read_document
+from perdure.toolsets.documents import read_document, reads_as_document
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, read_bytes
 
 from .noted import noted
-from .paths import inside, is_image, reads_as_document, unrooted
+from .paths import inside, is_image, unrooted
 from .seen import Sight, record, version_of
 
 _CONVERTIBLE = {".xls": "xlsx", ".xlsb": "xlsx", ".ods": "xlsx", ".doc": "docx", ".odt": "docx", ".pptx": "PDF"}
@@ -87,7 +87,7 @@ def _open(target: Path, encoding: str) -> tuple[str, list[str], str]:
     elif file.encoding != "utf-8":
         notes.append(f"[Read as {file.encoding}.]")
     if nuls := file.text.count("\0"):
-        notes.append(f"[It has {count(nuls, 'NUL')}, shown as \ufffd.]")
+        notes.append(f"[It has {count(nuls, 'NUL')}, shown as \ufffd. If it is UTF-16, name its `encoding`.]")
     return clean(file.text), notes, version_of(data)
 
 

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import regex
 from pydantic import Field
+from wcmatch import glob as globs
 
 from perdure.errors import ToolError
 from perdure.protocol import prompts
@@ -20,11 +21,11 @@ from perdure.protocol.text import clean, preview
 from perdure.snapshots.walk import walk
 from perdure.tools.results import compile_search, find
 from perdure.tools.tool import ToolContext, tool
-from perdure.toolsets.documents import NO_TEXT, document_text
+from perdure.toolsets.documents import NO_TEXT, read_document, reads_as_document
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed
 
 from .noted import noted
-from .paths import inside, reads_as_document, unrooted
+from .paths import inside, unrooted
 
 MORE_MATCHES = "[There are more. Narrow the search.]"
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
@@ -166,7 +167,7 @@ class _Search:
             return ""
         started = time.monotonic()
         try:
-            text = document_text(file)
+            text = read_document(file).text
         finally:
             self._document_seconds += time.monotonic() - started
         if NO_TEXT in text:
@@ -176,8 +177,6 @@ class _Search:
 
 def _compile_glob(glob: str) -> Callable[[str, str], bool]:
     """Whether a file fits, by its path from the workspace or from the searched folder."""
-    from wcmatch import glob as globs
-
     flags = globs.BRACE | globs.GLOBSTAR | globs.MATCHBASE | globs.DOTGLOB | globs.IGNORECASE
     is_negated, glob = glob.startswith("!"), as_typed(glob).removeprefix("!").removeprefix("./") or "*"
     try:

@@ -29,7 +29,6 @@ from .supervisor import end_session
 _PART_BYTES = MAX_BACKGROUND_BYTES // 2
 _FIRST_LOOK_SECONDS = 1
 """Time for a command that cannot work to say so."""
-_RUNNING = "is running."
 _END_SECONDS = 5
 
 
@@ -48,8 +47,9 @@ class BackgroundCommand:
 
     async def report(self, call_key: str) -> Output:
         """Where it stands, and what it has printed that no other call has been given."""
-        state = self._state()  # First, so that an ending comes with all of the output.
-        gap, screen = await in_thread(self._unread, call_key, state == _RUNNING)
+        goes_on = self.is_running  # First, so that an ending comes with all of the output.
+        state = "is running." if goes_on else self._ending()
+        gap, screen = await in_thread(self._unread, call_key, goes_on)
         printed = gap + screen.text
         text = f"{printed}\n[Job {self.id} {state}]".lstrip("\n")
         return Output(text, progress_key=f"{self.id} {state} {printed}", note=screen.note)
@@ -64,9 +64,7 @@ class BackgroundCommand:
                 await in_thread(end_session, int(pid))
                 ended.write_text("stopped")
 
-    def _state(self) -> str:
-        if self.is_running:
-            return _RUNNING
+    def _ending(self) -> str:
         if not (self.folder / "ended").exists():
             return "was lost, as in a restart of the machine. How it ended is not known."
         ending = (self.folder / "ended").read_text()

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,7 +49,6 @@ class Simple:
 @dataclass
 class Judgement:
     catastrophe: str = ""
-    risks: list[str] = field(default_factory=list)
     only_reads: bool = True
     sleeps: bool = False
     searches: bool = False
@@ -58,6 +57,14 @@ class Judgement:
     """The risks and the plain deletes, command by command."""
     commands: list[Simple] = field(default_factory=list)
     """Those that run on this machine."""
+
+    @property
+    def risks(self) -> list[str]:
+        return reasons_of(each for each in self.findings if each.reason != rules.DELETES_A_FILE)
+
+
+def reasons_of(findings: Iterable[Risk]) -> list[str]:
+    return list(dict.fromkeys(each.reason for each in findings))
 
 
 def as_script(command: str) -> str:
@@ -378,8 +385,6 @@ class _Analysis:
     def _risk(self, reason: str, only_files: bool = False) -> None:
         self.verdict.only_reads = False
         self.verdict.findings.append(Risk(reason, self._context.command_byte, only_files))
-        if reason not in (*self.verdict.risks, rules.DELETES_A_FILE):
-            self.verdict.risks.append(reason)
 
     def _catastrophe(self, what: str) -> None:
         self.verdict.only_reads = False

@@ -1,7 +1,6 @@
 """Which commands are blocked and which need approval, from the guard's verdict and the agent's settings."""
 
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from perdure.agent.settings import GuardSettings
@@ -13,7 +12,7 @@ from perdure.tools.tool import GuardVerdict, Holds, Tool
 
 from . import rules
 from .allow import AllowList
-from .judging import Judgement, Risk, as_script, judge
+from .judging import Judgement, as_script, judge, reasons_of
 from .reach import reach_of
 from .reversible import reversible_commands
 from .syntax import bash_error
@@ -33,31 +32,31 @@ class ShellPolicy:
 
     def guard(self, arguments: Json, workspace: Path) -> GuardVerdict:
         command = arguments["command"]
-        verdict = judge(command, workspace, self._setup)
+        verdict = self._judge(command, workspace)
         if verdict.catastrophe:
             preview = masked_preview(command)
             return GuardVerdict(f"Warning: the shell guard blocked a command that {verdict.catastrophe}: {preview}")
-        findings = self._findings(command, verdict)
-        risks = _reasons(each for each in findings if each.reason != rules.DELETES_A_FILE)
+        findings, risks = verdict.findings, verdict.risks
         if self._mode == "ask_always" and not risks and not self._allowed.covers(as_script(command)):
             risks = [""]
         if risks and (error := self._syntax_error(command)):
             return GuardVerdict(mistake=f"The command was not run, because bash cannot parse it: {error}")
         if self._mode == "ask_irreversible":
             # A person who is asked anyway hears of the deletes too, and so is asked only once.
-            risks = [] if all(each.only_files for each in findings) else _reasons(findings)
+            risks = [] if all(each.only_files for each in findings) else reasons_of(findings)
         return GuardVerdict(risks=risks)
 
     def last_check(self, arguments: Json, workspace: Path, holds: Holds | None) -> list[str]:
         command = arguments["command"]
-        findings = self._findings(command, judge(command, workspace, self._setup))
+        verdict = self._judge(command, workspace)
         if holds is None:
-            return _reasons(each for each in findings if each.reason != rules.DELETES_A_FILE)
+            return verdict.risks
+        findings = verdict.findings
         # A job may get to its delete long after this snapshot.
         if any(each.only_files for each in findings) and not arguments.get("background"):
             reversible = reversible_commands(as_script(command), self._setup, workspace, holds)
             findings = [each for each in findings if not (each.only_files and each.command_byte in reversible)]
-        return _reasons(findings)
+        return reasons_of(findings)
 
     def reach(self, arguments: Json, workspace: Path, _: RunContext | None = None) -> Reach:
         script = as_script(arguments["command"])
@@ -67,19 +66,17 @@ class ShellPolicy:
         reach.goes_on = bool(arguments.get("background"))
         return reach
 
-    def _findings(self, command: str, verdict: Judgement) -> list[Risk]:
-        """Those that the settings do not lift."""
+    def _judge(self, command: str, workspace: Path) -> Judgement:
+        """With only the findings that the settings do not lift."""
+        verdict = judge(command, workspace, self._setup)
         allowed = self._allowed.matching(as_script(command)) if verdict.findings else set()
-        return [
+        verdict.findings = [
             each
             for each in verdict.findings
             if each.reason == rules.MAY_WIPE or not (self._mode == "allow" or each.command_byte in allowed)
         ]
+        return verdict
 
     def _syntax_error(self, command: str) -> str:
         extglob = "extglob" in self._setup + command
         return masked_preview(bash_error(self._bash, as_script(command), extglob)) if self._bash else ""
-
-
-def _reasons(findings: Iterable[Risk]) -> list[str]:
-    return list(dict.fromkeys(each.reason for each in findings))
