@@ -3,7 +3,9 @@
 Add `pytest_plugins = ["perdure.testing.fixtures"]` to your conftest.py for the `stack` fixture.
 """
 
-from .model import Raw, Reply, Request, ScriptedModel, call, error, say, think
+from .model import ScriptedModel
+from .replies import Raw, Reply, call, error, say, think
+from .requests import Request
 from .stack import Stack, Worker, until
 
 __all__ = ["Raw", "Reply", "Request", "ScriptedModel", "Stack", "Worker", "call", "error", "say", "think", "until"]

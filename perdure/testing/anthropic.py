@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.models.counting import estimate
 from perdure.protocol.values import Json, digest
 
-if TYPE_CHECKING:
-    from .model import Reply
+from .replies import Reply
+from .requests import Request, blocks_of, of_type
+from .strictness import Rules, shared_rules
 
 _FIELDS = set(
     "model messages max_tokens stream system tools tool_choice thinking output_config cache_control metadata "
@@ -20,43 +21,14 @@ _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal", "stop": "e
 _MAX_MARKS = 4
 _LOOKBACK_BLOCKS = 20
 _UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation"
-NEEDS_THINKING = "When `thinking` is enabled, a final `assistant` message must start with a thinking block"
-
-
-def as_chat(body: Json) -> Json:
-    """The same request in the form of Chat Completions, except that a result may hold images."""
-    messages: list[Json] = [{"role": "system", "content": _blocks(body["system"])}] if "system" in body else []
-    for turn in body["messages"]:
-        blocks = _blocks(turn["content"])
-        for result in _of_type("tool_result", blocks):
-            messages.append({"role": "tool", "tool_call_id": result["tool_use_id"], "content": _parts(result)})
-        calls = [
-            {"id": use["id"], "function": {"name": use["name"], "arguments": json.dumps(use["input"])}}
-            for use in _of_type("tool_use", blocks)
-        ]
-        if (parts := _parts(turn)) or calls:
-            messages.append({"role": turn["role"], "content": parts} | ({"tool_calls": calls} if calls else {}))
-    return {"messages": messages}
-
-
-def _blocks(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _of_type(kind: str, blocks: list[Json]) -> list[Json]:
-    return [block for block in blocks if block["type"] == kind]
-
-
-def _parts(holder: Json) -> list[Json]:
-    blocks = _blocks(holder.get("content", []))
-    urls = ["data:{media_type};base64,{data}".format_map(image["source"]) for image in _of_type("image", blocks)]
-    return [*_of_type("text", blocks), *({"image_url": url} for url in urls)]
+_NEEDS_THINKING = "When `thinking` is enabled, a final `assistant` message must start with a thinking block"
+THINKING_ERROR = {"type": "error", "error": {"type": "invalid_request_error", "message": _NEEDS_THINKING}}
 
 
 def _sequence(body: Json) -> list[Json]:
     """Every block, in the order in which the model reads them."""
-    said = [block | {"role": turn["role"]} for turn in body["messages"] for block in _blocks(turn["content"])]
-    return [*body.get("tools", []), *_blocks(body.get("system", [])), *said]
+    said = [block | {"role": turn["role"]} for turn in body["messages"] for block in blocks_of(turn["content"])]
+    return [*body.get("tools", []), *blocks_of(body.get("system", [])), *said]
 
 
 def _prefixes(blocks: list[Json]) -> list[str]:
@@ -71,22 +43,23 @@ def _signature(prefix: str, thinking: str) -> str:
     return digest(prefix, thinking)
 
 
-def rules(body: Json, headers: dict[str, str]) -> dict[str, Any]:
-    """Each reason for the service to refuse a request, besides those that all APIs share, and whether all is well."""
+def rules(request: Request) -> Rules:
+    body = request.body
     turns, sequence = body["messages"], _sequence(body)
     inner = [
         part
         for result in sequence
         if result.get("type") == "tool_result"
-        for part in _blocks(result.get("content", []))
+        for part in blocks_of(result.get("content", []))
     ]
     thoughts = [
         (block, prefix) for block, prefix in zip(sequence, _prefixes(sequence), strict=False) if "thinking" in block
     ]
     marks = [block["cache_control"] for block in [*sequence, *inner, body] if block.get("cache_control")]
-    properties = [name for tool in body.get("tools", []) for name in tool["input_schema"].get("properties", {})]
+    schemas = [tool["input_schema"] for tool in body.get("tools", [])]
+    properties = [name for schema in schemas for name in schema.get("properties", {})]
     return {
-        "the header anthropic-version is required": "anthropic-version" in headers,
+        "the header anthropic-version is required": "anthropic-version" in request.headers,
         f"extra inputs are not permitted: {set(body) - _FIELDS}": set(body) <= _FIELDS,
         "max_tokens is required, and must be above the budget for thinking": (
             body.get("max_tokens", 0) > body.get("thinking", {}).get("budget_tokens", 0)
@@ -96,13 +69,14 @@ def rules(body: Json, headers: dict[str, str]) -> dict[str, Any]:
         "a message is empty": all(turn["content"] for turn in turns),
         "a text block is blank": all(b["text"].strip() for b in [*sequence, *inner] if b.get("type") == "text"),
         "all content must be type `text` if `is_error` is true": all(
-            part["type"] == "text" for b in sequence if b.get("is_error") for part in _blocks(b.get("content", []))
+            part["type"] == "text" for b in sequence if b.get("is_error") for part in blocks_of(b.get("content", []))
         ),
         "results must come first in their message": all(map(_results_come_first, turns)),
         "a property's name is not allowed": all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in properties),
         f"at most {_MAX_MARKS} blocks may have cache_control": len(marks) <= _MAX_MARKS,
         "a thinking block cannot have cache_control": not any("cache_control" in block for block, _ in thoughts),
         _UNBOUND: all(block["signature"] == _signature(prefix, block["thinking"]) for block, prefix in thoughts),
+        **shared_rules(request, schemas),
     }
 
 
@@ -110,17 +84,17 @@ def lacks_thinking(body: Json) -> bool:
     """With a fixed budget for thinking, a loop of calls must have begun with a thought."""
     first = None
     for turn in body["messages"]:
-        blocks = _blocks(turn["content"])
+        blocks = blocks_of(turn["content"])
         if turn["role"] == "assistant":
             first = first or blocks[0]
-        elif not _of_type("tool_result", blocks):
+        elif not of_type("tool_result", blocks):
             first = None
     return body.get("thinking", {}).get("type") == "enabled" and first is not None and first["type"] != "thinking"
 
 
 def _results_come_first(turn: Json) -> bool:
-    blocks = _blocks(turn["content"])
-    return (results := _of_type("tool_result", blocks)) == blocks[: len(results)]
+    blocks = blocks_of(turn["content"])
+    return (results := of_type("tool_result", blocks)) == blocks[: len(results)]
 
 
 class PromptCache:
@@ -148,8 +122,8 @@ class PromptCache:
         }
 
 
-def events(reply: "Reply", calls: list[tuple[str, str]], body: Json, usage: Json) -> Iterator[Any]:
-    prefix = _prefixes(_sequence(body))[-1]
+def events(reply: Reply, body: Json, usage: Json) -> Iterator[Any]:
+    calls, prefix = reply.written_calls, _prefixes(_sequence(body))[-1]
     message = {"id": f"msg_{prefix}", "type": "message", "role": "assistant", "model": body["model"], "content": []}
     yield _event("message_start", message=message | {"usage": usage | {"output_tokens": 1}})
     yield _event("ping")
@@ -188,7 +162,3 @@ def _block_events(index: int, start: Json, deltas: list[Json]) -> str:
 
 def _event(kind: str, **fields: Any) -> str:
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
-
-
-def error_body(message: str) -> Json:
-    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
