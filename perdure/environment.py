@@ -1,6 +1,7 @@
 """The variables that commands and MCP servers inherit. A secret can have any name, so these are listed, not those."""
 
 from fnmatch import fnmatchcase
+from functools import cache
 
 _HARMLESS = """
 PATH HOME USER LOGNAME SHELL HOSTNAME TMPDIR TMP TEMP TZ LANG LANGUAGE LC_* TERM COLORTERM COLUMNS LINES NO_COLOR CI
@@ -24,6 +25,7 @@ DOCKER_HOST DOCKER_CONTEXT KUBECONFIG
 """.split()
 
 
+@cache
 def is_harmless(name: str) -> bool:
     """By its name alone. One of a listed family, such as `UV_PUBLISH_TOKEN`, may still be a secret."""
     return any(fnmatchcase(name.upper(), pattern) for pattern in _HARMLESS)

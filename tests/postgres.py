@@ -48,6 +48,7 @@ class Postgres:
 
     def start(self):
         argv = [self._bin / "postgres", "-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        argv += ["-c", "fsync=off"]  # That is for power cuts. What it has written outlives a kill -9.
         with (log := self.folder / "log").open("a") as file:
             self._process = subprocess.Popen(argv, stdout=file, stderr=file, **self._options)
         for _ in range(1200):

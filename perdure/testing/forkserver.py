@@ -3,6 +3,7 @@
 Imports are most of what a worker or a command costs a test. These are real processes all the same.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -11,7 +12,20 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-_PRELOADED = ["perdure.serving", "perdure.cli.app", "perdure.client", "genai_prices", "alembic.command"]
+_PRELOADED = [
+    "perdure.cli.app",
+    "perdure.cli.foreground",
+    "perdure.cli.tables",
+    "perdure.serving",
+    "perdure.testing",
+    # These are imported on first use.
+    "alembic.command",
+    "genai_prices.data",
+    "httpcore2",
+    "sqlalchemy.dialects.sqlite",
+    # A child imports its parent's main module.
+    "pytest",
+]
 
 
 class ForkedProcess:
@@ -47,6 +61,7 @@ class ForkedProcess:
 def _become(
     module: str, arguments: list[str], folder: Path, environment: dict[str, str], streams: tuple[Path, Path, Path]
 ) -> None:
+    gc.freeze()  # Looking for garbage among what was inherited would copy all of it.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

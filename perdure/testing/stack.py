@@ -112,11 +112,14 @@ class Stack:
         """
         agent = (agent or self.folder / "agent.toml").absolute()
         self._agent_name = load_agent(agent).name
-        program = ["perdure.testing.worker", kill_during, moment] if kill_during else ["perdure", "worker"]
-        module, *arguments = program
+        if kill_during:
+            return await self.start(kill_during, moment, "--agent", str(agent), module="perdure.testing.worker").ready()
+        return await self.start("worker", "--agent", str(agent)).ready()
+
+    def start(self, *arguments: str, module: str = "perdure") -> Worker:
+        """Start `python -m perdure`, or another module, in an instant. It is killed when the test ends."""
         log = self._new_file("log")
-        process = ForkedProcess(module, [*arguments, "--agent", str(agent)], self.folder, (Path(os.devnull), log, log))
-        return await self._adopt(process, log).ready()
+        return self._adopt(ForkedProcess(module, list(arguments), self.folder, (Path(os.devnull), log, log)), log)
 
     def spawn(self, *arguments: str) -> Worker:
         """Start a fresh Python with these arguments. Like a worker, it is killed when the test ends."""

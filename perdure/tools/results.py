@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any
 from unicodedata import normalize
 
@@ -183,6 +184,7 @@ def around(text: str, match: "regex.Match[str]") -> tuple[int, int]:
     return start, min(len(text) if line_end < 0 else line_end, match.start() + _MATCH_MARGIN_CHARS)
 
 
+@cache
 def reader(max_tokens: int) -> Tool:
     def read_result(
         context: ToolContext,

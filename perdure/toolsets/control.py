@@ -1,5 +1,6 @@
 """Tools that direct the loop. Each returns a verdict, and the workflow acts on it."""
 
+from functools import cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -47,7 +48,7 @@ def delegation(specialists: dict[str, Member], offers_copy: bool) -> Tool:
     def delegate_task(task: Annotated[str, _words(MAX_MESSAGE_BYTES // 4)], agent: str = "") -> CallOutcome:
         return CallOutcome(verdict="delegate", text=task, queue=specialists[agent].queue if agent else "")
 
-    tool = control(delegate_task)
+    tool = from_function(delegate_task, "control")
     tool.schema["properties"]["agent"] = {"type": "string", "enum": list(specialists)}
     tool.schema["required"] = ["task"] if offers_copy else ["task", "agent"]
     lines = [f"- {name}: {member.agent.description}".rstrip(": ") for name, member in specialists.items()]
@@ -60,10 +61,12 @@ def pin(text: Annotated[str, _words(MAX_PIN_BYTES // 4)]) -> CallOutcome:
     return CallOutcome(result=Result(text="Pinned."), entry=Pin(text=text, source="model"))
 
 
+@cache  # A tool takes milliseconds to make, and each agent of a worker needs these.
 def control(function: Function) -> Tool:
     return from_function(function, "control")
 
 
+@cache
 def planner(max_stages: int, check_stages: bool) -> Tool:
     def update_plan(
         context: ToolContext, stages: Annotated[list[Stage], Field(min_length=1, max_length=max_stages)], reason: str
@@ -75,7 +78,7 @@ def planner(max_stages: int, check_stages: bool) -> Tool:
         result = Result(text="The plan is updated.", note=prompts.STAGE_CHECK if check_stages and finished_one else "")
         return CallOutcome(result=result, entry=Plan(stages=stages, reason=preview(reason, 500)))
 
-    return control(update_plan)
+    return from_function(update_plan, "control")
 
 
 def plan_at(transcripts: Transcripts, head: Ref) -> list[Stage]:

@@ -107,6 +107,6 @@ async def test_one_worker_gives_each_agent_its_own_config(stack):
         toml = f"name = '{stack.name}-$'\ntools = ['tools.py']"
         lay_out(stack.folder / name, {"agent.toml": toml, "tools.py": tools, "config.py": "NAME = 'shop $'"})
     stack.model.script = lambda request: request.results[0] if request.results else call("whose")
-    worker = stack.spawn("-m", "perdure", "worker", "--agent", "a", "--agent", "b")
+    worker = stack.start("worker", "--agent", "a", "--agent", "b")
     await until(lambda: "worker ready" in worker.log.read_text())
     assert [(await stack.run(agent=f"{stack.name}-{name}")).answer for name in "ab"] == ["shop a", "shop b"]

@@ -46,7 +46,7 @@ async def test_without_a_terminal_run_exits_3_and_the_next_command_hosts_it_agai
 
 async def test_a_run_whose_process_is_killed_says_so_and_can_be_stopped(stack):
     stack.model.replies(say("").held())
-    host = stack.spawn("-m", "perdure", "run", "Think", "--id", stack.name)
+    host = stack.start("run", "Think", "--id", stack.name)
     await until(lambda: stack.model.requests)
     host.kill()
     waited = await stack.command("wait", stack.name, "--json")

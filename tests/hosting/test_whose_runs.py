@@ -49,7 +49,7 @@ async def test_an_agent_with_no_name_takes_only_its_own_folders_runs(embedded):
 
 async def test_a_batch_looks_for_a_worker_on_its_own_folders_queue(embedded):
     (embedded.folder / "rows.csv").write_text("n\n1\n")
-    command = embedded.spawn("-m", "perdure", "batch", "rows.csv", "Say {n}", "--id", embedded.name)
+    command = embedded.start("batch", "rows.csv", "Say {n}", "--id", embedded.name)
     await until(lambda: "1 row:" in command.log.read_text())
     assert f'No worker is polling the queue "{Agent(folder=embedded.folder).queue}"' in command.log.read_text()
 

@@ -1,7 +1,6 @@
 """The desk example: two customers, ten turns each, every message sent twice, and a worker that is killed."""
 
 import asyncio
-import os
 import re
 import sqlite3
 import zlib
@@ -13,7 +12,7 @@ from temporalio.service import RPCError
 from examples.desk.app import app
 from examples.desk.shop import Shop
 from perdure.testing import call, until
-from tests.helpers import ROOT, finished
+from tests.helpers import finished
 
 HOMES = {"c-1": "Quince Lane", "c-2": "Walrus Road"}
 ORDERS = {"c-1": "A-1", "c-2": "B-1"}
@@ -43,8 +42,8 @@ def all_stored(path):
 
 
 async def test_each_refund_happens_once_nothing_crosses_and_a_customer_can_be_deleted(stack):
-    os.environ["PYTHONPATH"], stack.model.script, app.state.client = str(ROOT), script, stack.client
-    worker = await stack.spawn("-m", "examples.desk.worker").ready()
+    stack.model.script, app.state.client = script, stack.client
+    worker = await stack.start(module="examples.desk.worker").ready()
     http = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://desk")
 
     async def turn(customer, number, chat="1"):
@@ -58,7 +57,7 @@ async def test_each_refund_happens_once_nothing_crosses_and_a_customer_can_be_de
         if number == 4:
             await until(lambda: any("refund" in request.tools for request in stack.model.requests[asked:]))  # noqa: B023
             worker.kill()
-            worker = await stack.spawn("-m", "examples.desk.worker").ready()
+            worker = await stack.start(module="examples.desk.worker").ready()
         replies = await turns
     assert [[home in reply for home in HOMES.values()] for [reply] in replies] == [[True, False], [False, True]]
     refunds = Shop(stack.folder / "shop.db").query("SELECT customer, number, cents FROM refunds ORDER BY 1")

@@ -138,7 +138,7 @@ async def test_a_run_that_was_killed_midway_is_shown_and_undone_and_a_later_edit
         sh("sed -i s/one/two/ a.txt; rm -r lib; until [ -e ../go ]; do sleep 0.05; done"),
         "done",
     )
-    before, process = tree_of(work), stack.spawn("-m", "perdure", "run", "Tidy", "--id", stack.name)
+    before, process = tree_of(work), stack.start("run", "Tidy", "--id", stack.name)
     await until(lambda: not (work / "lib").exists())
     store, gone_at = stack.client.backend.store, time.time()
     row = store.snapshots.of_run((await stack.client.backend.row(stack.name)).uid)[-1]

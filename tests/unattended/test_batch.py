@@ -108,7 +108,7 @@ async def test_each_row_runs_once_although_the_worker_and_the_command_are_killed
     )
     worker = await stack.start_worker()
     arguments = ["batch", str(orders(stack, 7)), TEMPLATE, "--id", stack.name, "--parallel", "2", "-o", "out.jsonl"]
-    command = stack.spawn("-m", "perdure", *arguments)
+    command = stack.start(*arguments)
     await until(lambda: asked(stack)["A3"] == asked(stack)["A4"] == 2)
     assert "A5" not in asked(stack)
     command.kill()
@@ -254,7 +254,7 @@ async def test_the_command_shows_progress_and_ctrl_c_leaves_the_batch_running(st
     stack.model.script = lambda request: say("done").held() if order_of(request) == "A2" else "done"
     await stack.serve()
     stack.write_agent()
-    command = stack.spawn("-m", "perdure", "batch", str(orders(stack, 3)), TEMPLATE, "--id=b", "--parallel=1")
+    command = stack.start("batch", str(orders(stack, 3)), TEMPLATE, "--id=b", "--parallel=1")
     await until(lambda: "3 rows: 1 completed, 1 running, 1 not run" in command.log.read_text())
     command.process.send_signal(signal.SIGINT)
     await command.exited()

@@ -117,7 +117,7 @@ def test_a_runs_version_changes_with_its_news_and_no_other_runs(store):
 
 
 async def start_web(stack):
-    process = stack.spawn("-m", "perdure", "web", "--port", "0", "--json")
+    process = stack.start("web", "--port", "0", "--json")
     return process, (await until(lambda: json_lines(process.log.read_text())))[0]
 
 

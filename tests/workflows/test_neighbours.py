@@ -163,7 +163,7 @@ async def test_with_the_store_down_stop_ends_the_command_and_the_run_ends_later(
 async def test_a_run_whose_agent_file_is_gone_can_be_stopped(stack):
     agent = stack.write_agent("[timing]\nheartbeat = 2")
     stack.model.replies(COMMAND)
-    process = stack.spawn("-m", "perdure", "run", "Go", "--id", stack.name)
+    process = stack.start("run", "Go", "--id", stack.name)
     pid = await pid_of_command(stack)
     process.kill()
     agent.unlink()
