@@ -18,12 +18,10 @@ from perdure.engine.calls.run_call import collect_child, run_call, vet_call
 from perdure.engine.open_run import open_run
 from perdure.engine.review.review import review
 from perdure.engine.runtime import AgentRuntime
-from perdure.engine.save import notify, save
+from perdure.engine.save import save
 from perdure.errors import PerdureError
 from perdure.protocol import activities as jobs
-from perdure.protocol.notices import notice_id
 from perdure.protocol.state import RunState
-from perdure.protocol.status import RunStatus
 from perdure.store.database import SchemaTooNew
 from perdure.threads import in_thread
 
@@ -83,14 +81,9 @@ class AgentActivities:
         return await self._run_attempt(partial(run_call, self._runtime, job))
 
     @activity.defn
-    async def quick_read(self, job: jobs.CallInput) -> jobs.CallOutcome:
-        """A local activity. It declines, and leaves the call to `run_call`."""
-        return await self._run_attempt(partial(run_call, self._runtime, job, mode="quick"))
-
-    @activity.defn
     async def end_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Finds the call ended."""
-        return await self._run_attempt(partial(run_call, self._runtime, job, mode="end"))
+        return await self._run_attempt(partial(run_call, self._runtime, job, stop=True))
 
     @activity.defn
     async def collect_child(self, job: jobs.CallInput) -> jobs.CallOutcome:
@@ -125,8 +118,3 @@ class AgentActivities:
     async def mark_interrupted(self) -> None:
         """Sets the same mark, which lapses by itself."""
         await in_thread(self._runtime.store.rates.mark_interrupted, str(activity.info().workflow_run_id))
-
-    @activity.defn
-    async def notify(self, status: RunStatus) -> None:
-        """Posts again, with the same id, so that a receiver can tell a repeat."""
-        await notify(self._runtime, status, notice_id(activity.info().workflow_run_id, activity.info().activity_id))

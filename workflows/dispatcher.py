@@ -72,8 +72,6 @@ class Dispatcher:
         self.state, self.inbox = state, inbox
         self.must_save = False
         """Whether the store may hold what the state does not: a halt mark, or an ending that Temporal refused."""
-        self.unlabelled: list[str] = []
-        """The quick reads since the last request. The UI's timeline leaves out a local activity's summary."""
 
     def tick(self) -> float:
         """Read the clock into the state. Returns the seconds since it was last read."""

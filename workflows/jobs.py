@@ -38,8 +38,7 @@ def _outdates_request(signal: Signal) -> bool:
 async def ask_model(dispatcher: Dispatcher) -> None:
     state = dispatcher.state
     job = replies.next_ask(state, dispatcher.cursor())
-    summary = f"{state.step + 1} · ask the model" + "".join(f", after {label}" for label in dispatcher.unlabelled[-2:])
-    dispatcher.unlabelled.clear()
+    summary = f"{state.step + 1} · ask the model"
     if asked := await dispatcher.race("ask_model", job, AskResult, summary, _outdates_request):
         replies.take_reply(state, asked)
 
@@ -118,11 +117,10 @@ async def run_calls(dispatcher: Dispatcher, batch: list[Call]) -> None:
     if not (batch := [call for call in batch if not steps.reuse(state, call)]):
         return
     left: Amounts = {"time": budget.left(state)["time"]} if "time" in state.budget else {}
-    if len(batch) == 1 and batch[0].quick:
+    if len(batch) == 1 and batch[0].quick:  # For replay. No worker has this activity, so a new try fails at once.
         job = CallInput(at=dispatcher.cursor(), left=left, call=batch[0])
         if (quick := await dispatcher.try_locally("quick_read", job, CallOutcome, _label(job.call))) and quick.result:
             steps.take_outcome(state, job.call, quick)
-            dispatcher.unlabelled.append(call_label(job.call.tool, job.call.arguments))
             return
     at = dispatcher.cursor()
     jobs = [CallInput(at=at, left=left, call=call) for call in batch]

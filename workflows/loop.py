@@ -44,7 +44,7 @@ class Loop:
         state, dispatcher = self._state, self._dispatcher
         while True:
             await self._catch_up()
-            if self._history_is_long() and not self._children and not self._publisher.is_announcing():
+            if self._history_is_long() and not self._children and not self._publisher.announcer.is_busy():
                 return None
             match next_move(state):
                 case AskModel():

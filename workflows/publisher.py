@@ -1,30 +1,26 @@
 """Telling the world where the run stands: the store, the Temporal UI, notices and the log."""
 
-from datetime import timedelta
-
 from temporalio import workflow
-from temporalio.common import RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
+from temporalio.common import SearchAttributeKey, SearchAttributeUpdate
 
 from perdure.log import logger
 from perdure.protocol.activities import Saved, SaveInput
-from perdure.protocol.limits import MAX_ATTEMPTS
 from perdure.protocol.notices import notice_of, topic_of
 from perdure.protocol.state import RunState, Tally
 from perdure.protocol.status import SEARCH_ATTRIBUTES, RunStatus
 
 from . import notification
-from .dispatcher import Dispatcher, queue_of
-from .rules.status import details_page, occasion_of, status_of, waiting_for
+from .announcer import Announcer
+from .dispatcher import Dispatcher
+from .rules.status import details_page, occasion_of, status_of
 
 
 class Publisher:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self._state = dispatcher, dispatcher.state
         # Opening wrote this much, and continue-as-new happens only with nothing left to write.
-        status = status_of(self._state)
-        self._saved = _headline(self._state, status)
-        self._announced = _occasion(status)
-        self._notifying: workflow.ActivityHandle[None] | None = None
+        self._saved = _headline(self._state, status_of(self._state))
+        self.announcer = Announcer(self._state)
 
     def is_behind(self, resting: bool) -> bool:
         """Whether a reader of the store would be misled. While the run moves, its activities keep the rest current."""
@@ -32,10 +28,6 @@ class Publisher:
         workflow.set_current_details(details_page(status))
         changed = self._saved != _headline(state, status)
         return changed or self._dispatcher.must_save or (resting and bool(state.unsaved))
-
-    def is_announcing(self) -> bool:
-        """Whether `notify_url` has yet to hear of a wait that still stands. Continue-as-new would drop that."""
-        return bool(self._notifying and not self._notifying.done() and waiting_for(self._state))
 
     async def save(self) -> None:
         state, at, status = self._state, self._dispatcher.cursor(), status_of(self._state)
@@ -53,16 +45,14 @@ class Publisher:
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
         is_known = state.route.outages > 1 and status.waiting_for == "provider"
-        if _occasion(status) != self._announced and not is_known:
-            self._announce(status)
-        self._announced = _occasion(status)
+        self.announcer.after_save(status, is_known)
         if is_news and not is_known:
             await self._send_notice(status)
 
     async def remind(self, number: int) -> None:
         """Tell of the standing wait again. `number` counts its reminders, from 1."""
         if (status := status_of(self._state)).waiting_for:
-            self._announce(status)
+            self.announcer.announce(status)
             await self._send_notice(status, number)
 
     def index(self, status: RunStatus) -> None:
@@ -85,23 +75,6 @@ class Publisher:
             if status.waiting_for and state.rules.remind_every:
                 notice.replaced_at = workflow.time() + state.rules.remind_every
             await notification.send(notice)
-
-    def _announce(self, status: RunStatus) -> None:
-        if topic_of(status) == "waiting" and self._state.rules.notifies:
-            # Never awaited: a dead webhook must not hold up the run.
-            self._notifying = workflow.start_activity(
-                "notify",
-                status,
-                summary="notify",
-                task_queue=queue_of("notify"),
-                start_to_close_timeout=timedelta(seconds=15),
-                retry_policy=RetryPolicy(maximum_attempts=MAX_ATTEMPTS),
-            )
-            self._notifying.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
-
-
-def _occasion(status: RunStatus) -> object:
-    return status.waiting_for, [pending.call for pending in status.pending][-1:]
 
 
 def _headline(state: RunState, status: RunStatus) -> object:

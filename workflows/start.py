@@ -29,9 +29,7 @@ async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunSt
 
 async def _open(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState | None:
     info = workflow.info()
-    # The firings of a cron workflow share a first execution, and must not share their calls' keys.
-    execution = info.run_id if info.cron_schedule else info.first_execution_run_id
-    job = OpenInput(input=_parse_input(given), execution=execution, order=order_at(workflow.time()))
+    job = OpenInput(input=_parse_input(given), execution=info.first_execution_run_id, order=order_at(workflow.time()))
     job.parent_id = info.parent.workflow_id if info.parent else ""
     job.is_retry, job.is_cron = info.attempt > 1, bool(info.cron_schedule)
     if state := await start_locally("open_run", job, RunState, "open the run"):

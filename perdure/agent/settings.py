@@ -288,8 +288,6 @@ class Agent(_Table):
     """How often an answer is sent back."""
     output_schema: Path | Json | type[BaseModel] | None = None
     """A JSON Schema file or, in Python, a pydantic model, for the answer."""
-    notify_url: Url | None = None
-    """Gets a POST when a run starts to wait."""
     notify: list[NotifySettings] = []
     model: ModelSettings = Field(default_factory=ModelSettings)
     utility_model: ModelSettings | None = None

@@ -30,8 +30,7 @@ def team_of(lead: Agent, queue: str) -> list[Member]:
                 raise PerdureError(f'delegate.agents: two agents are named {agent.name}. Give each its own name = "…".')
             if not known:
                 # Whoever hears of the lead's waits must hear of those that hold it up.
-                heard = {"notify_url": agent.notify_url or lead.notify_url, "notify": agent.notify or lead.notify}
-                agent = agent.model_copy(update=heard)
+                agent = agent.model_copy(update={"notify": agent.notify or lead.notify})
                 members.append(known := Member(agent, specialist_queue(queue, agent.name)))
             member.specialists[agent.name] = known
     return members

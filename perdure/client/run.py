@@ -113,7 +113,7 @@ class Run:
         with suppress(Unreachable):
             if described := await self._backend.describe((await self.status()).waiting_child or self.id):
                 raw = described.raw_description
-                unsent = (a.activity_type.name in ("save", "notify") and a.attempt < 2 for a in raw.pending_activities)
+                unsent = (a.activity_type.name == "save" and a.attempt < 2 for a in raw.pending_activities)
                 return not (any(unsent) or raw.HasField("pending_workflow_task"))
         return True
 

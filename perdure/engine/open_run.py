@@ -23,10 +23,7 @@ _NOT_SUBMITTED = (
     "Any user of this machine can reach the embedded server, so a run must be submitted through Perdure. To start runs "
     "with Temporal's own tools, name the server in the worker's TEMPORAL_ADDRESS."
 )
-_CRON_WARNING = (
-    "This is a cron workflow. If one of its runs grows long enough to continue as new, Temporal never fires it again. "
-    "Use a Temporal Schedule instead."
-)
+_NO_CRON = "A run cannot be a cron workflow of Temporal's. To start one at set times: perdure schedule add"
 
 
 async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str, searchable: bool) -> RunState:
@@ -35,6 +32,8 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
     await in_thread(runtime.store.database.check_schema)
     if given.store not in ("", runtime.store.database.id):
         raise UnknownRun(given.uid)
+    if job.is_cron:  # Its firings would share their calls' keys.
+        raise PerdureError(_NO_CRON)
     given.uid = given.uid or job.execution
     row = await in_thread(_find_or_create, runtime, job, run_id, queue)
     stored = await in_thread(runs.input_of, row.uid)
@@ -82,8 +81,6 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
         each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
     ]
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
-    if job.is_cron:
-        await runtime.note(run, 0, "warning", _CRON_WARNING)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
@@ -108,8 +105,6 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
         if job.parent_id is not None and run_id not in (row.id, row.id.rpartition("~")[0]):
             raise PerdureError("The input's `uid` is another run's. Leave it out.")
         return row
-    if job.is_retry and job.is_cron and (earlier := runs.find(run_id)) and not earlier.status.finished:
-        return earlier  # Each attempt of a firing is an execution of its own.
     if given.fork:
         raise PerdureError("A fork starts with `perdure fork`.")
     status = RunStatus(id=run_id, agent=runtime.agent.name, task=masked_preview(given.task, 300))
@@ -125,7 +120,7 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
         raise PerdureError(_NOT_SUBMITTED)
     if runtime.store.batches.find(run_id):
         raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
-    # Temporal lets a finished workflow's id be used again, for example by a cron schedule.
+    # Temporal lets a finished workflow's id be used again.
     return runs.create(status, queue, given, parent, replace=True)
 
 
@@ -143,7 +138,6 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         models=len(runtime.models),
         turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
         reviews=(given.is_specialist or not row.parent) and answer_checks.is_any,
-        notifies=bool(agent.notify_url),
         notify_on=agent.notify_on(is_child=bool(row.parent)),
         wait_timeout=guard.wait_timeout if given.wait_timeout is None else given.wait_timeout,
         remind_every=guard.remind_every,

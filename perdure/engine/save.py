@@ -1,12 +1,8 @@
-"""Telling the store and the webhook where a run stands, at each wait and at its end."""
-
-import httpx2
+"""Telling the store where a run stands, at each wait and at its end."""
 
 from perdure.context import turns
 from perdure.masking import mask
 from perdure.protocol.activities import Saved, SaveInput
-from perdure.protocol.captions import plain_chat
-from perdure.protocol.status import RunStatus
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
 from perdure.threads import in_thread
@@ -46,17 +42,3 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
         runtime.telemetry.root(run.uid, status.agent, (await in_thread(runs.get, run.uid)).created_at, about)
     heard_of = runtime.agent.notify_on(is_child=run.depth > 0)
     return Saved(head=run.head, notify_on=None if heard_of == job.state.rules.notify_on else heard_of)
-
-
-async def notify(runtime: AgentRuntime, status: RunStatus, post_id: str) -> None:
-    """Raises `ConnectionError`, with no part of the URL, which is often a secret."""
-    if not runtime.agent.notify_url:
-        return
-    body = status.model_dump(mode="json") | {"text": plain_chat(f"{status.id}: {status.detail}")}
-    try:
-        async with httpx2.AsyncClient(timeout=10) as http:
-            response = await http.post(runtime.agent.notify_url, json=body, headers={"webhook-id": post_id})
-    except httpx2.HTTPError as error:
-        raise ConnectionError(f"notify_url cannot be reached: {type(error).__name__}") from None
-    if not response.is_success:
-        raise ConnectionError(f"notify_url answered {response.status_code}")

@@ -48,8 +48,6 @@ class Server(BaseModel):
     pid: int | None = None
     """`None` after `server stop`. A dead process here has crashed."""
     birth: str = ""
-    started_at: float = 0
-    """For Perdure 0.1, which may share the home, and knows the process by this."""
 
     @property
     def address(self) -> str:
@@ -128,8 +126,7 @@ class EmbeddedServer:
                 argv, cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                 start_new_session=True, umask=0o077,
             )  # fmt: skip
-        server = Server(port=port, ui_port=ui_port, pid=process.pid)
-        server.birth, server.started_at = birth_of(process), process.create_time()
+        server = Server(port=port, ui_port=ui_port, pid=process.pid, birth=birth_of(process))
         threading.Thread(target=process.wait, daemon=True).start()  # Else it would linger as a zombie.
         return self._remember(server)
 

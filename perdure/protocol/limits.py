@@ -67,7 +67,7 @@ MAX_ARGUMENT_DEPTH = 32
 MAX_DELEGATION_DEPTH = 5
 """Levels of child runs that `max_depth` may allow."""
 MAX_ATTEMPTS = 5
-"""Attempts of one request, call or post to `notify_url`."""
+"""Attempts of one request or call."""
 MAX_NOTICE_ATTEMPTS = 160
 """Attempts to bring a notice to one `[[notify]]` target, which take about a day."""
 MAX_FIRINGS_KEPT = 1_000

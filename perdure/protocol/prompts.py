@@ -165,7 +165,6 @@ REFLECT = (
 )
 NUDGE = "If a tool can help, make the next tool call for this task, and write nothing else"
 NUDGE_NAMED = "If it can help, call {tool} now for this task, and write nothing else"
-NUDGE_NO_CHANGE = "Nothing has been changed yet. "
 NUDGE_NO_REPEAT = ". Do not repeat a call that has worked or was denied. If no call is needed, give the answer."
 NUDGE_DOUBT = "Your call to {tool} may or may not have taken effect. Do not repeat it. Check with a tool, or say so."
 OBJECTION = "Your answer was not accepted:\n{objections}\nMend this, with tools if needed, then answer again in full."

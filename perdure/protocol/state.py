@@ -88,7 +88,7 @@ class Rules(Value):
     models: int = 1
     reviews: bool = False
     notifies: bool = False
-    """Whether the agent has a `notify_url`."""
+    """Only in histories of formats 1 and 2, which started the activity `notify` at each wait."""
     notify_on: list[str] = []
     """The events that some `[[notify]]` target wants to hear of."""
     wait_timeout: float | None = None
@@ -151,7 +151,7 @@ class Call(Value):
     """The ids of its duplicates in the same reply, which get its result."""
     reuse_key: str = ""
     quick: bool = False
-    """Whether it is a read that will probably be over in a moment."""
+    """Only in histories of formats 1 and 2, which tried such a read as a local activity first."""
     interruptible: bool = True
     doubted: bool = False
     """Whether its effect may have happened already."""

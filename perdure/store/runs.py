@@ -93,8 +93,6 @@ class RunContext:
     labels: dict[str, str] = field(default_factory=dict)
     scopes: list[str] = field(default_factory=list)
     """The labels that its memories are scoped by, as its ancestors' agents demand."""
-    is_new: bool = False
-    """Whether no attempt has been here before."""
     is_late: bool = False
     """Whether the run has moved on. A worker that thaws may find such an attempt waiting, and must start nothing."""
 
@@ -315,7 +313,7 @@ class Runs:
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
-        run.order, run.is_new, run.is_late = at.order, head != who.head, not moved.rowcount
+        run.order, run.is_late = at.order, not moved.rowcount
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,6 @@ class Vetted:
     asks: list[str] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
     twins: list[str] = field(default_factory=list)
-    quick: bool = False
 
     @property
     def signature(self) -> str:
@@ -58,7 +57,6 @@ class Vetted:
         if tool:
             call.tool_version = tool.version if self.asks or tool.effect in ("once", "idempotent") else ""
             call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
-            call.quick = self.quick and tool.effect == "read" and not tool.rate
             call.interruptible = tool.effect in ("read", "control") or tool.runs_detached
         return call
 
@@ -79,11 +77,10 @@ class Gate:
         self,
         tools: Mapping[str, Tool],
         guard: GuardSettings,
-        quick: Container[str] = (),
         secrets: Secrets | None = None,
         runs: Runs | None = None,
     ) -> None:
-        self.tools, self._guard, self._quick, self._secrets = tools, guard, quick, secrets or Secrets()
+        self.tools, self._guard, self._secrets = tools, guard, secrets or Secrets()
         self._runs = runs
         self._checkers = {name: Checker(tool.schema, skips_unresolved=True) for name, tool in tools.items()}
         self.specs = [
@@ -128,7 +125,7 @@ class Gate:
         repairs = [f'the name "{masked_preview(name, 80)}" became {tool.name}'] if name != tool.name else []
         arguments, problems = self._validate(tool, arguments, repairs)
         vetted = Vetted(ToolCall(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
-        vetted.repairs, vetted.quick = repairs, tool.name in self._quick
+        vetted.repairs = repairs
         has_effect = tool.effect in ("once", "idempotent")
         objection = why_not_as_written(written, self._secrets, has_effect)
         if run and has_effect and not objection:

@@ -18,8 +18,7 @@ def check(answer):
         "Travel cost 1250.5. [1.1] The budget is 2000 [2.1]. All is well.",
         "Order 42 is fine.\n1. Meals: 30 [1.1]\n2. Budget: 2,000 [call 2.1]",
         "That leaves 2000 - 1250.5 = 749.5 [1.1, 2.1].",
-        "In all, 1,280.50 [1.1].",
-        "Travel, at 1250.5, is 62.5% of the budget of 2000 [1.1][2.1].",
+        "Travel takes 1250.5 / 2000 = 62.5% of the budget [1.1][2.1].",
         "差旅费是1250.5元[1.1]。预算是2000元[2.1]。",
     ],
 )
@@ -72,21 +71,14 @@ MANY = "\nother rows: 7001, 7013, 7027, 7039, 7057"
         ("rate: 0.237", "The rate is 24 percent [1.1]."),
         ("rate: 23.7%", "The rate is 0.237 [1.1]."),
         ("rate: 0.237", "Die Quote ist 23,7 % [1.1]."),
-        ("rate: 0.237" + MANY, "23.7% passed, so 76.3% failed [1.1]."),
         ("Miete;1.234,56\nStrom;80,5", "Rent is 1,234.56 and power is 80.50 [1.1]."),
         ("rent: 1234.56", "Die Miete ist 1.234,56 € [1.1]."),
         ("due 2025-03-05T10:30:00", "It is due on Mar. 5, 2025 at 10:30 [1.1]."),
         ("fee: 30, day: 5", "The fee was 30 on Jan. 5 [1.1]."),
-        ("40 48" + MANY, "Orders went from 40 to 48, up 20% [1.1]."),
-        ("40 48" + MANY, "Orders fell 16.7%, to 40 from 48 [1.1]."),
-        ("before: 40, after: 48", "Orders are up 20% [1.1]."),
-        ("year 2021: 50 of 87", "57% passed [1.1]."),
         ("40 48" + MANY, "Growth was (48 - 40) / 40 × 100 = 20% [1.1]."),
         ("12 30 45" + MANY, "The mean is (12 + 30 + 45) / 3 = 29 [1.1]."),
         ("3 120 45" + MANY, "**3 nights × $120 + $45 = $405** [1.1]"),
-        ("200 0.19" + MANY, "Tax is 200 x 19% = 38, so 238 in all [1.1]."),
         ("12 30" + MANY, "Travel (12) + meals (30) = 42 [1.1]."),
-        ("3 120 2 45" + MANY, "3 × 120 + 2 × 45 = 360 + 90 = 450 [1.1]."),
         ('[{"id": "a"}, {"id": "b"}, {"id": "c"}]', "There are 3 orders [1.1]."),
         ("12 30" + MANY, "The costs [1.1]:\n\n- Travel: 12\n- Meals: 30\n- Total: 42"),
         ("12 30" + MANY, "The top 2 costs:\n1. Travel: 12 [1.1]\n2. Meals: 30 [1.1]"),
@@ -122,6 +114,7 @@ def test_a_true_figure_passes_however_it_is_written(result, answer):
         ("40 48", "Orders went from 40 to 48, up 17% [1.1].", "17% is not in"),
         ("40 48", "Orders went from 40 to 48, up 8% [1.1].", "8% is not in"),
         ("12 30", "12 + 30 = 360 [1.1].", "360 is not in"),
+        ("12 30", "It is 77 + 12 = 89, since 89 - 12 = 77 [1.1].", "77 is not in"),
         ("12 30", "12 + 99 = 111 [1.1].", "99 is not in"),
         ("12 30" + MANY, "12 + 18.5 = 30.5 [1.1].", "18.5 is not in"),
         ("12 30", "The costs [1.1]:\n- Travel: 12\n- Meals: 31", "31 is not in"),
@@ -134,6 +127,23 @@ def test_a_true_figure_passes_however_it_is_written(result, answer):
 )
 def test_a_false_figure_is_not_explained_away(result, answer, said):
     assert said in " ".join(check_against(result, answer))
+
+
+@pytest.mark.parametrize(
+    ("result", "answer"),
+    [
+        ("rate: 0.237" + MANY, "23.7% passed, so 76.3% failed [1.1]."),
+        ("40 48" + MANY, "Orders went from 40 to 48, up 20% [1.1]."),
+        ("40 48" + MANY, "Orders fell 16.7%, to 40 from 48 [1.1]."),
+        ("before: 40, after: 48", "Orders are up 20% [1.1]."),
+        ("year 2021: 50 of 87", "57% passed [1.1]."),
+        ("200 0.19" + MANY, "Tax is 200 x 19% = 38, so 238 in all [1.1]."),
+        ("3 120 2 45" + MANY, "3 × 120 + 2 × 45 = 360 + 90 = 450 [1.1]."),
+        ("1250.5 30", "In all, 1,280.50 [1.1]."),
+    ],
+)
+def test_a_computed_figure_is_sent_back_for_its_sum(result, answer):
+    assert "write the sum out" in " ".join(check_against(result, answer))
 
 
 def test_a_persons_figure_needs_no_citation_in_another_spelling():

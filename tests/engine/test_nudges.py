@@ -1,7 +1,7 @@
 import pytest
 
 from perdure import OutcomeUnknown, ToolError, tool
-from perdure.engine.review.phrases import announces_call, claimed_tool
+from perdure.engine.review.nudges import call_written_out
 from perdure.testing import call
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
@@ -32,53 +32,27 @@ def wire() -> str:
 @pytest.mark.parametrize(
     "answer",
     [
-        "I will now call get_order.",
-        "The order costs 450 cents. Let me refund it.",
-        "First, I need to look up the order:",
-        "I'll use the `refund` tool:\n```json\n{}\n```",
         'Next:\n```json\n{"name": "refund", "arguments": {"order": "A-1"}}\n```',
         '<tool_call>{"name": "get_order", "arguments": {}}</tool_call>',
         '{"name": "refund", "arguments": {}}\nThe task is complete.',
         'Here goes.\nrefund(order="A-1", cents=450)',
-        "I need to call get_order. However, I have no access to it.",
     ],
 )
-def test_an_announcement_is_recognised(answer):
-    assert announces_call(answer, TOOLS)
+def test_a_call_that_is_only_written_out_is_recognised(answer):
+    assert call_written_out(answer, TOOLS)
 
 
 @pytest.mark.parametrize(
     "answer",
     [
-        "I refunded 450 cents. Let me know if you need more.",
         "I used get_order, and it costs 450.",
-        "Let me check. It costs 450 cents.",
-        "I will refund it once you confirm.",
-        "Shall we use the other card?",
-        "You should call the bank.",
-        "We will miss you.",
         'I called\nrefund(order="A-1")\nand it worked.',
         '{"name": "refund", "amount": 450}',
         "",
     ],
 )
 def test_an_answer_is_not_taken_for_one(answer):
-    assert not announces_call(answer, TOOLS)
-
-
-@pytest.mark.parametrize(
-    ("task", "answer", "claimed"),
-    [
-        ("Refund order A-1.", "It has been fully refunded.", "refund"),
-        ("It broke, so please refund it.", "I have refunded it.", "refund"),
-        ("In a.txt, replace x with y.", "The file is now updated.", "edit_file"),
-        ("Did A-1 get a refund yet?", "Yes, it has been refunded.", None),
-        ("Refund order A-1.", "It has not been refunded, since it is too old.", None),
-        ("Sum up the news.", "The policy has been changed.", None),
-    ],
-)
-def test_a_claim_counts_only_if_the_task_asked_for_that_change(task, answer, claimed):
-    assert claimed_tool(task, answer, ["edit_file", "refund"]) == claimed
+    assert not call_written_out(answer, TOOLS)
 
 
 def last_note(stack):
@@ -94,7 +68,7 @@ async def test_giving_up_after_an_error_goes_back_with_the_tool_that_it_names(st
 
 
 async def test_the_model_does_not_see_a_nudged_answer_again_but_people_do(stack):
-    stack.model.in_order("Let me look at the moon.", call("page", number=1), "Found it.")
+    stack.model.in_order("To the moon:\npage(number=1)", call("page", number=1), "Found it.")
     await stack.serve(tools=[page], guard=NUDGES)
     await finished(run := await stack.submit("Find the word"))
     assert not any("moon" in request.text for request in stack.model.requests)
@@ -104,8 +78,8 @@ async def test_the_model_does_not_see_a_nudged_answer_again_but_people_do(stack)
     assert story.exchanges(2)[0]["request"]["messages"] == stack.model.requests[1].messages
 
 
-async def test_an_announcement_asks_for_the_tool_that_is_still_to_be_called(stack):
-    answer = "I have already called `page`, so I will now call `refund`."
+async def test_a_written_out_call_asks_for_the_tool_that_is_still_to_be_called(stack):
+    answer = 'I have already called `page`, so now:\nrefund(order="A-1")'
     stack.model.in_order(call("page", number=1), answer, call("refund", order="A-1"), "Done.")
     await stack.serve(tools=[page, refund], guard=NUDGES)
     await stack.run()
@@ -118,14 +92,6 @@ async def test_a_read_does_not_mend_a_failed_action(stack):
     status = await stack.run()
     assert (status.answer, status.verified) == ("Yes", None)
     assert "call refund now" in stack.model.requests[3].messages[-1]["content"]
-
-
-async def test_a_change_that_no_call_made_is_not_verified(stack):
-    stack.model.in_order(call("page", number=1), "It has been refunded.")
-    await stack.serve(tools=[refund, page], guard=NUDGES)
-    status = await stack.run("Refund A-1.")
-    assert status.verified is False and "no call made one" in status.detail
-    assert "call refund now" in last_note(stack)
 
 
 async def test_a_change_that_was_made_may_be_reported(stack):
@@ -206,7 +172,7 @@ async def test_a_follow_up_does_not_answer_for_an_earlier_turns_failure(stack):
 
 
 async def test_nudges_do_not_use_up_objections(stack):
-    stack.model.in_order("Let me check.", "Let me check.", "Bad.", "Good.")
+    stack.model.in_order("page(number=1)", "page(number=1)", "Bad.", "Good.")
     await stack.serve(tools=[page], guard=NUDGES, checks=[lambda answer: answer == "Good."], max_objections=1)
     assert (await stack.run()).verified is True
 

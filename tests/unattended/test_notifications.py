@@ -38,15 +38,15 @@ async def test_each_target_hears_what_it_asked_for_with_what_to_do_and_a_link(st
         {"url": f"{hook.url}/all", "secret_env": "HOOK_SECRET"},
         {"url": f"{hook.url}/ends", "on": ["completed"]},
     ]
-    await stack.serve(**PAYS, notify=targets, notify_url=f"{hook.url}/old")
+    await stack.serve(**PAYS, notify=targets)
     stack.model.replies(call("pay", cents=5), "Paid.")
     run = await stack.submit(labels={"customer": "c-7"})
-    await until(lambda: len(hook.posts) == 2)
+    await until(lambda: hook.posts)
     await run.approve()
     await finished(run)
     assert await outcomes(stack, run.id) == [["delivered"], ["delivered", "delivered"]]
     heard = sorted((post.path, post.body["status"]) for post in hook.posts)
-    assert heard == [("/all", "completed"), ("/all", "waiting"), ("/ends", "completed"), ("/old", "waiting")]
+    assert heard == [("/all", "completed"), ("/all", "waiting"), ("/ends", "completed")]
     wait, end = [Webhook(SECRET).verify(post.content, post.headers) for post in hook.posts if post.path == "/all"]
     assert wait["link"] == f"https://perdure.example/runs/{run.id}"
     assert wait["text"].splitlines() == [
@@ -247,11 +247,11 @@ async def test_doctor_sends_a_test_only_when_asked(stack, hook):
 
 async def test_each_reminder_has_an_id_of_its_own(stack, hook):
     guard = {"approve": ["pay"], "remind_every": "1s", "wait_timeout": "1h"}
-    await stack.serve(tools=[pay], guard=guard, notify=[{"url": hook.url}], notify_url=f"{hook.url}/old")
+    await stack.serve(tools=[pay], guard=guard, notify=[{"url": hook.url}])
     stack.model.replies(call("pay", cents=5), "Paid.")
     run = await stack.submit()
     await until(lambda: len({body["reminder"] for body in hook.taken("waiting")}) >= 3)
-    await until(lambda: len({post.id for post in hook.posts if post.path == "/old"}) >= 3)
+    await until(lambda: len({post.id for post in hook.posts}) >= 3)
     await run.stop()
     reminder = next(body for body in hook.taken() if body.get("reminder"))
     assert reminder["text"].startswith(f"{run.id} still waits for approval")

@@ -47,9 +47,7 @@ async def asked(stack, *replies, **options):
 
 
 async def people(stack):
-    await stack.serve(
-        tools=[*TOOLS, unsure], guard={"approve": ["pay"], "stall_steps": 2}, notify_url=f"{stack.model.url}/embeddings"
-    )
+    await stack.serve(tools=[*TOOLS, unsure], guard={"approve": ["pay"], "stall_steps": 2})
     steps = [call("pay", cents=1) + call("pay", cents=2), call("unsure"), call("ask_user", question="?")]
     steps += [
         call("remember", text="Invoices go to finance"),

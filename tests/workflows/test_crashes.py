@@ -222,7 +222,7 @@ async def test_a_tool_that_kills_every_worker_ends_as_an_error(stack, before):
     stack.model.replies(call("poison", deadly=False), before + call("poison", deadly=True), "done")
     run = await stack.submit()
     ending = asyncio.create_task(finished(run))
-    for _ in range(7):  # Five attempts, a quick try before them, and one worker that lives.
+    for _ in range(6):  # Five attempts, and one worker that lives.
         worker = await stack.start_worker()
         await until(lambda: ending.done() or worker.process.poll())  # noqa: B023
         if ending.done():

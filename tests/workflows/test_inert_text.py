@@ -88,7 +88,7 @@ async def test_a_webhooks_text_is_inert_and_its_detail_is_exact(stack):
     stack.model.replies(call("ask_user", question=MARKUP))
     with HTTPServer(("127.0.0.1", 0), Hook) as hook:
         threading.Thread(target=hook.serve_forever, args=(0.02,), daemon=True).start()
-        await stack.serve(notify_url=f"http://127.0.0.1:{hook.server_port}")
+        await stack.serve(notify=[{"url": f"http://127.0.0.1:{hook.server_port}"}])
         await stack.submit()
         [body] = await until(lambda: bodies)
         hook.shutdown()

@@ -228,7 +228,7 @@ async def test_keys_reach_neither_history_nor_store_nor_commands(stack, monkeypa
     assert key not in str(list((await run.story()).export())) + stack.model.requests[-1].text
 
 
-async def test_a_read_that_was_quick_and_turns_slow_or_faulty_still_runs_once_an_attempt(stack):
+async def test_a_read_runs_once_an_attempt(stack):
     attempts = []
 
     @tool(effect="read")
@@ -236,22 +236,11 @@ async def test_a_read_that_was_quick_and_turns_slow_or_faulty_still_runs_once_an
         attempts.append((how, context.attempt))
         if how == "faulty" and context.attempt == 1:
             raise TryAgain
-        time.sleep(how == "slow")
         return how
 
-    hows = ["first", "quick", "slow", "again", "faulty"]
+    hows = ["first", "again", "faulty"]
     stack.model.replies(*(call("look", how=how) for how in hows), "done")
     await stack.serve(tools=[look])
     await stack.run()
     assert stack.model.requests[-1].results == hows
     assert attempts == [*((how, 1) for how in hows), ("faulty", 2)]
-
-
-async def test_each_firing_of_a_cron_workflow_is_a_run_of_its_own(stack):
-    stack.model.replies(call("pay", cents=1), "done")
-    await stack.serve(tools=[pay])
-    temporal = (await stack.client.backend.connection()).client
-    options = {"id": stack.name, "task_queue": stack.name, "cron_schedule": "@every 1s"}
-    await temporal.start_workflow("AgentRun", {"task": "Pay"}, **options)
-    await until(lambda: len(ledger(stack)) > 1)
-    await temporal.get_workflow_handle(stack.name).terminate()

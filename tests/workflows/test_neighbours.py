@@ -14,7 +14,7 @@ from perdure import Client, PerdureError, tool
 from perdure.hosting.server import EmbeddedServer, Server
 from perdure.record import fork
 from perdure.testing import call, say, until
-from tests.helpers import finished, handle, is_gone, notes, page, waiting_for
+from tests.helpers import finished, handle, is_gone, page, waiting_for
 
 COMMAND = call("terminal", command="echo $$ > pid; sleep 100")
 TOOLS = """
@@ -231,15 +231,21 @@ async def test_an_input_cannot_pass_for_another_run_or_its_child(stack, field):
     assert len(stack.model.requests) == 1
 
 
-async def test_a_cron_workflow_is_warned_at_its_start(stack):
-    stack.model.replies(call("ask_user", question="?"))
+async def test_a_cron_workflow_is_refused(stack):
     await stack.serve()
     temporal = (await stack.client.backend.connection()).client
     workflow = await temporal.start_workflow(
         "AgentRun", "Go", id=stack.name, task_queue=stack.name, cron_schedule="@every 1s"
     )
     try:
-        await waiting_for(run := stack.client.run(stack.name), "question")
-        assert any("Use a Temporal Schedule" in note for note in await notes(run))
+        first = temporal.get_workflow_handle(stack.name, run_id=workflow.first_execution_run_id)
+        ending = await until(lambda: failed(first))
     finally:
         await workflow.terminate()
+    assert "perdure schedule add" in ending.workflow_execution_failed_event_attributes.failure.message
+    assert stack.model.requests == []
+
+
+async def failed(workflow):
+    last = (await workflow.fetch_history()).events[-1]
+    return last if last.HasField("workflow_execution_failed_event_attributes") else None

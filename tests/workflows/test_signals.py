@@ -337,7 +337,12 @@ async def test_a_webhook_hears_of_each_wait_once(stack, events):
         reads = call("page", number=1) + call("page", number=2)
         stack.model.replies(reads + call("pay", cents=1), call("ask_user", question="?"), "done")
         url, timing = f"http://127.0.0.1:{hook.server_port}", {"continue_after_events": events}
-        await stack.serve(tools=[page, pay, "ask"], guard={"approve": ["pay"]}, notify_url=url, timing=timing)
+        await stack.serve(
+            tools=[page, pay, "ask"],
+            guard={"approve": ["pay"]},
+            notify=[{"url": url, "on": ["waiting"]}],
+            timing=timing,
+        )
         run = await stack.submit()
         await until(lambda: posts)
         await run.steer("Still waiting")
@@ -350,7 +355,7 @@ async def test_a_webhook_hears_of_each_wait_once(stack, events):
 
 async def test_a_dead_webhook_does_not_hold_up_the_run(stack):
     stack.model.replies(call("ask_user", question="?"), "done")
-    await stack.serve(notify_url=f"http://127.0.0.1:{free_port()}")
+    await stack.serve(notify=[{"url": f"http://127.0.0.1:{free_port()}"}])
     run = await stack.submit()
     await waiting_for(run, "question")
     await run.resume("Yes")

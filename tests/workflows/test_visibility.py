@@ -40,7 +40,7 @@ async def test_the_timeline_details_and_search_attributes_tell_the_story(stack):
     await until(found)
 
 
-async def test_the_timeline_names_each_read_although_it_hides_the_summary_of_a_quick_one(stack):
+async def test_the_timeline_names_each_read(stack):
     stack.model.script = pages(3)
     await stack.serve(tools=[page])
     [history] = await histories(stack, (await stack.run()).id)

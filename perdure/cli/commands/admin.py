@@ -32,7 +32,7 @@ steps = 30
 [guard]
 shell = "ask_irreversible"  # A delete needs approval only if `perdure undo` could not take it back.
 allow = ["rm -rf .venv"]    # Commands that never need approval.
-nudges = 3                  # How often an answer goes back that gives up at an error, or only announces a call.
+nudges = 3                  # How often an answer goes back that gives up at an error, or only writes a call out.
 """,
     "tools.py": '''\
 """Each @tool here is offered to the model. Its signature and docstring are what the model reads."""

@@ -4,10 +4,9 @@ import asyncio
 import inspect
 import math
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.home import scratch
@@ -33,7 +32,6 @@ from ..attempt import Attempt
 from ..runtime import AgentRuntime
 from ..runtime.claimed_calls import ClaimedCall, Detached
 from ..runtime.quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
-from ..runtime.quick_read import NotQuick
 from .checks import Upcoming
 from .events import take_event
 from .failures import is_own_word, is_transient, message_of
@@ -44,11 +42,9 @@ _THREAD_PATIENCE_SECONDS = 60
 _STOP_PATIENCE_SECONDS = 2
 _CLAIMED = ("once", "idempotent")
 
-Mode = Literal["run", "quick", "end"]
 
-
-async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode: Mode = "run") -> CallOutcome:
-    """To `end` a call is to start nothing: stop it if it is running, and find out what became of it."""
+async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, stop: bool = False) -> CallOutcome:
+    """To `stop` a call is to start nothing: stop it if it is running, and find out what became of it."""
     call = job.call
 
     def prepare() -> tuple[RunContext, Json]:
@@ -65,8 +61,8 @@ async def run_call(runtime: AgentRuntime, job: CallInput, attempt: Attempt, mode
         if call.event:
             outcome = CallOutcome(verdict="event", event=call.event)
         else:
-            outcome = await (call_attempt.try_quickly() if mode == "quick" else call_attempt.execute(mode == "end"))
-        if outcome.event and mode == "run":
+            outcome = await call_attempt.execute(stop)
+        if outcome.event and not stop:
             outcome = await in_thread(take_event, runtime, run, call, call_attempt.context.call_key, outcome.event)
         about |= {"error.type": "tool_error"} if outcome.result and not outcome.result.ok else {}
     if outcome.verdict == "unknown" and outcome.text:
@@ -108,15 +104,6 @@ class _CallAttempt:
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
 
-    async def try_quickly(self) -> CallOutcome:
-        # If a try has been here before, it may be what killed the worker. The head tells, unless it holds a time.
-        is_first = self.run.is_new and not any(entry.at for entry in self.job.at.new)
-        if is_first and not self.run.halt and self.effect == "read" and not self.tool.rate:
-            with suppress(NotQuick):
-                value = await self.runtime.quick_reads.attempt(self.tool.name, self.context.call_key, self._invoke)
-                return await self._keep(value)
-        return CallOutcome(verdict="nothing")
-
     async def execute(self, stop: bool) -> CallOutcome:
         call, attempt, runtime = self.job.call, self.attempt, self.runtime
         if self.tool.rate and not stop:
@@ -146,7 +133,7 @@ class _CallAttempt:
         return self._tries_alone < MAX_TRIES_ALONE
 
     async def _run(self, stop: bool, may_start: bool) -> CallOutcome:
-        call, halt = self.job.call, None if self.job.call.by_person else self.run.halt
+        halt = None if self.job.call.by_person else self.run.halt
         starts = may_start and not stop and not halt
         if starts and (objection := await self._objection()):
             return objection
@@ -157,9 +144,7 @@ class _CallAttempt:
             return CallOutcome(verdict="nothing", halt=halt)
         if not may_start:
             return CallOutcome(result=Result(ok=False, text=prompts.KILLS_WORKER))
-        return await self._keep(
-            await self.runtime.quick_reads.adopt_or_do(call.tool, self.context.call_key, self._invoke)
-        )
+        return await self._keep(await self._invoke())
 
     async def _objection(self) -> CallOutcome | None:
         """A call that has started is past all checks, and only its outcome is left to find."""
@@ -316,7 +301,7 @@ async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
         return CallOutcome(verdict="vetted", head=run.head, call=call.model_copy(update=refused))
     vetted.asks, vetted.twins = [], call.twins
     ready = await in_thread(vetted.as_call, run.transcripts)
-    ready.who, ready.quick = call.who, False
+    ready.who = call.who
     if not call.by_person:  # The edit is an approval of what was shown.
         ready.asks, ready.answers, ready.tool_version = call.asks, call.answers, call.tool_version
     return CallOutcome(verdict="vetted", head=run.head, call=ready)

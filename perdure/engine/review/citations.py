@@ -12,10 +12,9 @@ import regex
 
 from perdure.protocol.text import preview
 
-from . import arithmetic
+from . import sums
 from .figures import Figure, Source, figures, total
 
-_MAX_COMPUTED = 200
 _LABEL = r"(?:\d+(?:\.\d+)+|p\d+)"
 _CITATION = re.compile(rf"\[(?:call )?({_LABEL}(?:\s*[,;]\s*{_LABEL})*)\]")
 _LIST_NUMBER = re.compile(r"^\W*\d{1,2}[.)]\s")
@@ -59,10 +58,10 @@ def objections(answer: str, given: str, result_of: Callable[[str], tuple[bool, s
         text = _CITATION.sub(" ", claim.text)
         if not claim.calls and any(each.value not in known and each.value not in counted for each in figures(text)):
             found.append(f'"{preview(claim.text)}" states a figure and cites no call.')
-        elif invented := _unsupported(text, cited, known, counted):
+        elif invented := _unsupported(text, cited, known | counted):
             found.append(
-                f'In "{preview(claim.text)}", {", ".join(map(str, invented))} is not in the cited results, '
-                "nor computed from the figures that the sentence shows."
+                f'In "{preview(claim.text)}", {", ".join(map(str, invented))} is not in the cited results. '
+                'If you computed it, write the sum out, as in "12 + 30 = 42".'
             )
     return found
 
@@ -114,24 +113,14 @@ def _sentences(line: str, shared: list[str], of_list: set[Decimal]) -> Iterator[
         yield _Claim(sentence, cited_calls(sentence) or shared, of_list)
 
 
-def _unsupported(sentence: str, cited: list[Source], known: set[Decimal], counted: set[Decimal]) -> list[Figure]:
-    """From left to right and then once more, so that a figure may be computed from a computed one."""
+def _unsupported(sentence: str, cited: list[Source], given: set[Decimal]) -> list[Figure]:
+    """The figures that have no source, and are not the result of a right sum. Its terms are figures of their own."""
     stated = figures(sentence)
-    written_out = {result.start: (terms, ok) for terms, result, ok in arithmetic.equations(sentence, stated)}
-    given = known | counted
-    sound = {each.start: each for each in stated if each.value in given or any(source.has(each) for source in cited)}
-    constants = {term.start for terms, ok in written_out.values() if ok for term in arithmetic.constants(terms)}
-    shown = {each.value for each in sound.values()}
+    right = [(terms, result) for terms, result, is_right in sums.equations(sentence, stated) if is_right]
+    constants = {term.start for terms, _ in right for term in sums.constants(terms)}
 
-    def is_computed(figure: Figure) -> bool:
-        if figure.start in written_out:
-            return written_out[figure.start][1]  # Its terms are checked as figures of their own.
-        inputs = [each for each in sound.values() if each.start < figure.start or each.start not in written_out]
-        if arithmetic.follows_from_shown(figure, inputs, sentence):
-            return True
-        return len(shown) < 2 and arithmetic.follows_from_unshown(figure, shown.union(*(each.values for each in cited)))
+    def is_sound(figure: Figure) -> bool:
+        is_computed = any(result.value == figure.value and result.start <= figure.start for _, result in right)
+        return is_computed or figure.start in constants or figure.value in given or any(s.has(figure) for s in cited)
 
-    for figure in stated[:_MAX_COMPUTED] * 2:
-        if figure.start not in sound and is_computed(figure):
-            sound[figure.start] = figure
-    return [figure for figure in stated if figure.start not in sound and figure.start not in constants]
+    return [figure for figure in stated if not is_sound(figure)]

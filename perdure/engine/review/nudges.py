@@ -1,21 +1,21 @@
 """Telling an unfinished answer from a finished one, and which call would take the task further."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
 from perdure.context import turns
 from perdure.protocol import prompts
-from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, ToolCall, calls_of
+from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, ToolCall
 from perdure.store.runs import RunContext
 from perdure.tools.grounding import likely_lookups
 from perdure.tools.tool import Tool
 
-from .phrases import announces_call, claimed_tool, tools_named
-
 _BOOKKEEPING_TOOLS = ("update_plan", "pin", "sleep")
 """That one of these works mends nothing."""
 _TASK_CHARS = 400
+_TAIL_CHARS = 2000
 
 _Made = tuple[ToolCall, Result]
 
@@ -49,11 +49,11 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
     closed = {each[0].tool for each in _calls_made(entries[::-1]) if each[0].effect != "read" and not _may_redo(*each)}
     task = turns.question_of(turns.said_in_turn(entries), _TASK_CHARS)
 
-    def asking_for(candidates: list[str], cause: str, lead: str = "") -> Unfinished:
+    def asking_for(candidates: list[str], cause: str) -> Unfinished:
         """A small model does as it is told. So once a call has acted, neither its tool nor the task is named."""
         tool = next((name for name in candidates if name not in closed), None)
         note = prompts.NUDGE_NAMED.format(tool=tool) if tool else prompts.NUDGE
-        return Unfinished(lead + note + (prompts.NUDGE_NO_REPEAT if closed else f": {task}"), cause)
+        return Unfinished(note + (prompts.NUDGE_NO_REPEAT if closed else f": {task}"), cause)
 
     if made and _has_failed(*made[0]):
         call, result = made[0]
@@ -62,21 +62,30 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
             return Unfinished(prompts.NUDGE_DOUBT.format(tool=call.tool), cause)
         lacks_facts = call.refusal == "arguments" and call.tool in tools and not any(each.ok for _, each in made)
         lookups = likely_lookups(tools[call.tool], tools.values()) if lacks_facts else []
-        advised = [*tools_named(run.transcripts.shown(result), tools), *lookups, *tools_named(answer, tools)]
+        advised = [*_tools_named(run.transcripts.shown(result), tools), *lookups, *_tools_named(answer, tools)]
         return asking_for([name for name in advised if name != call.tool], cause)
     if actions and _may_redo(*actions[0]):
         call = actions[0][0]
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and only reads succeeded after it"
         return asking_for([call.tool], cause)
-    if announces_call(answer, tools):
-        worked = {call.tool for call, result in made if result.ok}
-        untried_first = sorted(tools_named(answer, tools), key=lambda name: name in worked)
-        return asking_for(untried_first, "the answer announces a call that was not made")
-    has_acted = any(c.effect != "read" and c.tool not in _BOOKKEEPING_TOOLS for e in entries for c in calls_of(e))
-    acting = [name for name, tool in tools.items() if tool.effect in ("once", "idempotent")]
-    if not has_acted and (claimed := claimed_tool(task, answer, acting)):
-        return asking_for([claimed], "the answer reports a change, but no call made one", prompts.NUDGE_NO_CHANGE)
+    if written := call_written_out(answer, tools):
+        return asking_for([written], "the answer writes out a call that was not made")
     return None
+
+
+def _tools_named(text: str, tools: Collection[str]) -> list[str]:
+    """In the order of the text. A name that is also a plain word counts only in quotes."""
+    found = re.findall(r"""(?<=[`"])[\w-]+(?=[`"(])|[\w-]*_[\w-]+""", text)
+    return [word for word in found if word in tools]
+
+
+def call_written_out(answer: str, tools: Collection[str]) -> str | None:
+    """The tool that the answer calls in JSON, or in code on its last line."""
+    known = "|".join(map(re.escape, tools))
+    as_json = rf'\{{\s*"(?:name|tool)"\s*:\s*"({known})"\s*,\s*"(?:arguments|parameters)"\s*:'
+    as_last_line = rf"^`*({known})\(.*\)\W*\Z"
+    found = re.search(f"{as_json}|{as_last_line}", answer[-_TAIL_CHARS:].strip(), re.MULTILINE)
+    return found and (found[1] or found[2])
 
 
 def _calls_made(recent: list[Entry]) -> list[_Made]:

@@ -34,7 +34,6 @@ from .claimed_calls import ClaimedCalls
 from .live_text import LiveText
 from .own_files import OwnFiles
 from .quarantine import Quarantine
-from .quick_read import QuickReads
 from .toolbox import Toolbox
 
 _SHORT_SECONDS = 0.05
@@ -63,7 +62,6 @@ class AgentRuntime:
         self.claimed_calls = ClaimedCalls(store.claims)
         self.caps = Caps(store, [lead or agent, agent])
         self.live_text = LiveText(store.runs, self.secrets)
-        self.quick_reads = QuickReads()
         self.deps: object = None
         self.own_files = OwnFiles([])
         """Those of all the agents that this worker serves."""
@@ -110,7 +108,6 @@ class AgentRuntime:
                 runtime.secrets,
                 runtime.models[0].window_tokens,
                 Embedder(runtime.embedder.name, runtime._embed) if runtime.embedder else None,
-                runtime.quick_reads.tools,
             )
             await runtime.toolbox.load(stack, specialists or {})
             stack.push_async_callback(runtime.claimed_calls.close, "drain" not in agent.timing.model_fields_set)

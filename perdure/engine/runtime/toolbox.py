@@ -45,10 +45,8 @@ class Toolbox:
         secrets: Secrets,
         window_tokens: int = DEFAULT_WINDOW_TOKENS,
         embedder: Embedder | None = None,
-        quick: Container[str] = (),
     ) -> None:
-        """`quick` names the reads that may be tried as local activities."""
-        self._agent, self._store, self._secrets, self._embedder, self._quick = agent, store, secrets, embedder, quick
+        self._agent, self._store, self._secrets, self._embedder = agent, store, secrets, embedder
         self.max_result_tokens = results.max_result_tokens(window_tokens)
         self._workspace_of = lru_cache(1024)(agent.workspace_of)
         self._gates: dict[tuple[bool, bool], Gate] = {}
@@ -108,7 +106,7 @@ class Toolbox:
         if (delegates, has_skills) not in (gates := self._gates):  # An MCP server may change its tools meanwhile.
             unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._quick, self._secrets, self._store.runs)
+            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._secrets, self._store.runs)
         return gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
