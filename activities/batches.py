@@ -16,9 +16,13 @@ from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
 from perdure.hosting.restored import start_again
 from perdure.masking import masked_preview
 from perdure.protocol.batch import BatchJob, Template, column_key
-from perdure.protocol.detail import sentence
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Resume,
+    Signal,
+    Stop,
+)
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import sentence
 from perdure.store.batch_rows import Row
 from perdure.store.batches import StoredBatch
 from perdure.store.pools import batch_pool
@@ -90,7 +94,7 @@ class _Starter:
         pending = [] if batch.stop or is_spent else batches.rows.pending(name, batch.parallel)
         has_room = pending and len(working) < batch.parallel
         if has_room and (why := self._why_pause(batch, has_total=pool.cap is not None)):
-            batch.stop, pending = Signal(kind="stop", id=f"batch-{time.time()}", who="Perdure", text=why), []
+            batch.stop, pending = Stop(id=f"batch-{time.time()}", who="Perdure", text=why), []
             batches.stop(name, batch.stop)
         return batch, pending, working
 
@@ -143,10 +147,10 @@ class _Starter:
 
     async def _resume(self, batch: StoredBatch, row: Row) -> bool:
         """Move a run that was cut short towards going on. Returns whether nothing is left to do about it."""
-        runs, resume = self._store.runs, Signal(kind="resume", id=f"batch-{batch.updated_at}", who=batch.plan.given.who)
+        runs, resume = self._store.runs, Resume(id=f"batch-{batch.updated_at}", who=batch.plan.given.who)
         was_open = await is_open(self._temporal, (await in_thread(runs.get, row.uid)).id)
         run = await in_thread(runs.get, row.uid)
-        if was_open and run.halt and run.halt.kind == "stop":  # It has yet to hear of the stop.
+        if was_open and isinstance(run.halt, Stop):  # It has yet to hear of the stop.
             await self._signal(run.id, run.halt)
             return False
         if was_open:

@@ -121,7 +121,7 @@ async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T
             raise attempt.pass_on("The worker shut down.", 0.1) from None
         raise
     except CapReached as reached:
-        return cast(T, cast(ActivityResult, when_cancelled).model_copy(update={"capped": reached.hold}))
+        return cast(T, cast(ActivityResult, when_cancelled).model_copy(update={"hold": reached.hold}))
     except StoreBehind as error:
         await rewind(activity.client(), runtime.store, await in_thread(runtime.store.runs.get, error.args[0]))
         raise Retry(BEHIND, _STUCK_PAUSE_SECONDS) from None

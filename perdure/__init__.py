@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .client.batches import Batch as Batch
     from .client.batches import BatchResult as BatchResult
     from .client.outside import Delivered as Delivered
-    from .client.schedules.schedules import Firing as Firing
-    from .client.schedules.schedules import Schedule as Schedule
+    from .client.schedules import Firing as Firing
+    from .client.schedules import Schedule as Schedule
     from .errors import NotDelivered as NotDelivered
     from .errors import NotFound as NotFound
     from .errors import NotHappened as NotHappened
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from .errors import TryAgain as TryAgain
     from .errors import Unavailable as Unavailable
     from .protocol.budget import Usage as Usage
-    from .protocol.status import Pending as Pending
     from .protocol.status import RunStatus as RunStatus
     from .protocol.transcript import Stage as Stage
     from .protocol.transcript import ToolCall as ToolCall
+    from .protocol.waits import Pending as Pending
     from .record.changes import ChangedFile as ChangedFile
     from .record.changes import Diff as Diff
     from .record.events import CallEvent as CallEvent
@@ -66,7 +66,7 @@ _HOMES = {
     "Command": "store.commands",
     "Delivered": "client.outside",
     "Diff": "record.changes",
-    "Firing": "client.schedules.schedules",
+    "Firing": "client.schedules",
     "Forked": "client",
     "Image": "tools.images",
     "Memory": "store.memories",
@@ -75,12 +75,12 @@ _HOMES = {
     "NotHappened": "errors",
     "Note": "record.story",
     "OutcomeUnknown": "errors",
-    "Pending": "protocol.status",
+    "Pending": "protocol.waits",
     "PerdureError": "errors",
     "Person": "store.tokens",
     "Run": "client",
     "RunStatus": "protocol.status",
-    "Schedule": "client.schedules.schedules",
+    "Schedule": "client.schedules",
     "Stage": "protocol.transcript",
     "Step": "record.story",
     "Story": "record.story",

@@ -1,12 +1,19 @@
 """The workflow's input, signals and query. Handlers only record; the loop acts."""
 
 import asyncio
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from perdure.protocol.signals import Kind, Signal, parse_signal, sender_of
+from perdure.protocol.commands import (
+    COMMANDS,
+    AnyCommand,
+    Resume,
+    Stop,
+)
+from perdure.protocol.signals import parse_signal, sender_of
 from perdure.protocol.state import WORKFLOW, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import preview
@@ -18,6 +25,8 @@ from .rules.status import status_of
 from .start import open_run
 from .vouching import keep_vouching, needs_vouching
 
+T = TypeVar("T")
+
 
 class Carried(Value):
     """The input of continue-as-new."""
@@ -25,7 +34,21 @@ class Carried(Value):
     state: RunState
 
 
+def _with_a_signal_for_each_command(cls: type[T]) -> type[T]:
+    def handler(command: type[AnyCommand]) -> Callable[..., None]:
+        @workflow.signal(name=command.kind, description=command.hint)
+        def receive(self: "AgentRun", *payloads: Any) -> None:
+            self._receive(command, payloads)
+
+        return receive
+
+    for kind, command in COMMANDS.items():
+        setattr(cls, kind, handler(command))
+    return cls
+
+
 @workflow.defn(name=WORKFLOW)
+@_with_a_signal_for_each_command
 class AgentRun:
     # Input and signals are taken loosely and checked inside. An error while Temporal binds them would fail every
     # workflow task, and then not even `stop` could get through.
@@ -43,7 +66,7 @@ class AgentRun:
             try:
                 await asyncio.shield(living)
             except asyncio.CancelledError:
-                self._inbox.append(ReceivedSignal(Signal(kind="stop", who="A cancel request")))
+                self._inbox.append(ReceivedSignal(Stop(who="A cancel request")))
         if (status := living.result()) is None:
             assert self._state
             workflow.continue_as_new(Carried(state=self._state))
@@ -64,72 +87,20 @@ class AgentRun:
         finally:
             vouching.cancel()
 
-    def _receive(self, kind: Kind, payloads: tuple[Any, ...]) -> None:
+    def _receive(self, command: type[AnyCommand], payloads: tuple[Any, ...]) -> None:
         try:
-            signal = parse_signal(kind, payloads)
+            signal = parse_signal(command, payloads)
         except ValueError as error:
             if workflow.patched(VERDICTS):
-                self._inbox.append(ReceivedSignal(sender_of(kind, payloads), problem=preview(explain(error), 300)))
+                self._inbox.append(ReceivedSignal(sender_of(command, payloads), problem=preview(explain(error), 300)))
         else:
             if self._state and is_repeat(self._state, signal) and workflow.patched(VERDICTS):
                 return
             # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
-            awaited = awaited_calls(self._state) if self._state else None if kind == "resume" else []
+            awaited = awaited_calls(self._state) if self._state else None if command is Resume else []
             self._inbox.append(ReceivedSignal(signal, awaited, is_unchecked=needs_vouching(self._state, signal)))
 
     @workflow.query(description="Where the run stands, and the command that moves it on.")
     def status(self) -> RunStatus:
         info = workflow.info()
         return status_of(self._state) if self._state else RunStatus(id=info.workflow_id, agent=info.task_queue)
-
-    @workflow.signal(description="End the run now and keep its work. No data, or a reason as a string.")
-    def stop(self, *payloads: Any) -> None:
-        self._receive("stop", payloads)
-
-    @workflow.signal(description="Freeze the model and hand the run to a person. No data.")
-    def takeover(self, *payloads: Any) -> None:
-        self._receive("takeover", payloads)
-
-    @workflow.signal(description='Go on. No data, a note or answer as a string, or {"text": "…", "steps": 30}.')
-    def resume(self, *payloads: Any) -> None:
-        self._receive("resume", payloads)
-
-    @workflow.signal(description="A message, as a string: it steers, answers a question, or starts the next turn.")
-    def send(self, *payloads: Any) -> None:
-        self._receive("send", payloads)
-
-    @workflow.signal(description='A message for the next step: a string, or {"text": "…", "now": true, "pin": true}.')
-    def steer(self, *payloads: Any) -> None:
-        self._receive("steer", payloads)
-
-    @workflow.signal(description='Approve a call. No data, its id, or {"call": "3.1", "args": {…}, "always": true}.')
-    def approve(self, *payloads: Any) -> None:
-        self._receive("approve", payloads)
-
-    @workflow.signal(description='Deny a call. No data, its id, a reason, or {"call": "3.1", "reason": "…"}.')
-    def deny(self, *payloads: Any) -> None:
-        self._receive("deny", payloads)
-
-    @workflow.signal(description='Settle an unknown outcome: "retry", "skip" or {"happened": "the result"}.')
-    def resolve(self, *payloads: Any) -> None:
-        self._receive("resolve", payloads)
-
-    @workflow.signal(description="End the run with your own answer, as a string.")
-    def finish(self, *payloads: Any) -> None:
-        self._receive("finish", payloads)
-
-    @workflow.signal(description='Run a tool yourself in a waiting run: {"tool": "read_file", "args": {…}}.')
-    def call(self, *payloads: Any) -> None:
-        self._receive("call", payloads)
-
-    @workflow.signal(description='Put the workspace of a waiting run back as it was after a step: {"to": 0}.')
-    def undo(self, *payloads: Any) -> None:
-        self._receive("undo", payloads)
-
-    @workflow.signal(description="Sent by a parent run when its takeover ends.")
-    def release(self, *payloads: Any) -> None:
-        self._receive("release", payloads)
-
-    @workflow.signal(description="Sent by Perdure when a call's late result, or its event, has arrived.")
-    def recheck(self, *payloads: Any) -> None:
-        self._receive("recheck", payloads)

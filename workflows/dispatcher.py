@@ -12,7 +12,13 @@ from temporalio.exceptions import ActivityError, FailureError
 from perdure.protocol.activities import CONTROL, ActivityResult, Cursor, MarkInput, control_queue
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    AnyCommand,
+    Release,
+    Resume,
+    Signal,
+    TakeOver,
+)
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
 
@@ -78,7 +84,7 @@ class Dispatcher:
         before, self.state.now = self.state.now, workflow.time()
         return self.state.now - before
 
-    def received(self) -> list[Signal]:
+    def received(self) -> list[AnyCommand]:
         """The signals in the inbox that count."""
         return [each.signal for each in self.inbox if not (each.problem or each.is_unchecked)]
 
@@ -111,7 +117,7 @@ class Dispatcher:
         self, handles: Sequence["workflow.ActivityHandle[D]"], cancel_on: Callable[[Signal], bool]
     ) -> list[D | None]:
         """Wait for activities, and meanwhile peek at the inbox. Only the loop takes signals out of it."""
-        marked: Signal | None = None
+        marked: TakeOver | None = None
 
         def finished() -> bool:
             return all(handle.done() for handle in handles)
@@ -132,12 +138,12 @@ class Dispatcher:
         self.apply_results([done for done in results if done])
         return results
 
-    def _takeover(self) -> Signal | None:
+    def _takeover(self) -> TakeOver | None:
         """The takeover in the inbox, unless a later signal lifts it."""
-        said = [signal for signal in self.received() if signal.kind in ("takeover", "resume", "release")]
-        return said[-1] if said and said[-1].kind == "takeover" else None
+        said = [signal for signal in self.received() if isinstance(signal, TakeOver | Resume | Release)]
+        return said[-1] if said and isinstance(said[-1], TakeOver) else None
 
-    async def _mirror_takeover(self, marked: Signal | None) -> Signal | None:
+    async def _mirror_takeover(self, marked: TakeOver | None) -> TakeOver | None:
         """Put a takeover in the store while an activity runs on, so that it shows and no retry starts."""
         takeover = self._takeover()
         if signal := takeover or marked:
@@ -155,8 +161,8 @@ class Dispatcher:
             budget.charge(state, done.usage)
             if done.head:
                 state.head, state.unsaved = done.head, []
-            if done.capped:
-                steps.meet_cap(state, done.capped)
+            if done.hold:
+                steps.hold_up(state, done.hold)
             if done.halt:
                 # The mark stands in for its signal, which may be on its way or, if its sender died, never come.
                 self.inbox.append(ReceivedSignal(done.halt))

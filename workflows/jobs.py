@@ -1,5 +1,7 @@
 """The moves that need an activity. Each sends the job, and hands the verdict to a pure rule."""
 
+from operator import attrgetter
+
 from perdure.protocol import prompts
 from perdure.protocol.activities import (
     ActivityResult,
@@ -14,7 +16,11 @@ from perdure.protocol.activities import (
 )
 from perdure.protocol.budget import Amounts
 from perdure.protocol.captions import call_label
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Finish,
+    Signal,
+    Stop,
+)
 from perdure.protocol.state import Call
 from perdure.protocol.transcript import Happening
 
@@ -23,16 +29,10 @@ from .rules import budget, replies, steps
 
 
 def _ends(signal: Signal) -> bool:
-    return signal.kind in ("stop", "finish")
+    return isinstance(signal, Stop | Finish)
 
 
-def _interrupts(signal: Signal) -> bool:
-    return _ends(signal) or signal.now
-
-
-def _outdates_request(signal: Signal) -> bool:
-    """A takeover alone lets a reply arrive, since it is paid for. Once the person acts, it is of no use."""
-    return _interrupts(signal) or signal.kind in ("call", "undo") or (signal.kind == "resume" and bool(signal.text))
+_interrupts, _outdates_request = attrgetter("interrupts"), attrgetter("outdates_request")
 
 
 async def ask_model(dispatcher: Dispatcher) -> None:

@@ -6,24 +6,20 @@ from temporalio import workflow
 
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import RunState
-from perdure.protocol.status import Reason, RunStatus
+from perdure.protocol.status import RunStatus
+from perdure.protocol.waits import WAITS
 
 from . import jobs
 from .children import Children
 from .dispatcher import Dispatcher
 from .publisher import Publisher, log, log_step
 from .rules import budget, deadlines, signals, steps
-from .rules.moves import AskModel, Compact, Delegate, Exhaust, Finish, Review, RunCalls, Summarise, Wait, next_move
+from .rules.moves import AskModel, Compact, Delegate, End, Exhaust, Review, RunCalls, Summarise, Wait, next_move
 from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
 VERDICTS = "verdicts"
 """The patch under which refusals are saved, repeats interrupt nothing, and a stop stands against a racing resume."""
-_TIMERS: dict[Reason | None, str] = {
-    "provider": "until the next try (provider)",
-    "cap": "until the next day (cap)",
-    "event": "the event's timeout",
-}
 _MAX_UNSAVED_BYTES = 30_000
 _ENTRY_BYTES = 100
 _MAX_HISTORY_BYTES = 8_000_000
@@ -63,7 +59,7 @@ class Loop:
                     steps.end(state, "budget_exhausted", budget.describe_spent(state, limit))
                 case Summarise():
                     await jobs.summarise(dispatcher)
-                case Finish():
+                case End():
                     return status_of(state)
 
     async def _catch_up(self) -> None:
@@ -77,7 +73,7 @@ class Loop:
                 log_step(state, tally)
             await self._children.pass_on()
             move = next_move(state)
-            resting = isinstance(move, Finish) or (isinstance(move, Wait) and not _is_queueing(state, move))
+            resting = isinstance(move, End) or (isinstance(move, Wait) and not _is_queueing(state, move))
             if call := self._children.finished():
                 await self._children.collect(call)
             elif unvetted := state.calls_in("unvetted"):
@@ -128,18 +124,18 @@ class Loop:
         seconds = None if until is None else until - state.now
         if seconds is not None and not wait.reason:
             seconds = min(seconds, budget.left(state).get("time", seconds))
-        timed_out = True
+        timer, timed_out = WAITS[wait.reason].timer if wait.reason else "sleep or rate limit", True
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: bool(self._inbox or self._children.finished()),
                 timeout=None if seconds is None else max(seconds, 0.001),
-                timeout_summary="deadline or reminder" if is_alarm else _TIMERS.get(wait.reason, "sleep or rate limit"),
+                timeout_summary="deadline or reminder" if is_alarm else timer,
             )
             timed_out = False
         waited = self._dispatcher.tick()
         if seconds is not None and not wait.reason:
             budget.charge(state, Usage(seconds=min(waited, max(seconds, 0.001))))
-        if timed_out and not is_alarm and wait.reason in ("provider", "cap"):
+        if timed_out and not is_alarm and state.hold and state.hold.reason == wait.reason:
             state.hold, state.route.not_before = None, 0
         steps.wake(state)
 

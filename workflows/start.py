@@ -7,6 +7,9 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from perdure.protocol.activities import BAD_INPUT, OpenInput
+from perdure.protocol.commands import (
+    Stop,
+)
 from perdure.protocol.state import RunInput, RunState, Timing
 from perdure.protocol.values import explain
 
@@ -36,7 +39,7 @@ async def _open(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState
         return state
     opening = start("open_run", job, RunState, "open the run", Timing())
     await workflow.wait_condition(
-        lambda: opening.done() or any(r.signal.kind == "stop" and not r.problem for r in inbox)
+        lambda: opening.done() or any(isinstance(r.signal, Stop) and not r.problem for r in inbox)
     )
     if not opening.done():
         with suppress(TimeoutError):

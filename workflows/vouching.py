@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from perdure.protocol.activities import VouchInput
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import Signal
 from perdure.protocol.state import RunState
 
 from .dispatcher import start

@@ -1,10 +1,15 @@
 """The list of commands."""
 
+from collections.abc import Callable
+from typing import Any
+
 import typer
 
 from .commands import admin, batch, control, follow, many, outside, schedule, start, web, workspace
+from .invoking import as_command
 
-_GROUPS = {
+Commands = list[Callable[..., Any]]
+_GROUPS: dict[str, Commands] = {
     "Start": [start.run, start.submit, batch.batch, start.worker, web.web],
     "Follow": [
         follow.wait,
@@ -34,6 +39,16 @@ _GROUPS = {
     ],
     "Set up and tidy": [admin.init, admin.doctor, admin.server, admin.memory, admin.prune, many.delete],
 }
+_NESTED: dict[str, tuple[str, str, Commands]] = {
+    "schedule": ("Start", "Start runs at set times.", schedule.COMMANDS),
+    "token": ("Set up and tidy", "Give people access to the web server.", [web.add, web.list_, web.revoke]),
+}
+
+
+def _add(to: typer.Typer, commands: Commands, panel: str | None = None) -> None:
+    for each in commands:
+        to.command(each.__name__.rstrip("_"), rich_help_panel=panel)(as_command(each))
+
 
 app = typer.Typer(
     help="Run tool-using agents that survive crashes, and stay in control of them.",
@@ -43,7 +58,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _panel, _commands in _GROUPS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var]
-app.add_typer(schedule.schedule, name="schedule", rich_help_panel="Start")
-app.add_typer(web.token, name="token", rich_help_panel="Set up and tidy")
+    _add(app, _commands, _panel)
+for _name, (_panel, _help, _commands) in _NESTED.items():
+    _add(_inner := typer.Typer(help=_help, no_args_is_help=True), _commands)
+    app.add_typer(_inner, name=_name, rich_help_panel=_panel)

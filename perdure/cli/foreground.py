@@ -24,7 +24,6 @@ from .progress import Progress
 if TYPE_CHECKING:
     from perdure.engine.runtime import AgentRuntime
 
-_PASSING = ("takeover", "provider", "event", "cap")
 _POLL_SECONDS = 0.1
 _ASK_TEMPORAL_EVERY = 10
 _SETTLE_SECONDS = 4
@@ -125,11 +124,7 @@ class Foreground:
                     return
                 if status.needs_person and not sits_through:
                     await self._ask(status)
-                elif (
-                    status.waiting_for
-                    and (status.needs_person or status.waiting_for in _PASSING)
-                    and told != status.waiting_for
-                ):
+                elif (wait := status.wait) and not wait.is_answered and told != wait.reason:
                     tell_status(status)
                 told = status.waiting_for or (told if told == "provider" else "")
             await asyncio.sleep(_POLL_SECONDS)

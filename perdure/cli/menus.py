@@ -9,8 +9,9 @@ from functools import partial
 
 from perdure.client import Run
 from perdure.errors import PerdureError
-from perdure.protocol.detail import needs_approval, sentence
-from perdure.protocol.status import Pending, RunStatus
+from perdure.protocol.status import RunStatus
+from perdure.protocol.text import sentence
+from perdure.protocol.waits import Pending, needs_approval
 
 from .options import json_object
 from .output import beside_diff, console, quoted, styled, tell, to_json

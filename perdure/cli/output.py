@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.captions import plan_lines
-from perdure.protocol.status import Pending, RunStatus
-from perdure.protocol.text import count, visible
+from perdure.protocol.status import RunStatus
+from perdure.protocol.text import count, utc, visible
 from perdure.protocol.values import Json
+from perdure.protocol.waits import Pending
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -103,7 +104,7 @@ def quoted(text: str) -> str:
 def print_status(status: RunStatus, link: str | None) -> None:
     lines = [headline(status), f"Agent: {status.agent}", f"Task: {status.task}" if status.task else ""]
     times = {"Started": status.started_at, "Waiting since": status.waiting_since, "Ended": status.ended_at}
-    lines += [f"{name}: {time:%Y-%m-%d %H:%M:%S} UTC" for name, time in times.items() if time]
+    lines += [f"{name}: {utc(time)}" for name, time in times.items() if time]
     lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
     lines += [*pending_lines(status), status.detail]

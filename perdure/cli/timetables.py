@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from rich.table import Column
 
-from perdure.client.schedules.schedules import Firing, Schedule
-from perdure.protocol.text import preview
+from perdure.client.schedules import Firing, Schedule
+from perdure.protocol.text import duration, preview
 
 from .output import STYLES, emit, styled, tell
 from .tables import new_table, print_table
@@ -50,10 +50,9 @@ def _warn(schedules: Sequence[Schedule]) -> None:
 
 
 def _when(schedule: Schedule) -> str:
-    if not (seconds := int(schedule.every or 0)):
-        return f"{schedule.cron} ({schedule.tz})" if schedule.cron else "not in the store"
-    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if not seconds % pair[1])
-    return f"every {seconds // size}{unit}"
+    if schedule.every:
+        return f"every {duration(schedule.every).removeprefix('1 ')}"
+    return f"{schedule.cron} ({schedule.tz})" if schedule.cron else "not in the store"
 
 
 def _time(at: datetime, schedule: Schedule) -> str:

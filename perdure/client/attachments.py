@@ -7,8 +7,6 @@ from perdure.errors import PerdureError, ToolError
 from perdure.masking import Secrets
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import clean
-from perdure.protocol.transcript import Attachment
-from perdure.store.objects import Transcripts
 from perdure.tools.images import Scaled, is_image, pages_of
 from perdure.toolsets.documents import read_document, reads_as_document
 from perdure.toolsets.text_file import NEWLINE, TextFile
@@ -35,15 +33,6 @@ def read_files(paths: Sequence[str | Path]) -> Contents:
     if len(contents) > MAX_ATTACHMENTS:
         raise PerdureError(f"Each page of an image counts as an attachment, and the most is {MAX_ATTACHMENTS}.")
     return contents
-
-
-def store_files(transcripts: Transcripts, contents: Contents) -> list[Attachment]:
-    return [
-        Attachment(name=name, ref=transcripts.put_text(each))
-        if isinstance(each, str)
-        else each.store(transcripts, name)
-        for name, each in contents.items()
-    ]
 
 
 def _read(path: Path) -> tuple[Sequence[Scaled | str], bool]:

@@ -9,15 +9,17 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Refused, Unavailable
+from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
 from perdure.hosting.restored import rewind_if_behind, start_again
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
-from perdure.protocol.captions import command
-from perdure.protocol.signals import Signal
+from perdure.protocol.activities import top_queue
+from perdure.protocol.commands import Signal
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import preview
+from perdure.protocol.text import command_line, preview
 from perdure.store import Store
+from perdure.store.filters import HOSTED_PREFIX
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
@@ -62,6 +64,12 @@ class Backend:
             )
         return NotFound(f"There is no run {preview(run_id)} in {self.store.database.name}. See: perdure list")
 
+    async def is_served(self, queue: str) -> bool:
+        """Whether some process is there to work on this queue. A worker that has died counts for 15 seconds more."""
+        if (top := top_queue(queue)).startswith(HOSTED_PREFIX):
+            return not launches.lacks_host(top)
+        return top in await in_thread(self.store.rates.served)
+
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
         """Whether the workflow was submitted with another store."""
         return await described.memo_value(STORE_MEMO, None) not in (None, self.store.database.id)
@@ -97,7 +105,7 @@ class Backend:
         return PerdureError(
             f"Nothing was changed: the store has run {run_id} as open, and this Temporal does not know it. Check that "
             f"TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are those of its workers. If the run's Temporal is gone for "
-            f"good, go on here with: {command('resume', run_id)}"
+            f"good, go on here with: {command_line('resume', run_id)}"
         )
 
     async def start(self, row: RunRow, signal: Signal | None = None) -> None:

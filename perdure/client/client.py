@@ -1,18 +1,14 @@
 """Submitting runs, finding them, and tidying up after them."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.service import RPCError
-
 from perdure.errors import PerdureError
-from perdure.hosting.connection import RPC_TIMEOUT
+from perdure.protocol.commands import (
+    Resume,
+)
+from perdure.protocol.options import Filters, RunOptions
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
@@ -22,13 +18,13 @@ from perdure.store.runs import family_of
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .batches.batches import Batches
-from .listing import Filters, find_runs
+from .batches import Batches
+from .listing import find_runs
 from .outside import Delivered, deliver_event, free_key
 from .overview import Overview
 from .queues import name_of, queue_for
 from .run import Run
-from .schedules.schedules import Schedules
+from .schedules import Schedules
 from .starting import checked_input, read_attachments, start_run
 from .tokens import Tokens
 
@@ -36,9 +32,6 @@ if TYPE_CHECKING:
     from perdure.agent import Agent
 
     from .attachments import Contents
-
-_POLL_INTERVAL_SECONDS = 70
-"""A live worker polls at least once a minute."""
 
 
 class Client:
@@ -83,28 +76,16 @@ class Client:
         *,
         agent: "str | Agent" = "default",
         id: str | None = None,
-        pins: Sequence[str] = (),
-        attach: Sequence[str | Path] = (),
-        labels: Mapping[str, str] | None = None,
-        who: str | None = None,
-        steps: int | None = None,
-        tokens: int | None = None,
-        usd: float | None = None,
-        time: float | str | None = None,
-        wait_timeout: float | str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Run:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run.
 
         `attach` names images and documents on this machine. They are copied to the store, where any worker finds them.
         `labels` are for you and your tools, never for the model. `who` names the task's sender in the record.
         """
-        pins = [pins] if isinstance(pins, str) else list(pins)
-        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-        given = checked_input(task=task, pins=pins, labels=labels or {}, who=who or "", **limits)
-        if not isinstance(agent, str):
-            agent.check_labels(given.labels)
-        files = await in_thread(read_attachments, attach)
-        return await self.launch(given, id, name_of(agent), await queue_for(self.backend, agent), files)
+        given = checked_input(options, task=task)
+        files = await in_thread(read_attachments, options.get("attach"))
+        return await self.launch(given, id, name_of(agent), await queue_for(self.backend, agent, given.labels), files)
 
     async def launch(
         self, given: RunInput, run_id: str | None, agent: str, queue: str, files: "Contents | None"
@@ -132,19 +113,6 @@ class Client:
     async def free_key(self, tool: str, key: str, *, reason: str = "", who: str | None = None) -> None:
         """Let the next call of this tool with this key take effect, although an earlier one did or may have."""
         await free_key(self.backend, tool, key, reason, who)
-
-    async def has_worker(self, queue: str) -> bool:
-        """Whether a worker has polled the queue lately. One that has just died still counts."""
-        client = (await self.backend.connection()).client
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
-        with suppress(RPCError):
-            described = await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
-            return any(time.time() - p.last_access_time.seconds < _POLL_INTERVAL_SECONDS for p in described.pollers)
-        return True
 
     async def prune(self, older_than: float | str = "30d", *, dry_run: bool = False) -> Sequence[str]:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""
@@ -197,9 +165,10 @@ class Client:
     async def resumable(self, **filters: Unpack[Filters]) -> Sequence[RunStatus]:
         """The runs that match and that `resume` moves on without an answer. With no `status`, those that wait."""
         found = await find_runs(self.backend, filters, otherwise="waiting")
-        needs_more = ("running", "completed", "approval", "question", "unknown_effect", "event")
-        return [
-            status
-            for row, status in found
-            if not row.parent and (status.waiting_for or status.status) not in needs_more
-        ]
+        return [status for row, status in found if not row.parent and _goes_on_unanswered(status)]
+
+
+def _goes_on_unanswered(status: RunStatus) -> bool:
+    if wait := status.wait:
+        return Resume.kind in wait.answered_by and not wait.call_state
+    return status.status not in ("running", "completed")

@@ -11,8 +11,8 @@ from perdure.errors import NotDelivered, NotFound, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, delete_history, literal
 from perdure.protocol.batch import BATCH_LABEL
-from perdure.protocol.captions import command
 from perdure.protocol.notices import NOTIFICATION
+from perdure.protocol.text import command_line
 from perdure.snapshots.trees import free_unused
 from perdure.store.batches import StoredBatch
 from perdure.store.runs import RunRow, UnknownRun, family_of
@@ -33,12 +33,12 @@ async def _families_of(backend: Backend, firsts: Sequence[RunRow]) -> list[list[
         if first.family != family_of(first.uid):
             raise PerdureError(
                 f"Run {first.id} shares its record with {family[0].id}, and goes only with that: "
-                f"{command('delete', family[0].id)}"
+                f"{command_line('delete', family[0].id)}"
             )
         await backend.check_temporal([row for row in family if not row.status.finished])
         for row in family:
             if not (await status_of(backend, row.id)).finished:
-                raise NotDelivered(f"Nothing was deleted: run {row.id} is open. First: {command('stop', row.id)}")
+                raise NotDelivered(f"Nothing was deleted: run {row.id} is open. First: {command_line('stop', row.id)}")
     return list(filter(None, families))
 
 
@@ -119,7 +119,7 @@ async def _delete_histories(backend: Backend, row: RunRow) -> None:
         if latest and await backend.is_foreign(latest):
             return
         if latest and not latest.close_time:
-            raise NotDelivered(f"Run {row.id} has just been opened again. First: {command('stop', row.id)}")
+            raise NotDelivered(f"Run {row.id} has just been opened again. First: {command_line('stop', row.id)}")
         run_id = literal(row.id)
         query = f"WorkflowId = {run_id} OR (ParentWorkflowId = {run_id} AND WorkflowType = '{NOTIFICATION}')"
         listed = client.list_workflows(query, rpc_timeout=RPC_TIMEOUT)

@@ -3,21 +3,33 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect
 from perdure.hosting.restored import BEHIND
-from perdure.protocol.captions import command
-from perdure.protocol.signals import Kind, Signal, parse_signal
+from perdure.protocol.commands import (
+    ENDINGS,
+    Answer,
+    Finish,
+    Halt,
+    Resume,
+    Send,
+    Signal,
+    Steer,
+    Stop,
+    TakeOver,
+)
+from perdure.protocol.signals import parse_signal
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import command_line
 from perdure.protocol.values import explain
-from perdure.store.commands import ANSWERS, ENDINGS, Command
+from perdure.protocol.waits import WAITS, Pending
+from perdure.store.commands import Command
 from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -27,23 +39,22 @@ from .status import status_of
 
 _POLL_SECONDS = 0.025
 _APPLY_SECONDS = 1.5
-_HALTS = (*ENDINGS, "takeover")
-_DID = {"approve": "approved", "deny": "denied", "resolve": "resolved", "resume": "answered"}
-_RIVALS = {"approve": ("approve", "deny"), "deny": ("approve", "deny"), "resolve": ("resolve",)}
-
-Check = Callable[[RunStatus, Signal], None]
-"""Raises `Refused` if the signal does not fit the status. It may name the call and the wait that the signal answers."""
+S = TypeVar("S", bound=Signal)
 
 
-def new_signal(kind: Kind, who: str | None = None, command_id: str | None = None, **fields: Any) -> Signal:
+def new_signal(kind: type[S], who: str | None = None, command_id: str | None = None, **fields: Any) -> S:
+    """A field that is `None` is left out, and a `seen` may be the `Pending` call itself."""
+    if isinstance(shown := fields.get("seen"), Pending):
+        fields |= {"call": fields.get("call") or shown.call, "seen": shown.wait_id or None}
+    given = {name: value for name, value in fields.items() if value is not None}
     try:
-        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **fields}])
+        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **given}])
     except ValueError as error:
         raise PerdureError(f"{explain(error)}.") from None
 
 
 async def stop_without_store(run_id: str, who: str | None) -> None:
-    await send_signal(await connect(), run_id, new_signal("stop", who))
+    await send_signal(await connect(), run_id, new_signal(Stop, who))
 
 
 @dataclass
@@ -51,26 +62,27 @@ class Delivery:
     backend: Backend
     run_id: str
     signal: Signal
+    shown: Pending | None = None
+    """The call that it answers, as its sender saw it."""
     _began: float = field(default_factory=time.time)
 
-    async def deliver(self, check: Check) -> Command:
+    async def deliver(self) -> Command:
         """Raises `NotDelivered` if the command is refused, whether here or by the run."""
-        signal = self.signal
         try:
-            return await self._deliver(check)
+            return await self._deliver()
         except StoreUnavailable:
-            if signal.kind not in ("stop", "takeover"):
+            if self.signal.needs_seal:
                 raise
-            await self.backend.signal(self.run_id, signal)
+            await self.backend.signal(self.run_id, self.signal)
         return self._queued()
 
-    async def _deliver(self, check: Check) -> Command:
+    async def _deliver(self) -> Command:
         store, signal = self.backend.store, self.signal
         # The row is read first, so that whatever is applied after it counts as unseen.
         row = await in_thread(store.runs.find, self.run_id)
         status = await status_of(self.backend, self.run_id)
         if not (row := row or await in_thread(store.runs.find, self.run_id)):
-            check(status, signal)  # It was started from Temporal's own tools, and no worker has opened it yet.
+            self._fit(status)  # It was started from Temporal's own tools, and no worker has opened it yet.
             await self.backend.signal(self.run_id, signal)
             return self._queued()
         if status.finished:
@@ -78,13 +90,15 @@ class Delivery:
         if earlier := await in_thread(store.commands.find, row.uid, signal.id):
             if earlier.is_sent or earlier.command.verdict != "queued":
                 return _unless_refused(earlier.command)
-            row, signal.call = await in_thread(store.runs.get, earlier.uid), earlier.command.call
-        elif status.waiting_child and (signal.kind in ANSWERS or (signal.kind == "send" and status.question)):
+            row = await in_thread(store.runs.get, earlier.uid)
+            if isinstance(signal, Answer):
+                signal.call = earlier.command.call
+        elif status.waiting_child and (isinstance(signal, Answer) or (isinstance(signal, Send) and status.question)):
             row = await self.backend.row(status.waiting_child)
         is_entered = earlier is not None
         try:
             if not is_entered:
-                await self._enter(row, status, check)
+                await self._enter(row, status)
             is_entered = True
             await self._send(row, status)
         except NotDelivered as error:
@@ -93,29 +107,37 @@ class Delivery:
             return _unless_refused(stands, advice)
         return _unless_refused(await self._verdict(row))
 
-    async def _enter(self, row: RunRow, status: RunStatus, check: Check) -> None:
+    def _fit(self, status: RunStatus) -> None:
+        self.signal.fit(status)
+        shown, now = self.shown, next((each for each in status.pending if each.call == self.signal.call_id), None)
+        if shown and now and (shown.call, shown.tool, shown.arguments) != (now.call, now.tool, now.arguments):
+            raise Refused(f"call {now.call} has changed since it was shown. Look at it again.")
+
+    async def _enter(self, row: RunRow, status: RunStatus) -> None:
         commands, signal = self.backend.store.commands, self.signal
         try:
-            check(status, signal)
+            self._fit(status)
         except Refused as error:
             if await self.backend.rewind_if_behind(row):
-                raise Refused(f"{BEHIND}.", f"It now waits for you: {command('status', row.id)}") from None
-            rivals = _RIVALS.get(signal.kind, (signal.kind,) * (signal.seen is not None))
-            if rivals and (first := await in_thread(commands.last_answer, row.uid, rivals, signal.call)):
+                raise Refused(f"{BEHIND}.", f"It now waits for you: {command_line('status', row.id)}") from None
+            rivals = _rivals_of(signal)
+            if rivals and (first := await in_thread(commands.last_answer, row.uid, rivals, signal.call_id)):
                 raise Refused(f"{error.why} {_was_first(first)}", error.advice) from None
             raise
         await self.backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        ends_a_wait = signal.kind == "resume" and status.status != "running"
+        ends_a_wait = isinstance(signal, Resume) and status.status != "running"
         wait_id = status.wait_id if ends_a_wait else None
         if first := await in_thread(commands.enter, row.uid, signal, row.order, wait_id):
             is_ending = first.kind in ENDINGS and first.verdict == "queued"
-            raise Refused(_was_first(first), f"If no worker is there to end it: {command('stop', row.id)}" * is_ending)
+            raise Refused(
+                _was_first(first), f"If no worker is there to end it: {command_line('stop', row.id)}" * is_ending
+            )
 
     async def _send(self, row: RunRow, status: RunStatus) -> None:
         runs, signal = self.backend.store.runs, self.signal
-        tree = [row, *await in_thread(runs.open_descendants, row.uid)] if signal.kind in (*_HALTS, "resume") else []
-        if signal.kind in _HALTS:
-            for_children = Signal(kind="stop", id=signal.id, who=signal.who) if signal.kind == "finish" else signal
+        tree = [row, *await in_thread(runs.open_descendants, row.uid)] if isinstance(signal, Halt | Resume) else []
+        if isinstance(signal, Halt):
+            for_children = Stop(id=signal.id, who=signal.who) if isinstance(signal, Finish) else signal
             await in_thread(runs.halt, [row.uid], signal)
             await in_thread(runs.halt, [child.uid for child in tree[1:]], for_children)
         await in_thread(self.backend.store.seals.add_signal, row.uid, signal, [child.uid for child in tree[1:]])
@@ -123,7 +145,7 @@ class Delivery:
             await in_thread(runs.lift, row.uid, row.halt.id)
         try:
             # Only a message, or a command that was meant for a finished run, may start its workflow again.
-            if status.finished or signal.kind == "send" or (signal.kind == "resume" and not row.execution):
+            if status.finished or isinstance(signal, Send) or (isinstance(signal, Resume) and not row.execution):
                 await self.backend.start(row, signal)
             else:
                 await self.backend.signal(row.id, signal)
@@ -133,16 +155,15 @@ class Delivery:
         except PerdureError:
             await in_thread(self.backend.store.commands.withdraw, row.uid, signal.id)
             raise
-        for each in tree if signal.kind == "resume" else ():
-            if each.halt and each.halt.kind == "takeover":
+        for each in tree if isinstance(signal, Resume) else ():
+            if isinstance(each.halt, TakeOver):
                 await in_thread(runs.lift, each.uid, each.halt.id)
 
     async def _verdict(self, row: RunRow) -> Command:
         """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
         commands, signal = self.backend.store.commands, self.signal
-        is_note = signal.kind in ("steer", "send") and not signal.now
-        moves_run = not is_note or row.status.waiting_for in (None, "stall")
-        moves_run |= signal.kind == "send" and row.status.waiting_for == "question"
+        is_note = isinstance(signal, Send | Steer) and not signal.interrupts
+        moves_run = not is_note or not (wait := row.status.wait) or signal.kind in wait.answered_by
         # A message is applied between steps, which can be far apart.
         is_prompt = (not is_note or row.status.status != "running") and not launches.lacks_host(row.queue)
         deadline, found = time.monotonic() + _APPLY_SECONDS * is_prompt, None
@@ -155,7 +176,15 @@ class Delivery:
         return found or self._queued()
 
     def _queued(self) -> Command:
-        return Command(self.signal.id, self.signal.kind, self.signal.who, self.signal.call, at=time.time())
+        return Command(self.signal.id, self.signal.kind, self.signal.who, self.signal.call_id, at=time.time())
+
+
+def _rivals_of(signal: Signal) -> tuple[str, ...]:
+    """The commands that may have ended the wait which this one answers."""
+    if isinstance(signal, Resume):
+        return () if signal.seen is None else (signal.kind,)
+    waits = WAITS.values() if isinstance(signal, Answer) else ()
+    return next((each.answered_by for each in waits if signal.kind in each.answered_by), ())
 
 
 def _unless_refused(sent: Command, advice: str = "") -> Command:
@@ -168,4 +197,4 @@ def _was_first(first: Command) -> str:
     who = first.who or "Someone"
     if first.kind in ENDINGS:
         return f"{who} ended the run first. Once it has ended, it can be resumed."
-    return f"{who} {_DID[first.kind]} {first.call} first." if first.call else f"{who} resumed the run first."
+    return " ".join(filter(None, [who, first.deed, first.call, "first."]))

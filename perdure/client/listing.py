@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
-from typing import TypedDict, get_args
+from typing import get_args
 
 from perdure.errors import PerdureError
+from perdure.protocol.options import Filters, check_keywords
 from perdure.protocol.run_labels import check_labels
 from perdure.protocol.status import Finished, RunStatus
 from perdure.protocol.text import clean, parse_seconds
@@ -20,21 +21,6 @@ from .status import status_of
 STATUSES = ("running", "waiting", *get_args(Finished))
 _LOOKS_AT_ONCE = 16
 _MAX_SEARCH_CHARS = 300
-
-
-class Filters(TypedDict, total=False):
-    status: str | None
-    agent: str | None
-    labels: Mapping[str, str] | None
-    since: float | str | datetime | None
-    """The earliest start: a time, or how long ago, in seconds or as a text such as "12h"."""
-    until: float | str | datetime | None
-    """A run must have started before this."""
-    went_wrong: bool
-    """Only runs that ended without a verified answer, or that wait because of a fault."""
-    waiting: bool
-    search: str | None
-    """A part of the id or the task, in any case."""
 
 
 async def find_runs(
@@ -80,8 +66,7 @@ async def store_filter(backend: Backend, filters: Filters) -> RunFilter:
 
 
 def checked_filters(filters: Filters) -> RunFilter:
-    if unknown := filters.keys() - Filters.__annotations__:
-        raise TypeError(f"There is no filter {min(unknown)}. The filters are: {', '.join(Filters.__annotations__)}")
+    check_keywords(filters, Filters)
     status, agent = filters.get("status"), filters.get("agent")
     if status not in (None, *STATUSES) or (filters.get("waiting") and status not in (None, "waiting")):
         raise PerdureError(f"A status is one of: {', '.join(STATUSES)}. `waiting` goes with no other.")
@@ -101,12 +86,3 @@ def _moment(given: float | str | datetime | None) -> float | None:
     if isinstance(given, datetime):
         return given.timestamp()
     return None if given is None else time.time() - float(parse_seconds(given))
-
-
-def labels_from(pairs: Iterable[str]) -> dict[str, str]:
-    """As a command line or a query gives them."""
-    labels: dict[str, str] = {}
-    for name, equals, value in (pair.partition("=") for pair in pairs):
-        if not equals or labels.setdefault(name, value) != value:
-            raise PerdureError(f"A label is KEY=VALUE, with one value for each key. Look at {name[:70]!r}.")
-    return labels

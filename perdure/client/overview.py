@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
-from perdure.protocol.activities import top_queue
+from perdure.protocol.commands import (
+    TakeOver,
+)
+from perdure.protocol.options import Filters
 from perdure.protocol.status import RunStatus
 from perdure.store.costs import Costs, read_costs
-from perdure.store.filters import HOSTED_PREFIX, RunFilter
+from perdure.store.filters import RunFilter
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
-from .listing import Filters, statuses_of, store_filter
+from .listing import statuses_of, store_filter
 from .queues import UNNAMED
 from .status import status_of
 
@@ -66,15 +69,12 @@ class Overview:
 
     async def is_served(self, run_id: str) -> bool:
         """Whether some process is there to move this run on."""
-        queue = top_queue((await self._backend.row(run_id)).queue)
-        if queue.startswith(HOSTED_PREFIX):
-            return not launches.lacks_host(queue)
-        return queue in await in_thread(self._store.rates.served)
+        return await self._backend.is_served((await self._backend.row(run_id)).queue)
 
     async def is_batch_served(self, name: str) -> bool:
         """Whether some worker is there to start this batch's rows."""
         batch = await in_thread(self._store.batches.find, name)
-        return batch is not None and batch.plan.queue in await in_thread(self._store.rates.served)
+        return batch is not None and await self._backend.is_served(batch.plan.queue)
 
     async def inbox(self, limit: int) -> Inbox:
         """The runs that need a person. A child stands for its parent, unless a person has taken over both."""
@@ -118,7 +118,7 @@ class Overview:
 
 
 def _is_taken_over(row: RunRow) -> bool:
-    return row.status.waiting_for == "takeover" or bool(row.halt and row.halt.kind == "takeover")
+    return row.status.waiting_for == "takeover" or isinstance(row.halt, TakeOver)
 
 
 def _may_need_person(row: RunRow) -> bool:

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 UNNAMED = "default"
 
 
-async def queue_for(backend: Backend, agent: "str | Agent") -> str:
+async def queue_for(backend: Backend, agent: "str | Agent", labels: dict[str, str]) -> str:
     """`default` means the agent of the present folder. Outside any project, it means the only one that is served."""
     if not isinstance(agent, str):
+        agent.check_labels(labels)
         return agent.queue
     if agent != UNNAMED:
         return agent

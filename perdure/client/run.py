@@ -4,29 +4,43 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
 from perdure.errors import NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
-from perdure.protocol.signals import Signal
-from perdure.protocol.status import Pending, RunStatus
+from perdure.protocol.commands import (
+    Approve,
+    CallTool,
+    Deny,
+    Finish,
+    Resolve,
+    Resume,
+    Send,
+    Signal,
+    Steer,
+    Stop,
+    TakeOver,
+    Undo,
+)
+from perdure.protocol.options import Limits, check_keywords
+from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Result, ToolCall
 from perdure.protocol.values import Json, digest
+from perdure.protocol.waits import Pending
 from perdure.store.commands import Command
 from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from . import checks, notices
+from . import notices
 from .backend import Backend, Unreachable
-from .delivery import Check, Delivery, new_signal
-from .starting import check_id, checked_input, read_attachments, start_run
+from .delivery import Delivery, new_signal
+from .starting import check_id, checked_input, keep_attachments, read_attachments, start_run
 from .status import status_of
 
 if TYPE_CHECKING:
@@ -170,21 +184,27 @@ class Run:
         status = await self.status()
         return await in_thread(read_story, self._backend.store, await self._backend.row(self.id), status)
 
+    async def command(self, kind: type[Signal], *, who: str | None, id: str | None, **fields: Any) -> Command:
+        """Send any command, by its class. Each of the methods below does this for one."""
+        signal = new_signal(kind, who, id, **fields)
+        if isinstance(signal, Stop | Finish):
+            self._own_stop = signal.id
+        if isinstance(signal, Resume):
+            signal.after = self._own_stop
+        shown = fields.get("seen") if isinstance(fields.get("seen"), Pending) else None
+        return await Delivery(self._backend, self.id, signal, shown).deliver()
+
     async def stop(self, reason: str = "", *, who: str | None = None, id: str | None = None) -> Command:
         """End the run now and keep its work. `resume` goes on from there."""
-        signal = new_signal("stop", who, id, text=reason)
-        self._own_stop = signal.id
-        return await self._deliver(signal, checks.is_open)
+        return await self.command(Stop, who=who, id=id, text=reason)
 
     async def finish(self, answer: str, *, who: str | None = None, id: str | None = None) -> Command:
         """End the run as `completed`, with your own answer."""
-        signal = new_signal("finish", who, id, text=answer)
-        self._own_stop = signal.id
-        return await self._deliver(signal, checks.is_open)
+        return await self.command(Finish, who=who, id=id, text=answer)
 
     async def takeover(self, reason: str = "", *, who: str | None = None, id: str | None = None) -> Command:
         """Once this returns, no request is sent and no call starts until `resume`."""
-        return await self._deliver(new_signal("takeover", who, id, text=reason), checks.is_open)
+        return await self.command(TakeOver, who=who, id=id, text=reason)
 
     async def send(
         self, text: str, *, attach: Sequence[str | Path] = (), who: str | None = None, id: str | None = None
@@ -193,13 +213,11 @@ class Run:
 
         It approves nothing and lifts no takeover, but waits for those. A stopped or blocked run refuses it.
         """
-        signal = new_signal("send", who, id, text=text)
+        signal = new_signal(Send, who, id, text=text)
         if files := await in_thread(read_attachments, attach):
-            from .attachments import store_files
-
-            transcripts = self._backend.store.objects.transcripts((await self._backend.row(self.id)).family)
-            signal.attachments = await in_thread(store_files, transcripts, files)
-        return await self._deliver(signal, checks.takes_a_message)
+            family = (await self._backend.row(self.id)).family
+            signal.attachments = await in_thread(keep_attachments, self._backend.store, family, files)
+        return await Delivery(self._backend, self.id, signal).deliver()
 
     async def delete(self, *, dry_run: bool = False) -> Sequence[str]:
         """Delete a finished run with its children and forks, and all that they stored. Gives their ids."""
@@ -211,7 +229,7 @@ class Run:
         self, text: str, *, now: bool = False, pin: bool = False, who: str | None = None, id: str | None = None
     ) -> Command:
         """Add a message before the next request. `now` interrupts the step, and `pin` keeps it in every request."""
-        return await self._deliver(new_signal("steer", who, id, text=text, now=now, pin=pin), checks.is_open)
+        return await self.command(Steer, who=who, id=id, text=text, now=now, pin=pin)
 
     async def approve(
         self,
@@ -230,8 +248,7 @@ class Run:
             arguments: Run it with these instead. They pass the gate again.
             always: Also allow calls like it for the rest of the run.
         """
-        signal = new_signal("approve", who, id, arguments=arguments, always=always, **_about(call, seen))
-        return await self._answer(signal, seen)
+        return await self.command(Approve, who=who, id=id, call=call, seen=seen, arguments=arguments, always=always)
 
     async def deny(
         self,
@@ -243,7 +260,7 @@ class Run:
         id: str | None = None,
     ) -> Command:
         """Refuse a pending call. The model is told the reason."""
-        return await self._answer(new_signal("deny", who, id, text=reason, **_about(call, seen)), seen)
+        return await self.command(Deny, who=who, id=id, call=call, seen=seen, text=reason)
 
     async def resolve(
         self,
@@ -263,33 +280,27 @@ class Run:
             retry: It did not, so run it again.
             skip: Go on without it.
         """
-        signal = new_signal("resolve", who, id, happened=happened, retry=retry, skip=skip, **_about(call, seen))
-        return await self._answer(signal, seen)
+        outcome = {"happened": happened, "retry": retry, "skip": skip}
+        return await self.command(Resolve, who=who, id=id, call=call, seen=seen, **outcome)
 
     async def resume(
         self,
         text: str = "",
         *,
-        steps: int | None = None,
-        tokens: int | None = None,
-        usd: float | None = None,
-        time: float | str | None = None,
         seen: Pending | str | None = None,
         who: str | None = None,
         id: str | None = None,
+        **amounts: Unpack[Limits],
     ) -> Command:
         """Go on, whatever halted the run. The amounts add to the limits that it has."""
-        amounts = {"steps": steps, "tokens": tokens, "usd": usd, "time": time}
-        signal = new_signal("resume", who, id, text=text, after=self._own_stop, **amounts, **_about(None, seen))
-        return await self._deliver(signal, checks.can_resume)
+        check_keywords(amounts, Limits)
+        return await self.command(Resume, who=who, id=id, seen=seen, text=text, **amounts)
 
     async def call(
         self, tool: str, arguments: Json | None = None, *, who: str | None = None, id: str | None = None
     ) -> CallResult:
         """Run a tool as a person, in a waiting run. This needs a worker, and waits for the result."""
-        signal = new_signal("call", who, id, tool=tool, arguments=arguments or {})
-        await self._deliver(signal, checks.is_waiting)
-        return await self._result_of(signal)
+        return await self._result_of(await self.command(CallTool, who=who, id=id, tool=tool, arguments=arguments or {}))
 
     async def commands(self) -> Sequence[Command]:
         """Each command that the run was sent, with its verdict, the oldest first."""
@@ -314,27 +325,26 @@ class Run:
         from perdure.snapshots.history import Span
         from perdure.snapshots.restore import Undone
 
-        signal = new_signal("undo", who, id, to=to, only="" if only is None else str(only))
+        signal = new_signal(Undo, who, id, to=to, only="" if only is None else str(only))
         status, row, span = await self.status(), await self._backend.row(self.id), Span(to, signal.only)
         edits = await in_thread(checked_edits, self._backend.store, row, span.step)
         if status.status != "running" and not any(span.has(edit, row.uid) for edit in edits):
             return Undone()
-        await self._deliver(signal, checks.is_at_rest)
-        result = await self._result_of(signal)
+        result = await self._result_of(await Delivery(self._backend, self.id, signal).deliver())
         if status.finished:
             await self.wait(_CLOSING_SECONDS)
         if not (undone := undone_in(result.text)):
             raise PerdureError(result.text)
         return undone
 
-    async def _result_of(self, signal: Signal) -> CallResult:
+    async def _result_of(self, sent: Command) -> CallResult:
         while True:
             status, row = await self.status(), await self._backend.row(self.id)
-            call, result = await in_thread(self._find_call, row, signal.id)
+            call, result = await in_thread(self._find_call, row, sent.id)
             if result:
                 return result
             unknown = status.waiting_for == "unknown_effect" and call in [pending.call for pending in status.pending]
-            if status.finished or unknown or (signal.id in row.heard and not call):
+            if status.finished or unknown or (sent.id in row.heard and not call):
                 raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -355,7 +365,7 @@ class Run:
             await self._backend.row(self.id)  # If it has just been deleted, say that.
             raise
         limits = {} if row.parent else original.model_dump(include={*Budget.model_fields, "wait_timeout"})
-        given = checked_input(task=text, fork=fork, who=who or "", **limits)
+        given = checked_input({"who": who}, task=text, fork=fork, **limits)
         check_id(id)
         earlier = await in_thread(self._runs.find, id or "")
         undone = None
@@ -369,13 +379,6 @@ class Run:
         run = Run(self._backend, started.id, is_new=started.uid == given.uid)
         return Forked(run, effects if run.is_new else [], undone)
 
-    async def _answer(self, signal: Signal, seen: Pending | str | None) -> Command:
-        shown = seen if isinstance(seen, Pending) else None
-        return await self._deliver(signal, partial(checks.answers_a_call, shown=shown))
-
-    async def _deliver(self, signal: Signal, check: Check) -> Command:
-        return await Delivery(self._backend, self.id, signal).deliver(check)
-
     def _find_call(self, row: RunRow, signal_id: str) -> tuple[str, CallResult | None]:
         transcripts, results = self._backend.store.objects.transcripts(row.family), dict[str, Result]()
         for entry in islice(transcripts.entries_back(row.head), 1000):
@@ -385,10 +388,3 @@ class Run:
                 result = results.get(call := entry.call.id)
                 return call, CallResult(call, result.ok, transcripts.readable(result, whole=True)) if result else None
         return "", None
-
-
-def _about(call: str | None, seen: Pending | str | None) -> Json:
-    """The fields that say which call and which wait a signal answers."""
-    if isinstance(seen, Pending):
-        return {"call": call or seen.call, "seen": seen.wait_id or None}
-    return {"call": call or "", "seen": seen}

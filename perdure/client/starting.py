@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
 from perdure.protocol.limits import MAX_ID_CHARS
+from perdure.protocol.options import RunOptions, check_keywords
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
+from perdure.protocol.transcript import Attachment
 from perdure.protocol.values import explain
+from perdure.store import Store
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
@@ -23,19 +26,41 @@ if TYPE_CHECKING:
     from .attachments import Contents
 
 
-def checked_input(**fields: Any) -> RunInput:
+def checked_input(options: RunOptions, **fields: Any) -> RunInput:
+    """`fields` are its other parts, and stand where the options say nothing."""
+    check_keywords(options, RunOptions)
+    given = {name: value for name, value in options.items() if value is not None and name != "attach"}
+    if isinstance(pin := given.get("pins"), str):
+        given["pins"] = [pin]
     try:
-        return RunInput(**fields)
+        return RunInput(**fields | given)
     except ValueError as error:
         raise PerdureError(f"{explain(error)}.") from None
 
 
-def read_attachments(paths: str | Path | Sequence[str | Path]) -> "Contents | None":
+def labelled(options: RunOptions, label: str, name: str) -> RunOptions:
+    """With the label that each run of a batch or a schedule has."""
+    if (labels := {label: name, **(options.get("labels") or {})})[label] != name:
+        raise PerdureError(f"The label `{label}` is the {label}'s name. Give yours another key.")
+    return options | {"labels": labels}
+
+
+def read_attachments(paths: str | Path | Sequence[str | Path] | None) -> "Contents | None":
     if not paths:
         return None
     from .attachments import read_files
 
     return read_files([paths] if isinstance(paths, str | Path) else paths)
+
+
+def keep_attachments(store: Store, family: str, files: "Contents | None") -> list[Attachment]:
+    transcripts = store.objects.transcripts(family)
+    return [
+        Attachment(name=name, ref=transcripts.put_text(each))
+        if isinstance(each, str)
+        else each.store(transcripts, name)
+        for name, each in (files or {}).items()
+    ]
 
 
 def check_id(run_id: str | None) -> None:
@@ -62,10 +87,7 @@ async def start_run(
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
     if files and not await in_thread(backend.store.runs.find, run_id or ""):
-        from .attachments import store_files
-
-        transcripts = backend.store.objects.transcripts(family_of(given.uid))
-        given.attachments = await in_thread(store_files, transcripts, files)
+        given.attachments = await in_thread(keep_attachments, backend.store, family_of(given.uid), files)
     task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
     status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
     row = await in_thread(backend.store.runs.create, status, queue, given, relative)

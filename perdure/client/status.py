@@ -11,11 +11,16 @@ from temporalio.service import RPCError
 
 from perdure.hosting import launches
 from perdure.hosting.connection import OPEN
-from perdure.protocol.captions import command
-from perdure.protocol.detail import describe_delay, describe_takeover, describe_wait
+from perdure.protocol.commands import (
+    Finish,
+    Stop,
+    TakeOver,
+)
 from perdure.protocol.signals import takeover_by
 from perdure.protocol.state import WORKFLOW
-from perdure.protocol.status import RunStatus, moment
+from perdure.protocol.status import RunStatus, describe_delay, describe_wait, moment, take_wait_of
+from perdure.protocol.text import command_line
+from perdure.protocol.waits import TakenOver
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
@@ -51,23 +56,22 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
         return row.status
     if described and described.status == WorkflowExecutionStatus.COMPLETED and not row.execution:
         cause = "It was stopped before a worker could open it."
-        detail = f"{cause} To go on: {command('resume', run_id)}"
+        detail = f"{cause} To go on: {command_line('resume', run_id)}"
         return row.status.model_copy(update={"status": "stopped", "detail": detail, "cause": cause})
     return await _ended_outside(backend, row.status, described)
 
 
 async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> RunStatus:
-    status, resume = row.status, command("resume", row.id)
+    status = row.status
     if status.finished:
         status.status, status.detail, status.answer, status.cause = "running", "", None, None
         status.ended_at = status.cap = status.output = status.verified = None
         status.wait_id = ""
-    if row.halt and row.halt.kind == "takeover" and row.halt.id not in row.heard:
+    if isinstance(row.halt, TakeOver) and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
         status.deadline, status.takeover = None, takeover_by(row.halt, row.uid)
         status.waiting_since, status.wait_id = status.waiting_since or moment(row.updated_at), status.takeover.wait_id
-        held = describe_takeover(status)
-        status.detail = f"{held} Work that was under way may still finish. To hand it back: {resume}"
+        status.detail = TakenOver.model_validate(status).detail(" Work that was under way may still finish.")
         return status
     if status.status == "running" and status.children:
         await _show_waiting_child(backend, status)
@@ -75,14 +79,14 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
         status.status, status.waiting_for, status.needs_person = "waiting", "worker", True
         status.waiting_since = status.waiting_since or moment(row.updated_at)
         status.detail, status.wait_id = describe_wait(status), ""
-    elif (row.unheard or (row.halt and row.halt.kind != "takeover")) and status.status == "waiting":
+    elif (row.unheard or isinstance(row.halt, Stop | Finish)) and status.status == "waiting":
         status.needs_person = False
         await _add_delay(backend, row, described)
         status.detail = f"A command is on its way to the run. {describe_delay(status)}".strip()
     elif status.status == "running":
         await _add_delay(backend, row, described)
         status.detail = describe_delay(status) or status.detail
-    if row.halt and row.halt.kind != "takeover":
+    if isinstance(row.halt, Stop | Finish):
         status.detail = (
             f"Nothing more will start, and it ends as soon as a worker hears of that. {status.detail}".strip()
         )
@@ -96,12 +100,8 @@ async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
             if child.delay == "no_worker" and not status.delay:
                 status.delay, status.cause = child.delay, child.cause
             if child.waiting_for not in (None, "worker") and not status.needs_person:
-                status.status, status.waiting_for, status.pending = "waiting", child.waiting_for, child.pending
-                status.needs_person, status.waiting_child = child.needs_person, child.waiting_child or child_id
-                status.question, status.cause, status.limit = child.question, child.cause, child.limit
-                status.waiting_since, status.deadline, status.until = child.waiting_since, child.deadline, child.until
-                status.event_key, status.cap = child.event_key, child.cap
-                status.wait_id, status.takeover = child.wait_id, child.takeover
+                status.status, status.waiting_child = "waiting", child.waiting_child or child_id
+                take_wait_of(status, child)
                 status.detail = f"Its child {child_id} waits. {child.detail}"
 
 
@@ -122,13 +122,10 @@ async def _ended_outside(
     backend: Backend, status: RunStatus, described: WorkflowExecutionDescription | None
 ) -> RunStatus:
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
-    status.waiting_for, status.needs_person, status.pending, status.children = None, False, [], []
-    status.question = status.takeover = status.limit = status.delay = status.until = None
-    status.wait_id, status.cause = "", f"In Temporal this run is {how}."
-    status.deadline = status.event_key = status.cap = None
-    status.waiting_since, status.ended_at = None, described.close_time if described else None
+    take_wait_of(status, RunStatus(id=status.id, agent=status.agent, cause=f"In Temporal this run is {how}."))
+    status.children, status.delay, status.ended_at = [], None, described.close_time if described else None
     status.status = "stopped" if how in ("terminated", "canceled") else "failed"
-    status.detail = f"{status.cause} To go on from its last step: {command('resume', status.id)}"
+    status.detail = f"{status.cause} To go on from its last step: {command_line('resume', status.id)}"
     if how == "failed":
         try:
             with suppress(RPCError):

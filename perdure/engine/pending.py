@@ -4,8 +4,8 @@ from pathlib import Path
 
 from perdure.masking import Secrets
 from perdure.protocol.state import Call
-from perdure.protocol.status import Pending
 from perdure.protocol.text import map_text, preview
+from perdure.protocol.waits import Pending
 from perdure.snapshots.unified import hunks
 from perdure.store.objects import Transcripts
 from perdure.tools.gate import arguments_of

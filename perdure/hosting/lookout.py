@@ -11,11 +11,11 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.agent import Agent
 from perdure.log import logger
-from perdure.protocol.captions import command
 from perdure.protocol.firings import NOT_IN_TEMPORAL, alarm
 from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, Notice, notice_of
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
+from perdure.protocol.text import command_line
 from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -72,7 +72,9 @@ class Lookout:
         status = RunStatus(id=ended.id, agent=self._agent.name, ended_at=ended.close_time)
         status.usage = row.status.usage if row else status.usage
         status.status, how = ("stopped", "terminated") if ended.status == Closed.TERMINATED else ("failed", "timed out")
-        status.detail = f"In Temporal this run is {how}. To go on from its last step: {command('resume', ended.id)}"
+        status.detail = (
+            f"In Temporal this run is {how}. To go on from its last step: {command_line('resume', ended.id)}"
+        )
         await self._send(temporal, notice_of(status, row.uid if row else "", ended.run_id))
 
     async def _check_schedules(self, temporal: Client) -> None:

@@ -10,8 +10,12 @@ from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverse
 from temporalio.client import Client
 
 from perdure.log import logger
-from perdure.protocol.detail import sentence
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Resume,
+    Signal,
+    TakeOver,
+)
+from perdure.protocol.text import sentence
 from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -42,11 +46,11 @@ async def rewind(temporal: Client, store: Store, row: RunRow, signal: Signal | N
     """`signal` is a person's own, which has its seal."""
     logger.error(f"Taking a run over, since {BEHIND}.", run=row.id)
     reason = f"{sentence(BEHIND)} Its history in Temporal shows their calls. Check those before you resume it."
-    takeover = Signal(kind="takeover", id=uuid.uuid4().hex, who="Perdure", text=reason)
+    takeover = TakeOver(id=uuid.uuid4().hex, who="Perdure", text=reason)
     await in_thread(store.claims.note_forgotten, row.uid, row.family, row.order)
     await in_thread(store.runs.halt, [row.uid], takeover)
     if not signal:
-        signal = Signal(kind="resume", id=uuid.uuid4().hex, who="Perdure")
+        signal = Resume(id=uuid.uuid4().hex, who="Perdure")
         await in_thread(store.seals.add_signal, row.uid, signal)
     await start_workflow(temporal, store, row, signal, replaces=True)
     with unless_gone():

@@ -6,7 +6,7 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import Signal
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import preview
 from perdure.store import Store

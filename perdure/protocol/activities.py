@@ -2,9 +2,11 @@
 
 from typing import Any, Literal
 
+from pydantic import AliasChoices, Field
+
 from .budget import Amounts, Limit, Usage
+from .commands import StoredHalt
 from .notices import Topic
-from .signals import Signal
 from .state import Awaited, Call, Hold, RunInput, RunState, Script
 from .status import RunStatus
 from .transcript import Entry, Result
@@ -60,10 +62,10 @@ class ActivityResult(Value):
     head: Ref = ""
     usage: Usage = Usage()
     seconds: float = 0
-    halt: Signal | None = None
+    halt: StoredHalt | None = None
     """A stop or takeover found in the store. The work was not started."""
-    capped: Hold | None = None
-    """A cap across runs that kept a request from being sent."""
+    hold: Hold | None = Field(None, validation_alias=AliasChoices("hold", "capped"))
+    """What the run must wait for before this work can start. Format 2 called it `capped`."""
 
 
 class Saved(ActivityResult):
@@ -195,5 +197,5 @@ class VouchInput(Value):
 
 class MarkInput(Value):
     uid: str
-    signal: Signal
+    signal: StoredHalt
     lift: bool = False

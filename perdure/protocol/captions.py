@@ -2,7 +2,6 @@
 
 import html
 import re
-import shlex
 
 from .state import UNDO_TOOL
 from .text import preview, visible
@@ -30,10 +29,6 @@ def gist(tool: str, arguments: Json) -> str:
 
 def plan_lines(stages: list[Stage]) -> list[str]:
     return [f"[{_STAGE_MARKS[stage.status]}] {stage.title}" for stage in stages]
-
-
-def command(verb: str, run_id: str, rest: str = "") -> str:
-    return f"perdure {verb} {shlex.quote(run_id)} {rest}".rstrip()
 
 
 def plain_markdown(text: str) -> str:

@@ -68,8 +68,7 @@ def notice_id(*parts: object) -> str:
 
 
 def topic_of(status: RunStatus) -> Topic | None:
-    """Nobody needs telling of a wait for an outside event."""
-    return None if status.status == "running" or status.waiting_for == "event" else status.status
+    return None if status.status == "running" or (status.wait and not status.wait.sends_notice) else status.status
 
 
 def notice_of(status: RunStatus, uid: str, *occasion: object) -> Notice:

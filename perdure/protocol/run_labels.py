@@ -1,9 +1,12 @@
 """Labels: short facts about a run, such as its customer. They are set at its start, and never shown to the model."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import AfterValidator
+
+from perdure.errors import PerdureError
 
 from .limits import MAX_LABEL_CHARS, MAX_LABELS
 
@@ -28,3 +31,12 @@ def check_labels(labels: dict[str, str]) -> dict[str, str]:
 
 
 Labels = Annotated[dict[str, str], AfterValidator(check_labels)]
+
+
+def labels_from(pairs: Iterable[str]) -> dict[str, str]:
+    """As a command line or a query gives them."""
+    labels: dict[str, str] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals or labels.setdefault(name, value) != value:
+            raise PerdureError(f"A label is KEY=VALUE, with one value for each key. Look at {name[:70]!r}.")
+    return labels

@@ -5,13 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from .budget import Amounts, Budget, Limit, Usage
+from .commands import ByKind, Release, Stop, TakeOver
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .run_labels import Labels
-from .signals import Signal, Verdict
-from .status import Cap, Finished, Takeover
+from .signals import Verdict
+from .status import Finished
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
+from .waits import Cap, Reason, Takeover
 
 WORKFLOW = "AgentRun"
 DELEGATE_TOOL = "delegate_task"
@@ -242,7 +244,9 @@ class Read(Value):
 
 
 class Hold(Value):
-    reason: Literal["stall", "provider", "cap"]
+    """A wait that is about no call. It lasts until a `resume`, or its `until`."""
+
+    reason: Reason
     cause: str = ""
     may_pass: bool = False
     """Whether the fault is transient, so that the run may go on without a person."""
@@ -318,7 +322,7 @@ class RunState(Value):
     """Those that the store does not have yet."""
     lost_before: float = 0
     """Set until the next save: a command that was sent before this time went to a workflow that ended unawares."""
-    for_children: list[Signal] = []
+    for_children: list[Annotated[Stop | TakeOver | Release, ByKind]] = []
     ending: Ending | None = None
 
     def record(self, entry: Entry) -> None:

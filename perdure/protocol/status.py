@@ -7,18 +7,13 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from .budget import Amounts, Limit, Usage
+from .delays import DELAYS, Delay
+from .text import utc
 from .transcript import Stage
-from .values import Json
+from .waits import WAITS, Cap, Pending, Reason, Takeover, Waiting
 
 Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
 Status = Literal["running", "waiting"] | Finished
-Reason = Literal[
-    "takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker", "event", "cap"
-]
-Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
-Cap = Literal["day", "batch"]
-FAULTS: tuple[Reason, ...] = ("stall", "budget", "unknown_effect", "provider")
-"""The waits that were no part of the plan."""
 Model = TypeVar("Model", bound=BaseModel)
 
 AGENT_ATTRIBUTE = "PerdureAgent"
@@ -31,29 +26,6 @@ _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 4, "budget_exhausted": 5,
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
-
-
-class Pending(BaseModel):
-    """A call that waits for a person."""
-
-    call: str
-    tool: str
-    arguments: Json
-    waiting_for: Reason = "approval"
-    reasons: list[str] = []
-    """Why it needs approval, if a guard has said."""
-    diff: str | None = None
-    """What an edit that waits for approval would do to its file."""
-    wait_id: str = ""
-    """Names this wait of the call. If it has to wait again, that has another name."""
-
-
-class Takeover(BaseModel):
-    """Who holds a run, and why."""
-
-    who: str = ""
-    reason: str = ""
-    wait_id: str = ""
 
 
 class RunStatus(BaseModel):
@@ -116,6 +88,11 @@ class RunStatus(BaseModel):
         return next((each.wait_id for each in self.pending if each.call == call), "") if call else self.wait_id
 
     @property
+    def wait(self) -> Waiting | None:
+        """What it waits for, with that kind's traits and words."""
+        return WAITS[self.waiting_for].model_validate(self) if self.waiting_for else None
+
+    @property
     def finished(self) -> bool:
         """Whether the run has ended, in any way."""
         return self.status not in ("running", "waiting")
@@ -123,9 +100,26 @@ class RunStatus(BaseModel):
     @property
     def went_wrong(self) -> bool:
         """Whether it ended without a verified answer, or waits because of a fault."""
-        return self.exit_code != 0 if self.finished else self.waiting_for in FAULTS
+        return self.exit_code != 0 if self.finished else bool(self.wait and self.wait.is_fault)
 
     @property
     def exit_code(self) -> int:
         """What `perdure run` and `perdure wait` exit with."""
         return 7 if self.status == "completed" and self.verified is False else _EXIT_CODES.get(self.status, 3)
+
+
+def describe_wait(status: RunStatus) -> str:
+    """The `detail` of an open run."""
+    deadline = f"\nThe deadline is {utc(status.deadline)}." if status.deadline else ""
+    return (wait.detail() if (wait := status.wait) else describe_delay(status)) + deadline
+
+
+def describe_delay(status: RunStatus) -> str:
+    return DELAYS[status.delay].detail.format(cause=status.cause, until=utc(status.until)) if status.delay else ""
+
+
+def take_wait_of(status: RunStatus, other: RunStatus) -> None:
+    """Have it wait for whatever the other does, if anything."""
+    facts = {name for kind in WAITS.values() for name in kind.model_fields} - {"id"}
+    for name in (*facts, "waiting_for", "waiting_since", "deadline"):
+        setattr(status, name, getattr(other, name))

@@ -1,15 +1,18 @@
 """Cleaning, shortening and parsing of text."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|d)\s*"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_FIRST_WORDS = ("a ", "batch ", "call ", "every ", "it ", "no ", "run ", "that ", "the ")
 
 
 def clean(text: str) -> str:
@@ -59,10 +62,27 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def duration(seconds: float) -> str:
-    """In the largest unit that gives a whole number, such as `4h` or `90s`."""
-    unit = next((unit for unit in "dhm" if seconds and not seconds % _UNIT_SECONDS[unit]), "s")
-    return f"{seconds / _UNIT_SECONDS[unit]:g}{unit}"
+def sentence(text: str) -> str:
+    """With a full stop. It may start with a name, which keeps its case, so only some first words get a capital."""
+    text = text[0].upper() + text[1:] if text.startswith(_FIRST_WORDS) else text
+    return text if text.endswith((".", "?", "!")) or not text else f"{text}."
+
+
+def command_line(verb: str, name: str, rest: str = "") -> str:
+    return f"perdure {verb} {shlex.quote(name)} {rest}".rstrip()
+
+
+def utc(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else ""
+
+
+def duration(seconds: float, *, roughly: bool = False) -> str:
+    """In the largest unit that gives a whole number or, `roughly`, two or more. Such as `4 hours` or `90 seconds`."""
+    for unit in ("day", "hour", "minute"):
+        size = _UNIT_SECONDS[unit[0]]
+        if seconds and (not seconds % size or (roughly and seconds >= 2 * size)):
+            return count(round(seconds / size), unit)
+    return count(round(seconds), "second") if roughly or not seconds % 1 else f"{seconds:g} seconds"
 
 
 def parse_seconds(value: Any) -> Any:
@@ -77,8 +97,9 @@ def parse_seconds(value: Any) -> Any:
 
 
 _MAX_SECONDS = 10 * 365 * 86400
-Seconds = Annotated[float, Field(gt=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]
-SecondsOrZero = Annotated[float, Field(ge=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds)]
+_AS_WRITTEN = WithJsonSchema({"type": ["number", "string"], "examples": [90, "15m"]})
+Seconds = Annotated[float, Field(gt=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds), _AS_WRITTEN]
+SecondsOrZero = Annotated[float, Field(ge=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds), _AS_WRITTEN]
 
 
 def csv_cell(value: str | float | None) -> str:

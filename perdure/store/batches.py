@@ -10,7 +10,11 @@ import sqlalchemy as sql
 from sqlalchemy import Column, Double, Integer, Table, Text
 
 from perdure.protocol.batch import BATCH_LABEL, CsvDialect
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Halt,
+    Stop,
+)
+from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput
 from perdure.protocol.values import Value, digest
 
@@ -63,7 +67,7 @@ class StoredBatch:
     """Also the family of the stored attachments."""
     plan: BatchPlan
     parallel: int
-    stop: Signal | None
+    stop: Halt | None
     created_at: float
     updated_at: float
     """When it was last started or stopped."""
@@ -119,7 +123,7 @@ class StoredBatches:
 
         self._database.write(write)
 
-    def stop(self, name: str, signal: Signal) -> None:
+    def stop(self, name: str, signal: Stop) -> None:
         """The stop is committed first. So whoever adds a run that `halt` misses finds the stop afterwards."""
         stopped = {"stop": signal.to_json().decode(), "updated_at": time.time()}
         self._database.write(lambda db: db.execute(batches.update().where(batches.c.name == name).values(stopped)))
@@ -177,6 +181,6 @@ class StoredBatches:
 
 
 def _batch(found: sql.Row[Any]) -> StoredBatch:
-    stop = Signal.model_validate_json(found.stop) if found.stop else None
+    stop = read_halt(found.stop)
     plan = BatchPlan.model_validate_json(found.plan)
     return StoredBatch(found.name, found.uid, plan, found.parallel, stop, found.created_at, found.updated_at)

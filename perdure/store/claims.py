@@ -13,7 +13,10 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sql
 
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Halt,
+)
+from perdure.protocol.signals import read_halt
 from perdure.protocol.values import Json, digest
 
 from .database import Database
@@ -63,7 +66,7 @@ class Claim:
     state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken", "at_work"]
     """`granted` and `abandoned` both come with the lease: to run the call, or to find out what became of it."""
     outcome: CallOutcome | None = None
-    halt: Signal | None = None
+    halt: Halt | None = None
     process: str = ""
     note: str | None = None
     holder: Holder | None = None
@@ -118,7 +121,7 @@ class Claims:
                 return Claim("late")
             halt = place.halt if heed_halt else None
             if halt or stop or not may_start or (row.stopped and not reopened) or request.generation < row.generation:
-                return Claim("unstarted", halt=Signal.model_validate_json(halt) if halt else None)
+                return Claim("unstarted", halt=read_halt(halt))
             if request.effect_key and (holder := self.keys.take(db, request.effect_key, request.key, request.uid)):
                 return Claim("taken", holder=holder)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}

@@ -10,13 +10,22 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.masking import mask
 from perdure.protocol.activities import Cursor
-from perdure.protocol.signals import Signal, Verdict
+from perdure.protocol.commands import (
+    COMMANDS,
+    ENDINGS,
+    Answer,
+    Approve,
+    Deny,
+    Resume,
+    Send,
+    Signal,
+    Stop,
+)
+from perdure.protocol.signals import Verdict
 
 from .database import Database
 from .tables import commands, heads, runs
 
-ANSWERS = ("approve", "deny", "resolve", "resume")
-ENDINGS = ("stop", "finish")
 _SENDING_SECONDS = 15
 _LOST = "the run's workflow was ended before it heard this. Send it again"
 
@@ -38,6 +47,11 @@ class Command:
     at: float = 0
     text: str = ""
     """What it says, for as long as it is queued. After that the run's record has it."""
+
+    @property
+    def deed(self) -> str:
+        """What its sender did, such as `approved`."""
+        return "answered" if self.kind == Resume.kind and self.call else COMMANDS[self.kind].did
 
 
 class Earlier(NamedTuple):
@@ -68,13 +82,13 @@ def _values(uid: str, command: Command) -> dict[str, Any]:
 
 def _is_rival(other: sql.Row[Any], signal: Signal, wait_id: str | None) -> bool:
     """Whether a command that the sender of this answer or message has not seen stands in its way."""
-    if other.kind in (("stop",) if signal.kind == "send" else ENDINGS):
-        return bool(other.id != signal.after)
-    if signal.kind == "deny" and other.always:  # An approval of all such calls would release this one first.
+    if other.kind in ((Stop.kind,) if isinstance(signal, Send) else ENDINGS):
+        return not (isinstance(signal, Resume) and other.id == signal.after)
+    if isinstance(signal, Deny) and other.always:  # An approval of all such calls would release this one first.
         return True
-    if signal.call:
-        return bool(other.call == signal.call)
-    return other.kind == "resume" and wait_id is not None and _held(other).get("wait_id", wait_id) == wait_id
+    if signal.call_id:
+        return bool(other.call == signal.call_id)
+    return other.kind == Resume.kind and wait_id is not None and _held(other).get("wait_id", wait_id) == wait_id
 
 
 class Commands:
@@ -91,26 +105,27 @@ class Commands:
         unseen = (commands.c.verdict == "queued") & is_live
         unseen |= (commands.c.verdict == "applied") & (commands.c.order > seen_order)
         others = commands.select().where(commands.c.uid == uid, commands.c.id != signal.id, unseen)
-        others, held = others.order_by(commands.c.at), json.dumps({"text": mask(signal.text), "wait_id": wait_id})
+        others, held = others.order_by(commands.c.at), json.dumps({"text": mask(signal.words), "wait_id": wait_id})
+        always = isinstance(signal, Approve) and signal.always
 
         def write(db: sql.Connection) -> Command | None:
             # This locks the run, and keeps `delete_family` off.
             touch = heads.update().where(heads.c.uid == uid).values(updated_at=time.time())
             if (step := db.scalar(touch.returning(heads.c.step))) is None:
                 raise PerdureError("The run has just been deleted.")
-            for other in db.execute(others).all() if signal.kind in (*ANSWERS, "send") else ():
+            for other in db.execute(others).all() if isinstance(signal, Answer | Send) else ():
                 if _is_rival(other, signal, wait_id):
                     return _command(other)
             db.execute(commands.delete().filter_by(uid=uid, id=signal.id, reason=_LOST))
-            queued = Command(signal.id, signal.kind, signal.who, signal.call, "queued", held, step, time.time())
-            db.execute(self._database.insert_new(commands), _values(uid, queued) | {"always": signal.always})
+            queued = Command(signal.id, signal.kind, signal.who, signal.call_id, "queued", held, step, time.time())
+            db.execute(self._database.insert_new(commands), _values(uid, queued) | {"always": always})
             return None
 
         return self._database.write(write)
 
     def refuse(self, uid: str, signal: Signal, step: int, reason: str, *, is_entered: bool) -> Command:
         """Gives the verdict that stands, which may be that of an earlier sending with the same id."""
-        command = Command(signal.id, signal.kind, signal.who, signal.call, "refused", reason, step, time.time())
+        command = Command(signal.id, signal.kind, signal.who, signal.call_id, "refused", reason, step, time.time())
         if is_entered:
             self._database.write(lambda db: self._decide(db, uid, command, 0))
         else:

@@ -7,10 +7,11 @@ from typing import Any, Protocol
 
 import sqlalchemy as sql
 
-from perdure.protocol.status import FAULTS
+from perdure.protocol.waits import WAITS
 
 from .tables import heads, labels, runs
 
+_FAULTS = [reason for reason, kind in WAITS.items() if kind.is_fault]
 HOSTED_PREFIX = "run-"
 """Starts the queue of a `perdure run`."""
 
@@ -85,7 +86,7 @@ class RunFilter:
         return rows, created_at
 
     def _has_gone_wrong(self) -> sql.ColumnElement[bool]:
-        is_held_up = (runs.c.standing == "waiting") & runs.c.waiting_for.in_(FAULTS)
+        is_held_up = (runs.c.standing == "waiting") & runs.c.waiting_for.in_(_FAULTS)
         ended_badly = runs.c.finished & ((runs.c.standing != "completed") | runs.c.is_unverified)
         return ended_badly | (~runs.c.finished & (is_held_up | runs.c.id.in_(self.ended_outside)))
 

@@ -11,7 +11,11 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Halt,
+    TakeOver,
+)
+from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.transcript import Happening
@@ -87,7 +91,7 @@ class RunContext:
     transcripts: Transcripts
     head: Ref
     step: int
-    halt: Signal | None
+    halt: Halt | None
     order: int = 0
     """The fencing token of the activity's job."""
     labels: dict[str, str] = field(default_factory=dict)
@@ -123,7 +127,7 @@ class RunRow:
     head: Ref
     step: int
     live: str
-    halt: Signal | None
+    halt: Halt | None
     unheard: bool
     """Whether the last signal from a client has yet to reach the loop."""
     heard: list[str]
@@ -250,18 +254,18 @@ class Runs:
 
         self._database.write(write)
 
-    def halt(self, uids: list[str], signal: Signal) -> None:
+    def halt(self, uids: list[str], signal: Halt) -> None:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
         update = heads.update().where(heads.c.uid.in_(uids)).values(halt=signal.to_json().decode())
-        if signal.kind == "takeover":
+        if isinstance(signal, TakeOver):
             update = update.where(heads.c.halt.is_(None) | heads.c.halt.contains('"kind":"takeover"'))
         self._database.write(lambda db: db.execute(update))
 
     def lift(self, uid: str, signal_id: str) -> None:
         self._database.write(lambda db: self._lift(db, uid, signal_id))
 
-    def halt_of(self, uid: str) -> Signal | None:
-        return _signal(self._field(heads.c.halt, uid))
+    def halt_of(self, uid: str) -> Halt | None:
+        return read_halt(self._field(heads.c.halt, uid))
 
     def show_live(self, at: Cursor | RunContext, text: str) -> None:
         """Publish text that is still arriving: a reply, or the output of a command."""
@@ -311,14 +315,14 @@ class Runs:
         head = transcripts.append(at.head, at.new, db)
         values = {"order": at.order, "head": head, "step": at.step, "spent": at.spent.to_json().decode()}
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
-        run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, _signal(who.halt))
+        run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, read_halt(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
         run.order, run.is_late = at.order, not moved.rowcount
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
         mark = db.scalar(sql.select(heads.c.halt).where(heads.c.uid == uid))
-        if (halt := _signal(mark)) and halt.id == signal_id:
+        if (halt := read_halt(mark)) and halt.id == signal_id:
             db.execute(heads.update().where(heads.c.uid == uid, heads.c.halt == mark).values(halt=None))
 
     def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
@@ -345,10 +349,6 @@ def _columns_of(status: RunStatus) -> dict[str, object]:
     }
 
 
-def _signal(text: str | None) -> Signal | None:
-    return Signal.model_validate_json(text) if text else None
-
-
 def _row(found: sql.RowMapping) -> RunRow:
     status = RunStatus.model_validate_json(found["status"])
     status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
@@ -359,4 +359,4 @@ def _row(found: sql.RowMapping) -> RunRow:
     heard = list(map(unquote, (found["heard"] or "").split()))
     plain = {name: found[name] for name in RunRow.__annotations__.keys() - {"status", "halt", "unheard", "heard"}}
     unheard = bool(found["sent"]) and found["sent"] not in heard
-    return RunRow(**plain, status=status, halt=_signal(found["halt"]), unheard=unheard, heard=heard)
+    return RunRow(**plain, status=status, halt=read_halt(found["halt"]), unheard=unheard, heard=heard)

@@ -7,7 +7,11 @@ from collections.abc import Iterable
 
 import sqlalchemy as sql
 
-from perdure.protocol.signals import Signal, release_by
+from perdure.protocol.commands import (
+    Resume,
+    Signal,
+)
+from perdure.protocol.signals import release_by
 
 from .database import Database
 from .tables import seals
@@ -25,7 +29,7 @@ class Seals:
         """Before it is sent. A run passes a `resume` on to its children as a `release`."""
         if signal.needs_seal:
             self.add([uid], signal.seal)
-        if signal.kind == "resume":
+        if isinstance(signal, Resume):
             self.add(descendants, release_by(signal).seal)
 
     def has(self, uid: str, *any_of: str) -> bool:

@@ -9,7 +9,9 @@ from perdure import Agent
 from perdure.activities import AgentActivities
 from perdure.engine.runtime import AgentRuntime
 from perdure.protocol.activities import OpenInput
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    TakeOver,
+)
 from perdure.testing import call, until
 from tests.helpers import finished, histories, ledger, page, pay, waiting_for
 
@@ -22,7 +24,7 @@ async def test_an_attempt_that_comes_after_the_run_has_moved_on_does_nothing(sta
     run = await stack.submit(steps=7)
     await until(lambda: stack.model.requests)
     row = store.runs.find(run.id)
-    store.runs.halt([row.uid], Signal(kind="takeover", id="mark"))  # So the payment is scheduled, and does not start.
+    store.runs.halt([row.uid], TakeOver(id="mark"))  # So the payment is scheduled, and does not start.
     reply.set()
     await until(lambda: "mark" in store.runs.find(run.id).heard)
     await waiting_for(run, "takeover")

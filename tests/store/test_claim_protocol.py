@@ -10,7 +10,9 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from perdure.protocol.activities import CallOutcome, Cursor
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    TakeOver,
+)
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.store import Store, claims
@@ -104,7 +106,7 @@ class OneCall:
 
     def halt_or_lift(self):
         self.is_halted = not self.is_halted
-        mark = Signal(kind="takeover", id="mark")
+        mark = TakeOver(id="mark")
         self.runs.halt([self.uid], mark) if self.is_halted else self.runs.lift(self.uid, mark.id)
 
     def next_job(self):

@@ -14,7 +14,10 @@ from alembic.migration import MigrationContext
 
 from perdure import PerdureError, RunStatus
 from perdure.protocol.activities import CallOutcome, Cursor
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Stop,
+    TakeOver,
+)
 from perdure.protocol.state import Rules, RunInput, RunState
 from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables
@@ -84,9 +87,9 @@ def test_a_late_attempt_cannot_undo_a_newer_write(store):
 
 def test_a_halt_mark_stays_until_its_own_signal_is_heard_and_is_checked_with_the_claim(store):
     add_run(store)
-    store.runs.halt(["u"], Signal(kind="takeover", id="one"))
-    store.runs.halt(["u"], Signal(kind="stop", id="two"))
-    store.runs.halt(["u"], Signal(kind="takeover", id="three"))
+    store.runs.halt(["u"], TakeOver(id="one"))
+    store.runs.halt(["u"], Stop(id="two"))
+    store.runs.halt(["u"], TakeOver(id="three"))
     save(store, 1, "running", ["one"])
     assert store.claims.acquire(REQUEST, may_start=True).halt.id == "two"
     save(store, 2, "running", ["one", "two"])

@@ -13,7 +13,8 @@ from perdure.agent.notify import NotifySettings
 from perdure.engine.notifications.targets import open_target
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import NOTIFICATION, notice_of
-from perdure.protocol.status import Pending, RunStatus
+from perdure.protocol.status import RunStatus
+from perdure.protocol.waits import Pending
 from perdure.testing import call, until
 from tests.helpers import finished, handle, is_forgotten, notes, pay, waiting_for
 from tests.unattended.receiver import SECRET

@@ -5,7 +5,8 @@ from lxml import html
 
 from perdure import PerdureError
 from perdure.models.messages import ToolSpec
-from perdure.protocol.status import Pending, RunStatus
+from perdure.protocol.status import RunStatus
+from perdure.protocol.waits import Pending
 from perdure.record.comparison import lines_of
 from perdure.snapshots.unified import hunks
 from perdure.web.console import fields, wording

@@ -9,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure import NotDelivered, OutcomeUnknown, tool
-from perdure.client import checks
 from perdure.protocol.activities import AskResult, CallOutcome, Cursor
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    COMMANDS,
+    TakeOver,
+)
+from perdure.protocol.signals import parse_signal
 from perdure.protocol.state import Call, Hold, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.store import Store
@@ -37,7 +40,7 @@ def spend(state):
 
 
 def take_over(state):
-    signals.apply_signal(state, signals.ReceivedSignal(Signal(kind="takeover")))
+    signals.apply_signal(state, signals.ReceivedSignal(TakeOver()))
 
 
 def held(reason):
@@ -86,7 +89,7 @@ class World:
         yield
         status = self.store.runs.get(row.uid).status
         with suppress(NotDelivered):
-            (checks.can_resume if signal.kind == "resume" else checks.answers_a_call)(status, signal)
+            signal.fit(status)
             yield
             if not self.store.commands.enter(row.uid, signal, row.order, status.wait_id):
                 self.queued.append(signal.id)
@@ -126,7 +129,8 @@ def test_any_two_answers_to_one_wait_give_one_winner(one_store, wait, data, are_
     assert (shown.waiting_for or shown.status) == wait
     actors = [world.worker()]
     for name, is_bare in zip("ab", are_bare, strict=True):
-        signal = Signal(id=name, seen=shown.wait_id, **data.draw(st.sampled_from(answers)))
+        fields = data.draw(st.sampled_from(answers))
+        signal = parse_signal(COMMANDS[fields["kind"]], [fields | {"id": name, "seen": shown.wait_id}])
         actors.append((world.bare_signal if is_bare else world.client)(signal))
     for turn in [*turns, *[1, 2] * 4, *[0] * 6]:
         next(actors[turn], None)

@@ -7,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perdure.protocol.activities import AskResult, CallOutcome
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    COMMANDS,
+    Signal,
+)
 from perdure.protocol.state import Call, Rules, RunState
 from perdure.protocol.transcript import Result
 from perdure.workflows.rules import signals, steps
@@ -26,7 +29,7 @@ def payment(call_id="1.1", **fields):
 
 
 def apply_signal(state, kind, **fields):
-    signals.apply_signal(state, signals.ReceivedSignal(Signal(kind=kind, **fields)))
+    signals.apply_signal(state, signals.ReceivedSignal(COMMANDS[kind](**fields)))
 
 
 @pytest.mark.parametrize(("kind", "fields"), [("steer", {"text": "Do not pay"}), ("call", {"tool": "pay"})])
@@ -56,13 +59,13 @@ def test_a_signal_counts_once():
 
 
 SIGNALS = [
-    *(Signal(kind=kind) for kind in ("stop", "takeover", "resume", "approve", "deny", "release")),
-    *(Signal(kind=kind, text="words") for kind in ("resume", "steer", "finish")),
-    Signal(kind="steer", text="words", now=True),
-    Signal(kind="approve", call="1.2", always=True),
-    Signal(kind="resolve", retry=True),
-    Signal(kind="resolve", skip=True),
-    Signal(kind="call", tool="pay"),
+    *(COMMANDS[kind]() for kind in ("stop", "takeover", "resume", "approve", "deny", "release")),
+    *(COMMANDS[kind](text="words") for kind in ("resume", "steer", "finish")),
+    COMMANDS["steer"](text="words", now=True),
+    COMMANDS["approve"](call="1.2", always=True),
+    COMMANDS["resolve"](retry=True),
+    COMMANDS["resolve"](skip=True),
+    COMMANDS["call"](tool="pay"),
 ]
 OUTCOMES = [
     CallOutcome(result=Result(text="x")),

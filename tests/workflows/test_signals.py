@@ -8,7 +8,9 @@ import pytest
 from perdure import NotDelivered, OutcomeUnknown, PerdureError, tool
 from perdure.hosting.programs import TEMPORAL, program
 from perdure.hosting.server import free_port
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    Stop,
+)
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, histories, is_gone, ledger, notes, page, pages, pay, waiting_for
 
@@ -317,7 +319,7 @@ async def test_a_halt_mark_counts_even_if_its_signal_never_comes(stack):
     await stack.serve(tools=[page])
     run = await stack.submit(steps=1000)
     runs = stack.client.backend.store.runs
-    runs.halt([runs.find(run.id).uid], Signal(kind="stop", id="lost"))
+    runs.halt([runs.find(run.id).uid], Stop(id="lost"))
     assert (await finished(run)).status == "stopped"
 
 

@@ -2,9 +2,10 @@
 
 from perdure.protocol import prompts
 from perdure.protocol.state import RunState
-from perdure.protocol.status import Reason, RunStatus
+from perdure.protocol.status import RunStatus
 from perdure.protocol.text import duration
 from perdure.protocol.transcript import Happening
+from perdure.protocol.waits import STOPS_THE_RUN, Reason
 
 from . import steps
 from .moves import Wait, next_move
@@ -23,7 +24,7 @@ def expire(state: RunState) -> None:
     status, time = status_of(state), duration(state.rules.wait_timeout or 0)
     state.record(Happening(what="deadline", text=f"the wait for {status.waiting_for} ended after {time}"))
     state.occasion = "overdue"  # The next wait has a deadline of its own, even if it has this one's name.
-    if status.waiting_for in ("approval", "question"):
+    if status.wait and status.wait.at_deadline != STOPS_THE_RUN:
         for call in state.calls_in("approval"):
             steps.refuse(state, call, prompts.NOT_APPROVED_IN_TIME.format(time=time))
         for call in state.calls_in("question"):

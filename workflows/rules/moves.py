@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from perdure.protocol.budget import Limit
-from perdure.protocol.state import DELEGATE_TOOL, Call, RunState
-from perdure.protocol.status import Reason
+from perdure.protocol.state import DELEGATE_TOOL, Call, Hold, RunState
+from perdure.protocol.waits import CALL_REASONS, Reason
 
 from . import budget
 
@@ -49,12 +49,10 @@ class Summarise: ...
 
 
 @dataclass
-class Finish: ...
+class End: ...
 
 
-Move = AskModel | Compact | Review | RunCalls | Delegate | Wait | Exhaust | Summarise | Finish
-
-CALL_REASONS: dict[str, Reason] = {"approval": "approval", "unknown": "unknown_effect", "question": "question"}
+Move = AskModel | Compact | Review | RunCalls | Delegate | Wait | Exhaust | Summarise | End
 
 
 def next_move(state: RunState) -> Move:
@@ -63,7 +61,7 @@ def next_move(state: RunState) -> Move:
             return Wait()
         if undoing := [call for call in state.calls_in("ready") if call.is_undo]:
             return RunCalls(undoing[:1])
-        return Summarise() if state.ending.needs_summary else Finish()
+        return Summarise() if state.ending.needs_summary else End()
     if own := [call for call in state.calls if call.by_person]:
         # They may be checking what became of an earlier call.
         return _call_move(state, [call for call in own if call.state != "unknown"] or own)
@@ -75,7 +73,7 @@ def agent_move(state: RunState) -> Move:
     if state.taken_over:
         return Wait("takeover")
     if state.hold:
-        return Wait(state.hold.reason, state.route.not_before if state.hold.reason == "provider" else state.hold.until)
+        return Wait(state.hold.reason, held_until(state, state.hold))
     # Calls come first: they are paid for, and a server refuses a transcript with an unanswered call.
     if calls := [call for call in state.calls if not call.by_person]:
         if budget.out_of_time(state) and calls[0].state in ("ready", "sleeping") and not calls[0].doubted:
@@ -88,6 +86,10 @@ def agent_move(state: RunState) -> Move:
     if state.route.not_before > state.now:
         return Wait(until=state.route.not_before)
     return Compact() if state.compaction == "due" else AskModel()
+
+
+def held_until(state: RunState, hold: Hold) -> float | None:
+    return state.route.not_before if hold.reason == "provider" else hold.until
 
 
 def _exhaust(state: RunState, limit: Limit) -> Move:

@@ -1,17 +1,36 @@
 """What each signal does to the state. One that does not fit raises `SignalRejected`, and changes nothing."""
 
 from dataclasses import dataclass
+from typing import assert_never
 
 from perdure.protocol import prompts
+from perdure.protocol.commands import (
+    Answer,
+    AnyCommand,
+    Approve,
+    CallTool,
+    Deny,
+    Finish,
+    Recheck,
+    Release,
+    Resolve,
+    Resume,
+    Send,
+    Signal,
+    Steer,
+    Stop,
+    TakeOver,
+    Undo,
+)
 from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
-from perdure.protocol.signals import Signal, Verdict, release_by, takeover_by
+from perdure.protocol.signals import Verdict, release_by, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Action, Happening, Pin, Said, ToolCall
 from perdure.protocol.values import Json, digest
+from perdure.protocol.waits import CALL_REASONS
 
 from . import budget, steps
-from .moves import CALL_REASONS
 from .status import wait_id, waiting_for
 
 _REMEMBERED_SIGNALS = 100
@@ -32,7 +51,7 @@ class AlreadySo(SignalRejected):
 class ReceivedSignal:
     """A signal in the inbox."""
 
-    signal: Signal
+    signal: AnyCommand
     awaited: list[str] | None = None
     """The calls that waited for a person when it arrived. It can answer no others: its sender never saw them."""
     problem: str = ""
@@ -53,18 +72,18 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
         state.heard_before += "".join(map(_hash, state.heard[:-_REMEMBERED_SIGNALS]))
         state.heard_before = state.heard_before[-_HASH_CHARS * MAX_REMEMBERED_SIGNALS :]
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
-    verdict = Verdict(id=signal.id, kind=signal.kind, who=signal.who, call=signal.call)
-    if signal.kind not in ("release", "recheck") and (signal.id or len(state.verdicts) < _MAX_UNSAVED_REFUSALS):
+    verdict = Verdict(id=signal.id, kind=signal.kind, who=signal.who, call=signal.call_id)
+    if not signal.is_internal and (signal.id or len(state.verdicts) < _MAX_UNSAVED_REFUSALS):
         state.verdicts.append(verdict)
     awaited, waited = awaited_calls(state), wait_id(state)
     try:
         _admit(state, received)
-        _HANDLERS[signal.kind](state, received)
+        _obey(state, received)
     except SignalRejected as why:
         verdict.refusal = "" if isinstance(why, AlreadySo) else str(why)
         raise
-    state.answers += signal.kind == "resume" or wait_id(state) != waited
-    if signal.kind in ("approve", "deny", "resolve") and not verdict.call:
+    state.answers += isinstance(signal, Resume) or wait_id(state) != waited
+    if isinstance(signal, Approve | Deny | Resolve) and not verdict.call:
         verdict.call = next((call for call in awaited if call not in awaited_calls(state)), "")
 
 
@@ -72,14 +91,44 @@ def _admit(state: RunState, received: ReceivedSignal) -> None:
     signal = received.signal
     if received.problem:
         raise SignalRejected(received.problem)
-    if state.ending and signal.kind not in ("resume", "send", "steer", "finish", "undo"):
+    if state.ending and not signal.fits_an_ending:
         raise SignalRejected("the run has ended")
-    if signal.seen:
+    if isinstance(signal, Answer) and signal.seen:
         named = [call for call in awaited_calls(state) if wait_id(state, call) == signal.seen]
-        if named and not signal.call and signal.kind != "resume":
+        if named and not signal.call and not isinstance(signal, Resume):
             signal.call = named[0]
         if wait_id(state, signal.call) != signal.seen:
             raise SignalRejected("the wait that it answers is over")
+
+
+def _obey(state: RunState, received: ReceivedSignal) -> None:
+    match signal := received.signal:
+        case Stop() | Finish():
+            _end(state, signal)
+        case TakeOver():
+            _take_over(state, signal)
+        case Release():
+            _release(state, signal)
+        case Resume():
+            _resume(state, signal, _awaiting(state, received, "question"))
+        case Send():
+            _send(state, signal, was_asked=bool(_awaiting(state, received, "question")))
+        case Steer():
+            _steer(state, signal)
+        case Approve():
+            _approve(state, signal, _target(state, received, "approval"))
+        case Deny():
+            _deny(state, signal, _target(state, received, "approval"))
+        case Resolve():
+            _resolve(state, signal, _target(state, received, "unknown"))
+        case Recheck():
+            _recheck(state, signal)
+        case CallTool():
+            _call(state, signal)
+        case Undo():
+            _undo(state, signal)
+        case _:
+            assert_never(signal)
 
 
 def is_repeat(state: RunState, signal: Signal) -> bool:
@@ -89,12 +138,12 @@ def is_repeat(state: RunState, signal: Signal) -> bool:
 def crosses_a_stop(state: RunState, signal: Signal) -> bool:
     """Whether a `resume` was sent before its sender could know that a person was ending the run."""
     stop = state.ending and state.ending.signal
-    return signal.kind == "resume" and stop is not None and not (signal.after and signal.after == stop)
+    return isinstance(signal, Resume) and stop is not None and not (signal.after and signal.after == stop)
 
 
 def passes_over_questions(state: RunState, signal: Signal) -> bool:
     """Whether a `resume` was meant for something else than the questions that wait."""
-    is_bare = signal.kind == "resume" and bool(signal.id) and not (signal.call or signal.text.strip())
+    is_bare = isinstance(signal, Resume) and bool(signal.id) and not (signal.call or signal.text.strip())
     return is_bare and bool(state.calls_in("question"))
 
 
@@ -112,7 +161,7 @@ def _note(state: RunState, signal: Signal, text: str = "") -> None:
 
 def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str) -> None:
     text = f"{call.id} {call.tool}" + (remark and joint + remark)
-    facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": signal.arguments}
+    facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": getattr(signal, "arguments", None)}
     state.record(Happening(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
 
 
@@ -123,9 +172,9 @@ def _fresh_start(state: RunState) -> None:
         state.tally.succeeded = state.tally.progressed = True
 
 
-def _say(state: RunState, signal: Signal) -> None:
-    said = Said(text=signal.text, who=_who(signal), attachments=signal.attachments)
-    state.record(Pin(text=signal.text, who=_who(signal)) if signal.pin else said)
+def _say(state: RunState, signal: Send | Steer | Resume) -> None:
+    said = Said(text=signal.text, who=_who(signal), attachments=signal.attachments if isinstance(signal, Send) else [])
+    state.record(Pin(text=signal.text, who=_who(signal)) if isinstance(signal, Steer) and signal.pin else said)
     if state.ending and state.ending.status in _ENDS_OF_A_TURN:
         budget.start_turn(state)
     state.answer = None
@@ -138,47 +187,44 @@ def _awaiting(state: RunState, received: ReceivedSignal, call_state: str) -> lis
 
 
 def _target(state: RunState, received: ReceivedSignal, call_state: str) -> Call:
-    calls = [call for call in _awaiting(state, received, call_state) if received.signal.call in ("", call.id)]
+    calls = [call for call in _awaiting(state, received, call_state) if received.signal.call_id in ("", call.id)]
     if len(calls) != 1:
         raise SignalRejected("it must name one of the pending calls" if calls else "no such call is pending")
     calls[0].answers += 1
     return calls[0]
 
 
-def _end(state: RunState, received: ReceivedSignal) -> None:
-    signal = received.signal
+def _end(state: RunState, signal: Stop | Finish) -> None:
     _note(state, signal, signal.text)
-    if signal.kind == "finish":
+    if isinstance(signal, Finish):
         steps.end(state, "completed", f"{_who(signal)} gave the answer", signal.text)
     else:
         steps.end(state, "stopped", f"{_who(signal)} stopped the run" + (f": {signal.text}" if signal.text else ""))
     assert state.ending
     state.ending.signal = signal.id
-    state.for_children.append(Signal(kind="stop", id=signal.id, who=signal.who))
+    state.for_children.append(Stop(id=signal.id, who=signal.who))
 
 
-def _takeover(state: RunState, received: ReceivedSignal) -> None:
-    if received.signal.id or not state.taken_over:  # A second one from the client takes the place of the first.
-        state.takeover = takeover_by(received.signal, state.uid)
+def _take_over(state: RunState, signal: TakeOver) -> None:
+    if signal.id or not state.taken_over:  # A second one from the client takes the place of the first.
+        state.takeover = takeover_by(signal, state.uid)
     if state.taken_over:
         raise AlreadySo("the run is taken over already")
     state.taken_over = True
-    _note(state, received.signal, received.signal.text)
-    state.for_children.append(received.signal)
+    _note(state, signal, signal.text)
+    state.for_children.append(signal)
 
 
-def _release(state: RunState, received: ReceivedSignal) -> None:
+def _release(state: RunState, signal: Signal) -> None:
     if state.taken_over:
         state.taken_over = state.person_acted = False
-        state.for_children.append(release_by(received.signal))
+        state.for_children.append(release_by(signal))
 
 
-def _resume(state: RunState, received: ReceivedSignal) -> None:
-    signal, ending = received.signal, state.ending
-    text = signal.text.strip()
+def _resume(state: RunState, signal: Resume, questions: list[Call]) -> None:
+    ending, text = state.ending, signal.text.strip()
     if ending and ending.status == "completed" and not text:
         raise SignalRejected("a completed run needs a follow-up")
-    questions = _awaiting(state, received, "question")
     if signal.call and signal.call not in [call.id for call in questions]:
         raise SignalRejected("that question is not waiting for an answer")
     halted = ending or questions or waiting_for(state) not in (None, "approval", "question")
@@ -196,7 +242,7 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
         _say(state, signal)
     for call in state.calls_in("unknown", "awaiting"):
         call.state = "ready"
-    _release(state, received)
+    _release(state, signal)
     budget.top_up(state, signal.amounts())
     is_still_stalled = ending and ending.timed_out and state.hold and state.hold.reason == "stall" and not text
     was_only_capped = (ending.cap if ending else waiting_for(state) == "cap") and not text
@@ -206,8 +252,7 @@ def _resume(state: RunState, received: ReceivedSignal) -> None:
         _fresh_start(state)
 
 
-def _steer(state: RunState, received: ReceivedSignal) -> None:
-    signal = received.signal
+def _steer(state: RunState, signal: Steer) -> None:
     _say(state, signal)
     state.person_acted |= state.taken_over
     if signal.now:
@@ -219,18 +264,17 @@ def _steer(state: RunState, received: ReceivedSignal) -> None:
     _fresh_start(state)
 
 
-def _send(state: RunState, received: ReceivedSignal) -> None:
-    signal, ending, questions = received.signal, state.ending, state.calls_in("question")
+def _send(state: RunState, signal: Send, was_asked: bool) -> None:
+    ending, questions = state.ending, state.calls_in("question")
     if ending and ending.status not in _ENDS_OF_A_TURN:
         raise SignalRejected(f"the run is {ending.status}, and only `resume` goes on from that")
     if ending and budget.spent_limit(state) and not state.rules.turn_budget:
         raise SignalRejected("the run's budget is spent. `resume` can add to it")
-    if _awaiting(state, received, "question") and not signal.attachments:
+    if was_asked and not signal.attachments:
         _answer_question(state, questions[0], signal)
     else:
         for question in questions[:1]:
-            was_seen = bool(_awaiting(state, received, "question"))
-            steps.answer(state, question, prompts.ANSWER_FOLLOWS if was_seen else prompts.CROSSED)
+            steps.answer(state, question, prompts.ANSWER_FOLLOWS if was_asked else prompts.CROSSED)
         _say(state, signal)
     state.ending = None
     if state.hold and state.hold.reason == "stall":
@@ -238,14 +282,13 @@ def _send(state: RunState, received: ReceivedSignal) -> None:
     _fresh_start(state)
 
 
-def _answer_question(state: RunState, question: Call, signal: Signal) -> None:
+def _answer_question(state: RunState, question: Call, signal: Send | Resume) -> None:
     steps.answer(state, question, (text := signal.text.strip()) or prompts.NO_ANSWER)
     if text:
         state.record(Said(text=text, who=_who(signal), question=preview(question.text, 300)))
 
 
-def _approve(state: RunState, received: ReceivedSignal) -> None:
-    signal, call = received.signal, _target(state, received, "approval")
+def _approve(state: RunState, signal: Approve, call: Call) -> None:
     _note_answer(state, signal, call, "for the rest of the run" * signal.always, ", ")
     if signal.arguments is None:
         call.state = "ready"
@@ -257,15 +300,13 @@ def _approve(state: RunState, received: ReceivedSignal) -> None:
     state.reads = {}
 
 
-def _deny(state: RunState, received: ReceivedSignal) -> None:
-    signal, call = received.signal, _target(state, received, "approval")
+def _deny(state: RunState, signal: Deny, call: Call) -> None:
     _note_answer(state, signal, call, signal.text.strip(), " ")
     steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
     _fresh_start(state)
 
 
-def _resolve(state: RunState, received: ReceivedSignal) -> None:
-    signal, call = received.signal, _target(state, received, "unknown")
+def _resolve(state: RunState, signal: Resolve, call: Call) -> None:
     _note_answer(state, signal, call, "retry" if signal.retry else "skip" if signal.skip else "happened", ": ")
     if signal.retry:
         call.state, call.generation = "ready", call.generation + 1
@@ -276,24 +317,22 @@ def _resolve(state: RunState, received: ReceivedSignal) -> None:
     _fresh_start(state)
 
 
-def _recheck(state: RunState, received: ReceivedSignal) -> None:
+def _recheck(state: RunState, signal: Recheck) -> None:
     for call in state.calls_in("unknown", "awaiting"):
-        if call.id == received.signal.call:
+        if call.id == signal.call:
             call.state = "ready"
 
 
-def _call(state: RunState, received: ReceivedSignal) -> None:
-    signal = received.signal
+def _call(state: RunState, signal: CallTool) -> None:
     if not waiting_for(state):
         raise SignalRejected("the run is not waiting")
     call = _add_call(state, signal, signal.tool, signal.arguments or {})
     call.state, call.edit = "unvetted", signal.arguments or {}
 
 
-def _undo(state: RunState, received: ReceivedSignal) -> None:
+def _undo(state: RunState, signal: Undo) -> None:
     if not (waiting_for(state) or state.ending):
         raise SignalRejected("the run is neither waiting nor finished")
-    signal = received.signal
     arguments: Json = {"only": signal.only} if signal.only else {"to": signal.to}
     call = _add_call(state, signal, UNDO_TOOL, arguments)
     call.arguments, call.effect, call.interruptible = arguments, "idempotent", False
@@ -307,20 +346,3 @@ def _add_call(state: RunState, signal: Signal, tool: str, arguments: Json) -> Ca
     call = Call(id=request.id, tool=tool, who=_who(signal))
     state.calls.insert(sum(other.by_person for other in state.calls), call)
     return call
-
-
-_HANDLERS = {
-    "stop": _end,
-    "finish": _end,
-    "takeover": _takeover,
-    "release": _release,
-    "resume": _resume,
-    "send": _send,
-    "steer": _steer,
-    "approve": _approve,
-    "deny": _deny,
-    "resolve": _resolve,
-    "recheck": _recheck,
-    "call": _call,
-    "undo": _undo,
-}

@@ -3,30 +3,18 @@
 import json
 import re
 
-from perdure.protocol.captions import command, plan_lines
-from perdure.protocol.detail import MORE, describe_wait, sentence
+from perdure.protocol.captions import plan_lines
 from perdure.protocol.signals import name_wait
-from perdure.protocol.state import Call, Ending, RunState
-from perdure.protocol.status import Pending, Reason, RunStatus, moment
-from perdure.protocol.text import visible
+from perdure.protocol.state import Call, Ending, Hold, RunState
+from perdure.protocol.status import RunStatus, describe_wait, moment
+from perdure.protocol.text import command_line, sentence, visible
+from perdure.protocol.waits import CALL_REASONS, MORE, WAITS, Pending, Reason
 
 from . import budget
-from .moves import CALL_REASONS, Wait, agent_move
+from .moves import Wait, agent_move, held_until
 
 _EMBEDDED = "On the embedded server only `stop` and `takeover` count from here. For the rest, use `perdure`."
-_SIGNALS: dict[Reason | None, str] = {
-    None: "`steer` with a text, `takeover` or `stop`",
-    "takeover": "`resume` (a text is a note to the model), `finish` with the answer, or `stop`",
-    "approval": "`approve` or `deny`, with the call's id as a text if several are pending",
-    "question": "`resume` with the answer as a text",
-    "stall": "`resume` with advice as a text, or `stop`",
-    "budget": '`resume` with more budget, such as `{"steps": 30}`, or `stop`',
-    "unknown_effect": '`resolve` with `{"happened": "the result"}`, `"retry"` or `"skip"`',
-    "provider": "`resume` to try at once, or `stop`",
-    "event": "`stop`, if the event will never come",
-    "cap": "`resume` to try at once, or `stop`",
-}
-_ENDS_BY_ITSELF = ("event", "cap")
+_WHILE_RUNNING = "`steer` with a text, `takeover` or `stop`"
 
 
 def waiting_for(state: RunState) -> Reason | None:
@@ -58,6 +46,7 @@ def child_id(state: RunState, call: Call) -> str:
 
 def status_of(state: RunState) -> RunStatus:
     reason = waiting_for(state)
+    hold = state.hold if state.hold and state.hold.reason == reason else None
     pending = [] if state.ending else state.calls_in(*CALL_REASONS)
     status = RunStatus(
         id=state.id,
@@ -68,15 +57,14 @@ def status_of(state: RunState) -> RunStatus:
         pending=[_pending(call, wait_id(state, call.id)) for call in pending],
         takeover=state.takeover if state.taken_over else None,
         usage=state.spent,
-        needs_person=reason not in (None, *_ENDS_BY_ITSELF)
-        and not (reason == "provider" and state.hold and state.hold.may_pass),
+        needs_person=bool(reason and WAITS[reason].is_for_a_person and not (hold and hold.may_pass)),
         task=state.task,
         budget=state.budget,
         plan=state.plan,
         children=[child_id(state, call) for call in state.calls_in("delegated")],
     )
     status.labels, status.started_at = state.labels, moment(state.started_at) if state.started_at else None
-    _add_facts(status, state)
+    _add_facts(status, state, hold)
     status.deadline = moment(deadline) if (deadline := deadline_of(state, status)) else None
     status.detail = describe_wait(status)
     if (ending := state.ending) and not ending.needs_summary and not status.children:
@@ -96,7 +84,8 @@ def began_waiting(state: RunState, status: RunStatus) -> float:
 
 
 def deadline_of(state: RunState, status: RunStatus) -> float | None:
-    if state.rules.wait_timeout is None or state.taken_over or status.waiting_for in (None, *_ENDS_BY_ITSELF):
+    is_for_a_person = status.waiting_for and WAITS[status.waiting_for].is_for_a_person
+    if state.rules.wait_timeout is None or state.taken_over or not is_for_a_person:
         return None
     return began_waiting(state, status) + state.rules.wait_timeout
 
@@ -116,7 +105,7 @@ def _pending(call: Call, name: str) -> Pending:
     )
 
 
-def _add_facts(status: RunStatus, state: RunState) -> None:
+def _add_facts(status: RunStatus, state: RunState, hold: Hold | None) -> None:
     """What the wait is about."""
     match status.waiting_for:
         case "question":
@@ -124,12 +113,9 @@ def _add_facts(status: RunStatus, state: RunState) -> None:
         case "budget":
             status.limit = "time" if budget.out_of_time(state) else budget.spent_limit(state) or "steps"
             status.cause = budget.describe_spent(state, status.limit)
-        case "stall" if state.hold:
-            status.cause = state.hold.cause
-        case "provider" if state.hold:
-            status.cause, status.until = state.hold.cause, moment(state.route.not_before)
-        case "cap" if state.hold:
-            status.cause, status.cap, status.until = state.hold.cause, state.hold.cap, moment(state.hold.until or 0)
+        case _ if hold:
+            status.cause, status.cap = hold.cause, hold.cap
+            status.until = moment(until) if (until := held_until(state, hold)) else None
         case "event" if event := state.calls_in("awaiting")[0].event:
             status.event_key, status.until = event.key, moment(event.until) if event.until else None
         case None if sleeping := state.calls_in("sleeping"):
@@ -141,17 +127,18 @@ def _ending_detail(state: RunState, ending: Ending) -> str:
     parts += [f"It is not known whether {call.tool} ({call.id}) took effect." for call in state.calls if call.doubted]
     if ending.status != "completed":
         limit = budget.spent_limit(state)
-        parts.append(f"To go on: {command('resume', state.id, MORE[limit] if limit else '')}")
+        parts.append(f"To go on: {command_line('resume', state.id, MORE[limit] if limit else '')}")
     return " ".join(parts)
 
 
 def details_page(status: RunStatus) -> str:
     """Markdown for the Temporal UI."""
     spent = [status.usage.out_of(limit, amount) for limit, amount in status.budget.items()]
+    signals = WAITS[status.waiting_for].signals if status.waiting_for else _WHILE_RUNNING
     lines = [
         f"**State:** {status.status}" + (f" for {status.waiting_for}" if status.waiting_for else ""),
         _quoted([status.detail, *(f"{p.call} {p.tool} {json.dumps(p.arguments)}" for p in status.pending)]),
-        "" if status.finished else f"**Send the signal** {_SIGNALS[status.waiting_for]}. {_EMBEDDED}",
+        "" if status.finished else f"**Send the signal** {signals}. {_EMBEDDED}",
         f"**Budget:** {', '.join(spent)}",
         "**Task**\n" + _quoted([status.task]),
         "**Plan**\n" + _quoted(plan_lines(status.plan)) if status.plan else "",

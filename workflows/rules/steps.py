@@ -200,10 +200,10 @@ def end(state: RunState, status: Finished, cause: str, answer: str | None = None
         state.record(Said(text=text, source="perdure", lasting="note"))
 
 
-def meet_cap(state: RunState, hold: Hold) -> None:
-    """A day's cap is waited out. A batch's total does not come back by itself."""
-    state.record(Happening(what="cap", text=hold.cause))
-    if hold.until:
+def hold_up(state: RunState, hold: Hold) -> None:
+    """A batch's total does not come back by itself, so it is not waited for."""
+    state.record(Happening(what=hold.reason, text=hold.cause))
+    if hold.cap != "batch":
         state.hold = hold
         return
     end(state, "budget_exhausted", hold.cause)

@@ -9,7 +9,8 @@ import typer
 
 from perdure.errors import PerdureError
 
-from ..options import AgentFile, AsJson, agent_name, with_client
+from ..invoking import agent_name
+from ..options import AgentFile, AsJson
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def doctor(
     agent: AgentFile = None,
     notify: Annotated[bool, typer.Option("--notify", help="Send a test notice to each `[[notify]]` target.")] = False,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Check Temporal, the store, the model, tools, MCP servers and targets of notices, and say how to mend each."""
     from ..doctor import examine
     from ..logs import configure_logs
@@ -86,7 +87,7 @@ def doctor(
     else:
         for check in checks:
             emit(f"{'✓' if check.ok else '✗'} {check.name}: {check.detail}")
-    raise typer.Exit(0 if all(check.ok for check in checks) else 2)
+    return 0 if all(check.ok for check in checks) else 2
 
 
 def server(action: Literal["start", "stop", "status"], as_json: AsJson = False) -> None:
@@ -107,7 +108,8 @@ def server(action: Literal["start", "stop", "status"], as_json: AsJson = False) 
         emit(f"Running at {known.address}, as process {known.pid}. Its UI: {known.ui}" if running else resting)
 
 
-def memory(
+async def memory(
+    client: "Client",
     action: Literal["list", "forget"] = typer.Argument("list"),
     memory_id: Annotated[str | None, typer.Argument(metavar="MEMORY", help="The memory to forget.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's. Its file will do too.")] = None,
@@ -115,26 +117,23 @@ def memory(
 ) -> None:
     """List what agents remember, or forget one memory."""
     name = agent_name(agent)
-
-    async def work(client: "Client") -> None:
-        if action == "forget":
-            if not memory_id:
-                raise PerdureError("Name the memory: perdure memory forget ID")
-            await client.forget(memory_id)
-            return emit_json({"forgotten": memory_id}) if as_json else tell("Forgotten.")
-        memories = await client.memories(name)
-        if as_json:
-            return emit_json(memories)
-        lines = [
-            f"{each.id}  {' '.join([each.agent, *each.scope.splitlines()])}  {each.kind}  {' '.join(each.text.split())}"
-            for each in memories
-        ]
-        return emit("\n".join(lines)) if lines else tell("There are no memories.")
-
-    with_client(work)
+    if action == "forget":
+        if not memory_id:
+            raise PerdureError("Name the memory: perdure memory forget ID")
+        await client.forget(memory_id)
+        return emit_json({"forgotten": memory_id}) if as_json else tell("Forgotten.")
+    memories = await client.memories(name)
+    if as_json:
+        return emit_json(memories)
+    lines = [
+        f"{each.id}  {' '.join([each.agent, *each.scope.splitlines()])}  {each.kind}  {' '.join(each.text.split())}"
+        for each in memories
+    ]
+    return emit("\n".join(lines)) if lines else tell("There are no memories.")
 
 
-def prune(
+async def prune(
+    client: "Client",
     older_than: Annotated[str, typer.Option(help="How long ago a run must have ended.")] = "30d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
     as_json: AsJson = False,
@@ -142,12 +141,9 @@ def prune(
     """Delete old runs from the store. Whatever a fork or a live run still uses is kept."""
     from perdure.protocol.text import count
 
-    async def work(client: "Client") -> None:
-        deleted = await client.prune(older_than, dry_run=dry_run)
-        if as_json:
-            emit_json({"deleted": deleted, "dry_run": dry_run})
-        elif deleted:
-            emit("\n".join(deleted))
-        tell(f"{'Would delete' if dry_run else 'Deleted'} {count(len(deleted), 'run')}.")
-
-    with_client(work)
+    deleted = await client.prune(older_than, dry_run=dry_run)
+    if as_json:
+        emit_json({"deleted": deleted, "dry_run": dry_run})
+    elif deleted:
+        emit("\n".join(deleted))
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {count(len(deleted), 'run')}.")

@@ -12,36 +12,22 @@ import typer
 
 from perdure.errors import PerdureError
 from perdure.protocol.budget import describe
-from perdure.protocol.captions import command
-from perdure.protocol.text import count
+from perdure.protocol.options import RunOptions
+from perdure.protocol.text import command_line, count, utc
 
-from ..options import (
-    AgentFile,
-    AsJson,
-    Attach,
-    Label,
-    Pins,
-    Steps,
-    Time,
-    Tokens,
-    Usd,
-    WaitTimeout,
-    Who,
-    agent_to_start,
-    parse_labels,
-    with_client,
-)
+from ..options import AgentFile, AsJson, agent_to_start, warn_if_unserved
 from ..output import STYLES, console, emit, emit_json, styled, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client
-    from perdure.client.batches.status import Batch
+    from perdure.client.batches import Batch
 
 _MAX_LOG_SECONDS = 30
 _ENDING_SECONDS = 5
 
 
-def batch(
+async def batch(
+    client: "Client",
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The rows: a CSV, xlsx or JSON Lines file.")],
     template: Annotated[str, typer.Argument(help='The task, with columns in braces: "Check order {order}".')],
     name: Annotated[
@@ -59,53 +45,26 @@ def batch(
         str | None, typer.Option(metavar="NAME", help="The file's, such as cp1250. Default: UTF-8, or else a guess.")
     ] = None,
     agent: AgentFile = None,
-    pin: Pins = None,
-    attach: Attach = None,
-    label: Label = None,
-    who: Who = None,
-    steps: Steps = None,
-    tokens: Tokens = None,
-    usd: Usd = None,
-    time: Time = None,
-    wait_timeout: WaitTimeout = None,
+    *,
+    options: RunOptions,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Start a run for each row of a file on the agent's queue, follow them, and write the results."""
-    settings = agent_to_start(agent, needs_price=bool(usd or total_usd))
+    settings = agent_to_start(agent, needs_price=bool(options.get("usd") or total_usd))
     if output:
         _check_output(output, file)
-
-    async def work(client: "Client") -> int:
-        is_new = not await client.batches.is_batch(name)
-        started = await client.batches.start(
-            file,
-            template,
-            id=name,
-            agent=settings,
-            parallel=parallel,
-            total_usd=total_usd,
-            encoding=encoding,
-            pins=pin or [],
-            attach=attach or [],
-            labels=parse_labels(label),
-            who=who,
-            steps=steps,
-            tokens=tokens,
-            usd=usd,
-            time=time,
-            wait_timeout=wait_timeout,
-        )
-        how = f"has {count(started.rows, 'row')}" if is_new else "exists, so no row is run twice"
-        tell(f"Batch {name} {how}.", "dim")
-        if guess := started.guessed_encoding:
-            advice = f"If that is wrong: perdure stop {name}, and start another with --encoding"
-            tell(f"{file} was read as {guess}, which is a guess. {advice}", "yellow")
-        if not started.finished and not await client.has_worker(settings.queue):
-            worker = f"perdure worker --agent {agent}" if agent else "perdure worker"
-            tell(f'No worker is polling the queue "{settings.queue}". The batch waits for one: {worker}', "yellow")
-        return await _write_results(client, await _follow(client, name), output, as_json)
-
-    with_client(work)
+    is_new = not await client.batches.is_batch(name)
+    started = await client.batches.start(
+        file, template, id=name, agent=settings, parallel=parallel, total_usd=total_usd, encoding=encoding, **options
+    )
+    how = f"has {count(started.rows, 'row')}" if is_new else "exists, so no row is run twice"
+    tell(f"Batch {name} {how}.", "dim")
+    if guess := started.guessed_encoding:
+        advice = f"If that is wrong: perdure stop {name}, and start another with --encoding"
+        tell(f"{file} was read as {guess}, which is a guess. {advice}", "yellow")
+    if not started.finished:
+        await warn_if_unserved(client, settings, agent, "batch")
+    return await _write_results(client, await _follow(client, name), output, as_json)
 
 
 def _check_output(output: Path, file: Path) -> None:
@@ -136,7 +95,7 @@ async def _write_results(client: "Client", ended: "Batch", output: Path | None, 
 async def batch_status(client: "Client", name: str, as_json: bool) -> None:
     found = await client.batches.get(name)
     lines = [_headline(found), f"Agent: {found.agent}", f"Template: {found.template}"]
-    lines += [f"Started: {found.started_at:%Y-%m-%d %H:%M:%S} UTC", found.detail]
+    lines += [f"Started: {utc(found.started_at)}", found.detail]
     emit_json(found) if as_json else emit("\n".join(filter(None, lines)))
 
 
@@ -166,7 +125,7 @@ async def _follow(client: "Client", name: str) -> "Batch":
         with _progress() as show:
             return await client.batches.wait(name, on_progress=show)
     except asyncio.CancelledError:
-        tell(f"\nThe batch goes on. Give the command again to follow it, or end it with: {command('stop', name)}")
+        tell(f"\nThe batch goes on. Give the command again to follow it, or end it with: {command_line('stop', name)}")
         raise
 
 

@@ -1,35 +1,14 @@
 """The commands that move a run on."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..options import (
-    AnyRun,
-    AsJson,
-    Attach,
-    CallId,
-    Label,
-    NewId,
-    OfAgent,
-    RunId,
-    Since,
-    Steps,
-    Time,
-    Tokens,
-    Usd,
-    Waiting,
-    Who,
-    WithStatus,
-    Yes,
-    filters_of,
-    json_object,
-    with_client,
-)
+from perdure.protocol.options import Filters, Limits
+
+from ..options import AnyRun, AsJson, Attach, CallId, NewId, RunId, Who, Yes, json_object
 from ..output import emit, emit_json, print_outcome, tell, tell_status, to_json
 from .batch import stop_batch
 from .many import Every, one_or_all, resume_all, stop_all
@@ -44,43 +23,23 @@ Seen = Annotated[
 Send = Callable[["Run"], Awaitable[object]]
 
 
-def _deliver(
-    run_id: str,
-    command: Send,
-    as_json: bool,
-    *,
-    hosts: bool = True,
-    ends: bool = False,
-    to_batch: Callable[["Client", str], Awaitable[int]] | None = None,
-) -> None:
+async def _deliver(
+    client: "Client", run_id: str, command: Send, as_json: bool, *, hosts: bool = True, ends: bool = False
+) -> int:
     """Send a command. If the run's `perdure run` is gone, take its place."""
-
-    async def work(client: "Client") -> int:
-        if to_batch and await _is_batch(client, run_id):
-            return await to_batch(client, run_id)
-        run = client.run(run_id)
-        if hosts and (queue := await run.unhosted_queue()):
-            return await _host(run, queue, command, as_json, ends)
-        sent = await command(run)
-        if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
-            return await _host(run, queue, None, as_json, ends)  # It left just now.
-        status = await run.wait(timeout=3) if ends else await run.status()
-        if getattr(sent, "verdict", None) == "queued" and not status.finished:
-            tell("The command is queued. `perdure show` gives its verdict once the run has heard it.", "dim")
-        tell_status(status)
-        if as_json:
-            emit_json(status)
-        return 0
-
-    with_client(work)
-
-
-async def _is_batch(client: "Client", name: str) -> bool:
-    from perdure.store.database import StoreUnavailable
-
-    with suppress(StoreUnavailable):  # A stop reaches a run even so.
-        return await client.batches.is_batch(name)
-    return False
+    run = client.run(run_id)
+    if hosts and (queue := await run.unhosted_queue()):
+        return await _host(run, queue, command, as_json, ends)
+    sent = await command(run)
+    if hosts and (queue := await run.unhosted_queue()) and not (await run.status()).finished:
+        return await _host(run, queue, None, as_json, ends)  # It left just now.
+    status = await run.wait(timeout=3) if ends else await run.status()
+    if getattr(sent, "verdict", None) == "queued" and not status.finished:
+        tell("The command is queued. `perdure show` gives its verdict once the run has heard it.", "dim")
+    tell_status(status)
+    if as_json:
+        emit_json(status)
+    return 0
 
 
 async def _host(run: "Run", queue: str, command: Send | None, as_json: bool, ends: bool) -> int:
@@ -96,119 +55,116 @@ async def _host(run: "Run", queue: str, command: Send | None, as_json: bool, end
     return 0 if ends and status.finished else code
 
 
-def stop(
+async def stop(
     run_id: AnyRun = None,
     every: Every = False,
-    status: WithStatus = None,
-    agent: OfAgent = None,
-    label: Label = None,
-    since: Since = None,
-    waiting: Waiting = False,
+    *,
+    filters: Filters,
     yes: Yes = False,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """End a run or a batch now and keep its work. With --all, each open one that matches the filters."""
-    filters = filters_of(status, agent, label, since, waiting)
-    if not (run_id := one_or_all(run_id, every, filters)):
-        return stop_all(filters, yes, who, as_json)
+    from perdure.client import Client
     from perdure.client.delivery import stop_without_store
     from perdure.store.database import StoreUnavailable
 
+    run_id = one_or_all(run_id, every, filters)
     try:
-        _deliver(
-            run_id,
-            lambda run: run.stop(who=who),
-            as_json,
-            ends=True,
-            to_batch=partial(stop_batch, who=who, as_json=as_json),
-        )
+        async with await Client.connect() as client:
+            if not run_id:
+                return await stop_all(client, filters, yes, who, as_json)
+            if await client.batches.is_batch(run_id):
+                return await stop_batch(client, run_id, who, as_json)
+            return await _deliver(client, run_id, lambda run: run.stop(who=who), as_json, ends=True)
     except StoreUnavailable as error:
-        asyncio.run(stop_without_store(run_id, who))
+        if not run_id:
+            raise
+        await stop_without_store(run_id, who)
         tell(f"{error}\nTemporal has the stop, and a worker ends what is running. The run ends once the store is back.")
         if as_json:
             emit_json({"id": run_id, "verdict": "queued"})
-    return None
+        return 0
 
 
-def takeover(run_id: RunId, who: Who = None, as_json: AsJson = False) -> None:
+async def takeover(client: "Client", run_id: RunId, who: Who = None, as_json: AsJson = False) -> int:
     """Freeze the model and hand the run to you. Then: show, call, and resume, finish or stop."""
-    _deliver(run_id, lambda run: run.takeover(who=who), as_json, hosts=False)
+    return await _deliver(client, run_id, lambda run: run.takeover(who=who), as_json, hosts=False)
 
 
-def finish(
-    run_id: RunId, text: Annotated[str, typer.Argument(help="The answer.")], who: Who = None, as_json: AsJson = False
-) -> None:
+async def finish(
+    client: "Client",
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(help="The answer.")],
+    who: Who = None,
+    as_json: AsJson = False,
+) -> int:
     """End a run with your own answer."""
-    _deliver(run_id, lambda run: run.finish(text, who=who), as_json, ends=True)
+    return await _deliver(client, run_id, lambda run: run.finish(text, who=who), as_json, ends=True)
 
 
-def send(
+async def send(
+    client: "Client",
     run_id: RunId,
     text: Annotated[str, typer.Argument(help="The message.")],
     message_id: Annotated[str | None, typer.Option(metavar="NAME", help="With this, a repeat counts once.")] = None,
     attach: Attach = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Send a message, whatever the run is doing: it steers, answers a question, or starts the next turn."""
-    _deliver(run_id, lambda run: run.send(text, attach=attach or [], who=who, id=message_id), as_json)
+    return await _deliver(
+        client, run_id, lambda run: run.send(text, attach=attach or [], who=who, id=message_id), as_json
+    )
 
 
-def resume(
+async def resume(
+    client: "Client",
     run_id: AnyRun = None,
     text: Annotated[str, typer.Argument(help="A note, the answer to a question, or a follow-up.")] = "",
-    steps: Steps = None,
-    tokens: Tokens = None,
-    usd: Usd = None,
-    time: Time = None,
+    *,
+    amounts: Limits,
     seen: Seen = None,
     every: Every = False,
-    status: WithStatus = None,
-    agent: OfAgent = None,
-    label: Label = None,
-    since: Since = None,
-    waiting: Waiting = False,
+    filters: Filters,
     yes: Yes = False,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Go on, whatever halted the run. The budget flags add to its limits. With --all, each run that matches."""
-    filters = filters_of(status, agent, label, since, waiting)
     if not (run_id := one_or_all(run_id, every, filters)):
-        return resume_all(
-            filters,
-            yes,
-            lambda run, seen: run.resume(steps=steps, tokens=tokens, usd=usd, time=time, seen=seen, who=who),
-            as_json,
+        return await resume_all(
+            client, filters, yes, lambda run, seen: run.resume(seen=seen, who=who, **amounts), as_json
         )
 
     async def command(run: "Run") -> object:
         from ..foreground import can_ask
 
-        is_bare = not (text or steps or tokens or usd or time)
+        is_bare = not (text or amounts)
         comes_back = is_bare and can_ask() and (await run.status()).waiting_for in ("approval", "question")
         # Whoever left a prompt for later gets it again.
         if comes_back and await run.unhosted_queue():
             return None
-        return await run.resume(text, steps=steps, tokens=tokens, usd=usd, time=time, seen=seen, who=who)
+        return await run.resume(text, seen=seen, who=who, **amounts)
 
-    return _deliver(run_id, command, as_json)
+    return await _deliver(client, run_id, command, as_json)
 
 
-def steer(
+async def steer(
+    client: "Client",
     run_id: RunId,
     text: Annotated[str, typer.Argument(help="The message.")],
     now: Annotated[bool, typer.Option("--now", help="Interrupt the current step.")] = False,
     pin: Annotated[bool, typer.Option("--pin", help="Keep it in every request.")] = False,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Send the model a message for its next step."""
-    _deliver(run_id, lambda run: run.steer(text, now=now, pin=pin, who=who), as_json, hosts=False)
+    return await _deliver(client, run_id, lambda run: run.steer(text, now=now, pin=pin, who=who), as_json, hosts=False)
 
 
-def approve(
+async def approve(
+    client: "Client",
     run_id: RunId,
     call: CallId = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
@@ -216,25 +172,29 @@ def approve(
     seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Let a pending call run."""
     arguments = None if args is None else json_object(args)
-    _deliver(run_id, lambda run: run.approve(call, arguments=arguments, always=always, seen=seen, who=who), as_json)
+    return await _deliver(
+        client, run_id, lambda run: run.approve(call, arguments=arguments, always=always, seen=seen, who=who), as_json
+    )
 
 
-def deny(
+async def deny(
+    client: "Client",
     run_id: RunId,
     call: CallId = None,
     reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
     seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Refuse a pending call."""
-    _deliver(run_id, lambda run: run.deny(call, reason=reason, seen=seen, who=who), as_json)
+    return await _deliver(client, run_id, lambda run: run.deny(call, reason=reason, seen=seen, who=who), as_json)
 
 
-def resolve(
+async def resolve(
+    client: "Client",
     run_id: RunId,
     call: CallId = None,
     happened: Annotated[str | None, typer.Option(metavar="RESULT", help="It took effect, with this result.")] = None,
@@ -243,7 +203,7 @@ def resolve(
     seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Settle a call whose outcome is unknown."""
 
     async def command(run: "Run") -> object:
@@ -252,34 +212,32 @@ def resolve(
             tell("Warning: if the first attempt took effect, or its worker is only frozen, this repeats it.", "yellow")
         return sent
 
-    _deliver(run_id, command, as_json)
+    return await _deliver(client, run_id, command, as_json)
 
 
-def call(
+async def call(
+    client: "Client",
     run_id: RunId,
     tool: Annotated[str, typer.Argument(help="The tool's name.")],
     arguments: Annotated[str, typer.Argument(metavar="JSON", help="Its arguments, as one object.")] = "{}",
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Run a tool yourself in a waiting run. The model will see the call and its result."""
     given = json_object(arguments)
+    from ..foreground import hosted
 
-    async def work(client: "Client") -> int:
-        from ..foreground import hosted
-
-        run = client.run(run_id)
-        if (await run.status()).waiting_for == "worker":
-            await run.takeover(who=who)  # Else hosting it would set the model going.
-        async with hosted(await run.unhosted_queue() or ""):
-            result = await run.call(tool, given, who=who)
-        emit_json(vars(result)) if as_json else emit(result.text)
-        return 0 if result.ok else 1
-
-    with_client(work)
+    run = client.run(run_id)
+    if (await run.status()).waiting_for == "worker":
+        await run.takeover(who=who)  # Else hosting it would set the model going.
+    async with hosted(await run.unhosted_queue() or ""):
+        result = await run.call(tool, given, who=who)
+    emit_json(vars(result)) if as_json else emit(result.text)
+    return 0 if result.ok else 1
 
 
-def fork(
+async def fork(
+    client: "Client",
     run_id: RunId,
     at: Annotated[int, typer.Option(metavar="STEP", help="The last step to keep.")],
     text: Annotated[str, typer.Argument(help="A message for the new run.")] = "",
@@ -287,27 +245,23 @@ def fork(
     restore: Annotated[bool, typer.Option("--restore", help="First put the files back, as undo does.")] = False,
     who: Who = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Start a new run from an earlier step. Later effects are listed, and only files can be undone."""
+    from perdure.protocol.text import preview
 
-    async def work(client: "Client") -> int:
-        from perdure.protocol.text import preview
-
-        async with able_to_undo(client.run(run_id)) if restore else nullcontext():
-            forked = await client.run(run_id).fork(at, text, id=new_id, restore=restore, who=who)
-        if forked.undone:
-            tell_undone(forked.undone)
-        how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
-        tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
-        if forked.later_effects:
-            tell(f"These later calls are not undone{', apart from those files' * restore}:", "yellow")
-        for effect in forked.later_effects:
-            tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
-        if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
-            return await _host(forked.run, queue, None, as_json, ends=False)
-        status = (await forked.run.status()).model_dump(mode="json")
-        more = {"later_effects": forked.later_effects} | ({"undone": vars(forked.undone)} if forked.undone else {})
-        emit_json(status | more) if as_json else emit(forked.run.id)
-        return 0
-
-    with_client(work)
+    async with able_to_undo(client.run(run_id)) if restore else nullcontext():
+        forked = await client.run(run_id).fork(at, text, id=new_id, restore=restore, who=who)
+    if forked.undone:
+        tell_undone(forked.undone)
+    how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
+    tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
+    if forked.later_effects:
+        tell(f"These later calls are not undone{', apart from those files' * restore}:", "yellow")
+    for effect in forked.later_effects:
+        tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")
+    if forked.run.is_new and (queue := await forked.run.unhosted_queue()):
+        return await _host(forked.run, queue, None, as_json, ends=False)
+    status = (await forked.run.status()).model_dump(mode="json")
+    more = {"later_effects": forked.later_effects} | ({"undone": vars(forked.undone)} if forked.undone else {})
+    emit_json(status | more) if as_json else emit(forked.run.id)
+    return 0

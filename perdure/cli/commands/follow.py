@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import PerdureError
+from perdure.protocol.options import Filters
 
-from ..options import AsJson, Label, OfAgent, RunId, Since, Waiting, WithStatus, filters_of, with_client
+from ..options import AsJson, RunId
 from ..output import emit, emit_json, print_outcome, print_status, tell, tell_status, to_json
 from .batch import batch_status, wait_for_batch, watch_batch
 
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
 
-def wait(
+async def wait(
+    client: "Client",
     run_id: RunId,
     timeout: Annotated[str | None, typer.Option(help="Give up after this long, such as 30 or 5m. Exits 3.")] = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Wait until a run or a batch has finished or needs a person."""
     from perdure.protocol.text import parse_seconds
 
@@ -32,66 +34,53 @@ def wait(
         seconds = parse_seconds(timeout)
     except ValueError as error:
         raise PerdureError(f"--timeout: {error}.") from None
-
-    async def work(client: "Client") -> int:
-        if await client.batches.is_batch(run_id):
-            return await wait_for_batch(client, run_id, seconds, as_json)
-        return print_outcome(await client.run(run_id).wait(seconds), as_json)
-
-    with_client(work)
+    if await client.batches.is_batch(run_id):
+        return await wait_for_batch(client, run_id, seconds, as_json)
+    return print_outcome(await client.run(run_id).wait(seconds), as_json)
 
 
-def watch(run_id: RunId, as_json: AsJson = False) -> None:
+async def watch(client: "Client", run_id: RunId, as_json: AsJson = False) -> int:
     """Follow a run or a batch live until it has finished. Ctrl-C leaves it running."""
     from perdure.store.database import StoreUnavailable
 
     from ..progress import Progress
 
-    async def work(client: "Client") -> int:
-        if await client.batches.is_batch(run_id):
-            return await watch_batch(client, run_id, as_json)
-        progress, told = Progress(run := client.run(run_id)), ""
-        try:
-            while True:
-                try:
-                    status = await run.status()
+    if await client.batches.is_batch(run_id):
+        return await watch_batch(client, run_id, as_json)
+    progress, told = Progress(run := client.run(run_id)), ""
+    try:
+        while True:
+            try:
+                status = await run.status()
+                await progress.update()
+                if status.finished:
+                    break
+                if status.detail != told and (told := status.detail):
+                    tell_status(status)
+                for _ in range(4):
+                    await asyncio.sleep(0.1)
                     await progress.update()
-                    if status.finished:
-                        break
-                    if status.detail != told and (told := status.detail):
-                        tell_status(status)
-                    for _ in range(4):
-                        await asyncio.sleep(0.1)
-                        await progress.update()
-                except StoreUnavailable as outage:
-                    if told != str(outage):
-                        tell(told := str(outage))
-                    await asyncio.sleep(1)
-        finally:
-            progress.pause()
-        return print_outcome(status, as_json)
-
-    with_client(work)
+            except StoreUnavailable as outage:
+                if told != str(outage):
+                    tell(told := str(outage))
+                await asyncio.sleep(1)
+    finally:
+        progress.pause()
+    return print_outcome(status, as_json)
 
 
-def status(run_id: RunId, as_json: AsJson = False) -> None:
+async def status(client: "Client", run_id: RunId, as_json: AsJson = False) -> None:
     """Say where a run or a batch stands, and what moves it on."""
-
-    async def work(client: "Client") -> None:
-        if await client.batches.is_batch(run_id):
-            return await batch_status(client, run_id, as_json)
-        run = client.run(run_id)
-        return emit_json(await run.status()) if as_json else print_status(await run.status(), await run.link())
-
-    with_client(work)
+    if await client.batches.is_batch(run_id):
+        return await batch_status(client, run_id, as_json)
+    run = client.run(run_id)
+    return emit_json(await run.status()) if as_json else print_status(await run.status(), await run.link())
 
 
-def list_(
-    status: WithStatus = None,
-    agent: OfAgent = None,
-    label: Label = None,
-    since: Since = None,
-    waiting: Waiting = False,
+async def list_(
+    client: "Client",
+    *,
+    filters: Filters,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
     before: Annotated[str | None, typer.Option(metavar="ID", help="The page after the one that ended here.")] = None,
     every: Annotated[bool, typer.Option("--all", help="No limit.")] = False,
@@ -101,29 +90,25 @@ def list_(
     """List runs, the newest first, and what they cost."""
     from ..tables import print_csv, print_runs, total_of
 
-    filters = filters_of(status, agent, label, since, waiting)
-
-    async def work(client: "Client") -> None:
-        statuses = await client.list(limit=None if every else limit, before=before, **filters)
-        if as_json:
-            emit_json(statuses)
-        elif as_csv:
-            print_csv(statuses)
-        elif statuses:
-            print_runs(statuses)
-            more = f" There may be more: --before {shlex.quote(statuses[-1].id)}, or --all."
-            emit(total_of(statuses) + more * (len(statuses) == limit and not every))
-        elif waiting:
-            tell("No run is waiting.")
-        elif before or any(filters.values()):
-            tell("No run matches.")
-        else:
-            tell(f'There are no runs in {client.store_name}. Start one: perdure run "your task"')
-
-    with_client(work)
+    statuses = await client.list(limit=None if every else limit, before=before, **filters)
+    if as_json:
+        emit_json(statuses)
+    elif as_csv:
+        print_csv(statuses)
+    elif statuses:
+        print_runs(statuses)
+        more = f" There may be more: --before {shlex.quote(statuses[-1].id)}, or --all."
+        emit(total_of(statuses) + more * (len(statuses) == limit and not every))
+    elif filters.get("waiting"):
+        tell("No run is waiting.")
+    elif before or any(filters.values()):
+        tell("No run matches.")
+    else:
+        tell(f'There are no runs in {client.store_name}. Start one: perdure run "your task"')
 
 
-def show(
+async def show(
+    client: "Client",
     run_id: RunId,
     step: Annotated[
         int | None, typer.Option(help="Exactly what the model was sent in this step, and its reply.")
@@ -135,49 +120,39 @@ def show(
 
     from ..tables import print_exchange, print_story
 
-    async def work(client: "Client") -> None:
-        story = await client.run(run_id).story()
-        if step is not None:
-            exchanges = story.exchanges(step)
-            if as_json:
-                main = next((each for each in exchanges if each["reply"]["use"] == "step"), exchanges[-1])
-                emit_json({"step": step, **main, "other_exchanges": [each for each in exchanges if each is not main]})
-            else:
-                for exchange in exchanges:
-                    print_exchange(exchange)
-        elif as_json:
-            steps, health = [each.as_json() for each in story.steps], list(map(vars, findings(story.steps)))
-            files = list(map(vars, story.changes.files))
-            emit_json(story.status.model_dump(mode="json") | {"steps": steps, "findings": health, "files": files})
+    story = await client.run(run_id).story()
+    if step is not None:
+        exchanges = story.exchanges(step)
+        if as_json:
+            main = next((each for each in exchanges if each["reply"]["use"] == "step"), exchanges[-1])
+            emit_json({"step": step, **main, "other_exchanges": [each for each in exchanges if each is not main]})
         else:
-            print_story(story, await client.run(run_id).link())
+            for exchange in exchanges:
+                print_exchange(exchange)
+    elif as_json:
+        steps, health = [each.as_json() for each in story.steps], list(map(vars, findings(story.steps)))
+        files = list(map(vars, story.changes.files))
+        emit_json(story.status.model_dump(mode="json") | {"steps": steps, "findings": health, "files": files})
+    else:
+        print_story(story, await client.run(run_id).link())
 
-    with_client(work)
 
-
-def report(run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
+async def report(client: "Client", run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
     """Write a run as one HTML file, ID.html by default."""
     from perdure.record.report import render
 
-    async def work(client: "Client") -> None:
-        path = output or Path(re.sub(r"[^\w.-]", "_", run_id) + ".html")
-        _write(path, render(await client.run(run_id).story()), as_json)
-
-    with_client(work)
+    path = output or Path(re.sub(r"[^\w.-]", "_", run_id) + ".html")
+    _write(path, render(await client.run(run_id).story()), as_json)
 
 
-def export(run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
+async def export(client: "Client", run_id: RunId, output: Output = None, as_json: AsJson = False) -> None:
     """Print a run's full transcript as JSON Lines."""
-
-    async def work(client: "Client") -> None:
-        lines = map(to_json, (await client.run(run_id).story()).export())
-        if output:
-            _write(output, "".join(f"{line}\n" for line in lines), as_json)
-        else:
-            for line in lines:
-                emit(line)
-
-    with_client(work)
+    lines = map(to_json, (await client.run(run_id).story()).export())
+    if output:
+        _write(output, "".join(f"{line}\n" for line in lines), as_json)
+    else:
+        for line in lines:
+            emit(line)
 
 
 def _write(path: Path, text: str, as_json: bool) -> None:

@@ -10,28 +10,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import NotDelivered, PerdureError
-from perdure.protocol.captions import command
-from perdure.protocol.text import count
+from perdure.protocol.options import Filters
+from perdure.protocol.text import command_line, count
 
-from ..options import AnyRun, AsJson, Label, OfAgent, Since, Waiting, WithStatus, Yes, filters_of, with_client
+from ..options import AnyRun, AsJson, Yes
 from ..output import emit, emit_json, first_of, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run
-    from perdure.client.listing import Filters
 
 Every = Annotated[bool, typer.Option("--all", help="Each run that matches the filters, in place of one.")]
 _ENDING_SECONDS = 30
 _AT_ONCE = 16
 
 
-def one_or_all(run_id: str | None, every: bool, filters: "Filters") -> str | None:
+def one_or_all(run_id: str | None, every: bool, filters: Filters) -> str | None:
     if bool(run_id) == every or (run_id and any(filters.values())):
         raise PerdureError("Name one run, or give --all. Filters go with --all.")
     return run_id
 
 
-def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> None:
+async def stop_all(client: "Client", filters: Filters, yes: bool, who: str | None, as_json: bool) -> int:
     """A batch that matches is stopped too, since it would only start its next rows."""
     hosting = asyncio.Lock()  # An agent is loaded in its own folder, and this process has only one at a time.
     of_batches: set[str] = set()
@@ -46,66 +45,50 @@ def stop_all(filters: "Filters", yes: bool, who: str | None, as_json: bool) -> N
                 await run.wait(_ENDING_SECONDS)
                 await let_notices_go(run)
 
-    async def work(client: "Client") -> int:
-        batches, runs = await client.batches.stoppable(**filters), await client.stoppable(**filters)
-        names, ids = [each.name for each in batches], [each.id for each in runs]
-        of_batches.update(each.id for each in runs if each.labels.get("batch") in names)
-        _confirm("stop", ids, yes, names)
-        for name in names:
-            with suppress(NotDelivered):  # It has just finished.
-                await client.batches.stop(name, who)
-        return await _act(client, ids, stop, as_json)
-
-    with_client(work)
+    batches, runs = await client.batches.stoppable(**filters), await client.stoppable(**filters)
+    names, ids = [each.name for each in batches], [each.id for each in runs]
+    of_batches.update(each.id for each in runs if each.labels.get("batch") in names)
+    _confirm("stop", ids, yes, names)
+    for name in names:
+        with suppress(NotDelivered):  # It has just finished.
+            await client.batches.stop(name, who)
+    return await _act(client, ids, stop, as_json)
 
 
-def resume_all(filters: "Filters", yes: bool, send: Callable[["Run", str], Awaitable[object]], as_json: bool) -> None:
+async def resume_all(
+    client: "Client", filters: Filters, yes: bool, send: Callable[["Run", str], Awaitable[object]], as_json: bool
+) -> int:
     """`send` is given the wait that was listed. A run that has moved on to a question since must not lose it."""
     waits: dict[str, str] = {}
 
     async def resume(run: "Run") -> None:
         if await run.unhosted_queue():
-            raise PerdureError(f"It began with `perdure run`, and needs a process: {command('resume', run.id)}")
+            raise PerdureError(f"It began with `perdure run`, and needs a process: {command_line('resume', run.id)}")
         await send(run, waits[run.id])
 
-    async def work(client: "Client") -> int:
-        waits.update({each.id: each.wait_id for each in await client.resumable(**filters)})
-        _confirm("resume", ids := list(waits), yes)
-        return await _act(client, ids, resume, as_json)
-
-    with_client(work)
+    waits.update({each.id: each.wait_id for each in await client.resumable(**filters)})
+    _confirm("resume", ids := list(waits), yes)
+    return await _act(client, ids, resume, as_json)
 
 
-def delete(
-    run_id: AnyRun = None,
-    status: WithStatus = None,
-    agent: OfAgent = None,
-    label: Label = None,
-    since: Since = None,
-    waiting: Waiting = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+async def delete(
+    client: "Client", run_id: AnyRun = None, *, filters: Filters, yes: Yes = False, as_json: AsJson = False
 ) -> None:
     """Delete finished runs or a batch for good: children and forks, files, memories and Temporal histories too."""
-    filters = filters_of(status, agent, label, since, waiting)
     if run_id and any(filters.values()):
         raise PerdureError("Name one run or give filters, not both.")
-
-    async def work(client: "Client") -> None:
-        deleting = client.run(run_id).delete if run_id else partial(client.delete, **filters)
-        if batches := [run_id] if run_id and await client.batches.is_batch(run_id) else []:
-            deleting = partial(client.batches.delete, batches[0])
-        _confirm("delete", planned := await deleting(dry_run=True), yes, batches)
-        if set(await deleting(dry_run=True)) - set(planned):
-            raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
-        deleted = await deleting()
-        if as_json:
-            emit_json({"deleted": deleted})
-        elif deleted:
-            emit("\n".join(deleted))
-        tell(f"Deleted {'the batch, and ' * len(batches)}{count(len(deleted), 'run')}.")
-
-    with_client(work)
+    deleting = client.run(run_id).delete if run_id else partial(client.delete, **filters)
+    if batches := [run_id] if run_id and await client.batches.is_batch(run_id) else []:
+        deleting = partial(client.batches.delete, batches[0])
+    _confirm("delete", planned := await deleting(dry_run=True), yes, batches)
+    if set(await deleting(dry_run=True)) - set(planned):
+        raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
+    deleted = await deleting()
+    if as_json:
+        emit_json({"deleted": deleted})
+    elif deleted:
+        emit("\n".join(deleted))
+    tell(f"Deleted {'the batch, and ' * len(batches)}{count(len(deleted), 'run')}.")
 
 
 async def _act(client: "Client", ids: Sequence[str], act: Callable[["Run"], Awaitable[None]], as_json: bool) -> int:

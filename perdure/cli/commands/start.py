@@ -7,123 +7,70 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perdure.protocol.options import RunOptions
 from perdure.threads import widen_default_pool
 
-from ..options import (
-    AgentFile,
-    AsJson,
-    Attach,
-    Label,
-    NewId,
-    Pins,
-    Steps,
-    Task,
-    Time,
-    Tokens,
-    Usd,
-    WaitTimeout,
-    Who,
-    agent_to_start,
-    parse_labels,
-    read_task,
-    with_client,
-)
+from ..options import AgentFile, AsJson, NewId, Task, agent_to_start, warn_if_unserved
 from ..output import emit, emit_json, print_outcome, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run
 
 
-def run(
+async def run(
+    client: "Client",
     task: Task,
     agent: AgentFile = None,
     run_id: NewId = None,
-    pin: Pins = None,
-    attach: Attach = None,
-    label: Label = None,
-    who: Who = None,
-    steps: Steps = None,
-    tokens: Tokens = None,
-    usd: Usd = None,
-    time: Time = None,
-    wait_timeout: WaitTimeout = None,
+    *,
+    options: RunOptions,
     model: Annotated[str | None, typer.Option(help="The model's name, in place of the agent's.")] = None,
     workspace: Annotated[Path | None, typer.Option(help="The folder to work in, in place of the agent's.")] = None,
     as_json: AsJson = False,
-) -> None:
+) -> int:
     """Do a task here and now: host a worker, show progress and print the answer."""
     from perdure.client.starting import checked_input, read_attachments
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
 
-    limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-    given = checked_input(task=read_task(task), pins=pin or [], labels=parse_labels(label), who=who or "", **limits)
-    files = read_attachments(attach or [])
-
-    async def work(client: "Client") -> int:
-        earlier = await client.queue_of(run_id) if run_id else None
-        if run_id and earlier and (status := await client.run(run_id).status()).finished:
-            tell(f"Run {status.id} exists, so nothing new was started.")
-            return print_outcome(status, as_json)
-        queue = earlier or launches.Launch.here(agent, model, workspace).save()
-        started = None
-        try:
-            async with hosted(queue, needs_price=bool(usd)) as runtime:
-                name = runtime.agent.name if runtime else "default"
-                if runtime and not earlier:
-                    runtime.agent.check_labels(given.labels)
-                started = await client.launch(given, run_id, name, queue, files)
-                await _announce(started)
-                await Foreground(started).stay()
-        finally:
-            if not started and not earlier:
-                launches.forget(queue)
-        return print_outcome(await started.status(), as_json)
-
-    with_client(work)
+    given, files = checked_input(options, task=task), read_attachments(options.get("attach"))
+    earlier = await client.queue_of(run_id) if run_id else None
+    if run_id and earlier and (status := await client.run(run_id).status()).finished:
+        tell(f"Run {status.id} exists, so nothing new was started.")
+        return print_outcome(status, as_json)
+    queue = earlier or launches.Launch.here(agent, model, workspace).save()
+    started = None
+    try:
+        async with hosted(queue, needs_price="usd" in options) as runtime:
+            name = runtime.agent.name if runtime else "default"
+            if runtime and not earlier:
+                runtime.agent.check_labels(given.labels)
+            started = await client.launch(given, run_id, name, queue, files)
+            await _announce(started)
+            await Foreground(started).stay()
+    finally:
+        if not started and not earlier:
+            launches.forget(queue)
+    return print_outcome(await started.status(), as_json)
 
 
-def submit(
+async def submit(
+    client: "Client",
     task: Task,
     agent: AgentFile = None,
     run_id: NewId = None,
-    pin: Pins = None,
-    attach: Attach = None,
-    label: Label = None,
-    who: Who = None,
-    steps: Steps = None,
-    tokens: Tokens = None,
-    usd: Usd = None,
-    time: Time = None,
-    wait_timeout: WaitTimeout = None,
+    *,
+    options: RunOptions,
     as_json: AsJson = False,
 ) -> None:
     """Start a run on the agent's queue and print its id."""
-    text, settings = read_task(task), agent_to_start(agent, needs_price=bool(usd))
-
-    async def work(client: "Client") -> None:
-        started = await client.submit(
-            text,
-            agent=settings,
-            id=run_id,
-            pins=pin or [],
-            attach=attach or [],
-            labels=parse_labels(label),
-            who=who,
-            steps=steps,
-            tokens=tokens,
-            usd=usd,
-            time=time,
-            wait_timeout=wait_timeout,
-        )
-        await _announce(started)
-        if started.is_new and not await client.has_worker(settings.queue):
-            command = f"perdure worker --agent {agent}" if agent else "perdure worker"
-            tell(f'No worker is polling the queue "{settings.queue}". The run waits for one: {command}', "yellow")
-        emit_json(await started.status()) if as_json else emit(started.id)
-
-    with_client(work)
+    settings = agent_to_start(agent, needs_price="usd" in options)
+    started = await client.submit(task, agent=settings, id=run_id, **options)
+    await _announce(started)
+    if started.is_new:
+        await warn_if_unserved(client, settings, agent, "run")
+    emit_json(await started.status()) if as_json else emit(started.id)
 
 
 def worker(

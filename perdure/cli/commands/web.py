@@ -10,7 +10,7 @@ import typer
 from perdure.extras import require
 from perdure.links import web_link
 
-from ..options import AsJson, with_client
+from ..options import AsJson
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The person or program that the token belongs to.")]
 
-token = typer.Typer(help="Give people access to the web server.", no_args_is_help=True)
 
-
-def web(
+async def web(
+    client: "Client",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 is any free one.")] = 8400,
     host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is all of them.")] = "127.0.0.1",
     as_json: AsJson = False,
@@ -35,66 +34,48 @@ def web(
     from ..logs import configure_logs
 
     configure_logs(as_json=as_json)
-
-    async def work(client: "Client") -> None:
-        ending = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, ending.set)
-        async with serve_web(client, host, port) as address:
-            url, first = web_link() or address, await client.tokens.invite(login_name() or "owner")
-            link = first and f"{url}/sign-in#token={first}"
-            if as_json:
-                emit_json({"address": address, "url": url, "sign_in": link})
-            else:
-                emit(f"Serving at {address}" + (f", for {url}" if url != address else ""))
-                once = f"Sign in with this link. It works once, within {INVITATION_MINUTES} minutes: {link}"
-                emit(once if link else _HOW_TO_SIGN_IN)
-            await ending.wait()
-
-    with_client(work)
+    ending = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, ending.set)
+    async with serve_web(client, host, port) as address:
+        url, first = web_link() or address, await client.tokens.invite(login_name() or "owner")
+        link = first and f"{url}/sign-in#token={first}"
+        if as_json:
+            emit_json({"address": address, "url": url, "sign_in": link})
+        else:
+            emit(f"Serving at {address}" + (f", for {url}" if url != address else ""))
+            once = f"Sign in with this link. It works once, within {INVITATION_MINUTES} minutes: {link}"
+            emit(once if link else _HOW_TO_SIGN_IN)
+        await ending.wait()
 
 
 _HOW_TO_SIGN_IN = "Sign in with your token. To make one: perdure token add NAME"
 
 
-@token.command()
-def add(
+async def add(
+    client: "Client",
     name: Name,
     read_only: Annotated[bool, typer.Option("--read-only", help="It can see runs, and change nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a token, and print it. It cannot be shown again."""
-
-    async def work(client: "Client") -> None:
-        made = await client.tokens.add(name, read_only=read_only)
-        emit_json({"name": name, "token": made, "read_only": read_only}) if as_json else emit(made)
-
-    with_client(work)
+    made = await client.tokens.add(name, read_only=read_only)
+    emit_json({"name": name, "token": made, "read_only": read_only}) if as_json else emit(made)
 
 
-@token.command("list")
-def list_(as_json: AsJson = False) -> None:
+async def list_(client: "Client", as_json: AsJson = False) -> None:
     """List who has a token."""
-
-    async def work(client: "Client") -> None:
-        people = await client.tokens.list()
-        if as_json:
-            return emit_json([asdict(each) | {"created_at": each.created_at.isoformat()} for each in people])
-        width = max((len(each.name) for each in people), default=0)
-        for each in people:
-            may = "read-only" if each.read_only else "full     "
-            emit(f"{each.name:{width}}  {may}  since {each.created_at:%Y-%m-%d %H:%M} UTC")
-        return None if people else tell("There are no tokens. Make one: perdure token add NAME")
-
-    with_client(work)
+    people = await client.tokens.list()
+    if as_json:
+        return emit_json([asdict(each) | {"created_at": each.created_at.isoformat()} for each in people])
+    width = max((len(each.name) for each in people), default=0)
+    for each in people:
+        may = "read-only" if each.read_only else "full     "
+        emit(f"{each.name:{width}}  {may}  since {each.created_at:%Y-%m-%d %H:%M} UTC")
+    return None if people else tell("There are no tokens. Make one: perdure token add NAME")
 
 
-@token.command()
-def revoke(name: Name, as_json: AsJson = False) -> None:
+async def revoke(client: "Client", name: Name, as_json: AsJson = False) -> None:
     """End a token, with its browsers' sign-ins and its open streams."""
-
-    async def work(client: "Client") -> None:
-        await client.tokens.revoke(name)
-        emit_json({"revoked": name}) if as_json else tell("Revoked.")
-
-    with_client(work)
+    await client.tokens.revoke(name)
+    emit_json({"revoked": name}) if as_json else tell("Revoked.")

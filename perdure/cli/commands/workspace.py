@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import PerdureError
-from perdure.protocol.captions import command
-from perdure.protocol.text import count, visible
+from perdure.protocol.text import command_line, count, visible
 
-from ..options import AsJson, RunId, Who, with_client
+from ..options import AsJson, RunId, Who
 from ..output import console, emit_json, first_of, styled, tell
 
 if TYPE_CHECKING:
@@ -24,32 +23,30 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
 _PATIENCE_SECONDS = 8
 
 
-def diff(
+async def diff(
+    client: "Client",
     run_id: RunId,
     step: Annotated[int | None, typer.Option(help="Only this step.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a run did to its workspace, as a unified diff."""
-
-    async def work(client: "Client") -> None:
-        found = await client.run(run_id).diff(step)
-        if as_json:
-            return emit_json(asdict(found))
-        for line in found.text.split("\n")[:-1]:
-            text, ending = line.removesuffix("\r"), "\r" * line.endswith("\r")
-            if sys.stdout.isatty():
-                console(stderr=False).print(styled(text, _COLOURS.get(text[:1], "")), soft_wrap=True)
-            else:
-                print(visible(text) + ending)
-        unshown = [str(file) for file in found.files if file.left_out or file.path.endswith("/")]
-        for line in [*(f"Also {each}" for each in first_of(unshown)), *found.notes]:
-            tell(line, "yellow")
-        return None if found.files or found.notes else tell("No file was changed.")
-
-    with_client(work)
+    found = await client.run(run_id).diff(step)
+    if as_json:
+        return emit_json(asdict(found))
+    for line in found.text.split("\n")[:-1]:
+        text, ending = line.removesuffix("\r"), "\r" * line.endswith("\r")
+        if sys.stdout.isatty():
+            console(stderr=False).print(styled(text, _COLOURS.get(text[:1], "")), soft_wrap=True)
+        else:
+            print(visible(text) + ending)
+    unshown = [str(file) for file in found.files if file.left_out or file.path.endswith("/")]
+    for line in [*(f"Also {each}" for each in first_of(unshown)), *found.notes]:
+        tell(line, "yellow")
+    return None if found.files or found.notes else tell("No file was changed.")
 
 
-def undo(
+async def undo(
+    client: "Client",
     run_id: RunId,
     to: Annotated[int | None, typer.Option(metavar="STEP", help="The last step to keep. 0 is the start.")] = None,
     only: Annotated[
@@ -61,17 +58,13 @@ def undo(
     """Put the workspace back as it was after a step. A file that someone else has changed since stays."""
     if (to is None) == (only is None):
         raise PerdureError("Give one of --to STEP and --only STEP. To undo the whole run: --to 0")
-
-    async def work(client: "Client") -> None:
-        async with able_to_undo(run := client.run(run_id)):
-            undone = await run.undo(to, only=only, who=who)
-        tell_undone(undone)
-        if (await run.status()).waiting_for == "takeover":
-            tell(f"The run is taken over. To hand it back: {command('resume', run.id)}")
-        if as_json:
-            emit_json(asdict(undone))
-
-    with_client(work)
+    async with able_to_undo(run := client.run(run_id)):
+        undone = await run.undo(to, only=only, who=who)
+    tell_undone(undone)
+    if (await run.status()).waiting_for == "takeover":
+        tell(f"The run is taken over. To hand it back: {command_line('resume', run.id)}")
+    if as_json:
+        emit_json(asdict(undone))
 
 
 @asynccontextmanager
@@ -81,7 +74,9 @@ async def able_to_undo(run: "Run") -> AsyncIterator[None]:
 
     if (await run.status()).waiting_for == "worker":
         await run.takeover()
-    waiting = f"Waiting for a worker, or for a call that is still running. To end that call: {command('stop', run.id)}"
+    waiting = (
+        f"Waiting for a worker, or for a call that is still running. To end that call: {command_line('stop', run.id)}"
+    )
     async with hosted(await run.unhosted_queue() or ""):
         hint = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, tell, waiting)
         try:

@@ -1,7 +1,7 @@
 """Batches: a run for each row of a file."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -13,16 +13,18 @@ from temporalio.service import RPCError
 from perdure.errors import NotDelivered, NotFound, Refused, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
-from perdure.protocol.captions import command
+from perdure.protocol.commands import (
+    Stop,
+)
+from perdure.protocol.options import Filters, RunOptions
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
-from perdure.protocol.text import clean, preview
+from perdure.protocol.text import clean, command_line, preview
 from perdure.store.batches import StoredBatch
 from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
 
 from ..backend import Backend
 from ..delivery import new_signal
-from ..listing import Filters
 from ..queues import queue_for
 from .status import Batch, BatchResult, batch_status, row_result
 
@@ -58,15 +60,7 @@ class Batches:
         parallel: int | None = None,
         total_usd: float | None = None,
         encoding: str | None = None,
-        pins: Sequence[str] = (),
-        attach: Sequence[str | Path] = (),
-        labels: Mapping[str, str] | None = None,
-        who: str | None = None,
-        steps: int | None = None,
-        tokens: int | None = None,
-        usd: float | None = None,
-        time: float | str | None = None,
-        wait_timeout: float | str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Batch:
         """Start a batch on the agent's queue. Given again, it repeats nothing, and goes on after a stop or a total.
 
@@ -79,12 +73,8 @@ class Batches:
         """
         from .starting import enter_batch, read_request
 
-        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-        fields = limits | {"pins": [pins] if isinstance(pins, str) else list(pins), "who": who or ""}
-        request = await in_thread(
-            read_request, id, Path(file), encoding or "", template, agent, dict(labels or {}), attach, fields
-        )
-        request.plan.own_queue = await queue_for(self._backend, agent)
+        request = await in_thread(read_request, id, Path(file), encoding or "", template, agent, options)
+        request.plan.own_queue = await queue_for(self._backend, agent, request.plan.given.labels)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))
         return await self.get(id)
@@ -119,7 +109,7 @@ class Batches:
         if (batch := await self.get(name)).finished:
             raise Refused(f"batch {batch.name} has finished ({batch.status}).")
         await self._backend.connection()
-        await in_thread(self._batches.stop, batch.name, new_signal("stop", who))
+        await in_thread(self._batches.stop, batch.name, new_signal(Stop, who))
         await self._tell_workflow(await self._stored(name))
         return await self.get(name)
 
@@ -153,7 +143,7 @@ class Batches:
         from ..deleting import delete_batch
 
         if not (await self.get(name)).finished:
-            raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command('stop', name)}")
+            raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command_line('stop', name)}")
         return await delete_batch(self._backend, await self._stored(name), dry_run=dry_run)
 
     async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[Batch]:

@@ -3,23 +3,23 @@
 import math
 import time
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from perdure.errors import PerdureError
 from perdure.protocol.batch import BATCH_LABEL, Template, column_key
-from perdure.protocol.captions import command
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
+from perdure.protocol.options import RunOptions
+from perdure.protocol.text import command_line
 from perdure.protocol.values import digest
 from perdure.store import Store
 from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 
 from ..queues import name_of
-from ..starting import check_id, checked_input, read_attachments
+from ..starting import check_id, checked_input, keep_attachments, labelled, read_attachments
 from .reading import read_table
 
 if TYPE_CHECKING:
@@ -39,29 +39,17 @@ class NewBatch:
 
 
 def read_request(
-    name: str,
-    file: Path,
-    encoding: str,
-    template: str,
-    agent: "str | Agent",
-    labels: dict[str, str],
-    attach: Sequence[str | Path],
-    fields: dict[str, Any],
+    name: str, file: Path, encoding: str, template: str, agent: "str | Agent", options: RunOptions
 ) -> NewBatch:
-    """`fields` are the other parts of each run's input."""
     check_id(name or "")
     if len(name) > MAX_BATCH_NAME_CHARS:
         raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
-    if labels.setdefault(BATCH_LABEL, name) != name:
-        raise PerdureError(f"The label `{BATCH_LABEL}` is the batch's name. Give yours another key.")
-    given = checked_input(task=template, labels=labels, **fields)
-    if not isinstance(agent, str):
-        agent.check_labels(given.labels)
+    given = checked_input(labelled(options, BATCH_LABEL, name), task=template)
     try:
         parsed = Template(given.task)
     except ValueError as error:
         raise PerdureError(f"{error}.") from None
-    table, files = read_table(file.expanduser(), parsed, encoding), read_attachments(attach)
+    table, files = read_table(file.expanduser(), parsed, encoding), read_attachments(options.get("attach"))
     agent_name, contents = name_of(agent), sha256()
     for cells in [list(map(column_key, table.columns)), *table.rows]:
         contents.update(digest(cells).encode())
@@ -94,14 +82,14 @@ def enter_batch(store: Store, request: NewBatch, parallel: int | None, total_usd
         new = StoredBatch(
             name, uuid.uuid4().hex, request.plan, parallel or DEFAULT_PARALLEL, None, now := time.time(), now
         )
-        _store_attachments(store, new, request)
+        new.plan.given.attachments = keep_attachments(store, new.uid, request.files)
         if (batch := store.batches.create(new, request.rows, total_usd)).uid == new.uid:
             return batch
         store.batches.delete(new)  # Another command was first.
     _check_same(store, batch, request)
     if batch.plan.given.task == SHED_TASK:
         batch.plan.given = request.plan.given
-    _store_attachments(store, batch, request)
+    batch.plan.given.attachments = keep_attachments(store, batch.uid, request.files)
     if total_usd is not None:
         store.pools.set_cap(batch_pool(name), total_usd)
     store.batches.go_on(name, batch.plan, request.rows, parallel or batch.parallel)
@@ -109,7 +97,7 @@ def enter_batch(store: Store, request: NewBatch, parallel: int | None, total_usd
 
 
 def _check_same(store: Store, batch: StoredBatch, request: NewBatch) -> None:
-    afresh = f"To run every row afresh, use another --id, or first: {command('delete', batch.name)}"
+    afresh = f"To run every row afresh, use another --id, or first: {command_line('delete', batch.name)}"
     given = request.plan.fingerprints
     if changed := [what for what, mark in batch.plan.fingerprints.items() if given.get(what) != mark]:
         raise PerdureError(
@@ -120,10 +108,3 @@ def _check_same(store: Store, batch: StoredBatch, request: NewBatch) -> None:
         raise PerdureError(f"Nothing was started: batch {batch.name} exists, and is another folder's. {afresh}")
     if all(group.stage == "deleted" for group in store.batches.rows.groups(batch.name, [])):
         raise PerdureError(f"Nothing was started: batch {batch.name} has run, and its runs were deleted. {afresh}")
-
-
-def _store_attachments(store: Store, batch: StoredBatch, request: NewBatch) -> None:
-    if request.files:
-        from ..attachments import store_files
-
-        batch.plan.given.attachments = store_files(store.objects.transcripts(batch.uid), request.files)

@@ -4,39 +4,37 @@ import asyncio
 import builtins
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
+from typing import TYPE_CHECKING, Unpack
 
-from pydantic import BaseModel, TypeAdapter
 from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Unavailable
 from perdure.hosting.connection import RPC_TIMEOUT
-from perdure.hosting.cron import Cron
 from perdure.hosting.timetable import Stray, Timetable, erase, strays
 from perdure.masking import mask
-from perdure.protocol.status import Status
-from perdure.protocol.text import Seconds, clean, preview
+from perdure.protocol.options import RunOptions
+from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Attachment
-from perdure.protocol.values import Json, digest, explain
+from perdure.protocol.values import digest
 from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
 from ..backend import Backend
 from ..queues import name_of, queue_for
-from ..starting import checked_input, read_attachments
+from ..starting import checked_input, keep_attachments, labelled, read_attachments
 from ..status import status_of
+from .shown import Firing, Schedule
+from .times import checked_times
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
 
+_LABEL = "schedule"
 _NEXT = 5
 _TRIGGER_SECONDS = 20
 _LOST = (
@@ -54,37 +52,6 @@ _STRAY = (
 )
 
 
-class Firing(BaseModel):
-    """One time at which a schedule was due, or was triggered."""
-
-    at: datetime
-    run: str | None = None
-    """The id of the run that it started."""
-    status: Status | None = None
-    """That run's, unless it has been deleted."""
-    skipped: str | None = None
-    """Why it started none."""
-
-
-class Schedule(BaseModel):
-    """A task that starts a run at set times."""
-
-    name: str
-    agent: str
-    task: str
-    cron: str | None = None
-    tz: str | None = None
-    every: float | None = None
-    """In seconds."""
-    paused: bool = False
-    has_worker: bool = False
-    next: list[datetime] = []
-    """The next few firings. There are none while it is paused."""
-    warnings: list[str] = []
-    firings: list[Firing] = []
-    """The latest, newest first."""
-
-
 class Schedules:
     """`client.schedules`. A name that no schedule has raises `NotFound`."""
 
@@ -100,15 +67,7 @@ class Schedules:
         cron: str | None = None,
         tz: str | None = None,
         every: float | str | None = None,
-        pins: Sequence[str] = (),
-        attach: Sequence[str | Path] = (),
-        labels: Mapping[str, str] | None = None,
-        who: str | None = None,
-        steps: int | None = None,
-        tokens: int | None = None,
-        usd: float | None = None,
-        time: float | str | None = None,
-        wait_timeout: float | str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Schedule:
         """Start a run by `cron`, in the zone `tz` or else UTC, or `every` so long. The rest is as for `submit`.
 
@@ -116,15 +75,13 @@ class Schedules:
         """
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
-        pins = [pins] if isinstance(pins, str) else list(pins)
-        limits = {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-        given = checked_input(task=task, pins=pins, labels=_labels(name, labels), who=who or "", **limits)
-        definition = Definition(agent=await self._queue_for(agent, given.labels), input=given)
-        definition.cron, definition.tz, definition.every = _checked_times(cron, tz, every)
+        given = checked_input(labelled(options, _LABEL, name), task=task)
+        definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
+        definition.cron, definition.tz, definition.every = checked_times(cron, tz, every)
         uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
         if left and not await in_thread(self._store.find, name):  # It takes that one's place, with its open run.
             uid, definition.revision = left[0].ref.uid, left[0].ref.revision + 1
-        row = await in_thread(self._keep, name, uid, definition, attach)
+        row = await in_thread(self._keep, name, uid, definition, options)
         if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
             definition.agent = row.definition.agent
         if row.definition.model_copy(update={"revision": definition.revision}) != definition:
@@ -144,38 +101,23 @@ class Schedules:
         cron: str | None = None,
         tz: str | None = None,
         every: float | str | None = None,
-        pins: Sequence[str] | None = None,
-        attach: Sequence[str | Path] | None = None,
-        labels: Mapping[str, str] | None = None,
-        who: str | None = None,
-        steps: int | None = None,
-        tokens: int | None = None,
-        usd: float | None = None,
-        time: float | str | None = None,
-        wait_timeout: float | str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Schedule:
         """Replace what is given, and keep the rest. Past firings and a pause stay, and an open run goes on as it is.
 
         With nothing given, it makes Temporal agree with the store.
         """
         row = await self._row(name)
-        old, pins = row.definition, [pins] if isinstance(pins, str) else pins
-        changes: Json = {
-            "task": task,
-            "pins": pins,
-            "who": who,
-            "labels": None if labels is None else _labels(name, labels),
-        }
-        changes |= {"steps": steps, "tokens": tokens, "usd": usd, "time": time, "wait_timeout": wait_timeout}
-        given = checked_input(**old.input.model_dump() | {key: v for key, v in changes.items() if v is not None})
-        new = Definition(agent=await self._queue_for(agent, given.labels) if agent else old.agent, input=given)
+        old, changes = row.definition, options if options.get("labels") is None else labelled(options, _LABEL, name)
+        given = checked_input(changes, **old.input.model_dump() | ({} if task is None else {"task": task}))
+        new = Definition(agent=await queue_for(self._backend, agent, given.labels) if agent else old.agent, input=given)
         if cron is None and every is None:
             cron, every = old.cron, old.every
-        new.cron, new.tz, new.every = _checked_times(cron, tz or (old.tz if cron else None), every)
+        new.cron, new.tz, new.every = checked_times(cron, tz or (old.tz if cron else None), every)
         with _asking(name):
             new.revision = await (await self._timetable(row)).next_revision()
-        if attach is not None:
-            given.attachments = await in_thread(self._keep_files, row.uid, attach)
+        if options.get("attach") is not None:
+            given.attachments = await in_thread(self._keep_files, row.uid, options)
         if not await in_thread(self._store.edit, row, new):
             raise PerdureError(f"The schedule {name} has just been changed. See: perdure schedule show {name}")
         timetable = await self._timetable(replace(row, definition=new))
@@ -221,7 +163,7 @@ class Schedules:
             await in_thread(self._backend.store.seals.add, [row.uid], source)
             with _asking(name):
                 firing = await timetable.fire(source)
-            if await self._has_worker(row):
+            if await self._backend.is_served(row.definition.agent):
                 with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
                     await asyncio.wait_for(firing.result(), _TRIGGER_SECONDS)
         found = await in_thread(self._store.firings, row.uid, 1, source)
@@ -240,23 +182,14 @@ class Schedules:
                 await erase(client, (await self._timetable(row)).ref, latest)
                 await in_thread(self._store.remove, row.uid)  # Last, so that it can be removed again if cut short.
 
-    async def _queue_for(self, agent: "str | Agent", labels: Mapping[str, str]) -> str:
-        if not isinstance(agent, str):
-            agent.check_labels(labels)
-        return await queue_for(self._backend, agent)
-
-    def _keep(self, name: str, uid: str, definition: Definition, attach: Sequence[str | Path]) -> ScheduleRow:
-        definition.input.attachments = self._keep_files(uid, attach)
+    def _keep(self, name: str, uid: str, definition: Definition, options: RunOptions) -> ScheduleRow:
+        definition.input.attachments = self._keep_files(uid, options)
         if (row := self._store.add(name, uid, definition)).uid != uid:
             self._store.remove(uid)
         return row
 
-    def _keep_files(self, uid: str, attach: Sequence[str | Path]) -> "builtins.list[Attachment]":
-        if not (files := read_attachments(attach)):
-            return []
-        from ..attachments import store_files
-
-        return store_files(self._backend.store.objects.transcripts(family_of(uid)), files)
+    def _keep_files(self, uid: str, options: RunOptions) -> "builtins.list[Attachment]":
+        return keep_attachments(self._backend.store, family_of(uid), read_attachments(options.get("attach")))
 
     async def _create(self, row: ScheduleRow, is_new: bool) -> None:
         try:
@@ -270,7 +203,7 @@ class Schedules:
     async def _describe(self, row: ScheduleRow, limit: int | None) -> Schedule:
         given, timetable = row.definition, await self._timetable(row)
         schedule = Schedule(name=row.name, task=mask(given.input.task), **given.model_dump(exclude={"input"}))
-        schedule.agent, schedule.has_worker = name_of(given.agent), await self._has_worker(row)
+        schedule.agent, schedule.has_worker = name_of(given.agent), await self._backend.is_served(row.definition.agent)
         with _asking(row.name):
             described = await timetable.describe()
         schedule.paused = bool(described and described.schedule.state.paused)
@@ -297,9 +230,6 @@ class Schedules:
         store = self._backend.store.database.name
         raise NotFound(f"There is no schedule {preview(name)} in {store}. See: perdure schedule list")
 
-    async def _has_worker(self, row: ScheduleRow) -> bool:
-        return row.definition.agent in await in_thread(self._backend.store.rates.served)
-
     async def _timetable(self, row: ScheduleRow) -> Timetable:
         return Timetable((await self._backend.connection()).client, self._backend.store.database.id, row)
 
@@ -322,34 +252,3 @@ def _asking(name: str) -> Iterator[None]:
         if error.status == RPCStatusCode.NOT_FOUND:
             raise PerdureError(_LOST.format(name=name)) from None
         raise Unavailable(f"Temporal did not answer about the schedule {name}: {error.message}. Try again.") from None
-
-
-def _labels(name: str, given: Mapping[str, str] | None) -> dict[str, str]:
-    if (labels := {"schedule": name, **(given or {})})["schedule"] != name:
-        raise PerdureError("The label `schedule` is set to the schedule's name. Give yours another name.")
-    return labels
-
-
-def _checked_times(
-    cron: str | None, tz: str | None, every: float | str | None
-) -> tuple[str | None, str | None, float | None]:
-    if (cron is None) == (every is None):
-        raise PerdureError('Say when it fires, with one of --cron "0 6 * * *" and --every 2h.')
-    if cron is None:
-        if tz:
-            raise PerdureError("--tz goes with --cron. An interval has no time zone.")
-        try:
-            seconds = TypeAdapter(Seconds).validate_python(every)
-        except ValueError as error:
-            raise PerdureError(f"--every: {explain(error)}.") from None
-        if seconds % 1:
-            raise PerdureError("--every takes whole seconds, from 1s on.")
-        return None, None, seconds
-    try:
-        Cron.parse(cron)
-    except ValueError as error:
-        raise PerdureError(f"The cron expression is refused: {error}.") from None
-    try:
-        return " ".join(cron.split()), ZoneInfo(tz or "UTC").key, None
-    except (KeyError, ValueError, OSError):
-        raise PerdureError(f'There is no time zone "{preview(tz or "", 60)}". Name one like Europe/Berlin.') from None

@@ -16,7 +16,7 @@ from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Result, ToolCall
 from perdure.protocol.values import Json
 from perdure.snapshots.reach import Reach, is_never_kept
-from perdure.store.claims import ANY_TOOL, call_key
+from perdure.store.claims import ANY_TOOL, Doubt, call_key
 from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted
 from perdure.tools.tool import Tool
@@ -88,7 +88,13 @@ def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
         is_same = doubt.key == call_key(doubt.uid, doubt.call, call.tool.name, call.arguments)
         is_itself = (doubt.uid, doubt.call) == (call.run.uid, call.id)
         if not (is_itself or is_left_to_model) and (is_same or not (call.tool.is_local or doubt.only_if_same)):
-            yield f"call {doubt.call}{' of another run' * (doubt.uid != call.run.uid)} may have taken effect already"
+            yield f"{_told(doubt, call.run)} may have taken effect already, so this may do it twice"
+
+
+def _told(doubt: Doubt, run: RunContext) -> str:
+    """The console numbers steps, and not calls."""
+    where = "a person's" if doubt.call.startswith("p") else f"in step {doubt.call.partition('.')[0]}"
+    return f"call {doubt.call} ({where}){' of another run' * (doubt.uid != run.uid)}"
 
 
 def _changes_own_files(call: Upcoming) -> Iterable[str]:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from perdure.errors import NotHappened
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.signals import Signal
+from perdure.protocol.commands import (
+    TakeOver,
+)
 from perdure.snapshots.reach import Reach
 from perdure.snapshots.rebuilt import is_cache
 from perdure.snapshots.recorder import OFF
@@ -105,5 +107,5 @@ def _take_over_if_own_files_changed(upcoming: Upcoming, context: ToolContext, ro
     own = changed & runtime.own_files.within(workspace)
     if paths := sorted(path for path in own if not any(map(is_cache, path.parents))):
         why = f"{named(paths, workspace)} changed during call {row.call}, and can decide what agents may do"
-        signal = Signal(kind="takeover", id=row.id, who="Perdure", text=f"{why}. See the diff, and undo it or resume.")
+        signal = TakeOver(id=row.id, who="Perdure", text=f"{why}. See the diff, and undo it or resume.")
         runtime.store.runs.halt([row.uid], signal)

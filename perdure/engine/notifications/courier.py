@@ -8,11 +8,10 @@ from perdure.links import web_link
 from perdure.log import logger
 from perdure.masking import masked_preview
 from perdure.protocol.captions import plain_chat
-from perdure.protocol.detail import sentence
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
 from perdure.protocol.notices import GIVEN_UP, REPLACED, Addressee, DeliverInput, Notice, Skips
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import count
+from perdure.protocol.text import count, sentence
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
 from perdure.store.runs import RunRow, UnknownRun

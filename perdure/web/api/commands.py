@@ -1,13 +1,18 @@
 """The commands that move a run on. Each goes on the record under the name of the token's owner."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 
 from perdure.client import CallResult, Run
+from perdure.protocol.commands import (
+    COMMANDS,
+    CallTool,
+    Signal,
+    Undo,
+)
 from perdure.snapshots.restore import Undone
 from perdure.store.commands import Command
 
@@ -15,7 +20,6 @@ from ..access import ClientOf, Writer
 from . import bodies
 from .replies import CHANGING, ForkStatus, NoResultYet, failures
 
-T = TypeVar("T")
 _RESULT_SECONDS = 30
 """Less than proxies wait for an answer."""
 _UNFINISHED: dict[int | str, dict[str, Any]] = {202: {"model": NoResultYet, "description": "It has no result yet"}}
@@ -28,95 +32,44 @@ async def _run(run_id: str, client: ClientOf) -> Run:
 
 
 RunOf = Annotated[Run, Depends(_run)]
-Reason = Annotated[bodies.Reason, Body(default_factory=bodies.Reason)]
+_WITH_RESULT: dict[type[Signal], type] = {CallTool: CallResult, Undo: Undone}
 
 
-@router.post("/send")
-async def send(run: RunOf, person: Writer, body: bodies.Message) -> Command:
-    """Send a message. It steers, answers a question, or starts the next turn."""
-    return await run.send(**body.fields(), who=person.name)
+def _add_route(command: type[Signal]) -> None:
+    model, result = bodies.body_of(command), _WITH_RESULT.get(command)
+    may_be_empty = not any(field.is_required() for field in model.model_fields.values())
+
+    async def give(run: RunOf, person: Writer, body: bodies.WithId) -> Any:
+        if not result:
+            return await run.command(command, **dict(body), who=person.name)
+        try:
+            return await asyncio.wait_for(getattr(run, command.kind)(**dict(body), who=person.name), _RESULT_SECONDS)
+        except TimeoutError:  # A tool may be slow, and a worker may be gone. The command stands either way.
+            return JSONResponse(NoResultYet(id=body.id).model_dump(), 202)
+
+    give.__annotations__["body"] = Annotated[model, Body(default_factory=model) if may_be_empty else Body()]
+    router.post(
+        f"/{command.kind}",
+        name=command.kind,
+        description=command.__doc__,
+        response_model=result or Command,
+        responses=_UNFINISHED if result else {},
+    )(give)
 
 
-@router.post("/steer")
-async def steer(run: RunOf, person: Writer, body: bodies.Steer) -> Command:
-    """Add a message before the next request. `now` interrupts the step, and `pin` keeps it in every request."""
-    return await run.steer(**body.fields(), who=person.name)
-
-
-@router.post("/stop")
-async def stop(run: RunOf, person: Writer, body: Reason) -> Command:
-    """End the run now and keep its work."""
-    return await run.stop(body.text, id=body.id, who=person.name)
-
-
-@router.post("/takeover")
-async def takeover(run: RunOf, person: Writer, body: Reason) -> Command:
-    """Hold the run until `resume`."""
-    return await run.takeover(body.text, id=body.id, who=person.name)
-
-
-@router.post("/resume")
-async def resume(
-    run: RunOf, person: Writer, body: Annotated[bodies.Resume, Body(default_factory=bodies.Resume)]
-) -> Command:
-    """Go on, whatever halted the run."""
-    return await run.resume(**body.fields(), who=person.name)
-
-
-@router.post("/approve")
-async def approve(
-    run: RunOf, person: Writer, body: Annotated[bodies.Approve, Body(default_factory=bodies.Approve)]
-) -> Command:
-    """Let a pending call run."""
-    return await run.approve(**body.fields(), who=person.name)
-
-
-@router.post("/deny")
-async def deny(run: RunOf, person: Writer, body: Annotated[bodies.Deny, Body(default_factory=bodies.Deny)]) -> Command:
-    """Refuse a pending call. The model is told the text."""
-    return await run.deny(body.call, reason=body.text, seen=body.seen, id=body.id, who=person.name)
-
-
-@router.post("/resolve")
-async def resolve(run: RunOf, person: Writer, body: bodies.Resolve) -> Command:
-    """Settle a call whose outcome is unknown."""
-    return await run.resolve(**body.fields(), who=person.name)
-
-
-@router.post("/finish")
-async def finish(run: RunOf, person: Writer, body: bodies.Message) -> Command:
-    """End the run as `completed`, with the text as its answer."""
-    return await run.finish(body.text, id=body.id, who=person.name)
-
-
-@router.post("/call", response_model=CallResult, responses=_UNFINISHED)
-async def call(run: RunOf, person: Writer, body: bodies.Call) -> CallResult | Response:
-    """Run a tool as a person, in a waiting run."""
-    return await _result(run.call(**body.fields(), who=person.name), body.id)
-
-
-@router.post("/undo", response_model=Undone, responses=_UNFINISHED)
-async def undo(run: RunOf, person: Writer, body: bodies.Undo) -> Undone | Response:
-    """Put the workspace back as it was after a step. 0 is the start."""
-    return await _result(run.undo(**body.fields(), who=person.name), body.id)
+for _command in COMMANDS.values():
+    if not _command.is_internal:
+        _add_route(_command)
 
 
 @router.post("/fork", status_code=201, responses={200: {"model": ForkStatus, "description": "The id is known"}})
-async def fork(run: RunOf, person: Writer, body: bodies.Fork, response: Response) -> ForkStatus:
+async def fork(run: RunOf, person: Writer, body: bodies.NewFork, response: Response) -> ForkStatus:
     """Start a new run from the end of a step. With `restore`, the files are first put back."""
     try:
-        forked = await asyncio.wait_for(run.fork(**body.fields(), who=person.name), _RESULT_SECONDS)
+        forked = await asyncio.wait_for(run.fork(**dict(body), who=person.name), _RESULT_SECONDS)
     except TimeoutError:
         raise HTTPException(
             503, "No worker has put the files back yet. Once one has, ask for the fork again."
         ) from None
     response.status_code = 201 if forked.run.is_new else 200
     return ForkStatus(**dict(await forked.run.status()), later_effects=forked.later_effects, undone=forked.undone)
-
-
-async def _result(work: Awaitable[T], command_id: str) -> T | Response:
-    """A tool may be slow, and a worker may be gone. The command stands either way."""
-    try:
-        return await asyncio.wait_for(work, _RESULT_SECONDS)
-    except TimeoutError:
-        return JSONResponse(NoResultYet(id=command_id).model_dump(), 202)

@@ -6,14 +6,15 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from perdure.client.listing import labels_from
 from perdure.protocol.limits import MAX_PAGE_RUNS
+from perdure.protocol.run_labels import labels_from
 from perdure.protocol.status import Finished, RunStatus
+from perdure.protocol.text import Seconds
 from perdure.record.changes import Diff
 from perdure.store.commands import Command
 
 from ..access import ClientOf, Writer
-from .bodies import Duration, NewRun, Step
+from .bodies import NewRun, Step
 from .replies import CHANGING, Deleted, RunPage, failures
 
 router = APIRouter(prefix="/runs", tags=["runs"])
@@ -26,7 +27,7 @@ class RunQuery(BaseModel):
     agent: str | None = None
     label: list[str] = []
     """KEY=VALUE. It repeats."""
-    since: Duration | None = None
+    since: Seconds | None = None
     waiting: bool = False
     went_wrong: bool = False
     limit: int = Field(50, ge=1, le=MAX_PAGE_RUNS)
@@ -37,7 +38,7 @@ class RunQuery(BaseModel):
 @router.post("", status_code=201, responses=CHANGING | {200: {"model": RunStatus, "description": "The id is known"}})
 async def submit(body: NewRun, client: ClientOf, person: Writer, response: Response) -> RunStatus:
     """Start a run."""
-    run = await client.submit(**body.fields(), who=person.name)
+    run = await client.submit(**dict(body), who=person.name)
     response.status_code = 201 if run.is_new else 200
     return await run.status()
 

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Response
 
-from perdure.client.schedules.schedules import Firing, Schedule
+from perdure.client.schedules import Firing, Schedule
 from perdure.errors import NotFound
 from perdure.protocol.limits import MAX_PAGE_RUNS
 
 from ..access import ClientOf, Writer
-from .bodies import NewSchedule, Trigger
+from .bodies import NewSchedule, WithId
 from .replies import CHANGING, Deleted, failures
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
@@ -30,7 +30,7 @@ async def add_schedule(body: NewSchedule, client: ClientOf, person: Writer, resp
     with suppress(NotFound):
         await client.schedules.get(body.name, limit=1)
         response.status_code = 200
-    return await client.schedules.add(**body.fields(), who=person.name)
+    return await client.schedules.add(**dict(body), who=person.name)
 
 
 @router.get("/{name}", responses=failures(404))
@@ -62,7 +62,7 @@ async def resume_schedule(name: str, client: ClientOf) -> Schedule:
 
 @router.post("/{name}/trigger", responses=_CHANGING_ONE)
 async def trigger_schedule(
-    name: str, client: ClientOf, body: Annotated[Trigger, Body(default_factory=Trigger)]
+    name: str, client: ClientOf, body: Annotated[WithId, Body(default_factory=WithId)]
 ) -> Firing | None:
     """Fire now. Gives null if no worker has dealt with it yet, and then one will."""
     return await client.schedules.trigger(name, id=body.id)

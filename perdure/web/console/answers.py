@@ -7,8 +7,9 @@ from fastapi.responses import PlainTextResponse
 
 from perdure.client import Client, Run
 from perdure.errors import NotDelivered, PerdureError, Refused
-from perdure.protocol.status import Pending
-from perdure.store.commands import ANSWERS, ENDINGS, Command
+from perdure.protocol.commands import ANSWERS, ENDINGS
+from perdure.protocol.waits import Pending
+from perdure.store.commands import Command
 
 from ..access import ClientOf, Reader
 from . import fields, wording
@@ -65,7 +66,7 @@ async def resolve(run_id: str, form: Posted) -> Response:
 
 @router.post("/resume")
 async def resume(run_id: str, form: Posted) -> Response:
-    run, notice = form.client.run(run_id), "try_model" if form["waiting_for"] == "provider" else "resume"
+    run, toast = form.client.run(run_id), "try_model" if form["waiting_for"] == "provider" else "resume"
     try:
         sent = await run.resume(form["text"].strip(), seen=form["seen"], **form.limits(), **form.signed)
     except NotDelivered:
@@ -73,7 +74,7 @@ async def resume(run_id: str, form: Posted) -> Response:
         if status.wait_id == form["seen"] and (status.needs_person or status.finished):
             raise
         raise await _too_late(run, form) from None
-    return form.done(notice, sent)
+    return form.done(toast, sent)
 
 
 @router.get("/answered")
@@ -82,17 +83,17 @@ async def answered(run_id: str, client: ClientOf, _: Reader, call: str = "") -> 
     return PlainTextResponse(wording.about(run_id, await _what_became_of(client, client.run(run_id), call)))
 
 
-async def _answer(run_id: str, form: Form, notice: str, send: Send) -> Response:
+async def _answer(run_id: str, form: Form, toast: str, send: Send) -> Response:
     run = form.client.run(run_id)
     shown = (each for each in (await run.status()).pending if (each.call, each.wait_id) == (form["call"], form["seen"]))
     if pending := next(shown, None):
         try:
-            return form.done(notice, await send(run, pending))
+            return form.done(toast, await send(run, pending))
         except NotDelivered:
             raise await _too_late(run, form) from None
     if not (own := await _sent_before(run, form)):
         raise await _too_late(run, form)
-    return form.done(notice, await _unless_edit_refused(run, own))
+    return form.done(toast, await _unless_edit_refused(run, own))
 
 
 async def _sent_before(run: Run, form: Form) -> Command | None:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 
-from perdure.client.listing import Filters
+from perdure.protocol.options import Filters
 
 from ..access import ClientOf, Reader
 from .forms import Posted

@@ -7,6 +7,15 @@ from typing import TypeVar
 from fastapi import APIRouter, Response
 
 from perdure.errors import NotDelivered, PerdureError
+from perdure.protocol.commands import (
+    COMMANDS,
+    Answer,
+    CallTool,
+    Send,
+    Signal,
+    TakeOver,
+    Undo,
+)
 from perdure.protocol.text import preview
 from perdure.snapshots.history import Span
 
@@ -17,30 +26,6 @@ from .rendering import path_of
 T = TypeVar("T")
 router = APIRouter(prefix="/runs/{run_id}")
 _PATIENCE_SECONDS = 20
-
-
-@router.post("/send")
-async def send(run_id: str, form: Posted) -> Response:
-    if not form["text"].strip():
-        raise PerdureError("Write a message first.")
-    await form.client.run(run_id).send(form["text"], **form.signed)
-    return form.done("send")
-
-
-@router.post("/stop")
-async def stop(run_id: str, form: Posted) -> Response:
-    return form.done("stop", await form.client.run(run_id).stop(form["text"].strip(), **form.signed))
-
-
-@router.post("/takeover")
-async def takeover(run_id: str, form: Posted) -> Response:
-    await form.client.run(run_id).takeover(form["text"].strip(), **form.signed)
-    return form.done("takeover")  # Its halt mark holds the run, whether or not a worker has heard.
-
-
-@router.post("/finish")
-async def finish(run_id: str, form: Posted) -> Response:
-    return form.done("finish", await form.client.run(run_id).finish(form["text"], **form.signed))
 
 
 @router.post("/call")
@@ -77,8 +62,8 @@ async def fork(run_id: str, form: Posted) -> Response:
     if not (forked := await (_patiently(forking) if restore else forking)):
         raise NotDelivered("The files are still being put back, so no fork was made. Try again when that is done.")
     is_in_part = forked.undone and forked.undone.kept
-    notice = "fork_in_part" if is_in_part else "fork_restored" if restore else "fork"
-    return form.done(notice, at=path_of("runs", forked.run.id))
+    toast = "fork_in_part" if is_in_part else "fork_restored" if restore else "fork"
+    return form.done(toast, at=path_of("runs", forked.run.id))
 
 
 async def _patiently(work: Awaitable[T]) -> T | None:
@@ -87,3 +72,18 @@ async def _patiently(work: Awaitable[T]) -> T | None:
         return await asyncio.wait_for(work, _PATIENCE_SECONDS)
     except TimeoutError:
         return None
+
+
+def _add_form(command: type[Signal]) -> None:
+    async def give(run_id: str, form: Posted) -> Response:
+        given = {name: form[name].rstrip() for name in command.asked_fields() if name in form.values}
+        sent = await form.client.run(run_id).command(command, **given, **form.signed)
+        # A halt mark holds the run whether or not a worker has heard, and a message is only read between steps.
+        return form.done(command.kind, None if command in (TakeOver, Send) else sent)
+
+    router.post(f"/{command.kind}")(give)
+
+
+for _command in COMMANDS.values():
+    if not (_command.is_internal or issubclass(_command, Answer | CallTool | Undo)):  # Those have their own routes.
+        _add_form(_command)

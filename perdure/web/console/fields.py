@@ -10,9 +10,9 @@ from typing import Any, Literal
 from perdure.errors import PerdureError
 from perdure.models.messages import ToolSpec
 from perdure.protocol.limits import MAX_MESSAGE_BYTES
-from perdure.protocol.status import Pending
 from perdure.protocol.text import preview, visible
 from perdure.protocol.values import Json, digest
+from perdure.protocol.waits import Pending
 
 from .wording import label
 

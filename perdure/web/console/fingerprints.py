@@ -1,7 +1,8 @@
 """Which card is which. What a person types belongs to a card, and an update never hands it to another."""
 
-from perdure.protocol.status import Pending, RunStatus
+from perdure.protocol.status import RunStatus
 from perdure.protocol.values import digest
+from perdure.protocol.waits import Pending
 
 
 def of_call(status: RunStatus, pending: Pending) -> str:

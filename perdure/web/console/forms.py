@@ -63,10 +63,10 @@ class Form:
                 amounts[limit] = amount * (60 if limit == "time" else 1)
         return amounts
 
-    def done(self, notice: str, sent: Command | None = None, *, at: str | None = None) -> RedirectResponse:
-        """Back to the form's page, or on to `at`, with one of `wording.NOTICES`."""
-        target, notice = at or local_path(self["next"]), "queued" if sent and sent.verdict == "queued" else notice
-        query = urlencode({"done": notice} | ({"of": self.subject} if self.subject and not at else {}))
+    def done(self, toast: str, sent: Command | None = None, *, at: str | None = None) -> RedirectResponse:
+        """Back to the form's page, or on to `at`, with one of `wording.TOASTS`."""
+        target, toast = at or local_path(self["next"]), "queued" if sent and sent.verdict == "queued" else toast
+        query = urlencode({"done": toast} | ({"of": self.subject} if self.subject and not at else {}))
         return RedirectResponse(f"{target}{'&' if '?' in target else '?'}{query}", 303)
 
 

@@ -11,7 +11,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from perdure.protocol.captions import gist
-from perdure.protocol.text import count, preview, visible
+from perdure.protocol.text import count, preview, sentence, visible
 from perdure.protocol.values import digest
 from perdure.record.comparison import lines_of
 
@@ -23,13 +23,13 @@ from .prose import markdown
 def page(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
     query, person = query_of(request), getattr(request.state, "person", None)
     subject = request.query_params.get("of") or subject_of(request)
-    notice = wording.NOTICES.get(request.query_params.get("done", ""), "")
+    toast = wording.TOASTS.get(request.query_params.get("done", ""), "")
     shared = {
         "person": person,
         "may_act": person and not person.read_only,
         "here": quote(request.scope["path"]) + (f"?{urlencode(query)}" if query else ""),
         # Anyone can write a link, so it gets to show a name and no sentence.
-        "notice": wording.about(subject if re.fullmatch(r"[\w.@:+=~-]{1,200}", subject) else "", notice),
+        "message": wording.about(subject if re.fullmatch(r"[\w.@:+=~-]{1,200}", subject) else "", toast),
         "lacks_temporal": getattr(request.state, "lacks_temporal", False),
     }
     return HTMLResponse(_templates().get_template(f"{template}.html").render(shared | values), status_code)
@@ -42,7 +42,7 @@ def error_page(request: Request, status: int, message: str) -> HTMLResponse:
 
 
 def query_of(request: Request) -> dict[str, str]:
-    """Without what asks for a notice."""
+    """Without what asks for a toast."""
     return {name: value for name, value in request.query_params.items() if value and name not in ("done", "of")}
 
 
@@ -69,6 +69,7 @@ def _templates() -> jinja2.Environment:
         "diff_lines": lines_of,
         "counted": count,
         "preview": preview,
+        "sentence": sentence,
         "key": digest,
         "thousands": lambda number: f"{number:,.0f}",
         "as_text": lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2),

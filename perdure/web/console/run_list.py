@@ -6,9 +6,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 
 from perdure.client import Client
-from perdure.client.listing import Filters, labels_from
 from perdure.client.queues import name_of
 from perdure.errors import PerdureError
+from perdure.protocol.options import Filters
+from perdure.protocol.run_labels import labels_from
 from perdure.protocol.status import RunStatus
 from perdure.store.costs import Costs, DayCost
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from perdure.client import Client
-from perdure.client.schedules.schedules import Schedule
+from perdure.client.schedules import Schedule
 from perdure.protocol.status import RunStatus
 
 from ..access import ClientOf, Reader

@@ -4,12 +4,15 @@ import re
 import time
 from datetime import datetime
 
-from perdure.client.batches.status import Batch
-from perdure.client.schedules.schedules import Schedule
+from perdure.client.batches import Batch
+from perdure.client.schedules import Schedule
 from perdure.protocol.budget import Limit
-from perdure.protocol.detail import describe_takeover, sentence
+from perdure.protocol.commands import (
+    COMMANDS,
+)
+from perdure.protocol.delays import DELAYS
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import count
+from perdure.protocol.text import duration, sentence
 from perdure.record.story import CallRecord, Note
 from perdure.store.commands import Command
 
@@ -35,20 +38,10 @@ TONES = {
 LIMITS = {"steps": "Steps", "tokens": "Tokens", "usd": "Cost", "time": "Working time"}
 TOP_UPS = {"steps": ("steps", 30), "tokens": ("tokens", 100_000), "usd": ("dollars", 1), "time": ("minutes", 30)}
 """Each limit's unit in a form, and the amount that is suggested."""
-NOTICES = {
-    "approve": "Approved.",
-    "deny": "Denied. The agent has been told.",
+TOASTS = {kind: each.toast for kind, each in COMMANDS.items()} | {
     "answer": "Your answer was sent.",
-    "resolve": "Settled.",
-    "resume": "Resumed.",
     "try_model": "The model is being tried again. If it still does not answer, the run waits once more.",
-    "send": "Your message was sent. The agent reads it before its next step.",
-    "stop": "Stopped.",
-    "takeover": "You have taken over. Nothing new starts until you hand it back.",
-    "finish": "The run has ended with your answer.",
-    "call": "The tool has run. Its result is in the conversation.",
     "underway": "It has not finished yet. Its result will appear in the conversation.",
-    "undo": "The files were put back.",
     "undo_in_part": "Some files were not put back. This page names them.",
     "undo_nothing": "No file needed to be put back.",
     "fork": "This is the new run. The original is as it was.",
@@ -62,44 +55,7 @@ NOTICES = {
     "stop_batch": "Stopped. No more rows will start.",
 }
 
-_WAITS = {
-    "approval": "Needs approval",
-    "question": "Has a question",
-    "budget": "Needs more budget",
-    "stall": "Stuck",
-    "unknown_effect": "Outcome unknown",
-    "provider": "Model unavailable",
-    "takeover": "Taken over",
-    "worker": "Interrupted",
-    "event": "Awaits an event",
-    "cap": "At its spending cap",
-}
-_EXPLANATIONS = {
-    "approval": "The agent may not go ahead until a person agrees.",
-    "question": "The agent has asked a question.",
-    "stall": "The agent has stopped making progress. Some advice may get it going.",
-    "unknown_effect": "The agent was interrupted in the middle of an action, and cannot tell whether it went through.",
-    "worker": "The program that ran this was closed. Whoever started the run can resume it on that computer.",
-    "event": "It waits for word from another system, and then goes on by itself.",
-}
-_DELAYS = {
-    "sleep": "It is taking a planned pause.",
-    "rate_limit": "It waits for its turn, to stay within a rate limit.",
-    "retry": "Something went wrong, and it is trying again.",
-    "busy_worker": "It waits for its turn, because the worker is busy.",
-    "no_worker": "No worker has picked it up yet. It goes on as soon as one does.",
-    "store_outage": "Its worker cannot reach the database. It goes on as soon as that is back.",
-    "no_temporal": "The service that drives runs cannot be reached, so this is the last that is known.",
-    "broken": "It cannot go on, because of a fault in its worker. Tell whoever looks after Perdure.",
-}
-_DEEDS = {
-    "approve": "approved",
-    "deny": "denied",
-    "resolve": "settled",
-    "resume": "resumed the run",
-    "stop": "stopped the run",
-    "takeover": "took over",
-    "finish": "ended the run with an answer",
+_DEEDS = {kind: each.did for kind, each in COMMANDS.items() if each.did} | {
     "pinned": "pinned a note",
     "fork": "made this fork",
     "queued command": "sent a command that is still on its way",
@@ -116,8 +72,8 @@ _HAPPENINGS = {
     "deadline": "Nobody answered in time",
     "not approved": "The changes did not pass the checks",
 }
+_ANSWERED = "It has been answered, and goes on as soon as a worker picks that up."
 _TOOLS = {"terminal": "Run a command", "ask_user": "Ask", "delegate_task": "Delegate", "perdure.undo": "Undo"}
-_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _WEEK = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _DAYS = {"*": "day", "1-5": "weekday", "mon-fri": "weekday"}
 _DAYS |= {written: day for number, day in enumerate(_WEEK) for written in (str(number), day[:3].lower())}
@@ -129,7 +85,7 @@ def state(status: RunStatus) -> str:
         return "Done, not verified"
     if status.status == "running" and status.delay == "no_worker":
         return "Awaits a worker"
-    return _WAITS[status.waiting_for] if status.waiting_for and not is_answered(status) else STATUSES[status.status]
+    return wait.title if (wait := status.wait) and not wait.is_answered else STATUSES[status.status]
 
 
 def tone(status: RunStatus) -> str:
@@ -138,38 +94,13 @@ def tone(status: RunStatus) -> str:
     return "attention" if status.verified is False else TONES[status.status]
 
 
-def is_answered(status: RunStatus) -> bool:
-    """Whether a person has answered its wait, and no worker has heard of that yet."""
-    return (
-        status.status == "waiting"
-        and not status.needs_person
-        and status.waiting_for not in ("provider", "event", "cap")
-    )
-
-
 def explanation(status: RunStatus) -> str:
     """Why the run stands where it does."""
-    cause = told(status.cause or "")
-    if is_answered(status):
-        return "It has been answered, and goes on as soon as a worker picks that up."
-    match status.waiting_for:
-        case None if status.delay:
-            return _DELAYS[status.delay]
-        case None:
-            return cause or (status.detail if status.status in ("stopped", "failed") else "")
-        case "provider":
-            next_move = "That must be mended before it can go on." if status.needs_person else "It keeps trying."
-            return f"The model does not answer. {cause} {next_move}"
-        case "cap":
-            whose = (
-                "Its batch has spent its total" if status.cap == "batch" else "Its agent has spent today's allowance"
-            )
-            return f"{whose}, so it waits."
-        case "budget":
-            return cause
-        case "takeover":
-            return f"{describe_takeover(status)} The agent starts nothing until the run is handed back."
-    return _EXPLANATIONS[status.waiting_for]
+    if wait := status.wait:
+        return _ANSWERED if wait.is_answered else wait.explanation()
+    if status.delay:
+        return DELAYS[status.delay].explanation
+    return sentence(status.cause or "") or (status.detail if status.status in ("stopped", "failed") else "")
 
 
 def trouble(status: RunStatus) -> str:
@@ -189,11 +120,6 @@ def batch_state(batch: Batch) -> tuple[str, str]:
     return TONES[batch.status], STATUSES[batch.status]
 
 
-def at_deadline(status: RunStatus) -> str:
-    outcomes = {"approval": "it is denied", "question": "the agent goes on without an answer"}
-    return outcomes.get(status.waiting_for or "", "the run stops")
-
-
 def note(happened: Note) -> str:
     event, deed = happened.event, _DEEDS.get(happened.kind, happened.kind)
     what = f"{happened.who} {deed}" if happened.who else _HAPPENINGS.get(happened.kind, happened.kind.capitalize())
@@ -210,8 +136,7 @@ def about(subject: str, message: str) -> str:
 
 
 def was_first(first: Command) -> str:
-    deed = "answered" if first.kind == "resume" and first.call else _DEEDS[first.kind]
-    return f"{first.who or 'Someone'} {deed}{' this' * bool(first.call)} first."
+    return f"{first.who or 'Someone'} {first.deed}{' this' * bool(first.call)} first."
 
 
 def passed_its_deadline(call: CallRecord) -> str:
@@ -230,26 +155,15 @@ def tool(name: str) -> str:
     return _TOOLS.get(name) or label(name)
 
 
+def reason(text: str) -> str:
+    """Why a call needs approval."""
+    return sentence(text[:1].upper() + text[1:])
+
+
 def label(name: str) -> str:
     """Such as "Find order", for `find_order`."""
     spaced = name.replace("_", " ").strip() or name
     return spaced[:1].upper() + spaced[1:]
-
-
-def told(cause: str) -> str:
-    """A cause as a sentence. It may start with a person's name, which keeps its case."""
-    starts = ("run ", "no ", "that ", "a ", "it ", "call ", "batch ")
-    return sentence(cause[0].upper() + cause[1:] if cause.startswith(starts) else cause)
-
-
-def reason(text: str) -> str:
-    """Why a call needs approval. A page numbers steps, and not calls."""
-    if doubt := re.fullmatch(r"call (\S+)( of another run)? may have taken effect already", text):
-        which = "A call that a person made" if doubt[1][0] == "p" else f"The call in step {doubt[1].split('.')[0]}"
-        return f"{which}{doubt[2] or ''} may have taken effect already. Check that first, or this may do it twice."
-    if text.startswith("the tool has changed"):
-        return "It has not run yet, because its tool has changed. Please look at it again."
-    return sentence(text[:1].upper() + text[1:])
 
 
 def failure(status: int, message: str) -> tuple[str, str]:
@@ -258,13 +172,12 @@ def failure(status: int, message: str) -> tuple[str, str]:
         return "Not found", "There is nothing at this address. It may have been deleted."
     if status == 503:
         return "Not available just now", "A service that Perdure relies on cannot be reached. Try again soon."
-    return "Something went wrong" if status >= 500 else "That did not work", told(message)
+    return "Something went wrong" if status >= 500 else "That did not work", sentence(message)
 
 
 def rhythm(schedule: Schedule) -> str:
     if schedule.every:
-        unit, size = next((each for each in _UNITS if not schedule.every % each[1]), ("second", 1))
-        return f"Every {count(int(schedule.every // size), unit).removeprefix('1 ')}"
+        return f"Every {duration(schedule.every).removeprefix('1 ')}"
     daily = re.fullmatch(r"(\d+) (\d+) \* \* (\S+)", schedule.cron or "")
     if daily and (days := _DAYS.get(daily[3].lower())):
         return f"Every {days} at {int(daily[2]):02}:{int(daily[1]):02} ({schedule.tz})"
@@ -276,20 +189,12 @@ def money(usd: float | None) -> str:
 
 
 def amount(limit: Limit, value: float) -> str:
-    return money(value) if limit == "usd" else duration(value) if limit == "time" else f"{value:,.0f}"
-
-
-def duration(seconds: float) -> str:
-    """In its largest unit."""
-    for unit, size in _UNITS:
-        if seconds >= size * 2 or (seconds and not seconds % size):
-            return count(round(seconds / size), unit)
-    return count(round(seconds), "second")
+    return money(value) if limit == "usd" else duration(value, roughly=True) if limit == "time" else f"{value:,.0f}"
 
 
 def relative(moment: datetime) -> str:
     seconds = time.time() - moment.timestamp()
     if abs(seconds) < 60:
         return "just now" if seconds > -2 else "in under a minute"
-    span = duration(abs(seconds) // 60 * 60)
+    span = duration(abs(seconds) // 60 * 60, roughly=True)
     return f"{span} ago" if seconds > 0 else f"in {span}"
