@@ -14,7 +14,9 @@ from perdure.engine.asking.ask_model import ask_model
 from perdure.engine.asking.compact import compact
 from perdure.engine.asking.summarise import summarise
 from perdure.engine.attempt import Attempt
-from perdure.engine.calls.run_call import collect_child, run_call, vet_call
+from perdure.engine.calls.collect_child import collect_child
+from perdure.engine.calls.run_call import end_call, run_call
+from perdure.engine.calls.vet_call import vet_call
 from perdure.engine.open_run import open_run
 from perdure.engine.review.review import review
 from perdure.engine.runtime import AgentRuntime
@@ -83,7 +85,7 @@ class AgentActivities:
     @activity.defn
     async def end_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Finds the call ended."""
-        return await self._run_attempt(partial(run_call, self._runtime, job, stop=True))
+        return await self._run_attempt(partial(end_call, self._runtime, job))
 
     @activity.defn
     async def collect_child(self, job: jobs.CallInput) -> jobs.CallOutcome:

@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError
 from perdure.engine.notifications.courier import Courier
 from perdure.engine.notifications.targets import Undelivered
 from perdure.engine.runtime import AgentRuntime
-from perdure.protocol.notices import Addressee, DeliverInput, Notice
+from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt
 
 
 class NotificationActivities:
@@ -26,7 +26,7 @@ class NotificationActivities:
         return self._courier.targets_of(notice)
 
     @activity.defn
-    async def deliver_notice(self, job: DeliverInput) -> str:
+    async def deliver_notice(self, job: DeliverInput) -> Receipt:
         """Sends it again, with the same id, so that a receiver can tell a repeat."""
         try:
             return await self._courier.deliver(job, activity.info().attempt)

@@ -34,7 +34,7 @@ class Children:
     async def start(self, call: Call) -> None:
         state = self._state
         if (share := budget.child_share(state)) is None:
-            steps.refuse(state, call, prompts.NO_BUDGET_TO_SHARE)
+            steps.answer(state, call, prompts.NO_BUDGET_TO_SHARE, "not_run")
             return
         limits = {
             str(limit): int(amount) if limit in ("steps", "tokens") else amount for limit, amount in share.items()
@@ -53,7 +53,7 @@ class Children:
                 static_summary=f"{call.id} · child run",
             )
         except WorkflowAlreadyStartedError:
-            steps.refuse(state, call, prompts.NOT_RUN.format(why="another run has the child's id"))
+            steps.answer(state, call, prompts.NOT_RUN.format(why="another run has the child's id"), "not_run")
             return
         call.state, call.share, call.text = "delegated", share, ""
         call.began_seconds = state.spent.seconds

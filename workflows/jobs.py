@@ -134,7 +134,7 @@ async def run_calls(dispatcher: Dispatcher, batch: list[Call]) -> None:
         if outcome:
             steps.take_outcome(state, call, outcome)
         else:
-            steps.answer(state, call, prompts.INTERRUPTED, ok=False)
+            steps.answer(state, call, prompts.INTERRUPTED, "interrupted")
 
 
 def _label(call: Call) -> str:

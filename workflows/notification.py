@@ -10,7 +10,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, REPLACED, Addressee, DeliverInput, Notice, notice_of
+from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, Addressee, DeliverInput, Notice, Receipt, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus
 
@@ -47,18 +47,18 @@ async def send_refusal(detail: str) -> None:
 @workflow.defn(name=NOTIFICATION)
 class Notification:
     @workflow.run
-    async def run(self, notice: Notice) -> list[str]:
+    async def run(self, notice: Notice) -> list[Receipt]:
         """Gives what became of it at each target."""
         tried = set[str]()
 
-        async def deliver_to_new_targets() -> list[str]:
+        async def deliver_to_new_targets() -> list[Receipt]:
             jobs = [job for job in await _deliveries(notice) if job.key not in tried]
             tried.update(job.key for job in jobs if job.key)
-            return [outcome for outcomes in await asyncio.gather(*map(deliver, jobs)) for outcome in outcomes]
+            return [each for receipts in await asyncio.gather(*map(deliver, jobs)) for each in receipts]
 
-        async def deliver(job: DeliverInput) -> list[str]:
-            outcome = await _deliver(job)
-            return [outcome, *(await deliver_to_new_targets() if outcome == REPLACED else [])]
+        async def deliver(job: DeliverInput) -> list[Receipt]:
+            receipt = await _deliver(job)
+            return [receipt, *(await deliver_to_new_targets() if receipt.outcome == "replaced" else [])]
 
         return await deliver_to_new_targets()
 
@@ -71,14 +71,14 @@ async def _deliveries(notice: Notice) -> list[DeliverInput]:
     return [DeliverInput(notice=notice, target=each.number, key=each.key) for each in addressees]
 
 
-async def _deliver(job: DeliverInput) -> str:
-    outcome: str = await workflow.execute_activity(
+async def _deliver(job: DeliverInput) -> Receipt:
+    receipt: Receipt = await workflow.execute_activity(
         "deliver_notice",
         job,
-        result_type=str,
+        result_type=Receipt,
         summary=f"target {job.target}",
         task_queue=control_queue(workflow.info().task_queue),
         start_to_close_timeout=_ATTEMPT_TIMEOUT,
         retry_policy=_PAUSES,
     )
-    return outcome
+    return receipt

@@ -6,7 +6,7 @@ from temporalio.api.workflow.v1 import PendingChildExecutionInfo
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from perdure.protocol.notices import GIVEN_UP, NOTIFICATION
+from perdure.protocol.notices import NOTIFICATION, Receipt
 
 from .backend import Backend, Unreachable
 
@@ -28,7 +28,7 @@ async def undelivered(backend: Backend, run_id: str) -> list[str]:
         if not (notice := await backend.describe(latest)):
             return [UNTRIED]
         if notice.status == WorkflowExecutionStatus.COMPLETED:
-            outcomes = await (await backend.connection()).client.get_workflow_handle(latest).result()
-            return [each.removeprefix(GIVEN_UP) for each in outcomes if each.startswith(GIVEN_UP)]
+            handle = (await backend.connection()).client.get_workflow_handle(latest, result_type=list[Receipt])
+            return [each.cause for each in await handle.result() if each.outcome == "given_up"]
         return [each.last_failure.message or UNTRIED for each in notice.raw_description.pending_activities] or [UNTRIED]
     return []

@@ -9,7 +9,6 @@ from .turns import is_answer, is_from_person
 
 ANSWER_CHARS = 1500
 """How much stays of an answer that a follow-up may refer to."""
-_DENIED = prompts.DENIED.removeprefix("{who}").removesuffix("{reason}").rstrip()
 
 
 def is_message(entry: Entry) -> bool:
@@ -62,6 +61,6 @@ def _denials(step: list[Entry]) -> list[Entry]:
     texts = [
         prompts.DENIAL.format(call=labels[entry.call], denial=entry.text)
         for entry in step
-        if isinstance(entry, Result) and not entry.ran and _DENIED in entry.text and entry.call in labels
+        if isinstance(entry, Result) and entry.outcome == "denied" and entry.call in labels
     ]
     return [Said(step=step[0].step, text=text, source="perdure", lasting="note") for text in texts]

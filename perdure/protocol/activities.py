@@ -175,11 +175,14 @@ class CallOutcome(ActivityResult):
     event: Awaited | None = None
     had_no_effect: bool = False
     """Whether the call failed, and certainly did nothing."""
-    is_in_doubt: bool = False
-    """Whether the call failed, and may have had its effect."""
     may_have_crashed: bool = False
     """Whether its error may be a refusal or a crash after the effect. Only the very same call is then held back."""
     entry: Entry | None = None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the call failed, and may have had its effect."""
+        return self.may_have_crashed or (self.result is not None and self.result.outcome == "unknown")
 
 
 class SaveInput(Job):

@@ -4,6 +4,9 @@ import json
 from datetime import datetime, timedelta
 from typing import Literal
 
+from pydantic import model_validator
+
+from . import older
 from .status import Finished, RunStatus
 from .text import head_bytes
 from .values import Value, digest
@@ -11,10 +14,6 @@ from .values import Value, digest
 NOTIFICATION = "PerdureNotification"
 NOTICE_LIFETIME = timedelta(days=30)
 """Ends a notice whose queue never has a worker again, as after `perdure run`."""
-GIVEN_UP = "given up: "
-"""Starts the outcome at a target that never took the notice."""
-REPLACED = "dropped: the agent no longer has this target"
-"""The outcome after which the present targets are looked up again, since its URL may have been mended."""
 Topic = Literal["waiting", Finished, "skipped"]
 _TEXT_BYTES = 2_000
 _VALUE_BYTES = 1_000
@@ -61,6 +60,15 @@ class DeliverInput(Value):
     target: int
     key: str = ""
     """As in `Addressee`. Format 2 has only the number."""
+
+
+class Receipt(Value):
+    """What became of a notice at one target. After `replaced`, the agent's present targets are looked up again."""
+
+    outcome: Literal["delivered", "dropped", "replaced", "given_up"]
+    cause: str = ""
+
+    _from_older = model_validator(mode="before")(older.receipt_fields)
 
 
 def notice_id(*parts: object) -> str:

@@ -6,13 +6,26 @@ record, so some are never sent to a model. `context/view.py` turns them into mes
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Tag, computed_field
+from pydantic import Discriminator, Tag, computed_field, model_validator
 
+from . import older
 from .budget import Usage
 from .values import Json, Ref, Value
 
 Effect = Literal["read", "idempotent", "once", "control"]
 """`control` is for built-in tools that only direct the loop. They run in order and need no claim."""
+Outcome = Literal[
+    "done",
+    "empty",  # It found nothing.
+    "duplicate",  # An earlier call with its key has done it.
+    "failed",
+    "unknown",  # It may have taken effect, although it did not succeed.
+    "partly_done",  # A script or a child failed after some of its calls.
+    "interrupted",
+    "denied",
+    "not_run",
+]
+SUCCESSES = ("done", "empty", "duplicate")
 
 
 class _Entry(Value):
@@ -46,6 +59,8 @@ class Prompt(_Entry):
     """Whether results are labelled with their call, so that the model can cite them."""
     basis: str = ""
     """A hash of the parts that come from the agent. A later turn gets a new prompt if those have changed."""
+    day: str = ""
+    """The date that it gives."""
 
 
 class Said(_Entry):
@@ -59,6 +74,8 @@ class Said(_Entry):
     """Whether it came after the run had completed. It starts a turn, and is the task from there on."""
     lasting: Literal["", "fork", "note"] = ""
     """Set on a message of Perdure's that compaction keeps as it does a person's."""
+    day: str = ""
+    """The date that it gives, if it is Perdure's note of that."""
 
 
 class Pin(_Entry):
@@ -114,9 +131,9 @@ class Action(_Entry):
 
 class Result(_Entry):
     call: str = ""
-    ok: bool = True
-    ran: bool = True
-    """False if the call certainly never started."""
+    outcome: Outcome = "done"
+    repeat: Literal["", "twin", "reused"] = ""
+    """Set if it is another call's result: that of the same call in its reply, or of a read a moment ago."""
     text: str = ""
     ref: Ref = ""
     """Holds the text, unless that is short."""
@@ -132,6 +149,17 @@ class Result(_Entry):
     """Whether a secret in it was masked."""
     keep_chars: int | None = None
     """Set by compaction. Zero leaves a stub."""
+
+    _from_older = model_validator(mode="before")(older.result_fields)
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in SUCCESSES
+
+    @property
+    def ran(self) -> bool:
+        """False if the call certainly never started."""
+        return self.outcome not in ("duplicate", "denied", "not_run")
 
 
 class Stage(Value):
@@ -159,6 +187,8 @@ class Happening(_Entry):
     remark: str = ""
     arguments: Json | None = None
     """Those that an approval put in the place of the model's."""
+
+    _from_older = model_validator(mode="before")(older.happening_fields)
 
 
 class Compaction(_Entry):

@@ -30,7 +30,6 @@ from .undoing import describe_undone
 
 _BUILT_IN_READS = {"read_file", "search_files", "read_result", "load_skill", "recall"}
 _FILE_WRITES = {"write_file", "edit_file"}
-_DOUBTS = (prompts.UNKNOWN_EFFECT, prompts.MAY_HAVE_HAPPENED, prompts.INTERRUPTED)
 _TOLD_CALLS_PER_TOOL = 10
 _TOLD_CHARS = 200
 
@@ -55,7 +54,7 @@ def fork_point(store: Store, row: RunRow, step: int, undone: Undone | None = Non
     edited = edited_arguments(entries)
     later = [call.model_copy(update={"arguments": edited.get(call.id, call.arguments)}) for call in later]
     later = [call for call in later if not (undone and call.tool == UNDO_TOOL)]
-    effects = [call for call in later if _may_stand(transcripts, call, results.get(call.id))]
+    effects = [call for call in later if _may_stand(call, results.get(call.id))]
     told: list[Entry] = [unstarted[c.id] for entry in entries[:length] for c in calls_of(entry) if c.id in unstarted]
     # If this run is a fork itself, what it was told still stands.
     told += [entry for entry in entries[length:] if isinstance(entry, Said) and entry.lasting == "fork"]
@@ -83,28 +82,26 @@ def _unstarted(store: Store, row: RunRow, entries: list[Entry]) -> dict[str, Res
     entries = entries[max(forks, default=0) :]  # Earlier calls have their claims under another run.
     settled = {entry.call for entry in entries if isinstance(entry, Result)}
     # An approval may have changed the arguments, and so the claim's key.
-    settled |= {
-        entry.text.partition(" ")[0] for entry in entries if isinstance(entry, Happening) and entry.what == "approve"
-    }
+    settled |= {entry.call for entry in entries if isinstance(entry, Happening) and entry.what == "approve"}
     calls = [call for entry in entries for call in calls_of(entry) if call.id not in settled and call.id[0] != "p"]
     return {
-        call.id: Result(call=call.id, ok=False, ran=False, text=prompts.NOT_RUN.format(why="the run was forked first"))
+        call.id: Result(call=call.id, outcome="not_run", text=prompts.NOT_RUN.format(why="the run was forked first"))
         for call in calls
         if call.effect in ("once", "idempotent")
         and store.claims.started_generation(call_key(row.uid, call.id, call.tool, call.arguments)) is None
     }
 
 
-def _may_stand(transcripts: Transcripts, call: ToolCall, result: Result | None) -> bool:
+def _may_stand(call: ToolCall, result: Result | None) -> bool:
     """A command or a user's tool that failed may have done a part of its work."""
     if call.effect not in ("once", "idempotent") and call.tool != DELEGATE_TOOL:
         return False
     if not result:
         return True
-    if not result.ran or prompts.TWIN in result.note:
+    if not result.ran or result.repeat == "twin":
         return False
     if call.tool in _FILE_WRITES and not result.ok:
-        return any(doubt in transcripts.readable(result) for doubt in _DOUBTS)
+        return result.outcome in ("unknown", "interrupted")
     return call.tool != "edit_file" or call.arguments.get("old", "") != call.arguments.get("new")
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from perdure.errors import PerdureError
-from perdure.protocol import prompts
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import call_label
 from perdure.protocol.state import UNDO_TOOL
@@ -74,8 +73,7 @@ class CallRecord:
     @property
     def is_in_doubt(self) -> bool:
         """Whether it may have taken effect, although it did not succeed."""
-        told = self.text + self.result.note if self.result and self.failed else ""
-        return prompts.UNKNOWN_EFFECT in told or prompts.MAY_HAVE_HAPPENED in told
+        return self.result is not None and self.result.outcome == "unknown"
 
     @property
     def chars(self) -> int:
@@ -191,7 +189,10 @@ class Story:
             )
             for each in line.get("attachments", ()):
                 each["data"] = self.transcripts.text(each["ref"])
-            yield line | {"text": self.transcripts.whole(entry)} if isinstance(entry, Result) else line
+            yield line | self._in_full(entry) if isinstance(entry, Result) else line
+
+    def _in_full(self, result: Result) -> Json:
+        return {"text": self.transcripts.whole(result), "ok": result.ok, "ran": result.ran}
 
 
 def read_story(store: Store, row: RunRow, status: RunStatus) -> Story:

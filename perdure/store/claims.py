@@ -170,7 +170,7 @@ class Claims:
 
         def write(db: sql.Connection) -> bool:
             was_doubted = bool(db.scalar(update))
-            if outcome.is_in_doubt or outcome.may_have_crashed:
+            if outcome.is_in_doubt:
                 db.execute(claims.update().where(claims.c.key == key).values(doubted=True))
             return was_doubted
 
@@ -186,7 +186,7 @@ class Claims:
         return [
             Doubt(row.key, row.uid, row.call, row.tool, outcome.may_have_crashed)
             for row, outcome in outcomes
-            if outcome.is_in_doubt or outcome.may_have_crashed or not (outcome.result and row.tool)
+            if outcome.is_in_doubt or not (outcome.result and row.tool)
         ]
 
     def note_forgotten(self, uid: str, family: str, order: int) -> None:

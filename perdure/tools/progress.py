@@ -10,7 +10,6 @@ from itertools import islice
 
 import regex
 
-from perdure.protocol import prompts
 from perdure.protocol.transcript import Result, ToolCall, calls_of
 from perdure.protocol.values import Json, digest
 from perdure.store.runs import RunContext
@@ -49,7 +48,7 @@ def progress_key(output: Output, tool: Tool, arguments: Json, run: RunContext, s
     if not output.ok or output.images:
         return output.progress_key
     if not output.progress_key:
-        is_news = prompts.NOTHING_FOUND in output.note and _turns_elsewhere(arguments, run)
+        is_news = output.outcome == "empty" and _turns_elsewhere(arguments, run)
         return digest("nothing", tool.name, arguments) if is_news else ""
     # For a clock or a poll, which say so by `reuse`, the time may be the news.
     is_compared = tool.reuse is not False and len(output.text) <= _MAX_COMPARED_CHARS
@@ -80,7 +79,7 @@ def _recent(run: RunContext) -> Iterator[tuple[ToolCall, Result]]:
 
 def _turns_elsewhere(arguments: Json, run: RunContext) -> bool:
     """Whether searches have found nothing of late, and this one is for something else than each of them."""
-    fruitless = [call.arguments for call, result in _recent(run) if prompts.NOTHING_FOUND in result.note]
+    fruitless = [call.arguments for call, result in _recent(run) if result.outcome == "empty"]
     return bool(fruitless) and not any(is_reworded(arguments, earlier) for earlier in fruitless)
 
 

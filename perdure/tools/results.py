@@ -17,7 +17,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import Attachment, Result, Said
+from perdure.protocol.transcript import SUCCESSES, Attachment, Outcome, Result, Said
 from perdure.protocol.values import digest
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext
@@ -33,14 +33,13 @@ _MATCH_MARGIN_CHARS = 150
 @dataclass
 class Output:
     text: str
-    ok: bool = True
+    outcome: Outcome = "done"
     progress_key: str = ""
     """What must be new to the run for the call to count as progress."""
     is_json: bool = False
     paused: bool = False
     masked: bool = False
     had_no_effect: bool = False
-    is_in_doubt: bool = False
     may_have_crashed: bool = False
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
@@ -49,7 +48,15 @@ class Output:
     @classmethod
     def in_doubt(cls, text: str) -> "Output":
         """A failure that may have come after the effect."""
-        return cls(text, ok=False, note=prompts.MAY_HAVE_HAPPENED, is_in_doubt=True)
+        return cls(text, "unknown", note=prompts.MAY_HAVE_HAPPENED)
+
+    @classmethod
+    def failure(cls, text: str, *, is_partly_done: bool = False) -> "Output":
+        return cls(text, "partly_done", note=prompts.PARTLY_DONE) if is_partly_done else cls(text, "failed")
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in SUCCESSES
 
 
 def as_output(value: Any, tool: Tool, signature: str) -> Output:
@@ -76,16 +83,12 @@ def as_output(value: Any, tool: Tool, signature: str) -> Output:
     if images:
         return Output(text, progress_key=text, is_json=is_json, images=images)
     is_empty = text in ("null", "[]", "{}") if is_json else not text.strip()
-    if tool.effect == "read":
-        return Output(
-            text, progress_key="" if is_empty else text, is_json=is_json, note=prompts.NOTHING_FOUND * is_empty
-        )
     if not is_empty:
-        return Output(text, progress_key=signature + text, is_json=is_json)
+        return Output(text, progress_key=text if tool.effect == "read" else signature + text, is_json=is_json)
     # Nothing at all is how an action reports success. An empty list or text is a search that found nothing.
-    if value is None:
+    if value is None and tool.effect != "read":
         return Output(text, progress_key=signature, is_json=True, note=prompts.DONE)
-    return Output(text, is_json=is_json, note=prompts.NOTHING_FOUND)
+    return Output(text, "empty", is_json=is_json, note=prompts.NOTHING_FOUND)
 
 
 def max_result_tokens(window_tokens: int) -> int:
@@ -109,8 +112,9 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
 
 
 def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
-    text = head_bytes(output.text, MAX_RESULT_BYTES)
-    result = Result(ok=output.ok, is_json=output.is_json, note=output.note, seen=output.seen, masked=output.masked)
+    text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(outcome=output.outcome, is_json=output.is_json)
+    result.note, result.seen = output.note, output.seen
+    result.masked = output.masked
     if len(text) < len(output.text):
         result.is_json, result.note = False, f"Only the first {MAX_RESULT_BYTES:,} bytes were kept."
     shown = clip(text, fitting_chars(text, max_tokens), call_id)
@@ -131,7 +135,6 @@ def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tok
         news=news,
         paused=output.paused,
         had_no_effect=output.had_no_effect,
-        is_in_doubt=output.is_in_doubt,
     )
 
 

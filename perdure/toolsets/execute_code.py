@@ -15,7 +15,6 @@ import pydantic_core
 
 from perdure.agent.settings import CodeSettings
 from perdure.masking import Secrets
-from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import CODE_TOOL, Script
 from perdure.protocol.transcript import Action, Result
@@ -79,7 +78,7 @@ class _ScriptSegment:
                 value = at.output
         except monty.MontyError as error:
             trace = error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else error
-            return Output(f"{earlier}{printer.output}{trace}", ok=False, note=prompts.PARTLY_DONE * bool(script))
+            return Output.failure(f"{earlier}{printer.output}{trace}", is_partly_done=bool(script))
         ending = "" if value is None else value if isinstance(value, str) else repr(value)
         text = f"{earlier}{printer.output}{ending}".strip()
         return Output(text, progress_key=text, note="" if text else "The script printed and returned nothing.")
@@ -93,17 +92,13 @@ class _ScriptSegment:
     def _value_of(self, result: Result) -> Any:
         text = self.context.internals.run.transcripts.whole(result)
         if not result.ok:
-            doubt = f" {prompts.MAY_HAVE_HAPPENED}" * (prompts.MAY_HAVE_HAPPENED in result.note)
-            return {"exception": RuntimeError(text + doubt)}
+            return {"exception": RuntimeError(f"{text} {result.note}".strip() if result.outcome == "unknown" else text)}
         return {"return_value": json.loads(text) if result.is_json else text}
 
     def _pause(self, at: Any, printed: str, number: int) -> CallOutcome | Output:
         if number > self.settings.max_calls:
-            return Output(
-                f"{printed}The script was ended at its limit of {self.settings.max_calls} calls.",
-                ok=False,
-                note=prompts.PARTLY_DONE,
-            )
+            ended = f"{printed}The script was ended at its limit of {self.settings.max_calls} calls."
+            return Output.failure(ended, is_partly_done=True)
         run, name = self.context.internals.run, self._tool_name(at.function_name)
         names = [*self.gate.tools[name].schema.get("properties", {}), *(f"argument_{n}" for n in range(len(at.args)))]
         given = pydantic_core.to_json(

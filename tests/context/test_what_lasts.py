@@ -41,7 +41,9 @@ class Chat:
         self.steps += 1
         request = ToolCall(id=f"{self.steps}.1", tool=tool, arguments=arguments)
         self.context.since.append(Reply(step=self.steps, calls=[request]))
-        self.context.since.append(Result(step=self.steps, call=request.id, text=result, ok=ran, ran=ran))
+        self.context.since.append(
+            Result(step=self.steps, call=request.id, text=result, outcome="done" if ran else "denied")
+        )
 
     async def compact(self):
         compaction = await Compactor(self.context, self.window, tokens, Utility(self._ask, 8192)).compact(False)

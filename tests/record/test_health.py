@@ -12,7 +12,11 @@ def step(number, tool=None, text="", result="fine", ok=True, tokens=1000, effect
     request = ToolCall(id=f"{number}.1", tool=tool or f"tool{number % 2}", effect=effect)
     usage = Usage(input_tokens=tokens, output_tokens=10, usd=0.01)
     return Step(
-        number, Reply(text=text, usage=usage), [CallRecord(request, "", Result(ok=ok, text=result), result)], [], usage
+        number,
+        Reply(text=text, usage=usage),
+        [CallRecord(request, "", Result(outcome="done" if ok else "failed", text=result), result)],
+        [],
+        usage,
     )
 
 

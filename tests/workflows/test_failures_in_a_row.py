@@ -21,7 +21,7 @@ def refused(call_id):
 
 
 def end_first_call(state, ok):
-    steps.take_outcome(state, state.calls[0], CallOutcome(result=Result(ok=ok)))
+    steps.take_outcome(state, state.calls[0], CallOutcome(result=Result(outcome="done" if ok else "failed")))
 
 
 def notes(state):

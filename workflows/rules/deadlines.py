@@ -26,7 +26,7 @@ def expire(state: RunState) -> None:
     state.occasion = "overdue"  # The next wait has a deadline of its own, even if it has this one's name.
     if status.wait and status.wait.at_deadline != STOPS_THE_RUN:
         for call in state.calls_in("approval"):
-            steps.refuse(state, call, prompts.NOT_APPROVED_IN_TIME.format(time=time))
+            steps.answer(state, call, prompts.NOT_APPROVED_IN_TIME.format(time=time), "denied")
         for call in state.calls_in("question"):
             steps.answer(state, call, prompts.NOT_ANSWERED_IN_TIME.format(time=time))
         return

@@ -302,7 +302,7 @@ def _approve(state: RunState, signal: Approve, call: Call) -> None:
 
 def _deny(state: RunState, signal: Deny, call: Call) -> None:
     _note_answer(state, signal, call, signal.text.strip(), " ")
-    steps.refuse(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip())
+    steps.answer(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip(), "denied")
     _fresh_start(state)
 
 
@@ -311,7 +311,7 @@ def _resolve(state: RunState, signal: Resolve, call: Call) -> None:
     if signal.retry:
         call.state, call.generation = "ready", call.generation + 1
     elif signal.skip:
-        steps.answer(state, call, prompts.SKIPPED.format(who=_who(signal)), ok=False)
+        steps.answer(state, call, prompts.SKIPPED.format(who=_who(signal)), "unknown")
     else:
         steps.answer(state, call, signal.happened or prompts.DONE, note=prompts.RESOLVED.format(who=_who(signal)))
     _fresh_start(state)

@@ -8,7 +8,7 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import Happening, Plan, Result, Said
+from perdure.protocol.transcript import Happening, Outcome, Plan, Result, Said
 
 from . import budget
 
@@ -39,7 +39,7 @@ def admit(state: RunState, calls: list[Call]) -> None:
     """Act on the gate's verdicts."""
     for call in calls:
         if call.refusal:
-            refuse(state, call, call.text)
+            answer(state, call, call.text, "not_run")
         elif call.state == "approval" and is_allowed(state, call):
             call.state = "ready"
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
@@ -58,7 +58,7 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
         case "result" if outcome.result:
             _take_result(state, call, outcome, outcome.result)
         case "unknown" if state.rules.on_unknown_effect == "tell_model":
-            answer(state, call, prompts.UNKNOWN_EFFECT, ok=False)
+            answer(state, call, prompts.UNKNOWN_EFFECT, "unknown")
         case "unknown":
             call.state, call.doubted = "unknown", True
         case "approval":
@@ -99,18 +99,13 @@ def reuse(state: RunState, call: Call) -> bool:
     read = state.reads.get(call.reuse_key)
     if not read or state.now - read.at > state.rules.timing.reuse or call.by_person or call.script_id:
         return False
-    settle(state, call, _with_note(read.result, prompts.REUSED), prompts.REUSED)
+    settle(state, call, _with_note(read.result, prompts.REUSED, repeat="reused"), prompts.REUSED)
     return True
 
 
-def answer(state: RunState, call: Call, text: str, *, ok: bool = True, progress: bool = False, note: str = "") -> None:
+def answer(state: RunState, call: Call, text: str, outcome: Outcome = "done", *, note: str = "") -> None:
     """Settle a call with text that did not come from its tool."""
-    settle(state, call, Result(text=text, ok=ok, note=note), progress=progress)
-
-
-def refuse(state: RunState, call: Call, text: str) -> None:
-    """Settle a call that never started."""
-    settle(state, call, Result(text=text, ok=False, ran=False))
+    settle(state, call, Result(text=text, outcome=outcome, note=note))
 
 
 def settle(state: RunState, call: Call, result: Result, shown: str = "", progress: bool = False) -> None:
@@ -135,7 +130,7 @@ def _count_in_order(state: RunState, tally: Tally) -> None:
     settled, tally.early = sorted(tally.early, key=lambda pair: _position(pair[0])), []
     for call, result in settled:
         is_ahead = any(_precedes(other, call) for other in state.calls)
-        if is_ahead and (call.refusal == "arguments" or prompts.REUSED in result.note) and not state.ending:
+        if is_ahead and (call.refusal == "arguments" or result.repeat == "reused") and not state.ending:
             tally.early.append((call, result))
         else:
             _record_result(state, call, _count_failure(state, call, result))
@@ -152,7 +147,7 @@ def _precedes(other: Call, call: Call) -> bool:
 def _record_result(state: RunState, call: Call, result: Result) -> None:
     state.record(result.model_copy(update={"call": call.id}))
     for twin in call.twins:
-        state.record(_with_note(result, prompts.TWIN).model_copy(update={"call": twin}))
+        state.record(_with_note(result, prompts.TWIN, call=twin, repeat="twin"))
     for script in state.calls_in("scripting"):
         if script.id == call.script_id and script.script:
             script.state, script.script.feed = "ready", result
@@ -168,8 +163,8 @@ def _count_failure(state: RunState, call: Call, result: Result) -> Result:
     return _with_note(result, prompts.TRY_ANOTHER_WAY.format(tool=call.tool, times=times)) if times > 1 else result
 
 
-def _with_note(result: Result, note: str) -> Result:
-    return result.model_copy(update={"note": f"{result.note} {note}".strip()})
+def _with_note(result: Result, note: str, **changes: str) -> Result:
+    return result.model_copy(update={"note": f"{result.note} {note}".strip(), **changes})
 
 
 def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> None:
@@ -179,11 +174,13 @@ def drop_calls(state: RunState, why: str, *, also_questions: bool = True) -> Non
         if kept or (call.by_person and not state.ending):
             continue
         if call.event:
-            answer(state, call, prompts.STOPPED_WAITING, ok=False)
-        elif call.script or call.state == "sleeping":
-            answer(state, call, prompts.INTERRUPTED, ok=False, note=prompts.PARTLY_DONE * bool(call.script))
+            answer(state, call, prompts.STOPPED_WAITING, "interrupted")
+        elif call.script:
+            answer(state, call, prompts.INTERRUPTED, "partly_done", note=prompts.PARTLY_DONE)
+        elif call.state == "sleeping":
+            answer(state, call, prompts.INTERRUPTED, "interrupted")
         else:
-            refuse(state, call, prompts.NOT_RUN.format(why=why))
+            answer(state, call, prompts.NOT_RUN.format(why=why), "not_run")
         state.streaks.tool_failures.pop(call.tool, None)
 
 
@@ -215,7 +212,7 @@ def wake(state: RunState) -> None:
     """Let the calls whose time has come go on."""
     for call in state.calls_in("sleeping", "awaiting"):
         if call.state == "sleeping" and call.not_before <= state.now:
-            answer(state, call, prompts.SLEPT, progress=True)
+            settle(state, call, Result(text=prompts.SLEPT), progress=True)
         elif call.event and call.event.until and call.event.until <= state.now:
             call.state = "ready"  # The store knows whether the event came first.
 

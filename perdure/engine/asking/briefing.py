@@ -45,7 +45,7 @@ class Briefing:
         parts = [*lasting, *prompt.volatile_tier(runtime.models[0].name, day, profile, recalled)]
         cite = runtime.agent.review in ("cited", "strict") and not is_child
         text = runtime.secrets.scrub("\n\n".join(filter(None, parts)))
-        return [Prompt(text=text, cite=cite, basis=basis, step=run.step)]
+        return [Prompt(text=text, cite=cite, basis=basis, day=day.isoformat(), step=run.step)]
 
     def _lasting_parts(self, is_child: bool, warnings: list[str]) -> list[str]:
         runtime, agent, workspace = self.runtime, self.runtime.agent, self.runtime.toolbox.workspace(self.run)
@@ -62,11 +62,9 @@ class Briefing:
 def date_note(runtime: AgentRuntime, run: RunContext, context: Context) -> list[Entry]:
     """A run may wait overnight, for an answer or for its next turn."""
     day = today(runtime, run).isoformat()
-    note, in_prompt = prompts.TODAY.format(date=day), prompts.DATE.format(date=day)
-    for entry in reversed(context.entries):
-        if (isinstance(entry, Said) and entry.text == note) or (isinstance(entry, Prompt) and in_prompt in entry.text):
-            return []
-    return [Said(step=run.step, text=note, source="perdure", lasting="note")]
+    if any(isinstance(entry, Said | Prompt) and entry.day == day for entry in reversed(context.entries)):
+        return []
+    return [Said(step=run.step, text=prompts.TODAY.format(date=day), source="perdure", lasting="note", day=day)]
 
 
 def today(runtime: AgentRuntime, run: RunContext) -> date:

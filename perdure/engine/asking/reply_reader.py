@@ -12,6 +12,7 @@ from perdure.models.messages import Completion, RawCall, RequestSettings
 from perdure.protocol import prompts
 from perdure.protocol.activities import AskResult
 from perdure.protocol.limits import MAX_ANSWER_BYTES, MAX_CALLS_PER_REPLY, MAX_REASKS
+from perdure.protocol.state import Call
 from perdure.protocol.text import head_bytes, map_text
 from perdure.protocol.transcript import Entry, Happening, Reply, Said
 from perdure.store.runs import RunContext
@@ -101,7 +102,8 @@ class ReplyReader:
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if vetted.asks and vetted.tool:  # A person who is asked anyway hears it all, and so is asked only once.
-            vetted.asks += Upcoming(runtime, self.run, vetted.tool, call_id, vetted.request.arguments).reasons()
+            call = Call(id=call_id, tool=vetted.tool.name, tool_version=vetted.tool.version)
+            vetted.asks += Upcoming(runtime, self.run, vetted.tool, call, vetted.request.arguments).reasons()
         if broken:
             vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "arguments", []
             vetted.message = prompts.NOT_RUN.format(why=f"{broken}. Send them again as one JSON object")
@@ -113,7 +115,7 @@ class ReplyReader:
         def belongs(entry: Entry) -> bool:
             if isinstance(entry, Reply):
                 return entry.use == "partial"
-            return not isinstance(entry, Said) or entry.text == prompts.CONTINUE
+            return not isinstance(entry, Said) or entry.source == "perdure"
 
         earlier = [e.text for e in takewhile(belongs, reversed(self.context.entries)) if isinstance(e, Reply)]
         return fit_answer("".join([*reversed(earlier), reply.text]).strip())

@@ -1,6 +1,6 @@
 """What must be true at the moment when a call starts. The gate judged it earlier, and the world may have moved on.
 
-Each check gives its reasons for asking a person. A reason that a person has approved is not asked about again.
+Each check gives its objections. With none, the call runs.
 """
 
 from collections.abc import Callable, Iterable
@@ -24,7 +24,25 @@ from perdure.tools.tool import Tool
 from ..runtime import AgentRuntime
 from .doubts import open_doubts
 
-TOOL_CHANGED = "the tool has changed since this call was made"
+_TOOL_CHANGED = "the tool has changed since this call was made"
+
+
+@dataclass
+class Ask:
+    """A person must approve the call, unless they made it, or have approved it for this reason."""
+
+    reason: str
+    again: bool = False
+    """Whether an earlier approval does not count."""
+
+
+@dataclass
+class Refuse:
+    text: str
+    """For the model."""
+
+
+Objection = Ask | Refuse
 
 
 @dataclass
@@ -34,11 +52,23 @@ class Upcoming:
     runtime: AgentRuntime
     run: RunContext
     tool: Tool
-    id: str
+    call: Call
     arguments: Json
 
+    def verdict(self) -> CallOutcome | None:
+        """What becomes of the call, unless it may start."""
+        reasons = []
+        for objection in (each for check in _CHECKS for each in check(self)):
+            match objection:
+                case Refuse(text):
+                    return CallOutcome(result=Result(outcome="not_run", text=text))
+                case Ask(reason, again) if not self.call.by_person and (again or reason not in self.call.asks):
+                    reasons.append(reason)
+        return self.ask(reasons) if reasons else None
+
     def reasons(self) -> list[str]:
-        return [reason for check in _CHECKS for reason in check(self)]
+        """Those that it would be asked about if it started now."""
+        return [each.reason for check in _CHECKS for each in check(self) if isinstance(each, Ask)]
 
     @property
     def workspace(self) -> Path:
@@ -56,39 +86,38 @@ class Upcoming:
         paths = list(islice((path for path in lost if not is_own(workspace, path)), 2))
         return [f"it destroys {named(paths, workspace)}, of which no copy can be kept"] if paths else []
 
-    def objection(self, call: Call) -> CallOutcome | None:
-        """What becomes of the call, unless it may start."""
-        reasons = [] if call.by_person else self.reasons()
-        if call.tool_version != self.tool.version:
-            again = self.runtime.toolbox.gate(self.run).vet(self.id, call.tool, self.arguments, self.workspace)
-            if again.refusal or again.request.arguments != self.arguments:
-                text = f"{prompts.NOT_RUN.format(why=TOOL_CHANGED)} {again.message}".strip()
-                return CallOutcome(result=Result(ok=False, ran=False, text=text))
-            if call.asks and call.tool_version:
-                return self.ask([*again.asks, *reasons, TOOL_CHANGED])
-            reasons += [] if call.by_person else again.asks
-        new = [reason for reason in reasons if reason not in call.asks]
-        return self.ask(new) if new else None
-
     def ask(self, reasons: list[str]) -> CallOutcome:
-        request = ToolCall(id=self.id, tool=self.tool.name, arguments=self.arguments, effect=self.tool.effect)
+        request = ToolCall(id=self.call.id, tool=self.tool.name, arguments=self.arguments, effect=self.tool.effect)
         shown = Vetted(request, self.tool, asks=reasons).as_call(self.run.transcripts)
         return CallOutcome(verdict="approval", asks=reasons, call=shown)
 
 
-def _follows_a_doubt(call: Upcoming) -> Iterable[str]:
-    """A model that is told "it may have happened" often just tries again, and may word the call anew."""
-    if call.tool.effect != "once":
+def _fits_its_tool(upcoming: Upcoming) -> Iterable[Objection]:
+    """After a deploy, the call passes the gate again."""
+    call, arguments = upcoming.call, upcoming.arguments
+    if call.tool_version == upcoming.tool.version:
         return
-    is_left_to_model = call.runtime.agent.guard.on_unknown_effect == "tell_model"
-    for doubt in open_doubts(call.runtime.store, call.run.transcripts.family, call.tool.name):
+    again = upcoming.runtime.toolbox.gate(upcoming.run).vet(call.id, call.tool, arguments, upcoming.workspace)
+    if again.refusal or again.request.arguments != arguments:
+        yield Refuse(f"{prompts.NOT_RUN.format(why=_TOOL_CHANGED)} {again.message}".strip())
+    yield from map(Ask, again.asks)
+    if call.asks and call.tool_version:
+        yield Ask(_TOOL_CHANGED, again=True)
+
+
+def _follows_a_doubt(upcoming: Upcoming) -> Iterable[Objection]:
+    """A model that is told "it may have happened" often just tries again, and may word the call anew."""
+    if upcoming.tool.effect != "once":
+        return
+    is_left_to_model = upcoming.runtime.agent.guard.on_unknown_effect == "tell_model"
+    for doubt in open_doubts(upcoming.runtime.store, upcoming.run.transcripts.family, upcoming.tool.name):
         if doubt.tool == ANY_TOOL:
-            yield "the store was put back to an earlier time, so this may have been done already"
+            yield Ask("the store was put back to an earlier time, so this may have been done already")
             continue
-        is_same = doubt.key == call_key(doubt.uid, doubt.call, call.tool.name, call.arguments)
-        is_itself = (doubt.uid, doubt.call) == (call.run.uid, call.id)
-        if not (is_itself or is_left_to_model) and (is_same or not (call.tool.is_local or doubt.only_if_same)):
-            yield f"{_told(doubt, call.run)} may have taken effect already, so this may do it twice"
+        is_same = doubt.key == call_key(doubt.uid, doubt.call, upcoming.tool.name, upcoming.arguments)
+        is_itself = (doubt.uid, doubt.call) == (upcoming.run.uid, upcoming.call.id)
+        if not (is_itself or is_left_to_model) and (is_same or not (upcoming.tool.is_local or doubt.only_if_same)):
+            yield Ask(f"{_told(doubt, upcoming.run)} may have taken effect already, so this may do it twice")
 
 
 def _told(doubt: Doubt, run: RunContext) -> str:
@@ -97,15 +126,15 @@ def _told(doubt: Doubt, run: RunContext) -> str:
     return f"call {doubt.call} ({where}){' of another run' * (doubt.uid != run.uid)}"
 
 
-def _changes_own_files(call: Upcoming) -> Iterable[str]:
-    if call.reach and (paths := call.runtime.own_files.touched_by(call.reach, call.workspace)):
-        yield f"it may change {named(paths, call.workspace)}, which can decide what agents may do"
+def _changes_own_files(upcoming: Upcoming) -> Iterable[Objection]:
+    if upcoming.reach and (paths := upcoming.runtime.own_files.touched_by(upcoming.reach, upcoming.workspace)):
+        yield Ask(f"it may change {named(paths, upcoming.workspace)}, which can decide what agents may do")
 
 
-def _destroys_for_good(call: Upcoming) -> Iterable[str]:
+def _destroys_for_good(upcoming: Upcoming) -> Iterable[Objection]:
     """What is plain before any snapshot, so that a person who is asked anyway hears of it."""
-    if call.reach and not call.tool.last_check:
-        yield from call.losses(call.reach, is_never_kept)
+    if upcoming.reach and not upcoming.tool.last_check:
+        yield from map(Ask, upcoming.losses(upcoming.reach, is_never_kept))
 
 
 def named(paths: list[Path], workspace: Path) -> str:
@@ -113,4 +142,9 @@ def named(paths: list[Path], workspace: Path) -> str:
     return preview(clean(str(first)), 200) + " and more" * (len(paths) > 1)
 
 
-_CHECKS: list[Callable[[Upcoming], Iterable[str]]] = [_follows_a_doubt, _changes_own_files, _destroys_for_good]
+_CHECKS: list[Callable[[Upcoming], Iterable[Objection]]] = [
+    _fits_its_tool,
+    _follows_a_doubt,
+    _changes_own_files,
+    _destroys_for_good,
+]

@@ -23,8 +23,8 @@ def take_event(runtime: AgentRuntime, run: RunContext, call: Call, key: str, awa
         outcome = runtime.keep_output(run, call.id, Output(event.payload, is_json=True, progress_key=event.id))
         outcome.entry = Happening(what="event", who=event.who, text=awaited.key)
     elif awaited.until and awaited.until <= now:
-        output = Output(prompts.NO_EVENT.format(key=awaited.key), ok=False)
-        outcome = runtime.keep_output(run, call.id, Output.in_doubt(output.text) if call.effect == "once" else output)
+        failure = Output.in_doubt if call.effect == "once" else Output.failure
+        outcome = runtime.keep_output(run, call.id, failure(prompts.NO_EVENT.format(key=awaited.key)))
     else:
         outcome = CallOutcome(verdict="event")
     outcome.event = awaited

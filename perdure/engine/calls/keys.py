@@ -40,14 +40,11 @@ def tell_taken(runtime: AgentRuntime, run: RunContext, key: EffectKey, holder: H
         result = holder.result
     # A person may have settled what the claim does not know.
     if holder.state == "done" or (result and result.ok):
-        output = Output(prompts.DONE_BEFORE.format(when=when), progress_key=key.hash)
+        output = Output(prompts.DONE_BEFORE.format(when=when), "duplicate", progress_key=key.hash)
         if call and result and holder.audience == key.audience:
             arguments = masked_preview(json.dumps(call.arguments, ensure_ascii=False), 1000)
             text = runtime.store.objects.transcripts(runtime.store.runs.get(holder.uid or "").family).shown(result)
             output.text += prompts.FIRST_CALL.format(arguments=arguments, result=f"{text} {result.note}".strip())
     else:
-        output = Output(prompts.UNKNOWN_BEFORE.format(when=when), ok=False)
-    outcome = runtime.keep_output(run, key.call, output)
-    assert outcome.result
-    outcome.result.ran = False
-    return outcome
+        output = Output(prompts.UNKNOWN_BEFORE.format(when=when), "not_run")
+    return runtime.keep_output(run, key.call, output)

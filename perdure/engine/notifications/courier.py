@@ -9,7 +9,7 @@ from perdure.log import logger
 from perdure.masking import masked_preview
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
-from perdure.protocol.notices import GIVEN_UP, REPLACED, Addressee, DeliverInput, Notice, Skips
+from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt, Skips
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count, sentence
 from perdure.protocol.transcript import Happening
@@ -35,15 +35,15 @@ class Courier:
         numbers = {each.key(): number for number, each in self._settings.items() if notice.event in each.on}
         return [Addressee(number=number, key=key) for key, number in numbers.items()]
 
-    async def deliver(self, job: DeliverInput, attempt: int) -> str:
-        """Gives what became of it. Raises `Undelivered` if it is to be tried again."""
+    async def deliver(self, job: DeliverInput, attempt: int) -> Receipt:
+        """Raises `Undelivered` if it is to be tried again."""
         notice, runs = job.notice, self._runtime.store.runs
         row = await in_thread(self._row_of, notice)
         present = (t for t in self.targets_of(notice) if (t.key == job.key if job.key else t.number == job.target))
         if not (target := next(present, None)):
-            return REPLACED
+            return Receipt(outcome="replaced", cause="the agent no longer has this target")
         if why := _why_stale(notice, row, attempt):
-            return f"dropped: {why}"
+            return Receipt(outcome="dropped", cause=why)
         try:
             await self._send(target.key, notice.id, self._body(notice, row))
         except Undelivered as error:
@@ -57,8 +57,8 @@ class Courier:
                 await in_thread(
                     runs.add_side_note, row.uid, Happening(step=row.step, at=time.time(), what="warning", text=text)
                 )
-            return GIVEN_UP + problem
-        return "delivered"
+            return Receipt(outcome="given_up", cause=problem)
+        return Receipt(outcome="delivered")
 
     def _row_of(self, notice: Notice) -> RunRow | None:
         runs = self._runtime.store.runs

@@ -58,7 +58,7 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
     if made and _has_failed(*made[0]):
         call, result = made[0]
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and nothing succeeded after it"
-        if _is_in_doubt(result):
+        if result.outcome == "unknown":
             return Unfinished(prompts.NUDGE_DOUBT.format(tool=call.tool), cause)
         lacks_facts = call.refusal == "arguments" and call.tool in tools and not any(each.ok for _, each in made)
         lookups = likely_lookups(tools[call.tool], tools.values()) if lacks_facts else []
@@ -100,13 +100,8 @@ def _has_failed(call: ToolCall, result: Result) -> bool:
     return not result.ok and bool(result.ran or call.refusal)
 
 
-def _is_in_doubt(result: Result) -> bool:
-    return prompts.UNKNOWN_EFFECT in result.text or prompts.MAY_HAVE_HAPPENED in result.note
-
-
 def _may_redo(call: ToolCall, result: Result) -> bool:
     """Whether the call failed, is known to have done nothing, and was forbidden by no person and no guard."""
     if call.refusal:
         return call.refusal in ("arguments", "ungrounded")
-    is_partly_done = prompts.PARTLY_DONE in result.text + result.note
-    return _has_failed(call, result) and not _is_in_doubt(result) and not is_partly_done
+    return result.outcome in ("failed", "interrupted")

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
@@ -160,11 +161,14 @@ class AgentRuntime:
         output.masked = output.text != clean(text)
         return store_output(run.transcripts, call_id, output, self.toolbox.max_result_tokens)
 
-    async def note(self, run: RunContext, step: int, what: str, text: str) -> None:
+    async def note(self, run: RunContext, step: int, what: str, text: str, **about_call: Any) -> None:
+        """For the record, beside the transcript. `about_call` are further fields of the `Happening`."""
         text = self.secrets.scrub(text)
         logger.warning(what, run=run.id, round=step, cause=text)
         await in_thread(
-            self.store.runs.add_side_note, run.uid, Happening(step=step, at=time.time(), what=what, text=text)
+            self.store.runs.add_side_note,
+            run.uid,
+            Happening(step=step, at=time.time(), what=what, text=text, **about_call),
         )
 
     async def queue_for(self, name: str, rate: str | None, run: RunContext, holder: str, *, stays: bool) -> float:

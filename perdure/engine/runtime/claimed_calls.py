@@ -131,7 +131,7 @@ class ClaimedCalls:
             case "unstarted":
                 stopped = prompts.NOT_RUN.format(why="it was stopped before it took effect")
                 text = stopped if work.may_start else prompts.KILLS_WORKER
-                return CallOutcome(result=Result(ok=False, ran=not work.may_start, text=text))
+                return CallOutcome(result=Result(outcome="not_run" if work.may_start else "failed", text=text))
         return None
 
     async def _perform(self, work: ClaimedCall, request: ClaimRequest) -> CallOutcome | None:
@@ -163,7 +163,7 @@ class ClaimedCalls:
                 # The write of a frozen worker would land after the repeat, and after whatever follows that.
                 if claim.process != request.process and may_be_at_work(claim.process):
                     return None
-                process, cut = None, Result(ok=False, text=prompts.INTERRUPTED, note=prompts.MAY_HAVE_HAPPENED)
+                process, cut = None, Result(outcome="unknown", text=prompts.INTERRUPTED, note=prompts.MAY_HAVE_HAPPENED)
                 return CallOutcome(result=cut) if work.stop else None
             if outcome := await self._under_lease(work, request, work.reconcile()):
                 return await self._record(work, outcome)

@@ -8,7 +8,7 @@ class _NotedText(str, Output):
     """Still the text, to Python code that calls the tool."""
 
     def __init__(self, text: str) -> None:
-        Output.__init__(self, text, progress_key=text if text.strip() else "")
+        Output.__init__(self, text, "done" if text.strip() else "empty", text if text.strip() else "")
 
 
 def noted(text: str, notes: list[str]) -> str:

@@ -28,7 +28,9 @@ def value_of(result: types.CallToolResult) -> Output | str | None:
         texts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(texts)
     if result.is_error or images:
-        output = Output(text or "The tool failed.", ok=not result.is_error, progress_key=text, images=images)
+        output = Output(
+            text or "The tool failed.", "failed" if result.is_error else "done", progress_key=text, images=images
+        )
         output.may_have_crashed = not output.ok  # The SDKs turn any exception into such a result.
         return output
     return text or None
@@ -49,7 +51,7 @@ def failure_of(server: str, error: Exception, statuses: list[int], effect: Effec
     is_answer = is_answer and code != types.CONNECTION_CLOSED
     if status in UNAUTHORISED or (is_answer and (code in _REFUSALS or effect != "once")):
         # Some servers refuse a tool's output with the code for wrong arguments.
-        return Output(text, ok=False) if effect == "read" else Output.in_doubt(text)
+        return Output.failure(text) if effect == "read" else Output.in_doubt(text)
     raise OutcomeUnknown(text)
 
 

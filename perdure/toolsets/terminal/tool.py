@@ -122,16 +122,18 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
     text, ending = screen.text, (folder / "ended").read_text()
     if ending in _ENDINGS:
         text = _without_repeats(text) if ending == "asking" else text
-        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), ok=False, note=_TOO_LONG * (ending == "timeout"))
+        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), "failed", note=_TOO_LONG * (ending == "timeout"))
     verdict, said = judge(command, workspace), text.strip()
     if ending == "0":
         # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
         progress_key = said if verdict.only_reads else command + text
     else:
         progress_key, text = without_noise(said), f"{text}\n[exit code {ending}]".lstrip()
-    silence = prompts.NOTHING_FOUND if verdict.only_reads and verdict.searches else "The command printed nothing."
+    found_nothing = verdict.only_reads and verdict.searches and not said
+    silence = prompts.NOTHING_FOUND if found_nothing else "The command printed nothing."
     notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note]
-    return Output(text, progress_key=progress_key, paused=verdict.sleeps, note=" ".join(filter(None, notes)))
+    note = " ".join(filter(None, notes))
+    return Output(text, "empty" if found_nothing else "done", progress_key, paused=verdict.sleeps, note=note)
 
 
 def _without_repeats(text: str) -> str:
