@@ -4,17 +4,26 @@
 class PerdureError(Exception):
     """Wrong usage or set-up. The message says what happened and what to do."""
 
+    code = "invalid"
+    """For programs, beside the message in a command's JSON."""
+
 
 class NotFound(PerdureError):
     """There is no run, schedule, batch or token of that name."""
+
+    code = "not_found"
 
 
 class Unavailable(PerdureError):
     """The store or Temporal is out of reach. Try again later."""
 
+    code = "unavailable"
+
 
 class NotDelivered(PerdureError):
     """The run is in no state to take this command."""
+
+    code = "refused"
 
 
 class Refused(NotDelivered):

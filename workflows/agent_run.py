@@ -37,7 +37,7 @@ class Carried(Value):
 def _with_a_signal_for_each_command(cls: type[T]) -> type[T]:
     def handler(command: type[AnyCommand]) -> Callable[..., None]:
         @workflow.signal(name=command.kind, description=command.hint)
-        def receive(self: "AgentRun", *payloads: Any) -> None:
+        def receive(self: Any, *payloads: Any) -> None:
             self._receive(command, payloads)
 
         return receive

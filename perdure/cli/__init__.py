@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="perdure")
     except PerdureError as error:
-        fail(str(error), as_json="--json" in arguments)
+        fail(error, as_json="--json" in arguments)
         sys.exit(2)
     except BrokenPipeError:  # As in `perdure export ID | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from perdure.errors import PerdureError
 from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.captions import plan_lines
@@ -55,10 +56,10 @@ def emit_json(value: Any) -> None:
     print(to_json(value, default=lambda model: model.model_dump(mode="json")), flush=True)
 
 
-def fail(message: str, *, as_json: bool) -> None:
-    tell(message, "red")
+def fail(error: PerdureError, *, as_json: bool) -> None:
+    tell(str(error), "red")
     if as_json:
-        emit_json({"error": message})
+        emit_json({"error": str(error), "code": error.code})
 
 
 def first_of(items: list[str], most: int = 20) -> list[str]:

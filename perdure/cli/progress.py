@@ -12,7 +12,7 @@ from perdure.protocol.captions import call_label, plan_lines
 from perdure.protocol.state import UNDO_TOOL
 from perdure.protocol.status import RunStatus
 from perdure.record.events import CallEvent, CommandEvent, NoteEvent, ReplyEvent, ResultEvent, RunEvent
-from perdure.record.story import Note
+from perdure.record.steps import Note
 from perdure.record.undoing import describe_undone, undone_in
 
 from .output import console, styled, tell

@@ -16,7 +16,8 @@ from perdure.protocol.text import count, csv_cell
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
-from perdure.record.story import Note, Step, Story
+from perdure.record.steps import Note, Step
+from perdure.record.story import Story
 
 from .output import STYLES, console, emit, first_of, print_status, state, styled, to_json
 

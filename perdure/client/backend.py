@@ -23,8 +23,7 @@ from perdure.store.filters import HOSTED_PREFIX
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .waiting import Waiters
-from .watching import Watcher
+from .following.watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
 MAX_STARTS = 16
@@ -39,7 +38,7 @@ class Unreachable(Exception):
 
 class Backend:
     def __init__(self, store: Store) -> None:
-        self.store, self.watcher, self.waiters = store, Watcher(store), Waiters(store)
+        self.store, self.watcher = store, Watcher(store)
         self._connection: Connection | None = None
         self._starts = asyncio.Semaphore(MAX_STARTS)
         self._long_polls = asyncio.Semaphore(MAX_LONG_POLLS)

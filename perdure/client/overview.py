@@ -23,7 +23,7 @@ from .status import status_of
 
 if TYPE_CHECKING:
     from perdure.record.comparison import Comparison
-    from perdure.record.excerpt import Excerpt
+    from perdure.record.story import Story
     from perdure.snapshots.history import Span
 
 _STEPS_THAT_LED_THERE = 3
@@ -31,7 +31,7 @@ _STEPS_THAT_LED_THERE = 3
 
 @dataclass
 class Inbox:
-    waiting: "list[Excerpt]"
+    waiting: "list[Story]"
     """The runs that have waited longest, each with its last few steps."""
     more: int
     """About how many others wait."""
@@ -78,31 +78,31 @@ class Overview:
 
     async def inbox(self, limit: int) -> Inbox:
         """The runs that need a person. A child stands for its parent, unless a person has taken over both."""
-        from perdure.record.excerpt import read_excerpt
+        from perdure.record.story import read_story
 
         rows = await in_thread(self._store.runs.page, RunFilter("waiting"), None)
         held = {row.uid for row in rows if _is_taken_over(row)}
         rows = [row for row in rows if row.parent not in held and _may_need_person(row)]
         rows.sort(key=lambda row: row.status.waiting_since.timestamp() if row.status.waiting_since else row.updated_at)
-        waiting: list[Excerpt] = []
+        waiting: list[Story] = []
         while rows and (room := limit - len(waiting)):
             some, rows = rows[:room], rows[room:]
             statuses = await asyncio.gather(*(status_of(self._backend, row.id) for row in some))
             for row, status in zip(some, statuses, strict=True):
                 if status.needs_person and not status.waiting_child:
-                    waiting.append(await in_thread(read_excerpt, self._store, row, status, _STEPS_THAT_LED_THERE, None))
+                    waiting.append(await in_thread(read_story, self._store, row, status, _STEPS_THAT_LED_THERE, None))
         return Inbox(waiting, len(rows))
 
-    async def excerpt(self, run_id: str, steps: int | None = None, until: int | None = None) -> "Excerpt":
+    async def excerpt(self, run_id: str, steps: int | None = None, until: int | None = None) -> "Story":
         """A run's last `steps`, or all. With `until`, they end at that step."""
-        from perdure.record.excerpt import read_excerpt
+        from perdure.record.story import read_story
 
         status = await status_of(self._backend, run_id)
-        return await in_thread(read_excerpt, self._store, await self._backend.row(run_id), status, steps, until)
+        return await in_thread(read_story, self._store, await self._backend.row(run_id), status, steps, until)
 
     async def image(self, run_id: str, ref: str) -> tuple[str, bytes] | None:
         """The media type and the bytes of an image in the run's record, by its attachment's `ref`."""
-        from perdure.record.excerpt import read_image
+        from perdure.record.story import read_image
 
         return await in_thread(read_image, self._store, await self._backend.row(run_id), ref)
 

@@ -1,10 +1,10 @@
 """One run: following it, and moving it on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -33,13 +33,13 @@ from perdure.protocol.transcript import Action, Result, ToolCall
 from perdure.protocol.values import Json, digest
 from perdure.protocol.waits import Pending
 from perdure.store.commands import Command
-from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from . import notices
 from .backend import Backend, Unreachable
 from .delivery import Delivery, new_signal
+from .following.waiting import until_at_rest
 from .starting import check_id, checked_input, keep_attachments, read_attachments, start_run
 from .status import status_of
 
@@ -50,11 +50,6 @@ if TYPE_CHECKING:
     from perdure.snapshots.restore import Undone
 
 _POLL_SECONDS = 0.1
-_FIRST_PAUSES_SECONDS = (0.1, 0.2, 0.3, 0.5)
-_MAX_PAUSE_SECONDS = 1
-_POLLS_BETWEEN_LOOKS = 12
-_WAITERS_A_POLL = 10
-"""A crowd asks Temporal less often."""
 _CLOSING_SECONDS = 10
 
 
@@ -140,7 +135,7 @@ class Run:
 
         It goes on until the run has ended, through waits and outages. Unless `follow`, it gives only what is there.
         """
-        from .following import follow_events
+        from .following.events import follow_events
 
         async for event in follow_events(self._backend, self.id, after, follow):
             yield event
@@ -154,28 +149,10 @@ class Run:
 
     async def wait(self, timeout: float | None = None) -> RunStatus:
         """Return when the run has finished or needs a person, or with its status of the moment after `timeout`."""
-        pauses = chain(_FIRST_PAUSES_SECONDS, repeat(_MAX_PAUSE_SECONDS))
-        with suppress(TimeoutError), self._backend.waiters.counted():
+        with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                status = await self.status()
-                while not (status.finished or status.needs_person):
-                    with suppress(StoreUnavailable):  # The run sits out an outage, and so does whoever waits for it.
-                        await self._await_change(pauses)
-                        status = await self.status()
-                return status
+                return await until_at_rest(self._backend, self.id)
         return await self.status()
-
-    async def _await_change(self, pauses: Iterator[float]) -> None:
-        """Temporal tells us of an ending at once. For a wait, the store is polled, less and less often."""
-        closing, waiters = asyncio.create_task(self._backend.closed(self.id)), self._backend.waiters
-        try:
-            for pause in islice(pauses, _POLLS_BETWEEN_LOOKS + waiters.count // _WAITERS_A_POLL):
-                if (await asyncio.wait([closing], timeout=pause))[0]:
-                    return
-                if not await waiters.is_plainly_running(self.id):
-                    return
-        finally:
-            closing.cancel()
 
     async def story(self) -> "Story":
         """Everything that has happened, step by step."""

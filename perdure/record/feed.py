@@ -27,7 +27,7 @@ from .events import (
     TextEvent,
     WaitEvent,
 )
-from .story import notes_of
+from .steps import notes_of
 
 
 @dataclass

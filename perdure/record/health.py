@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from perdure.protocol.text import preview
 
-from .story import Step
+from .steps import Step
 
 _THINKING_STEPS = 4
 _THINKING_CHARS = 800

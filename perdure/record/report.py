@@ -10,10 +10,11 @@ import jinja2
 from perdure.models.messages import Picture
 from perdure.protocol.budget import describe
 from perdure.protocol.text import visible
-from perdure.protocol.transcript import Attachment, Said
+from perdure.protocol.transcript import Attachment
 
 from .health import findings
-from .story import Step, Story
+from .steps import Step
+from .story import Story
 
 _MAX_BARS = 120
 _TEXT_CHARS = 6_000_000
@@ -88,6 +89,6 @@ def render(story: Story) -> str:
         bars=bars([step for step in story.steps if step.number]),
         findings=findings(story.steps),
         plans=[entry for entry in story.entries if entry.kind == "plan"],
-        attached=[each for entry in story.entries if isinstance(entry, Said) for each in entry.attachments],
+        attached=[each for step in story.steps for each in step.attached],
         describe=describe,
     )

@@ -5,7 +5,8 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.transcript import Reply, Result, ToolCall
 from perdure.record.health import findings
 from perdure.record.report import render
-from perdure.record.story import CallRecord, Note, Step, Story
+from perdure.record.steps import CallRecord, Note, Step
+from perdure.record.story import Story
 
 
 def step(number, tool=None, text="", result="fine", ok=True, tokens=1000, effect="read"):

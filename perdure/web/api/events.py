@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from fastapi import APIRouter, Body, Header, Query, Response
 
 from perdure.client import Client
-from perdure.client.following import News, follow_news
+from perdure.client.following.events import News, follow_news
 from perdure.client.outside import Delivered
 from perdure.errors import NotFound
 from perdure.protocol.values import Json

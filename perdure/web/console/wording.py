@@ -13,7 +13,7 @@ from perdure.protocol.commands import (
 from perdure.protocol.delays import DELAYS
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import duration, sentence
-from perdure.record.story import CallRecord, Note
+from perdure.record.steps import CallRecord, Note
 from perdure.store.commands import Command
 
 STATUSES = {

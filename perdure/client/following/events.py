@@ -13,8 +13,8 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .backend import Backend
-from .status import status_of
+from ..backend import Backend
+from ..status import status_of
 from .watching import Round
 
 

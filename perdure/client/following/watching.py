@@ -1,4 +1,4 @@
-"""One poll of the store for all the runs that a client follows, however many followers each has."""
+"""One poll of the store for all the runs that a client follows or waits for, however many followers each has."""
 
 import asyncio
 import time
@@ -46,6 +46,10 @@ class Watched:
     wants_round: bool = False
     """Set this for another round, even if the store has no news."""
     round: Round = field(default_factory=lambda: Round(asks_temporal=False))
+
+    @property
+    def is_plainly_running(self) -> bool:
+        return not self.version or self.version.is_plainly_running
 
     async def round_after(self, earlier: Round) -> Round:
         while self.round.began <= earlier.began:

@@ -1,0 +1,1 @@
+"""Waiting for a run, and following its events."""
