@@ -1,4 +1,4 @@
-# PostgreSQL, Temporal, its UI, and Perdure's workers and web server. See docs/deployment.md.
+# PostgreSQL, Temporal, its UI, and Perdure's workers and web server. See docs/operating/deployment.md.
 # Temporal and its UI have no login, and nothing here has TLS, so ports are published on 127.0.0.1 only.
 name: perdure
 

@@ -1,1 +1,1 @@
-"""Benchmarks. docs/benchmarks.md has their methods and figures."""
+"""Benchmarks. docs/internals/benchmarks.md has their methods and figures."""

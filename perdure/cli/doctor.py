@@ -60,7 +60,7 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
     for number, target in enumerate(agent.notify, 1):
         checks.append(await _check(f"Notices to target {number}", _target(agent, number, target, notify)))
     if notify and not agent.notify:
-        checks.append(Check("Notices", False, "The agent has no [[notify]] table. See docs/notifications.md."))
+        checks.append(Check("Notices", False, "The agent has no [[notify]] table. See docs/guides/notifications.md."))
     scrub = Secrets(agent.key_names()).scrub
     return [Check(check.name, check.ok, scrub(check.detail)) for check in checks]
 
@@ -81,7 +81,7 @@ async def _temporal() -> str:
     found = f"{connection.address}{f', UI at {connection.ui}' if connection.ui else ''}"
     if await connection.is_searchable():
         return found
-    return f"{found}. Runs work, but cannot be found by state until the search attributes in docs/deployment.md exist."
+    return f"{found}. Runs work, but only search attributes find them by state. See docs/operating/deployment.md."
 
 
 def _store() -> str:

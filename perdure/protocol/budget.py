@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from .text import Seconds
+from .text import Seconds, count
 from .values import Value
 
 Limit = Literal["steps", "tokens", "usd", "time"]
@@ -81,4 +81,4 @@ def describe(limit: Limit, amount: float) -> str:
     """An amount with its unit."""
     if limit == "usd":
         return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
-    return f"{amount:,.0f} {'s' if limit == 'time' else limit}"
+    return f"{amount:,.0f} s" if limit == "time" else count(round(amount), limit.removesuffix("s"))

@@ -36,7 +36,7 @@ DELAYS: dict[Delay, Words] = {
         "The service that drives runs cannot be reached, so this is the last that is known.",
     ),
     "broken": Words(
-        "Its workflow task keeps failing. See the worker's log, and the manual's page on upgrades.",
+        "Its workflow task keeps failing. See the worker's log, and docs/operating/upgrades.md.",
         "It cannot go on, because of a fault in its worker. Tell whoever looks after Perdure.",
     ),
 }

@@ -108,7 +108,7 @@ def limit_list():
 
 def pages():
     made = {"commands.md": commands(), "agent-file.md": agent_file(), "limits.md": limit_list()}
-    return {ROOT / "docs" / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()}
+    return {ROOT / "docs/reference" / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()}
 
 
 if __name__ == "__main__":

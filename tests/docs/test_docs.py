@@ -19,7 +19,7 @@ from perdure.testing import call
 from tests.docs.reference import every_command, pages
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, *languages):
@@ -27,15 +27,19 @@ def blocks(page, *languages):
     return [text for language, text in found if language in languages]
 
 
+def anchors(page):
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in re.findall("## (.*)", page.read_text())]
+
+
 def test_the_reference_is_current():
     assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "Run: make docs"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_examples_load(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (linked := page.parent / target if target else page).exists(), target
-        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in re.findall("## (.*)", linked.read_text())]
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for text in blocks(page, "toml"):
         Agent(**tomllib.loads(text))
     for text in blocks(page, "python") if page.stem != "tutorial" else ():
@@ -48,7 +52,7 @@ def test_links_lead_somewhere_and_examples_load(page):
 
 
 async def test_the_python_examples_run(stack):
-    program, crash_test = blocks(ROOT / "docs/python.md", "python")
+    program, _, crash_test = blocks(ROOT / "docs/guides/python.md", "python")
     (stack.folder / "main.py").write_text(program.replace('"shop"', repr(stack.name)))
     (stack.folder / "test_refund.py").write_text(crash_test)
     shutil.copy(ROOT / "examples/refunds/tools.py", stack.folder)
@@ -59,7 +63,7 @@ async def test_the_python_examples_run(stack):
 
 
 async def test_the_tutorial_works_as_written(stack):
-    page, port = ROOT / "docs/tutorial.md", str(free_port())
+    page, port = ROOT / "docs/start/tutorial.md", str(free_port())
     for name, text in re.findall(r"Save this as `(.*)`:\n\n```\w+\n((?s:.*?))```", page.read_text()):
         (stack.folder / name).write_text(text.replace("8099", port))
     with (log := stack.folder / "log").open("w") as file:

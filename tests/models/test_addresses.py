@@ -149,7 +149,7 @@ def test_another_providers_key_does_not_follow_the_main_model_to_a_server_from_t
 
 
 def snippets():
-    for text in re.findall(r"(?ms)^```toml\n(.*?)^```", (ROOT / "docs/models.md").read_text()):
+    for text in re.findall(r"(?ms)^```toml\n(.*?)^```", (ROOT / "docs/reference/models.md").read_text()):
         yield from (model for model in Agent(**tomllib.loads(text)).all_models() if model.name)
 
 
