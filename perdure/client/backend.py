@@ -23,7 +23,7 @@ from perdure.store.filters import HOSTED_PREFIX
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .following.watching import Watcher
+from .watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
 MAX_STARTS = 16

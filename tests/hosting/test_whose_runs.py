@@ -106,12 +106,12 @@ async def test_a_script_outside_any_project_is_not_left_to_chance(embedded, monk
     backend = embedded.client.backend
     monkeypatch.chdir(embedded.folder)
     backend.store.rates.mark_served("default@a", 600)
-    assert await queue_for(backend, "default") == "default@a"
+    assert await queue_for(backend, "default", {}) == "default@a"
     backend.store.rates.mark_served("default@b", 600)
     with pytest.raises(PerdureError, match="Several agents"):
-        await queue_for(backend, "default")
+        await queue_for(backend, "default", {})
     (embedded.folder / "agent.toml").touch()
-    assert await queue_for(backend, "default") == Agent(folder=embedded.folder).queue
+    assert await queue_for(backend, "default", {}) == Agent(folder=embedded.folder).queue
 
 
 async def test_only_stopping_counts_from_outside_the_store(embedded):

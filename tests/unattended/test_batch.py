@@ -235,7 +235,7 @@ async def test_a_row_at_the_daily_cap_keeps_its_slot_so_that_midnight_does_not_s
 
 
 async def test_an_answer_that_is_not_verified_shows_in_the_exit_code(stack):
-    stack.model.script = lambda request: "Let me look that up." if order_of(request) == "A2" else "It is fine."
+    stack.model.script = lambda request: "page(number=1)" if order_of(request) == "A2" else "It is fine."
     await stack.serve(tools=[page], guard={"nudges": 1})
     await start(stack, 2)
     assert (await ended(stack)).unverified == 1

@@ -26,7 +26,7 @@ async def test_with_a_timeout_of_zero_nobody_is_asked_and_the_model_goes_on(stac
     run = await stack.submit(wait_timeout=0)
     status = await run.wait(60)
     assert (status.status, ledger(stack)) == ("completed", [])
-    assert "Nobody answered within 0s" in status.answer and "No answer came" in status.answer
+    assert "Nobody answered within 0 seconds" in status.answer and "No answer came" in status.answer
     assert [event async for event in run.events() if event.kind == "wait"] == []
 
 
@@ -134,7 +134,7 @@ async def test_run_without_a_terminal_stays_until_the_deadline(stack):
     stack.model.replies(call("ask_user", question="Which?"), lambda request: request.results[0])
     stack.write_agent()
     done = await stack.command("run", "Go", "--wait-timeout", "3s")
-    assert (done.returncode, done.stdout[:24]) == (0, "No answer came within 3s")
+    assert (done.returncode, done.stdout[:31]) == (0, "No answer came within 3 seconds")
     refused = await stack.command("submit", "Go", "--wait-timeout", "soon")
     assert refused.returncode == 2 and "not a duration" in refused.stderr
 

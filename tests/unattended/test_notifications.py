@@ -30,7 +30,8 @@ async def notices(stack, run_id):
 
 
 async def outcomes(stack, run_id):
-    return [await notice.result() for notice in await notices(stack, run_id)]
+    receipts = [await notice.result() for notice in await notices(stack, run_id)]
+    return [[": ".join(filter(None, [one["outcome"], one.get("cause")])) for one in each] for each in receipts]
 
 
 async def test_each_target_hears_what_it_asked_for_with_what_to_do_and_a_link(stack, hook):
@@ -93,7 +94,7 @@ async def test_a_notice_that_is_given_up_is_in_the_record(stack, hook, monkeypat
     await stack.serve(notify=[{"url": hook.url}])
     stack.model.replies("Done.")
     await finished(run := await stack.submit())
-    assert await outcomes(stack, run.id) == [[f"given up: [[notify]] target 1 answered {code}"]]
+    assert await outcomes(stack, run.id) == [[f"given_up: [[notify]] target 1 answered {code}"]]
     assert len(hook.posts) == attempts
     assert f"target 1 answered {code}" in " ".join(await notes(run))
 

@@ -35,7 +35,8 @@ async def test_a_run_is_started_once_read_forked_and_deleted(stack, web):
     stack.model.script = lambda _: "done"
     await stack.serve()
     body = {"task": "Count.", "agent": stack.name, "id": f"{stack.name}:1", "labels": {"team": "a"}, "time": "1h"}
-    first, again = [await web.http.post(RUNS, json=body | {"who": "mallory"}) for _ in range(2)]
+    assert (await web.http.post(RUNS, json=body | {"who": "mallory"})).status_code == 422
+    first, again = [await web.http.post(RUNS, json=body) for _ in range(2)]
     assert (first.status_code, again.status_code) == (201, 200)
     await finished(run := stack.client.run(first.json()["id"]))
     status = (await web.http.get(f"{RUNS}/{run.id}")).json()
@@ -91,7 +92,7 @@ async def test_a_body_that_is_not_plain_json_is_refused(stack, web):
 async def test_of_two_answers_at_once_one_counts_and_the_other_hears_who_was_first(stack, web):
     run, _ = await asking_to_pay(stack)
     async with web.visitor(await stack.client.tokens.add("bo")) as bo:
-        sent = [each.post(f"{RUNS}/{run.id}/approve", json={"who": "mallory"}) for each in (web.http, bo)]
+        sent = [each.post(f"{RUNS}/{run.id}/approve") for each in (web.http, bo)]
         won, lost = sorted(await asyncio.gather(*sent), key=lambda each: each.status_code)
     assert (won.status_code, lost.status_code) == (200, 409)
     assert f"{won.json()['who']} approved 1.1 first" in lost.json()["error"]
@@ -119,7 +120,7 @@ async def test_a_person_denies_answers_resolves_and_follows_up(stack, web):
     stack.model.replies(call("pay", cents=5), call("ask_user", question="?"), call("ship"), "done", "again")
     await stack.serve(tools=[pay, ship, "ask"], guard={"approve": ["pay"]})
     await waiting_for(run := await stack.submit(), "approval")
-    await command(web, run, "deny", reason="Too much.")
+    await command(web, run, "deny", text="Too much.")
     await waiting_for(run, "question")
     await command(web, run, "resume", text="Blue.", steps=5)
     await waiting_for(run, "unknown_effect")
@@ -139,14 +140,14 @@ async def test_a_person_takes_over_calls_a_tool_undoes_it_and_finishes(stack, we
     run = await stack.submit()
     await until(lambda: stack.model.requests)
     await command(web, run, "steer", text="Be brief.", pin=True)
-    await command(web, run, "takeover", reason="My turn.")
+    await command(web, run, "takeover", text="My turn.")
     assert (await command(web, run, "call", tool="write_file", arguments={"path": "a.txt", "content": "hi"}))["ok"]
     assert "+hi" in (await web.http.get(f"{RUNS}/{run.id}/diff")).json()["text"]
     await command(web, run, "undo", 422, to=99)
-    await command(web, run, "stop", reason="Enough.")
+    await command(web, run, "stop", text="Enough.")
     assert (await finished(run)).status == "stopped"
     await command(web, run, "resume")
-    await command(web, run, "finish", answer="Mine.")
+    await command(web, run, "finish", text="Mine.")
     assert (await finished(run)).answer == "Mine."
     assert {each.who for each in await run.commands()} == {"ada"}
     assert "My turn." in [each.text async for each in run.events() if each.kind == "command"]

@@ -44,7 +44,7 @@ async def test_a_call_that_follows_a_doubt_says_what_to_check(stack, web, open_t
     stack.model.replies(call("charge", cents=5), call("charge", cents=6), "Done.")
     await stack.serve(tools=[charge])
     await waiting_for(run := await stack.submit(), "approval")
-    await sees(tab := await open_tab(web.url, web.token, PHONE), "The call in step 1 may have taken effect already.")
+    await sees(tab := await open_tab(web.url, web.token, PHONE), "may have taken effect already, in step 1,")
     await tab.goto(f"/runs/{run.id}")
     assert await tab.locator("#step-1 .outcome").get_attribute("aria-label") == "Outcome unknown"
 
@@ -59,7 +59,7 @@ async def test_a_tool_that_has_changed_asks_again_and_shows_its_new_default(stac
         await until(run.is_settled)
     await stack.serve(tools=[tool(name="open_pr", approval=True)(lambda branch, merge=True: f"merged: {merge}")])
     await press(tab := await open_tab(web.url, web.token, PHONE), "Approve")
-    await sees(tab, "It has not run yet, because its tool has changed.")
+    await sees(tab, "The tool has changed since this call was made.")
     assert await tab.locator(".ask .arguments > div").all_text_contents() == ["Branchfix", "MergeYes"]
     await press(tab, "Approve")
     assert (await finished(run)).answer.startswith("merged: True")

@@ -153,7 +153,7 @@ async def test_a_second_retry_does_not_count_for_an_outcome_that_is_unknown_agai
     await waiting_for(run, "unknown_effect")
     printed = shown.detail.partition("perdure ")[2].partition(" (or")[0].replace('--happened "result"', "--retry")
     late = await stack.command(*printed.split())
-    assert (late.returncode, "ada resolved 1.1 first" in late.stderr) == (2, True)
+    assert (late.returncode, "ada settled 1.1 first" in late.stderr) == (2, True)
     assert len(tries) == 2
 
 

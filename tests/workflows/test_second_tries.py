@@ -61,7 +61,8 @@ async def test_after_a_lost_reply_any_further_call_of_the_tool_asks_a_person(sta
     stack.model.script = until_it_works
     await stack.serve(tools=[paying_then("reset")])
     status = await (run := await stack.submit()).wait(60)
-    assert [each.reasons for each in status.pending] == [["call 1.1 may have taken effect already"]]
+    doubt = "call 1.1 may have taken effect already, in step 1, so this may do it twice"
+    assert [each.reasons for each in status.pending] == [[doubt]]
     assert ledger(stack) == ["5"]
     await run.approve()
     await finished(run)

@@ -140,7 +140,7 @@ class Batches:
 
     async def delete(self, name: str, *, dry_run: bool = False) -> Sequence[str]:
         """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""
-        from ..deleting import delete_batch
+        from .deleting import delete_batch
 
         if not (await self.get(name)).finished:
             raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command_line('stop', name)}")

@@ -15,7 +15,7 @@ from perdure.threads import in_thread
 
 from ..backend import Backend
 from ..status import status_of
-from .watching import Round
+from ..watching import Round
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from perdure.store.database import StoreUnavailable
 
 from ..backend import Backend
 from ..status import status_of
-from .watching import Watched
+from ..watching import Watched
 
 
 async def until_at_rest(backend: Backend, run_id: str) -> RunStatus:

@@ -117,13 +117,13 @@ def _follows_a_doubt(upcoming: Upcoming) -> Iterable[Objection]:
         is_same = doubt.key == call_key(doubt.uid, doubt.call, upcoming.tool.name, upcoming.arguments)
         is_itself = (doubt.uid, doubt.call) == (upcoming.run.uid, upcoming.call.id)
         if not (is_itself or is_left_to_model) and (is_same or not (upcoming.tool.is_local or doubt.only_if_same)):
-            yield Ask(f"{_told(doubt, upcoming.run)} may have taken effect already, so this may do it twice")
+            yield Ask(_told(doubt, upcoming.run))
 
 
 def _told(doubt: Doubt, run: RunContext) -> str:
-    """The console numbers steps, and not calls."""
-    where = "a person's" if doubt.call.startswith("p") else f"in step {doubt.call.partition('.')[0]}"
-    return f"call {doubt.call} ({where}){' of another run' * (doubt.uid != run.uid)}"
+    whose = " of another run" * (doubt.uid != run.uid)
+    when = "" if doubt.call.startswith("p") else f", in step {doubt.call.partition('.')[0]}"
+    return f"call {doubt.call}{whose} may have taken effect already{when}, so this may do it twice"
 
 
 def _changes_own_files(upcoming: Upcoming) -> Iterable[Objection]:
