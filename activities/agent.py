@@ -3,9 +3,7 @@
 Each docstring says what a second execution does.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -33,9 +31,6 @@ from .heartbeat import Heartbeats
 class AgentActivities:
     def __init__(self, runtime: AgentRuntime, searchable: bool) -> None:
         self._runtime, self._searchable, self._run_attempt = runtime, searchable, Heartbeats(runtime).run_attempt
-
-    def all(self) -> list[Callable[..., Any]]:
-        return [getattr(self, name) for name in vars(type(self)) if not name.startswith("_") and name != "all"]
 
     @activity.defn
     async def open_run(self, job: jobs.OpenInput) -> RunState:

@@ -3,16 +3,14 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from perdure.engine.runtime import AgentRuntime
 from perdure.errors import PerdureError
-from perdure.hosting.connection import RPC_TIMEOUT, is_open, unless_gone
+from perdure.hosting.connection import is_open, send_signal, unless_gone
 from perdure.hosting.restored import start_again
 from perdure.masking import masked_preview
 from perdure.protocol.batch import BatchJob, Template, column_key
@@ -42,9 +40,6 @@ _LOOK_SECONDS = 3
 class BatchActivities:
     def __init__(self, runtime: AgentRuntime) -> None:
         self._runtime = runtime
-
-    def all(self) -> list[Callable[..., Any]]:
-        return [self.start_rows]
 
     @activity.defn
     async def start_rows(self, job: BatchJob) -> bool:
@@ -166,7 +161,7 @@ class _Starter:
 
     async def _signal(self, run_id: str, signal: Signal) -> None:
         with unless_gone():
-            await self._temporal.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
+            await send_signal(self._temporal, run_id, signal)
 
 
 def _gist(status: RunStatus) -> str:

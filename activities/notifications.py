@@ -1,8 +1,6 @@
 """The activities of notifications. Each docstring says what a second execution does."""
 
-from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -16,9 +14,6 @@ from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt
 class NotificationActivities:
     def __init__(self, runtime: AgentRuntime) -> None:
         self._courier = Courier(runtime)
-
-    def all(self) -> list[Callable[..., Any]]:
-        return [self.find_targets, self.deliver_notice]
 
     @activity.defn
     async def find_targets(self, notice: Notice) -> list[Addressee]:

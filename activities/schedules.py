@@ -1,8 +1,6 @@
 """The activity of a schedule's firing, which asks Temporal what is due."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
@@ -30,9 +28,6 @@ _CLOCK_SLACK = timedelta(seconds=5)
 class ScheduleActivities:
     def __init__(self, runtime: AgentRuntime) -> None:
         self._runtime, self._run_attempt = runtime, Heartbeats(runtime).run_attempt
-
-    def all(self) -> list[Callable[..., Any]]:
-        return [self.fire]
 
     @activity.defn
     async def fire(self, job: FireInput) -> Fired:

@@ -19,11 +19,8 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from .activities import AgentActivities
-from .activities.batches import BatchActivities
+from .activities import activities_of
 from .activities.interruptions import POLL_SECONDS
-from .activities.notifications import NotificationActivities
-from .activities.schedules import ScheduleActivities
 from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
@@ -31,7 +28,7 @@ from .agent.team import team_of
 from .engine.runtime import AgentRuntime
 from .engine.runtime.own_files import OwnFiles
 from .errors import PerdureError
-from .hosting.connection import RPC_TIMEOUT, Connection, connect
+from .hosting.connection import Connection, connect, send_signal
 from .hosting.heritage import inherited_queues
 from .hosting.lookout import Lookout
 from .hosting.presence import announcing
@@ -39,6 +36,7 @@ from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
 from .log import logger
 from .protocol.activities import control_queue
+from .protocol.commands import Recheck
 from .store import Store
 from .threads import in_thread
 from .workflows.agent_run import AgentRun
@@ -124,17 +122,14 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
 
     async def wake(run_id: str, call_id: str) -> None:
         with suppress(RPCError):  # The run has ended. It finds the result if it is resumed.
-            await worker.client.get_workflow_handle(run_id).signal(
-                "recheck", {"call": call_id}, rpc_timeout=RPC_TIMEOUT
-            )
+            await send_signal(worker.client, run_id, Recheck(call=call_id))
 
     runtime.on_late_result, runtime.ui_link = wake, connection.page
     scrubbing = Scrubbing(runtime.secrets)
-    around_runs = BatchActivities(runtime), NotificationActivities(runtime), ScheduleActivities(runtime)
     new_worker = partial(
         Worker,
         connection.client,
-        activities=[one for each in (AgentActivities(runtime, searchable), *around_runs) for one in each.all()],
+        activities=activities_of(runtime, searchable),
         # Activities space their heartbeats themselves, and one that comes early is meant to.
         max_heartbeat_throttle_interval=timedelta(seconds=POLL_SECONDS),
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),

@@ -10,7 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Refused, Unavailable
 from perdure.hosting import launches
-from perdure.hosting.connection import RPC_TIMEOUT, Connection, connect
+from perdure.hosting.connection import Connection, connect, send_signal
 from perdure.hosting.restored import rewind_if_behind, start_again
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
 from perdure.protocol.activities import top_queue
@@ -114,7 +114,7 @@ class Backend:
             if described and not described.close_time and await self.is_foreign(described):
                 raise self.foreign(row.id)
         async with nullcontext() if signal else self._starts:  # A person's command does not queue behind new runs.
-            with _delivering(row.id):
+            with delivering(row.id):
                 start = start_again if signal else start_workflow
                 await start((await self.connection()).client, self.store, row, signal)
 
@@ -124,7 +124,8 @@ class Backend:
         return False
 
     async def signal(self, run_id: str, signal: Signal) -> None:
-        await send_signal(await self.connection(), run_id, signal)
+        with delivering(run_id):
+            await send_signal((await self.connection()).client, run_id, signal)
 
     async def describe(self, run_id: str) -> WorkflowExecutionDescription | None:
         try:
@@ -156,13 +157,8 @@ class Backend:
             await asyncio.Event().wait()
 
 
-async def send_signal(connection: Connection, run_id: str, signal: Signal) -> None:
-    with _delivering(run_id):
-        await connection.client.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
-
-
 @contextmanager
-def _delivering(run_id: str) -> Iterator[None]:
+def delivering(run_id: str) -> Iterator[None]:
     try:
         yield
     except RPCError as error:

@@ -12,6 +12,7 @@ from perdure.protocol.options import Filters, RunOptions
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
+from perdure.protocol.values import checking
 from perdure.store import Store
 from perdure.store.memories import Memory
 from perdure.store.runs import family_of
@@ -118,10 +119,8 @@ class Client:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""
         from .deleting import prune
 
-        try:
+        with checking():
             before = time.time() - parse_seconds(older_than)
-        except ValueError as error:
-            raise PerdureError(f"{error}.") from None
         return await prune(self.backend, before, dry_run=dry_run)
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:

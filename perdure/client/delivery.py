@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.home import login_name
 from perdure.hosting import launches
-from perdure.hosting.connection import connect
+from perdure.hosting.connection import connect, send_signal
 from perdure.hosting.restored import BEHIND
 from perdure.protocol.commands import (
     ENDINGS,
@@ -27,14 +27,14 @@ from perdure.protocol.commands import (
 from perdure.protocol.signals import parse_signal
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line
-from perdure.protocol.values import explain
+from perdure.protocol.values import checking
 from perdure.protocol.waits import WAITS, Pending
 from perdure.store.commands import Command
 from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .backend import Backend, send_signal
+from .backend import Backend, delivering
 from .status import status_of
 
 _POLL_SECONDS = 0.025
@@ -47,14 +47,13 @@ def new_signal(kind: type[S], who: str | None = None, command_id: str | None = N
     if isinstance(shown := fields.get("seen"), Pending):
         fields |= {"call": fields.get("call") or shown.call, "seen": shown.wait_id or None}
     given = {name: value for name, value in fields.items() if value is not None}
-    try:
+    with checking():
         return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **given}])
-    except ValueError as error:
-        raise PerdureError(f"{explain(error)}.") from None
 
 
 async def stop_without_store(run_id: str, who: str | None) -> None:
-    await send_signal(await connect(), run_id, new_signal(Stop, who))
+    with delivering(run_id):
+        await send_signal((await connect()).client, run_id, new_signal(Stop, who))
 
 
 @dataclass

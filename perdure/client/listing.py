@@ -11,6 +11,7 @@ from perdure.protocol.options import Filters, check_keywords
 from perdure.protocol.run_labels import check_labels
 from perdure.protocol.status import Finished, RunStatus
 from perdure.protocol.text import clean, parse_seconds
+from perdure.protocol.values import checking
 from perdure.store.filters import RunFilter
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -70,11 +71,9 @@ def checked_filters(filters: Filters) -> RunFilter:
     status, agent = filters.get("status"), filters.get("agent")
     if status not in (None, *STATUSES) or (filters.get("waiting") and status not in (None, "waiting")):
         raise PerdureError(f"A status is one of: {', '.join(STATUSES)}. `waiting` goes with no other.")
-    try:
+    with checking():
         labels = check_labels(dict(filters.get("labels") or {}))
         since, until = _moment(filters.get("since")), _moment(filters.get("until"))
-    except ValueError as error:
-        raise PerdureError(f"{error}.") from None
     status, search = "waiting" if filters.get("waiting") else status, clean(filters.get("search") or "")
     if len(search) > _MAX_SEARCH_CHARS:
         raise PerdureError(f"A search has at most {_MAX_SEARCH_CHARS} characters.")

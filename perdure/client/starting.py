@@ -15,7 +15,7 @@ from perdure.protocol.options import RunOptions, check_keywords
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Attachment
-from perdure.protocol.values import explain
+from perdure.protocol.values import checking
 from perdure.store import Store
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
@@ -32,10 +32,8 @@ def checked_input(options: RunOptions, **fields: Any) -> RunInput:
     given = {name: value for name, value in options.items() if value is not None and name != "attach"}
     if isinstance(pin := given.get("pins"), str):
         given["pins"] = [pin]
-    try:
+    with checking():
         return RunInput(**fields | given)
-    except ValueError as error:
-        raise PerdureError(f"{explain(error)}.") from None
 
 
 def labelled(options: RunOptions, label: str, name: str) -> RunOptions:

@@ -18,7 +18,7 @@ from perdure.protocol.commands import (
 )
 from perdure.protocol.signals import takeover_by
 from perdure.protocol.state import WORKFLOW
-from perdure.protocol.status import RunStatus, describe_delay, describe_wait, moment, take_wait_of
+from perdure.protocol.status import RunStatus, describe_delay, describe_wait, end_from_outside, moment, take_wait_of
 from perdure.protocol.text import command_line
 from perdure.protocol.waits import TakenOver
 from perdure.store.runs import RunRow
@@ -122,10 +122,7 @@ async def _ended_outside(
     backend: Backend, status: RunStatus, described: WorkflowExecutionDescription | None
 ) -> RunStatus:
     how = described.status.name.lower().replace("_", " ") if described and described.status else "not known"
-    take_wait_of(status, RunStatus(id=status.id, agent=status.agent, cause=f"In Temporal this run is {how}."))
-    status.children, status.delay, status.ended_at = [], None, described.close_time if described else None
-    status.status = "stopped" if how in ("terminated", "canceled") else "failed"
-    status.detail = f"{status.cause} To go on from its last step: {command_line('resume', status.id)}"
+    end_from_outside(status, how, described.close_time if described else None)
     if how == "failed":
         try:
             with suppress(RPCError):

@@ -16,6 +16,9 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import PerdureError, Unavailable
+from perdure.protocol.commands import (
+    Signal,
+)
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
 from perdure.threads import in_thread
@@ -92,6 +95,10 @@ async def is_open(temporal: Client, workflow_id: str | None) -> bool:
         if workflow_id:
             return (await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)).status in OPEN
     return False
+
+
+async def send_signal(temporal: Client, run_id: str, signal: Signal) -> None:
+    await temporal.get_workflow_handle(run_id).signal(signal.kind, signal, rpc_timeout=RPC_TIMEOUT)
 
 
 async def delete_history(temporal: Client, workflow_id: str, execution: str) -> None:

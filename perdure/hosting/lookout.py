@@ -14,8 +14,7 @@ from perdure.log import logger
 from perdure.protocol.firings import NOT_IN_TEMPORAL, alarm
 from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, Notice, notice_of
 from perdure.protocol.state import WORKFLOW
-from perdure.protocol.status import RunStatus
-from perdure.protocol.text import command_line
+from perdure.protocol.status import RunStatus, end_from_outside
 from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -69,12 +68,9 @@ class Lookout:
         row = await in_thread(self._store.runs.find, ended.id)
         if row and row.status.finished and not row.unheard:  # It has told of its own end.
             return
-        status = RunStatus(id=ended.id, agent=self._agent.name, ended_at=ended.close_time)
+        status = RunStatus(id=ended.id, agent=self._agent.name)
         status.usage = row.status.usage if row else status.usage
-        status.status, how = ("stopped", "terminated") if ended.status == Closed.TERMINATED else ("failed", "timed out")
-        status.detail = (
-            f"In Temporal this run is {how}. To go on from its last step: {command_line('resume', ended.id)}"
-        )
+        end_from_outside(status, "terminated" if ended.status == Closed.TERMINATED else "timed out", ended.close_time)
         await self._send(temporal, notice_of(status, row.uid if row else "", ended.run_id))
 
     async def _check_schedules(self, temporal: Client) -> None:

@@ -20,7 +20,7 @@ from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from .connection import RPC_TIMEOUT, is_open, unless_gone
+from .connection import RPC_TIMEOUT, is_open, send_signal, unless_gone
 from .workflow_start import start_workflow
 
 BEHIND = "the store is behind Temporal, as after a restore from a backup, and has forgotten this run's latest steps"
@@ -54,7 +54,7 @@ async def rewind(temporal: Client, store: Store, row: RunRow, signal: Signal | N
         await in_thread(store.seals.add_signal, row.uid, signal)
     await start_workflow(temporal, store, row, signal, replaces=True)
     with unless_gone():
-        await temporal.get_workflow_handle(row.id).signal(takeover.kind, takeover, rpc_timeout=RPC_TIMEOUT)
+        await send_signal(temporal, row.id, takeover)
 
 
 async def _is_behind(temporal: Client, store: Store, row: RunRow) -> bool:

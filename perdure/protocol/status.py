@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from .budget import Amounts, Limit, Usage
 from .delays import DELAYS, Delay
-from .text import utc
+from .text import command_line, utc
 from .transcript import Stage
 from .waits import WAITS, Cap, Pending, Reason, Takeover, Waiting
 
@@ -123,3 +123,11 @@ def take_wait_of(status: RunStatus, other: RunStatus) -> None:
     facts = {name for kind in WAITS.values() for name in kind.model_fields} - {"id"}
     for name in (*facts, "waiting_for", "waiting_since", "deadline"):
         setattr(status, name, getattr(other, name))
+
+
+def end_from_outside(status: RunStatus, how: str, at: datetime | None) -> None:
+    """`how` is Temporal's word for a workflow that closed without a last save, such as `timed out`."""
+    take_wait_of(status, RunStatus(id=status.id, agent=status.agent, cause=f"In Temporal this run is {how}."))
+    status.status = "stopped" if how in ("terminated", "canceled") else "failed"
+    status.children, status.delay, status.ended_at = [], None, at
+    status.detail = f"{status.cause} To go on from its last step: {command_line('resume', status.id)}"

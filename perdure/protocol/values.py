@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+
+from perdure.errors import PerdureError
 
 Json = dict[str, Any]
 Ref = str
@@ -29,3 +33,12 @@ def explain(error: ValueError) -> str:
         return str(error)
     problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()]
     return "; ".join(f"{where}: {what}" if where else what for where, what in problems[:5])
+
+
+@contextmanager
+def checking(lead: str = "") -> Iterator[None]:
+    """For a block that reads what a user gave. Its `ValueError` is told to them, after `lead`."""
+    try:
+        yield
+    except ValueError as error:
+        raise PerdureError(f"{lead}{explain(error)}.") from None

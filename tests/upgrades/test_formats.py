@@ -67,7 +67,7 @@ def test_the_recordings_cover_every_activity_and_kind_of_command():
     activities = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
     markers = [event.marker_recorded_event_attributes.details.get("data") for event in events]
     local = {json.loads(marker.payloads[0].data)["activity_type"] for marker in markers if marker}
-    assert {each.__name__ for each in AgentActivities(None, False).all()} <= activities
+    assert {name for name in vars(AgentActivities) if not name.startswith("_")} <= activities
     assert local == {"open_run", "quick_read", "save", "find_targets"}
     assert {"start_rows", "fire", "deliver_notice"} <= activities
     started = {event.workflow_execution_started_event_attributes.workflow_type.name for event in events}

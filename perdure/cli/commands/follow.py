@@ -10,6 +10,7 @@ import typer
 
 from perdure.errors import PerdureError
 from perdure.protocol.options import Filters
+from perdure.protocol.values import checking
 
 from ..options import AsJson, RunId
 from ..output import emit, emit_json, print_outcome, print_status, tell, tell_status, to_json
@@ -30,10 +31,8 @@ async def wait(
     """Wait until a run or a batch has finished or needs a person."""
     from perdure.protocol.text import parse_seconds
 
-    try:
+    with checking("--timeout: "):
         seconds = parse_seconds(timeout)
-    except ValueError as error:
-        raise PerdureError(f"--timeout: {error}.") from None
     if await client.batches.is_batch(run_id):
         return await wait_for_batch(client, run_id, seconds, as_json)
     return print_outcome(await client.run(run_id).wait(seconds), as_json)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Unpack
 
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError
 
-from perdure.errors import NotDelivered, NotFound, Refused, Unavailable
+from perdure.errors import NotDelivered, NotFound, Refused
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
 from perdure.protocol.commands import (
@@ -23,7 +22,7 @@ from perdure.store.batches import StoredBatch
 from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
 
-from ..backend import Backend
+from ..backend import Backend, delivering
 from ..delivery import new_signal
 from ..queues import queue_for
 from .status import Batch, BatchResult, batch_status, row_result
@@ -164,7 +163,7 @@ class Batches:
         raise NotFound(f"There is no batch {preview(name)} in {self._backend.store.database.name}.")
 
     async def _tell_workflow(self, stored: StoredBatch) -> None:
-        try:
+        with delivering(stored.name):
             await (await self._backend.connection()).client.start_workflow(
                 BATCH_WORKFLOW,
                 BatchJob(name=stored.name, uid=stored.uid, store=self._backend.store.database.id),
@@ -175,7 +174,3 @@ class Batches:
                 start_signal="changed",
                 rpc_timeout=RPC_TIMEOUT,
             )
-        except RPCError as error:
-            raise Unavailable(
-                f"Temporal did not take the command for {stored.name}: {error.message}. Try again."
-            ) from None

@@ -13,7 +13,7 @@ from perdure.protocol.batch import BATCH_LABEL, Template, column_key
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.options import RunOptions
 from perdure.protocol.text import command_line
-from perdure.protocol.values import digest
+from perdure.protocol.values import checking, digest
 from perdure.store import Store
 from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
@@ -45,10 +45,8 @@ def read_request(
     if len(name) > MAX_BATCH_NAME_CHARS:
         raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
     given = checked_input(labelled(options, BATCH_LABEL, name), task=template)
-    try:
+    with checking():
         parsed = Template(given.task)
-    except ValueError as error:
-        raise PerdureError(f"{error}.") from None
     table, files = read_table(file.expanduser(), parsed, encoding), read_attachments(options.get("attach"))
     agent_name, contents = name_of(agent), sha256()
     for cells in [list(map(column_key, table.columns)), *table.rows]:

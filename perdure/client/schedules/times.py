@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from perdure.errors import PerdureError
 from perdure.hosting.cron import Cron
 from perdure.protocol.text import Seconds, preview
-from perdure.protocol.values import explain
+from perdure.protocol.values import checking
 
 
 def checked_times(
@@ -18,17 +18,13 @@ def checked_times(
     if cron is None:
         if tz:
             raise PerdureError("--tz goes with --cron. An interval has no time zone.")
-        try:
+        with checking("--every: "):
             seconds = TypeAdapter(Seconds).validate_python(every)
-        except ValueError as error:
-            raise PerdureError(f"--every: {explain(error)}.") from None
         if seconds % 1:
             raise PerdureError("--every takes whole seconds, from 1s on.")
         return None, None, seconds
-    try:
+    with checking("The cron expression is refused: "):
         Cron.parse(cron)
-    except ValueError as error:
-        raise PerdureError(f"The cron expression is refused: {error}.") from None
     try:
         return " ".join(cron.split()), ZoneInfo(tz or "UTC").key, None
     except (KeyError, ValueError, OSError):

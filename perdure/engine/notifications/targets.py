@@ -18,10 +18,9 @@ from typing import Protocol
 import httpx2
 
 from perdure.agent.notify import NotifySettings
-from perdure.errors import PerdureError
 from perdure.extras import require
 from perdure.models.faults import stated_delay
-from perdure.protocol.values import Json
+from perdure.protocol.values import Json, checking
 
 _SECONDS = 10
 _MAX_DELAY_SECONDS = 3600
@@ -51,7 +50,7 @@ class Target(Protocol):
 
 def open_target(number: int, settings: NotifySettings) -> Target:
     """Raises `PerdureError` for one that cannot work."""
-    try:
+    with checking(f"[[notify]] target {number}: "):
         if unset := [name for name in settings.variables() if not os.environ.get(name, "").strip()]:
             # What follows a $ in a literal URL, or a secret given in place of its name, is not to be shown.
             name = unset[0] if re.fullmatch(r"[A-Z_][A-Z0-9_]*", unset[0]) else "that it names"
@@ -62,8 +61,6 @@ def open_target(number: int, settings: NotifySettings) -> Target:
         if settings.secret_env:
             raise ValueError("only a webhook, at http:// or https://, can be signed. Leave out secret_env")
         return AppriseService(url)
-    except ValueError as error:
-        raise PerdureError(f"[[notify]] target {number}: {error}.") from None
 
 
 class Webhook:
