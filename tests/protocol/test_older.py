@@ -20,7 +20,7 @@ DOUBT = "It may have taken effect all the same. Check before you repeat it."
         ({"text": "No such order.", "ok": False}, "failed"),
         ({"text": "ConnectionError", "ok": False, "note": DOUBT}, "unknown"),
         (
-            {"text": "ada chose to skip this call. It is not known whether this call took effect.", "ok": False},
+            {"text": "Skipped. It is not known whether this call took effect.", "ok": False},
             "unknown",
         ),
         ({"text": "Interrupted before it finished.", "ok": False}, "interrupted"),
