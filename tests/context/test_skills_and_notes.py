@@ -46,7 +46,7 @@ def link(path, target):
         ("Description: Refunds", "Refunds"),
         ("description:Refunds", "Refunds"),
         ("  name: refunds\n  description: Refunds", "Refunds"),
-        ("description: Refunds\nmore: " + "[" * 2000, "Refunds"),
+        ("description: Refunds\nmore:\n" + "- " * 2000, "Refunds"),
         ("metadata:\n  description: Other\ndescription: Use when: repaying", "Use when: repaying"),
     ],
     ids=lambda text: text[:40],

@@ -157,9 +157,9 @@ async def test_messages_are_not_dropped_for_want_of_a_summary():
     chat = Chat()
     chat.is_down = True
     for number in range(9):
-        chat.say(f"ModelMessage {number}. " + "word " * 800)
+        chat.say(f"Message {number}. " + "word " * 800)
         await chat.work(1)
-    assert all(f"ModelMessage {number}. " in chat.text for number in range(9))
+    assert all(f"Message {number}. " in chat.text for number in range(9))
 
 
 async def test_a_follow_up_that_can_never_fit_does_not_block_the_next():

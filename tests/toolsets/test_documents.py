@@ -12,6 +12,7 @@ from docx.oxml.ns import nsdecls
 
 from perdure import ToolError
 from perdure.toolsets import documents
+from perdure.toolsets.documents import office, parser, read_document
 from perdure.toolsets.files import edit_file, read_file, search_files, write_file
 from tests.toolsets.workspace import document_text, put, rewrite
 
@@ -148,8 +149,8 @@ def test_documents_are_searched_by_the_lines_that_a_read_gives(context):
 
 
 def test_a_document_that_changes_is_read_afresh(tmp_path):
-    document_text(make_xlsx(tmp_path / "a.xlsx", ["old"]))
-    assert "newer" in document_text(make_xlsx(tmp_path / "a.xlsx", ["newer"]))
+    read_document(make_xlsx(tmp_path / "a.xlsx", ["old"]))
+    assert "newer" in read_document(make_xlsx(tmp_path / "a.xlsx", ["newer"])).text
 
 
 def test_text_cannot_ruin_a_document(context):
@@ -190,17 +191,19 @@ def test_only_a_pdf_that_needs_a_password_is_refused(tmp_path):
         document_text(make_pdf(tmp_path / "b.pdf", "Closed", user_password="word"))
 
 
-def test_a_zip_bomb_is_refused_unopened(tmp_path):
+def test_a_zip_bomb_is_refused_unopened(tmp_path, monkeypatch):
+    monkeypatch.setattr(office, "MAX_DOCUMENT_BYTES", 2_500_000)
     path = make_xlsx(tmp_path / "a.xlsx")
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, archive.open("x", "w") as member:
-        member.writelines([bytes(1_000_000)] * 251)
-    with pytest.raises(ToolError, match="unpacks to 251"):
+        member.writelines([bytes(1_000_000)] * 3)
+    with pytest.raises(ToolError, match="unpacks to 3,0"):
         document_text(path)
 
 
-def test_a_small_workbook_of_endless_text_is_refused(tmp_path):
+def test_a_small_workbook_of_endless_text_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(parser, "MAX_RESULT_BYTES", 320_000)
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
-        book.add_worksheet().write_column(0, 0, ["x" * 32_000] * 1100)
+        book.add_worksheet().write_column(0, 0, ["x" * 32_000] * 11)
     with pytest.raises(ToolError, match="too much to read"):
         document_text(path)
 
@@ -210,7 +213,7 @@ def test_a_parser_is_held_to_its_time(tmp_path, monkeypatch):
     docx.Document().save(path := tmp_path / "a.docx")
     rewrite(path, "word/document.xml", b"<w:body>", b"<w:body>" + b"<w:p/>" * 8_000_000)
     with pytest.raises(ToolError, match="takes over 1 s"):
-        document_text(path)
+        read_document(path)
 
 
 @pytest.mark.skipif("sys.platform != 'linux'")
@@ -219,10 +222,10 @@ def test_a_parser_is_held_to_its_memory(tmp_path, monkeypatch):
     rewrite(path, "word/document.xml", b"<w:body>", b"<w:body>" + b"<w:p/>" * 3_000_000)
     monkeypatch.setattr(documents, "MAX_DOCUMENT_MEMORY_BYTES", 150_000_000)
     with pytest.raises(ToolError, match="bytes of memory"):
-        document_text(path)
+        read_document(path)
 
 
 def test_the_parser_imports_nothing_from_the_current_folder(tmp_path, monkeypatch):
     (tmp_path / "openpyxl.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(tmp_path)
-    assert "fine" in document_text(make_xlsx(tmp_path / "a.xlsx", ["fine"]))
+    assert "fine" in read_document(make_xlsx(tmp_path / "a.xlsx", ["fine"])).text

@@ -1,10 +1,12 @@
 import zipfile
 
-from perdure.toolsets.documents import read_document
+from perdure.toolsets.documents.parser import parsed
 
 
 def document_text(path):
-    return read_document(path).text
+    """By the parser alone, with no process around it."""
+    with path.open("rb") as file:
+        return parsed(path.suffix[1:], file).decode().partition("\0")[0]
 
 
 def put(context, name, content):

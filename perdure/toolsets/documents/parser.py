@@ -34,9 +34,9 @@ def _lines(kind: str, file: BinaryIO) -> Iterable[str]:
     return xlsx_rows(file) if kind == "rows" else xlsx_lines(file)
 
 
-def _joined(lines: Iterable[str]) -> bytes:
+def parsed(kind: str, file: BinaryIO) -> bytes:
     text, remarks = bytearray(), dict[str, None]()
-    for line in lines:
+    for line in _lines(kind, file):
         if isinstance(line, Remark):
             remarks[clean(line)] = None
         else:
@@ -61,7 +61,7 @@ def main(kind: str, path: str, seconds: str, memory_bytes: str) -> int:
     too_large = f"needs over {int(memory_bytes):,} bytes of memory to read. It is too large or broken."
     try:
         with Path(path).open("rb") as file:
-            sys.stdout.buffer.write(_joined(_lines(kind, file)))
+            sys.stdout.buffer.write(parsed(kind, file))
         return 0
     except ToolError as error:
         why = str(error)
