@@ -219,8 +219,7 @@ class Compactor:
         while dropped < len(stubs) and self._tokens(without(dropped)) > room:
             dropped += max(1, (len(stubs) - dropped) // 3)
         if dropped:
-            note = prompts.SET_ASIDE.format(last=self._steps[dropped - 1][0].step)
-            self._base.summary = f"{self._base.summary.partition(prompts.SET_ASIDE[:20])[0].strip()}\n{note}".strip()
+            self._base.set_aside_step = self._steps[dropped - 1][0].step
         return without(dropped)
 
     def _squeeze(self, steps: list[Step], full: int) -> list[Step]:

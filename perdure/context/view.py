@@ -144,6 +144,7 @@ class Context:
             base.pins and prompts.PINS.format(pins="\n".join(f"- {pin.text} (step {pin.step})" for pin in base.pins)),
             *(prompts.LOADED_SKILL.format(name=name, text=self.result_text(r)) for name, r in base.skills.items()),
             base.summary and prompts.SUMMARY.format(summary=base.summary),
+            base.set_aside_step is not None and prompts.SET_ASIDE.format(last=base.set_aside_step),
             base.plan and prompts.PLAN.format(plan="\n".join(plan_lines(base.plan))),
         ]
         return "\n\n".join(part for part in parts if part)

@@ -196,6 +196,8 @@ class Compaction(_Entry):
 
     kept: "list[Entry]"
     summary: str = ""
+    set_aside_step: int | None = None
+    """The last step that was left out for want of a summary."""
     pins: list[Pin] = []
     plan: list[Stage] = []
     skills: dict[str, Result] = {}

@@ -117,21 +117,18 @@ class BatchRows:
 
     def working(self, name: str) -> dict[str, float]:
         """When each run that holds a slot last moved, by its id."""
-        return {
-            row.id: row.updated_at for row in self._database.read(lambda db: db.execute(_WORKING, {"b": name}).all())
-        }
+        return {row.id: row.updated_at for row in self._database.rows(_WORKING, {"b": name})}
 
     def batch_of(self, family: str) -> str | None:
         """The batch that started this family's first run."""
         query = sql.select(rows.c.batch).join_from(runs, rows, runs.c.uid == rows.c.uid).where(runs.c.family == family)
-        name: str | None = self._database.read(lambda db: db.scalar(query))
-        return name
+        return self._database.value(query)
 
     def uids(self, name: str) -> list[str]:
         """Those of the runs that it has started, also of deleted ones."""
         query = sql.select(rows.c.uid).select_from(_WITH_RUNS).order_by(rows.c.number)
         query = query.where(rows.c.batch == name, (rows.c.stage == "deleted") | runs.c.uid.is_not(None))
-        return list(self._database.read(lambda db: db.scalars(query).all()))
+        return self._database.values(query)
 
     def first_since(self, name: str, since: float, limit: int, *, only_waiting: bool = False) -> list[RunStatus]:
         """The first rows whose runs have moved since then."""
@@ -143,16 +140,16 @@ class BatchRows:
             .limit(limit)
         )
         query = query.where(_needs_person(runs), runs.c.waiting_for == "provider") if only_waiting else query
-        found: Sequence[Any] = self._database.read(lambda db: db.execute(query).all())
+        found: Sequence[Any] = self._database.rows(query)
         return list(map(_status, found))
 
     def has_open(self, name: str) -> bool:
         query = sql.select(runs.c.id).where(_IS_OPEN, _OF_BATCH.scalar_subquery() == name).limit(1)
-        return bool(self._database.read(lambda db: db.scalar(query)))
+        return bool(self._database.value(query))
 
     def open_among(self, name: str, ids: list[str]) -> list[str]:
         query = sql.select(runs.c.id).where(runs.c.id.in_(ids), _IS_OPEN, _OF_BATCH.scalar_subquery() == name)
-        return list(self._database.read(lambda db: db.scalars(query).all()))
+        return self._database.values(query)
 
     def latest(self, name: str, since: float, limit: int) -> list[str]:
         """The ids of the runs that moved last, and first those that have yet to hear a command."""
@@ -164,12 +161,12 @@ class BatchRows:
             .order_by(is_unheard.desc(), heads.c.updated_at.desc())
             .limit(limit)
         )
-        return list(self._database.read(lambda db: db.scalars(query).all()))
+        return self._database.values(query)
 
     def note_started(self, row: Row) -> None:
         """Unless a stop or a deletion got there first."""
         update = rows.update().where(rows.c.uid == row.uid, rows.c.stage == row.stage).values(stage="started")
-        self._database.write(lambda db: db.execute(update))
+        self._database.change(update)
 
     def groups(self, name: str, without: list[str]) -> list[Group]:
         """`without` are the ids of runs to leave out."""
@@ -178,7 +175,7 @@ class BatchRows:
         each = sql.select(*facts).select_from(_WITH_RUNS).where(rows.c.batch == name)
         listed = each.where(runs.c.id.is_(None) | runs.c.id.not_in(without)).subquery()
         query = sql.select(*listed.c, sql.func.count()).group_by(*listed.c)
-        return [Group._make(found) for found in self._database.read(lambda db: db.execute(query).all())]
+        return [Group._make(found) for found in self._database.rows(query)]
 
     def outcomes(self, name: str, after: int, limit: int | None) -> list[Outcome]:
         query = (
@@ -189,7 +186,7 @@ class BatchRows:
             .order_by(rows.c.number)
             .limit(limit)
         )
-        found = self._database.read(lambda db: db.execute(query).all())
+        found = self._database.rows(query)
         return [Outcome(_row(each), each.standing, _status(each) if each.id else None) for each in found]
 
 

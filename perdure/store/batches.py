@@ -105,7 +105,7 @@ class StoredBatches:
     def all(self) -> list[StoredBatch]:
         """The newest first."""
         query = sql.select(batches).order_by(batches.c.created_at.desc())
-        return list(map(_batch, self._database.read(lambda db: db.execute(query).all())))
+        return list(map(_batch, self._database.rows(query)))
 
     def go_on(self, name: str, plan: BatchPlan, table: Sequence[list[str]], parallel: int) -> None:
         """Lift a stop, line up the rows that were cut short, and put back what `shed` took."""
@@ -126,7 +126,7 @@ class StoredBatches:
     def stop(self, name: str, signal: Stop) -> None:
         """The stop is committed first. So whoever adds a run that `halt` misses finds the stop afterwards."""
         stopped = {"stop": signal.to_json().decode(), "updated_at": time.time()}
-        self._database.write(lambda db: db.execute(batches.update().where(batches.c.name == name).values(stopped)))
+        self._database.change(batches.update().where(batches.c.name == name).values(stopped))
         self.halt(name)
 
     def halt(self, name: str) -> list[str]:
@@ -152,7 +152,7 @@ class StoredBatches:
         """Each run gets a copy, which stays and goes with that run."""
         copies = sql.select(sql.literal(family), objects.c.ref, objects.c.body).where(objects.c.family == batch.uid)
         insert = self._database.insert_new(objects).from_select(["family", "ref", "body"], copies)
-        self._database.write(lambda db: db.execute(insert))
+        self._database.change(insert)
 
     def shed(self, batch: StoredBatch) -> None:
         """If it has no run left, drop its texts, its attachments and the cells of the rows that never ran."""

@@ -134,16 +134,14 @@ class Claims:
     def started_generation(self, key: str) -> int | None:
         """The claim's generation, if its call has started."""
         query = sql.select(claims.c.generation).where(claims.c.key == key, _STARTED)
-        generation: int | None = self._database.read(lambda db: db.scalar(query))
-        return generation
+        return self._database.value(query)
 
     def watched_at(self, key: str, generation: int) -> float | None:
         """When a worker was last seen with the call, if it has started in this generation."""
         query = sql.select(sql.func.coalesce(claims.c.watched_at, 0)).where(
             claims.c.key == key, (claims.c.generation == generation) & _STARTED | claims.c.outcome.is_not(None)
         )
-        watched_at: float | None = self._database.read(lambda db: db.scalar(query))
-        return watched_at
+        return self._database.value(query)
 
     def renew(self, request: ClaimRequest) -> bool:
         """Extend the lease. Returns whether a stop has been asked for."""
@@ -181,7 +179,7 @@ class Claims:
         query = sql.select(*claims.c["key", "uid", "call", "tool", "outcome"]).order_by(claims.c.watched_at)
         may_be_of_tool = claims.c.tool.in_([tool, ANY_TOOL]) | claims.c.tool.is_(None)
         query = query.where(claims.c.family == family, claims.c.doubted == sql.true(), may_be_of_tool, _STARTED)
-        rows = self._database.read(lambda db: db.execute(query).all())
+        rows = self._database.rows(query)
         outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
         return [
             Doubt(row.key, row.uid, row.call, row.tool, outcome.may_have_crashed)
@@ -194,7 +192,7 @@ class Claims:
         row = {"key": digest(uid, order), "uid": uid, "family": family, "call": "", "tool": ANY_TOOL}
         row |= {"holder": "", "process": ENDED}
         insert = self._database.insert_new(claims).values(generation=0, lease_until=0, stopped=False, doubted=True)
-        self._database.write(lambda db: db.execute(insert, row))
+        self._database.change(insert, row)
 
     def doubt(self, key: str) -> CallOutcome | None:
         """Note that the run is being told "unknown". Returns the outcome instead, if it has just arrived."""

@@ -1,6 +1,5 @@
 """Each command that people send to a run, under its id, with its verdict."""
 
-import json
 import time
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -61,23 +60,16 @@ class Earlier(NamedTuple):
     is_sent: bool
 
 
-_COLUMNS = tuple(name for name in Command.__annotations__ if name != "text")
-
-
-def _held(row: sql.Row[Any]) -> dict[str, Any]:
-    """Until a command has its verdict, the place of the reason holds its text and its wait."""
-    return json.loads(row.reason) if row.verdict == "queued" and row.reason else {}
-
-
 def _command(row: sql.Row[Any]) -> Command:
-    command = Command(**{name: getattr(row, name) for name in _COLUMNS})
-    if held := _held(row):
-        command.reason, command.text = "", held["text"]
-    return command
+    return Command(**{name: getattr(row, name) for name in Command.__annotations__})
 
 
 def _values(uid: str, command: Command) -> dict[str, Any]:
-    return {name: getattr(command, name) for name in _COLUMNS} | {"uid": uid, "order": 0}
+    return vars(command) | {"uid": uid, "order": 0}
+
+
+def _decided(verdict: str, reason: str) -> dict[str, Any]:
+    return {"verdict": verdict, "reason": reason, "text": "", "wait_id": None, "is_lost": False}
 
 
 def _is_rival(other: sql.Row[Any], signal: Signal, wait_id: str | None) -> bool:
@@ -88,7 +80,7 @@ def _is_rival(other: sql.Row[Any], signal: Signal, wait_id: str | None) -> bool:
         return True
     if signal.call_id:
         return bool(other.call == signal.call_id)
-    return other.kind == Resume.kind and wait_id is not None and _held(other).get("wait_id", wait_id) == wait_id
+    return other.kind == Resume.kind and wait_id is not None and other.wait_id in (None, wait_id)
 
 
 class Commands:
@@ -105,7 +97,8 @@ class Commands:
         unseen = (commands.c.verdict == "queued") & is_live
         unseen |= (commands.c.verdict == "applied") & (commands.c.order > seen_order)
         others = commands.select().where(commands.c.uid == uid, commands.c.id != signal.id, unseen)
-        others, held = others.order_by(commands.c.at), json.dumps({"text": mask(signal.words), "wait_id": wait_id})
+        others = others.order_by(commands.c.at)
+        facts = {"text": mask(signal.words), "wait_id": wait_id or ""}
         always = isinstance(signal, Approve) and signal.always
 
         def write(db: sql.Connection) -> Command | None:
@@ -116,9 +109,9 @@ class Commands:
             for other in db.execute(others).all() if isinstance(signal, Answer | Send) else ():
                 if _is_rival(other, signal, wait_id):
                     return _command(other)
-            db.execute(commands.delete().filter_by(uid=uid, id=signal.id, reason=_LOST))
-            queued = Command(signal.id, signal.kind, signal.who, signal.call_id, "queued", held, step, time.time())
-            db.execute(self._database.insert_new(commands), _values(uid, queued) | {"always": always})
+            db.execute(commands.delete().filter_by(uid=uid, id=signal.id, is_lost=True))
+            queued = Command(signal.id, signal.kind, signal.who, signal.call_id, step=step, at=time.time())
+            db.execute(self._database.insert_new(commands), _values(uid, queued) | facts | {"always": always})
             return None
 
         return self._database.write(write)
@@ -129,7 +122,7 @@ class Commands:
         if is_entered:
             self._database.write(lambda db: self._decide(db, uid, command, 0))
         else:
-            self._database.write(lambda db: db.execute(self._database.insert_new(commands), _values(uid, command)))
+            self._database.change(self._database.insert_new(commands), _values(uid, command))
         return self.get(uid, signal.id) or command
 
     def refuse_lost(self, uid: str, before: float) -> None:
@@ -138,7 +131,7 @@ class Commands:
 
     def refuse_queued(self, db: sql.Connection, uid: str, reason: str) -> None:
         """For a run that cannot be opened."""
-        db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(verdict="refused", reason=reason))
+        db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(_decided("refused", reason)))
         db.execute(heads.update().where(heads.c.uid == uid).values(sent=None))
 
     def keep_verdicts(self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float) -> None:
@@ -159,9 +152,7 @@ class Commands:
         tree = sql.select(runs.c.uid).where(runs.c.uid == uid).cte(recursive=True)
         tree = tree.union_all(sql.select(runs.c.uid).where(runs.c.parent == tree.c.uid))
         query = commands.select().order_by(commands.c.at)
-        query = query.where(
-            commands.c.uid.in_(sql.select(tree)), commands.c.id == command_id, commands.c.reason != _LOST
-        )
+        query = query.where(commands.c.uid.in_(sql.select(tree)), commands.c.id == command_id, ~commands.c.is_lost)
         row = self._database.read(lambda db: db.execute(query).first())
         return Earlier(_command(row), row.uid, row.sent_at is not None) if row else None
 
@@ -191,24 +182,23 @@ class Commands:
     def withdraw(self, uid: str, command_id: str) -> None:
         """Forget a command that Temporal did not take, so that it can be sent again."""
         same = commands.delete().where(commands.c.uid == uid, commands.c.id == command_id)
-        self._database.write(
-            lambda db: db.execute(same.where(commands.c.verdict == "queued", commands.c.sent_at.is_(None)))
-        )
+        self._database.change(same.where(commands.c.verdict == "queued", commands.c.sent_at.is_(None)))
 
     def _refuse_lost(self, db: sql.Connection, uid: str, before: float) -> None:
         lost = commands.update().where(
             commands.c.uid == uid, commands.c.verdict == "queued", commands.c.sent_at < before
         )
-        if ids := db.scalars(lost.values(verdict="refused", reason=_LOST).returning(commands.c.id)).all():
+        lost = lost.values(_decided("refused", _LOST) | {"is_lost": True})
+        if ids := db.scalars(lost.returning(commands.c.id)).all():
             db.execute(heads.update().where(heads.c.uid == uid, heads.c.sent.in_(ids)).values(sent=None))
 
     def _decide(self, db: sql.Connection, uid: str, command: Command, order: int) -> None:
         """Once applied, a command stays so."""
-        verdict = {"verdict": command.verdict, "reason": command.reason, "order": order}
+        verdict = _decided(command.verdict, command.reason) | {"order": order}
         db.execute(self._database.insert_new(commands), _values(uid, command) | verdict)
         same = commands.update().where(commands.c.uid == uid, commands.c.id == command.id)
         db.execute(same.where(commands.c.verdict != "applied").values(verdict))
 
     def _select(self, *where: sql.ColumnElement[bool]) -> list[Command]:
         query = commands.select().where(*where).order_by(commands.c.at)
-        return [_command(row) for row in self._database.read(lambda db: db.execute(query).all())]
+        return [_command(row) for row in self._database.rows(query)]

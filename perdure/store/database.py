@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from perdure.home import home, locked, make_private
 from . import tables
 
 T = TypeVar("T")
+Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _MIGRATION_LOCK = 0x70657264
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 _READ_ONLY, _DISK_FULL = "25006", "53100"
@@ -86,6 +87,19 @@ class Database:
                 return work(db)
 
         return self._patiently(attempt)
+
+    def rows(self, query: sql.Executable, given: Parameters = None) -> Sequence[sql.Row[*tuple[Any, ...]]]:
+        return self.read(lambda db: db.execute(query, given).all())
+
+    def values(self, query: sql.Select[T], given: Parameters = None) -> list[T]:
+        return self.read(lambda db: list(db.scalars(query, given)))
+
+    def value(self, query: sql.Select[T], given: Parameters = None) -> T | None:
+        return self.read(lambda db: db.scalars(query, given).first())
+
+    def change(self, statement: sql.Executable, given: Parameters = None) -> None:
+        """A transaction of one statement."""
+        self.write(lambda db: db.execute(statement, given))
 
     def insert_new(self, table: sql.Table) -> sql.Insert:
         """An INSERT that leaves an existing row alone."""

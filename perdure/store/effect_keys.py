@@ -86,8 +86,7 @@ class EffectKeys:
     def freed(self, hash: str) -> str | None:
         """Who last freed the key, and why."""
         query = sql.select(effect_keys.c.freed).where(effect_keys.c.hash == hash)
-        note: str | None = self._database.read(lambda db: db.scalar(query))
-        return note
+        return self._database.value(query)
 
 
 def leave_hashes(db: sql.Connection, uids: sql.Select[Any]) -> None:

@@ -80,14 +80,11 @@ class Events:
     def unwoken(self) -> list[Waiter]:
         """The calls that have an event, and whose runs have not been told."""
         query = sql.select(waiters.c.uid, waiters.c.call, runs.c.id).join(runs, runs.c.uid == waiters.c.uid)
-        return [
-            Waiter(*row)
-            for row in self._database.read(lambda db: db.execute(query.where(waiters.c.needs_waking)).all())
-        ]
+        return [Waiter(*row) for row in self._database.rows(query.where(waiters.c.needs_waking))]
 
     def note_woken(self, waiter: Waiter) -> None:
         update = waiters.update().filter_by(uid=waiter.uid, call=waiter.call).values(needs_waking=False)
-        self._database.write(lambda db: db.execute(update))
+        self._database.change(update)
 
     def keep_waiting(self, uid: str, calls: Collection[str]) -> None:
         """The run's other calls wait no more."""

@@ -113,7 +113,7 @@ class Memories:
         self._database.write(insert)
 
     def move(self, project: str, to: str) -> None:
-        self._database.write(lambda db: db.execute(memories.update().filter_by(project=project).values(project=to)))
+        self._database.change(memories.update().filter_by(project=project).values(project=to))
 
     def forget(self, memory_id: str) -> bool:
         return self._forget(memory_makers.c.memory, [memory_id])
@@ -132,7 +132,7 @@ class Memories:
             parts = (part.partition("=")[::2] for part in scope.split("\n"))
             return labels.items() <= {*parts, *json.loads(of_run or "{}").items()}
 
-        rows = self._database.read(lambda db: db.execute(query).all())
+        rows = self._database.rows(query)
         keys = [(row.memory, row.family) for row in rows if matches(row.scope, row.labels)]
         self._forget(sql.tuple_(*memory_makers.primary_key), keys)
 
@@ -183,7 +183,7 @@ class Memories:
 
     def set_embedding(self, memory_id: str, embedder: str, vector: list[float]) -> None:
         update = memories.update().where(memories.c.id == memory_id)
-        self._database.write(lambda db: db.execute(update.values(embedder=embedder, embedding=json.dumps(vector))))
+        self._database.change(update.values(embedder=embedder, embedding=json.dumps(vector)))
 
     def enable_vectors(self) -> None:
         if not self._database.is_sqlite:

@@ -37,5 +37,5 @@ def add_milestone(db: sql.Connection, transcripts: Transcripts, source: str, uid
 
 def read_milestones(database: Database, uid: str, skip: int) -> list[Milestone]:
     query = milestones.select().where(milestones.c.uid == uid, milestones.c.number >= skip)
-    rows = database.read(lambda db: db.execute(query.order_by(milestones.c.number)).all())
+    rows = database.rows(query.order_by(milestones.c.number))
     return [Milestone(row.entries, RunStatus.model_validate_json(row.status)) for row in rows]

@@ -40,7 +40,7 @@ class Objects:
         return Transcripts(self, family, self.small_bodies(family, None) if preload else {})
 
     def small_bodies(self, family: str, limit: int | None) -> dict[Ref, bytes]:
-        rows = self.database.read(lambda db: db.execute(_SMALL.limit(limit), {"f": family}).all())
+        rows = self.database.rows(_SMALL.limit(limit), {"f": family})
         return {row.ref: row.body for row in rows}
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
@@ -53,7 +53,7 @@ class Objects:
         with self._lock:
             if cached := self._cache.get((family, ref)):
                 return cached[0]  # type: ignore[no-any-return]
-        body = at_hand(ref) or self.database.read(lambda db: db.execute(_GET, {"f": family, "r": ref}).scalar())
+        body = at_hand(ref) or self.database.value(_GET, {"f": family, "r": ref})
         if body is None:
             raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
         data = zlib.decompress(body)

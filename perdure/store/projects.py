@@ -31,21 +31,20 @@ class Projects:
         self._database = database
 
     def all(self) -> dict[str, Project]:
-        return {row.queue: Project(*row) for row in self._database.read(lambda db: db.execute(projects.select()).all())}
+        return {row.queue: Project(*row) for row in self._database.rows(projects.select())}
 
     def add(self, project: Project) -> None:
         """The first one for a queue stands."""
-        self._database.write(lambda db: db.execute(self._database.insert_new(projects), project._asdict()))
+        self._database.change(self._database.insert_new(projects), project._asdict())
 
     def put(self, project: Project) -> None:
         self.add(project)
-        self._database.write(lambda db: db.execute(projects.update().filter_by(queue=project.queue), project._asdict()))
+        self._database.change(projects.update().filter_by(queue=project.queue), project._asdict())
 
     def last_run(self, queue: str) -> str | None:
         """The uid of the newest run there that a worker has opened."""
         query = sql.select(runs.c.uid).where(runs.c.queue == queue, runs.c.execution.is_not(None))
-        uid: str | None = self._database.read(lambda db: db.scalar(query.order_by(runs.c.created_at.desc()).limit(1)))
-        return uid
+        return self._database.value(query.order_by(runs.c.created_at.desc()).limit(1))
 
     def last_workspace(self, queue: str) -> tuple[str, str] | None:
         """The newest one that a run there has changed, and the id that it is named after."""

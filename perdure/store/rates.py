@@ -11,7 +11,7 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
-_SERVED, _NEEDS, _INTERRUPTED = "served ", "needs ", "interrupted "
+_BUSY, _SERVED, _NEEDS, _INTERRUPTED = "busy ", "served ", "needs ", "interrupted "
 _INTERRUPTED_SECONDS = 3
 _MARKS = sql.select(rates.c.name).where(
     rates.c.name.startswith(sql.bindparam("prefix")), rates.c.free_at > sql.bindparam("now")
@@ -64,7 +64,7 @@ class Rates:
 
     def mark_busy(self, queue: str, seconds: float) -> None:
         """Say that a worker of this queue is alive, and has no free slot."""
-        self._mark(f"busy {queue}", seconds)
+        self._mark(_BUSY + queue, seconds)
 
     def mark_served(self, queue: str, seconds: float, needed_label: str | None = None) -> None:
         """Say that a worker of this queue is alive, and which label it wants of a run."""
@@ -82,24 +82,23 @@ class Rates:
 
     def was_served(self, queue: str) -> bool:
         query = sql.select(rates.c.name).where(rates.c.name == _SERVED + queue)
-        return bool(self._database.read(lambda db: db.scalar(query)))
+        return bool(self._database.value(query))
 
     def mark_interrupted(self, execution: str) -> None:
         """Say that this workflow execution has just cancelled its activities."""
         lapsed = rates.delete().where(rates.c.name.startswith(_INTERRUPTED), rates.c.free_at < time.time())
         self._mark(_INTERRUPTED + execution, _INTERRUPTED_SECONDS)
-        self._database.write(lambda db: db.execute(lapsed))
+        self._database.change(lapsed)
 
     def interrupted(self) -> set[str]:
         """The workflow executions that have said so lately."""
         return self._marks(_INTERRUPTED)
 
     def is_busy(self, queue: str) -> bool:
-        query = sql.select(rates.c.name).where(rates.c.name == f"busy {queue}", rates.c.free_at > time.time())
-        return bool(self._database.read(lambda db: db.scalar(query)))
+        return queue in self._marks(_BUSY)
 
     def _marks(self, prefix: str) -> set[str]:
-        names = self._database.read(lambda db: db.scalars(_MARKS, {"prefix": prefix, "now": time.time()}).all())
+        names = self._database.values(_MARKS, {"prefix": prefix, "now": time.time()})
         return {name.removeprefix(prefix) for name in names}
 
     def _mark(self, name: str, seconds: float) -> None:

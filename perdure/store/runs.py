@@ -26,7 +26,7 @@ from .commands import Commands
 from .database import Database
 from .effect_keys import leave_hashes
 from .events import stop_waiting
-from .filters import RunFilter
+from .filters import RunFilter, json_field
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
 from .tables import (
@@ -219,16 +219,9 @@ class Runs:
             run = self._advance(db, at)
             if not run.is_late:
                 saved = state.model_copy(update={"head": run.head, "unsaved": [], "verdicts": []}).to_json().decode()
-                values = {
-                    "state": saved,
-                    **_columns_of(status),
-                    "heard": " ".join(map(quote, state.heard)),
-                }
+                values = {"state": saved, **_columns_of(status), "heard": " ".join(map(quote, state.heard))}
                 self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before)
-                db.execute(
-                    _SAVE,
-                    {"u": at.uid, "e": execution, **values},
-                )
+                db.execute(_SAVE, {"u": at.uid, "e": execution, **values})
                 if is_news and status.status != "running":
                     add_milestone(db, run.transcripts, f"{at.uid} {at.order}", at.uid, status)
                 if run.halt and (run.halt.id in state.heard or status.finished):
@@ -241,7 +234,7 @@ class Runs:
         """`given` replaces the input, since only a worker knows which secrets to mask in it."""
         update = runs.update().where(runs.c.uid == uid).values(cluster=cluster, scopes=" ".join(scopes))
         update = update.values(input=given.to_json().decode()) if given else update
-        self._database.write(lambda db: db.execute(update))
+        self._database.change(update)
 
     def refuse(self, uid: str, status: RunStatus) -> None:
         """Keep why a run could not be opened, since Temporal will forget. No command will reach it either."""
@@ -258,8 +251,9 @@ class Runs:
         """Set the mark that keeps activities from starting. A takeover does not replace a stop."""
         update = heads.update().where(heads.c.uid.in_(uids)).values(halt=signal.to_json().decode())
         if isinstance(signal, TakeOver):
-            update = update.where(heads.c.halt.is_(None) | heads.c.halt.contains('"kind":"takeover"'))
-        self._database.write(lambda db: db.execute(update))
+            is_takeover = json_field(heads.c.halt, "kind").as_string() == TakeOver.kind
+            update = update.where(heads.c.halt.is_(None) | is_takeover)
+        self._database.change(update)
 
     def lift(self, uid: str, signal_id: str) -> None:
         self._database.write(lambda db: self._lift(db, uid, signal_id))
@@ -273,7 +267,7 @@ class Runs:
 
     def show_all_live(self, texts: Sequence[tuple[Cursor | RunContext, str]]) -> None:
         rows = [{"u": at.uid, "p": at.order, "live": text} for at, text in texts]
-        self._database.write(lambda db: db.execute(_SHOW, rows))
+        self._database.change(_SHOW, rows)
 
     def add_side_note(self, uid: str, event: Happening) -> None:
         """Keep what a failed attempt has to tell, since it adds nothing to the chain."""
@@ -287,7 +281,7 @@ class Runs:
 
     def side_notes(self, uid: str, skip: int = 0) -> list[Happening]:
         query = sql.select(side_notes.c.event).where(side_notes.c.uid == uid).order_by(side_notes.c.id).offset(skip)
-        return [Happening.model_validate_json(text) for text in self._database.read(lambda db: db.scalars(query).all())]
+        return [Happening.model_validate_json(text) for text in self._database.values(query)]
 
     def delete_family(self, family: str, unless_changed_after: float) -> bool:
         def delete(db: sql.Connection) -> bool:
@@ -327,7 +321,7 @@ class Runs:
 
     def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
         query = sql.select(column).where(column.table.c.uid == uid)
-        return self._database.read(lambda db: db.execute(query).scalar()) or ""
+        return self._database.value(query) or ""
 
     def _select(self, where: sql.ColumnElement[bool]) -> list[RunRow]:
         return self._fetch(_ROWS.where(where).order_by(runs.c.created_at.desc()))

@@ -150,7 +150,7 @@ class StoredSchedules:
     def has_started(self, source: str, run_id: str) -> bool:
         """Whether the firing with this workflow was to start that run."""
         query = sql.select(firings.c.run).where(firings.c.source == source, firings.c.run == run_id)
-        return self._database.read(lambda db: db.scalar(query)) is not None
+        return self._database.value(query) is not None
 
     def firings(self, uid: str, limit: int | None, source: str | None = None) -> list[FiringRow]:
         """The newest first."""
@@ -160,7 +160,7 @@ class StoredSchedules:
             FiringRow(
                 moment(row.at), row.source, row.run, row.skipped, row.notice and Skips.model_validate_json(row.notice)
             )
-            for row in self._database.read(lambda db: db.execute(query).all())
+            for row in self._database.rows(query)
         ]
 
     def _select(self, where: sql.ColumnElement[bool]) -> list[ScheduleRow]:

@@ -23,7 +23,7 @@ class Seals:
 
     def add(self, uids: Iterable[str], seal: str) -> None:
         if rows := [{"uid": uid, "seal": seal} for uid in uids]:
-            self._database.write(lambda db: db.execute(self._database.insert_new(seals), rows))
+            self._database.change(self._database.insert_new(seals), rows)
 
     def add_signal(self, uid: str, signal: Signal, descendants: Iterable[str] = ()) -> None:
         """Before it is sent. A run passes a `resume` on to its children as a `release`."""
@@ -34,4 +34,4 @@ class Seals:
 
     def has(self, uid: str, *any_of: str) -> bool:
         query = sql.select(seals.c.seal).where(seals.c.uid == uid, seals.c.seal.in_(any_of))
-        return self._database.read(lambda db: db.scalar(query)) is not None
+        return self._database.value(query) is not None

@@ -86,10 +86,10 @@ class Snapshots:
 
     def put(self, contents: Mapping[str, bytes]) -> None:
         if rows := [{"hash": name, "body": zlib.compress(contents[name], 1)} for name in sorted(contents)]:
-            self._database.write(lambda db: db.execute(self._database.insert_new(blobs), rows))
+            self._database.change(self._database.insert_new(blobs), rows)
 
     def get(self, name: str) -> bytes:
-        body = self._database.read(lambda db: db.scalar(sql.select(blobs.c.body).where(blobs.c.hash == name)))
+        body = self._database.value(sql.select(blobs.c.body).where(blobs.c.hash == name))
         if body is None:
             raise LostBlob(f"The store at {self._database.name} has lost blob {name}. Restore it from a backup.")
         return zlib.decompress(body)

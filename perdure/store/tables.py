@@ -152,6 +152,9 @@ commands = Table(
     Column("position", BigInteger, key="order", nullable=False),
     Column("sent_at", Double),
     Column("always", Boolean),
+    Column("text", Text, nullable=False, server_default=""),
+    Column("wait_id", Text),  # The wait that a queued command answers, if that is known.
+    Column("is_lost", Boolean, nullable=False, server_default=false()),
 )
 
 # A hash of each signal that was sent through this store.
@@ -198,7 +201,6 @@ memories = Table(
     Column("embedding", Text),
     Column("scope", Text, nullable=False, server_default=""),
     Column("project", Text, nullable=False, server_default=""),
-    Index("memories_by_run", "run"),
 )
 
 # The runs that remembered each thing. It is forgotten when the last of them is deleted.

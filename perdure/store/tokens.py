@@ -81,7 +81,7 @@ class StoredTokens:
         return next((person for kept, person in self._by_hash().items() if hmac.compare_digest(kept, given)), None)
 
     def _by_hash(self) -> dict[str, Person]:
-        rows = self._database.read(lambda db: db.execute(_ALL).all())
+        rows = self._database.rows(_ALL)
         return {row.hash: Person(row.name, row.read_only, moment(row.created_at)) for row in rows}
 
 

@@ -31,5 +31,5 @@ _VERSIONS = (
 
 
 def read_versions(database: Database, run_ids: Sequence[str]) -> dict[str, Version]:
-    rows = database.read(lambda db: db.execute(_VERSIONS, {"ids": run_ids}).all())
+    rows = database.rows(_VERSIONS, {"ids": run_ids})
     return {run_id: Version(bool(is_plain), tuple(feed)) for run_id, is_plain, *feed in rows}

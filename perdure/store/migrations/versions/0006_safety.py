@@ -11,6 +11,7 @@ down_revision = "0005"
 
 def upgrade() -> None:
     _add_facts_of_runs()
+    _add_facts_of_commands()
     _add_owners_of_memories()
     for name in ("uid", "call", "tool"):
         op.add_column("claims", Column(name, Text))
@@ -44,7 +45,15 @@ def _add_facts_of_runs() -> None:
         db.execute(fill, texts | {"n": bool(status.get("needs_person")), "u": status.get("verified") is False})
 
 
+def _add_facts_of_commands() -> None:
+    op.add_column("commands", Column("text", Text, nullable=False, server_default=""))
+    op.add_column("commands", Column("wait_id", Text))
+    op.add_column("commands", Column("is_lost", Boolean, nullable=False, server_default=false()))
+    op.execute("UPDATE commands SET is_lost = TRUE WHERE reason LIKE '%workflow was ended before it heard this.%'")
+
+
 def _add_owners_of_memories() -> None:
+    op.drop_index("memories_by_run")
     op.add_column("memories", Column("project", Text, nullable=False, server_default=""))
     op.create_table(
         "memory_makers",
