@@ -10,10 +10,7 @@ import sqlalchemy as sql
 from sqlalchemy import Column, Double, Integer, Table, Text
 
 from perdure.protocol.batch import BATCH_LABEL, CsvDialect
-from perdure.protocol.commands import (
-    Halt,
-    Stop,
-)
+from perdure.protocol.commands import Halt, Stop
 from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput
 from perdure.protocol.values import Value, digest

@@ -13,9 +13,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sql
 
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.commands import (
-    Halt,
-)
+from perdure.protocol.commands import Halt
 from perdure.protocol.signals import read_halt
 from perdure.protocol.values import Json, digest
 

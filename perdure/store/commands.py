@@ -9,17 +9,7 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.masking import mask
 from perdure.protocol.activities import Cursor
-from perdure.protocol.commands import (
-    COMMANDS,
-    ENDINGS,
-    Answer,
-    Approve,
-    Deny,
-    Resume,
-    Send,
-    Signal,
-    Stop,
-)
+from perdure.protocol.commands import COMMANDS, ENDINGS, Answer, Approve, Deny, Resume, Send, Signal, Stop
 from perdure.protocol.signals import Verdict
 
 from .database import Database

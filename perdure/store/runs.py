@@ -11,10 +11,7 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
-from perdure.protocol.commands import (
-    Halt,
-    TakeOver,
-)
+from perdure.protocol.commands import Halt, TakeOver
 from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import RunStatus, moment

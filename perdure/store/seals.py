@@ -7,10 +7,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sql
 
-from perdure.protocol.commands import (
-    Resume,
-    Signal,
-)
+from perdure.protocol.commands import Resume, Signal
 from perdure.protocol.signals import release_by
 
 from .database import Database

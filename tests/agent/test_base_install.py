@@ -1,6 +1,7 @@
 """What `pip install .` brings is enough for the usual work, and all else names its extra."""
 
 import asyncio
+import os
 import subprocess
 import sysconfig
 import tomllib
@@ -37,6 +38,8 @@ def python(tmp_path_factory):
     for top in {file.parts[0] for file in files} - {".."}:
         (packages / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
     (packages / "perdure").symlink_to(ROOT / "perdure")
+    [about] = Path(sysconfig.get_path("purelib")).glob("perdure-*.dist-info")
+    (packages / about.name).symlink_to(about)
     return folder / "bin/python"
 
 
@@ -82,6 +85,26 @@ def test_the_extra_named_all_has_each_that_an_error_can_name():
     [everything] = PROJECT["optional-dependencies"]["all"]
     assert Requirement(everything).extras == MODULES.keys()
     assert MODULES.keys() < PROJECT["optional-dependencies"].keys()
+
+
+def fetch_temporal(python, cache, **environment):
+    program = "from perdure.hosting.programs import *; print(program(*TEMPORAL, from_path=False))"
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), **environment}
+    return subprocess.run([python, "-P", "-c", program], env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.skipif("sys.platform != 'linux'")
+def test_a_fetch_that_fails_says_why_and_what_to_do(python, tmp_path):
+    said = fetch_temporal(python, tmp_path, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(tmp_path)).stderr
+    assert f"Could not fetch temporal: ERROR: No matching distribution found for {RATTLER}" in said
+    assert "Put it on PATH" in said
+
+
+@pytest.mark.real
+def test_temporal_is_fetched_with_no_rattler_installed(python, tmp_path):
+    fetched = fetch_temporal(python, tmp_path)
+    assert not fetched.returncode, fetched.stderr
+    assert b"temporal version" in subprocess.check_output([fetched.stdout.strip(), "--version"])
 
 
 def test_the_rattler_that_fetches_for_users_is_the_one_that_is_tested():
