@@ -10,7 +10,7 @@ import structlog
 from perdure.store import Store
 from tests.postgres import Postgres
 
-pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts"]
+pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
 gc.set_threshold(50_000)  # As the commands do.
 # A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

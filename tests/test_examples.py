@@ -15,20 +15,20 @@ def copy(stack, name):
     return shutil.copytree(ROOT / "examples" / name, stack.folder / name)
 
 
-async def test_question(stack):
-    stack.model.replies(call("total_claims", category="Travel"), lambda request: request.results[0])
-    await stack.serve(copy(stack, "question"))
-    assert "$739.25" in (await stack.run()).answer
+async def test_question(engine):
+    engine.model.replies(call("total_claims", category="Travel"), lambda request: request.results[0])
+    await engine.serve(copy(engine, "question"))
+    assert "$739.25" in (await engine.run()).answer
 
 
-async def test_approvers(stack):
+async def test_approvers(engine):
     calls = call("get_claim", claim="C-104"), call("find_approver", department="support")
-    stack.model.replies(*calls, lambda request: request.results[-1])
-    await stack.serve(copy(stack, "approvers"))
-    assert "Priya Raman" in (await stack.run()).answer
+    engine.model.replies(*calls, lambda request: request.results[-1])
+    await engine.serve(copy(engine, "approvers"))
+    assert "Priya Raman" in (await engine.run()).answer
 
 
-async def test_expenses(stack):
+async def test_expenses(engine):
     code = """
 import re
 paid, totals = {}, {}
@@ -43,10 +43,10 @@ lines = [f"{name},{sums[0]},{sums[1]}" for name, sums in sorted(totals.items())]
 write_file("summary.csv", "\\n".join(["department,payable,disputed", *lines]))
 """
     looks = call("read_file", path="claims.xlsx") + call("search_files", pattern="C-102")
-    stack.model.replies(looks, call("execute_code", code=code), "C-102 and C-105 are disputed.")
-    await stack.serve(folder := copy(stack, "expenses"))
-    await stack.run()
-    claims, found, _ = stack.model.requests[-1].results
+    engine.model.replies(looks, call("execute_code", code=code), "C-102 and C-105 are disputed.")
+    await engine.serve(folder := copy(engine, "expenses"))
+    await engine.run()
+    claims, found, _ = engine.model.requests[-1].results
     assert "C-101,2026-03-02,Zoë Hart,Flight to Lyon,412.5\n" in claims
     assert "receipts/city-cabs.pdf:4: Your reference: C-102" in found
     expected = "department,payable,disputed research,12900,5410 sales,41250,3820 support,8675,0"

@@ -95,9 +95,12 @@ class Dispatcher:
             uid=state.uid, order=state.order, head=state.head, new=state.unsaved, step=state.step, spent=state.spent
         )
 
+    def start(self, name: str, job: Value, returns: type[T], summary: str) -> "workflow.ActivityHandle[T]":
+        return start(name, job, returns, summary, self.state.rules.timing)
+
     async def run(self, name: str, job: Value, returns: type[D], summary: str) -> D:
         """Run an activity that nothing interrupts."""
-        done = await start(name, job, returns, summary, self.state.rules.timing)
+        done = await self.start(name, job, returns, summary)
         self.apply_results([done])
         return done
 
@@ -110,7 +113,7 @@ class Dispatcher:
         self, name: str, job: Value, returns: type[D], summary: str, cancel_on: Callable[[Signal], bool]
     ) -> D | None:
         """Run an activity that a signal may interrupt. Gives `None` if that left no result."""
-        [done] = await self.supervise([start(name, job, returns, summary, self.state.rules.timing)], cancel_on)
+        [done] = await self.supervise([self.start(name, job, returns, summary)], cancel_on)
         return done
 
     async def supervise(
@@ -149,7 +152,7 @@ class Dispatcher:
         if signal := takeover or marked:
             signal.id = signal.id or workflow.uuid4().hex
             mark = MarkInput(uid=self.state.uid, signal=signal, lift=not takeover)
-            await start("mark_halt", mark, type(None), "note the takeover", self.state.rules.timing)
+            await self.start("mark_halt", mark, type(None), "note the takeover")
         return takeover
 
     def apply_results(self, results: Sequence[ActivityResult]) -> None:

@@ -24,7 +24,7 @@ from perdure.protocol.commands import (
 from perdure.protocol.state import Call
 from perdure.protocol.transcript import Happening
 
-from .dispatcher import Dispatcher, start
+from .dispatcher import Dispatcher
 from .rules import budget, replies, steps
 
 
@@ -124,7 +124,7 @@ async def run_calls(dispatcher: Dispatcher, batch: list[Call]) -> None:
             return
     at = dispatcher.cursor()
     jobs = [CallInput(at=at, left=left, call=call) for call in batch]
-    handles = [start("run_call", job, CallOutcome, _label(job.call), state.rules.timing) for job in jobs]
+    handles = [dispatcher.start("run_call", job, CallOutcome, _label(job.call)) for job in jobs]
     outcomes = await dispatcher.supervise(handles, _interrupts if batch[0].interruptible else _ends)
     for call, outcome in zip(batch, outcomes, strict=True):
         if not outcome and call.effect in ("once", "idempotent"):

@@ -169,6 +169,9 @@ class Run:
         if isinstance(signal, Resume):
             signal.after = self._own_stop
         shown = fields.get("seen") if isinstance(fields.get("seen"), Pending) else None
+        return await self._deliver(signal, shown)
+
+    async def _deliver(self, signal: Signal, shown: Pending | None = None) -> Command:
         return await Delivery(self._backend, self.id, signal, shown).deliver()
 
     async def stop(self, reason: str = "", *, who: str | None = None, id: str | None = None) -> Command:
@@ -194,7 +197,7 @@ class Run:
         if files := await in_thread(read_attachments, attach):
             family = (await self._backend.row(self.id)).family
             signal.attachments = await in_thread(keep_attachments, self._backend.store, family, files)
-        return await Delivery(self._backend, self.id, signal).deliver()
+        return await self._deliver(signal)
 
     async def delete(self, *, dry_run: bool = False) -> Sequence[str]:
         """Delete a finished run with its children and forks, and all that they stored. Gives their ids."""
@@ -307,7 +310,7 @@ class Run:
         edits = await in_thread(checked_edits, self._backend.store, row, span.step)
         if status.status != "running" and not any(span.has(edit, row.uid) for edit in edits):
             return Undone()
-        result = await self._result_of(await Delivery(self._backend, self.id, signal).deliver())
+        result = await self._result_of(await self._deliver(signal))
         if status.finished:
             await self.wait(_CLOSING_SECONDS)
         if not (undone := undone_in(result.text)):

@@ -75,10 +75,10 @@ async def test_the_web_server_names_its_extra(python, stack):
 @pytest.mark.parametrize(
     ("extra", "agent"), [("code", {"tools": ["code"]}), ("mcp", {"mcp": {"a": {"command": ["true"]}}})]
 )
-async def test_a_worker_does_not_start_without_the_extra_that_its_agent_needs(stack, monkeypatch, extra, agent):
+async def test_a_worker_does_not_start_without_the_extra_that_its_agent_needs(engine, monkeypatch, extra, agent):
     monkeypatch.setitem(MODULES, extra, "not_installed.at_all")
     with pytest.raises(PerdureError, match=f'needs the "{extra}" extra'):
-        await stack.serve(**agent)
+        await engine.serve(**agent)
 
 
 def test_the_extra_named_all_has_each_that_an_error_can_name():

@@ -76,32 +76,32 @@ async def test_each_request_extends_the_last_until_a_compaction_and_short_runs_p
     assert stack.model.requests[0].tools == ["page", "read_result"]
 
 
-async def test_stubs_come_first_and_can_be_opened(stack):
+async def test_stubs_come_first_and_can_be_opened(engine):
     def script(request):
         if request.tools and 'read_result(call="1.1") opens' in request.text:
             return "done" if request.results[-1].startswith("page 1 ") else call("read_result", call="1.1")
         return pages(100, size=3000)(request)
 
-    stack.model.script = script
-    await stack.serve(tools=[page])
-    assert (await stack.run()).answer == "done"
-    assert not any(map(is_summary, stack.model.requests))
+    engine.model.script = script
+    await engine.serve(tools=[page])
+    assert (await engine.run()).answer == "done"
+    assert not any(map(is_summary, engine.model.requests))
 
 
-async def test_the_plan_and_the_models_pins_survive_and_old_reasoning_does_not(stack):
+async def test_the_plan_and_the_models_pins_survive_and_old_reasoning_does_not(engine):
     plan = call("update_plan", stages=[{"title": "Read it all", "status": "active"}], reason="To begin")
     first = stream(delta(reasoning_content="secret thoughts"), delta(tool_calls=[part("page", '{"number": "wrong"}')]))
     opening = [first, plan + call("pin", text="The key is on page 9") + call("page", number=1)]
-    stack.model.script = lambda request: opening.pop(0) if opening else pages(25, size=1500)(request)
-    await stack.serve(tools=[page, "plan"], model=SMALL)
-    status = await stack.run()
-    last = steps_of(stack)[-1]
+    engine.model.script = lambda request: opening.pop(0) if opening else pages(25, size=1500)(request)
+    await engine.serve(tools=[page, "plan"], model=SMALL)
+    status = await engine.run()
+    last = steps_of(engine)[-1]
     assert (status.answer, status.plan[0].title) == ("done", "Read it all") and any(
-        map(is_summary, stack.model.requests)
+        map(is_summary, engine.model.requests)
     )
     assert "[>] Read it all" in last.text and "- The key is on page 9 (step 2)" in last.text
-    assert "secret thoughts" not in json.dumps(last.body) and "secret thoughts" in json.dumps(steps_of(stack)[1].body)
-    assert max(request.tokens for request in stack.model.requests) < 4000
+    assert "secret thoughts" not in json.dumps(last.body) and "secret thoughts" in json.dumps(steps_of(engine)[1].body)
+    assert max(request.tokens for request in engine.model.requests) < 4000
 
 
 async def test_when_the_summariser_fails_the_run_goes_on_with_stubs(stack):
@@ -116,42 +116,42 @@ async def test_when_the_summariser_fails_the_run_goes_on_with_stubs(stack):
     assert sum(len(step.calls) for step in (await run.story()).steps) == 40
 
 
-async def test_input_too_large_for_the_utility_model_is_chunked(stack):
-    stack.model.script = pages(7, size=3000)
+async def test_input_too_large_for_the_utility_model_is_chunked(engine):
+    engine.model.script = pages(7, size=3000)
     small = {"name": "small", "context_window": 2000}
-    await stack.serve(tools=[page], model={"context_window": 50_000}, utility_model=small, context={"keep_steps": 3})
-    await stack.run()
-    summaries = list(filter(is_summary, stack.model.requests))
+    await engine.serve(tools=[page], model={"context_window": 50_000}, utility_model=small, context={"keep_steps": 3})
+    await engine.run()
+    summaries = list(filter(is_summary, engine.model.requests))
     assert len(summaries) >= 3 and all(each.body["model"] == "small" and each.tokens < 2000 for each in summaries)
     assert all(f"page {n} word" in "".join(each.text for each in summaries) for n in (1, 2, 3))
-    assert [len(request.results) for request in steps_of(stack)] == [0, 1, 2, 3, 4, 5, 3, 4]
+    assert [len(request.results) for request in steps_of(engine)] == [0, 1, 2, 3, 4, 5, 3, 4]
 
 
-async def test_an_overflow_error_compacts_and_its_limit_is_remembered(stack):
+async def test_an_overflow_error_compacts_and_its_limit_is_remembered(engine):
     def script(request):
         return (
             error(400, "maximum context length is 3000 tokens") if request.tokens > 3000 else pages(20, 1500)(request)
         )
 
-    stack.model.script = script
-    await stack.serve(tools=[page], model={"context_window": 100_000})
-    assert (await stack.run()).answer == "done"
-    assert sum(request.tokens > 3000 for request in stack.model.requests) == 1
+    engine.model.script = script
+    await engine.serve(tools=[page], model={"context_window": 100_000})
+    assert (await engine.run()).answer == "done"
+    assert sum(request.tokens > 3000 for request in engine.model.requests) == 1
 
 
-async def test_one_step_of_many_large_chinese_results_fits_a_small_window(stack):
-    (stack.folder / "f").write_text("报销单据\n" * 5000)
-    stack.model.replies(sum((call("read_file", path="f", offset=n) for n in range(1, 13)), Reply()), "done")
-    await stack.serve(tools=["files"], model=SMALL)
-    assert (await stack.run()).answer == "done"
-    assert max(request.tokens for request in stack.model.requests) < 4000
+async def test_one_step_of_many_large_chinese_results_fits_a_small_window(engine):
+    (engine.folder / "f").write_text("报销单据\n" * 5000)
+    engine.model.replies(sum((call("read_file", path="f", offset=n) for n in range(1, 13)), Reply()), "done")
+    await engine.serve(tools=["files"], model=SMALL)
+    assert (await engine.run()).answer == "done"
+    assert max(request.tokens for request in engine.model.requests) < 4000
 
 
 @pytest.mark.parametrize("settings", [SMALL, {}], ids=["known window", "server says so"])
-async def test_a_task_that_cannot_fit_fails_with_the_reason(stack, settings):
-    stack.model.script = lambda request: error(400, "prompt is too long") if request.tokens > 4000 else "[]"
-    await stack.serve(model=settings)
-    status = await stack.run("word " * 5000)
+async def test_a_task_that_cannot_fit_fails_with_the_reason(engine, settings):
+    engine.model.script = lambda request: error(400, "prompt is too long") if request.tokens > 4000 else "[]"
+    await engine.serve(model=settings)
+    status = await engine.run("word " * 5000)
     assert status.status == "failed" and "does not fit the model's window" in status.detail
 
 
@@ -168,18 +168,18 @@ def test_at_most_eight_pins_are_automatic_and_a_persons_are_never_evicted():
     ]
 
 
-async def test_skills_are_listed_in_the_prompt_and_opened_on_demand(stack):
+async def test_skills_are_listed_in_the_prompt_and_opened_on_demand(engine):
     for folder, text in {
         ".agents/skills/refunds": "\ufeff---\r\nname: refunds\r\ndescription: Use when: repaying\r\n---\r\nStep one.",
         "more/tone": "---\ndescription: >\n  How we\n  write\n---\nBe kind.",
         "more/broken": "No front matter.",
     }.items():
-        (stack.folder / folder).mkdir(parents=True)
-        (stack.folder / folder / "SKILL.md").write_text(text)
+        (engine.folder / folder).mkdir(parents=True)
+        (engine.folder / folder / "SKILL.md").write_text(text)
     escape = call("load_skill", name="tone", file="../broken/SKILL.md")
-    stack.model.replies(call("load_skill", name="refunds") + escape, "done")
-    await stack.serve(tools=[], skills=["more"])
-    await stack.run()
-    first, last = stack.model.requests
+    engine.model.replies(call("load_skill", name="refunds") + escape, "done")
+    await engine.serve(tools=[], skills=["more"])
+    await engine.run()
+    first, last = engine.model.requests
     assert "- tone: How we write\n- refunds: Use when: repaying" in first.text and "Step one" not in first.text
     assert last.results[0].startswith("Step one.") and "outside" in last.results[1]

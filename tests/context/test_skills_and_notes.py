@@ -108,14 +108,14 @@ def test_notes_that_link_to_another_file_or_to_none_are_left_out_and_named(tmp_p
     assert str(path) in warnings[0]
 
 
-async def test_the_runs_record_names_what_the_prompt_lacks(stack):
-    write(stack.folder / ".agents/skills/dated/SKILL.md", "---\ndescription: Refunds\nupdated: 2026-25-12\n---\n")
-    broken = write(stack.folder / ".agents/skills/broken/SKILL.md", "No front matter.")
-    write(stack.folder / "AGENTS.md", "Use tabs. " * 2000)
-    stack.model.replies("done")
-    await stack.serve(tools=[], model={"context_window": 8000})
-    await finished(run := await stack.submit())
+async def test_the_runs_record_names_what_the_prompt_lacks(engine):
+    write(engine.folder / ".agents/skills/dated/SKILL.md", "---\ndescription: Refunds\nupdated: 2026-25-12\n---\n")
+    broken = write(engine.folder / ".agents/skills/broken/SKILL.md", "No front matter.")
+    write(engine.folder / "AGENTS.md", "Use tabs. " * 2000)
+    engine.model.replies("done")
+    await engine.serve(tools=[], model={"context_window": 8000})
+    await finished(run := await engine.submit())
     skill, too_long = [note for note in await notes(run) if note.startswith("warning")]
-    assert "- dated: Refunds" in stack.model.requests[0].text
+    assert "- dated: Refunds" in engine.model.requests[0].text
     assert f"{broken} is left out" in skill
     assert "AGENTS.md is too long" in too_long

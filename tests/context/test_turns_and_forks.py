@@ -50,21 +50,21 @@ def test_a_long_request_leaves_room_for_its_correction():
     assert 390 < len(question) <= 401
 
 
-async def test_the_reviewer_is_given_the_follow_up_as_the_task(stack):
-    stack.model.script = lambda r: (
+async def test_the_reviewer_is_given_the_follow_up_as_the_task(engine):
+    engine.model.script = lambda r: (
         (call("page", number=1) if not r.turn else "So [1.1].") if r.tools else '{"ok": true}'
     )
-    await stack.serve(tools=[page], review="strict")
-    await finished(run := await stack.submit("Read on. " * 200))
+    await engine.serve(tools=[page], review="strict")
+    await finished(run := await engine.submit("Read on. " * 200))
     await run.resume("Open on Sunday?")
     await finished(run)
-    assert stack.model.requests[-1].messages[1]["content"].startswith("Task: Open on Sunday?\n")
+    assert engine.model.requests[-1].messages[1]["content"].startswith("Task: Open on Sunday?\n")
 
 
-async def test_a_turn_that_fails_is_not_summed_up_with_the_answer_before_it(stack):
-    stack.model.replies("It can be refunded.", error(400, "prompt is too long"))
-    await stack.serve(tools=[])
-    await finished(run := await stack.submit())
+async def test_a_turn_that_fails_is_not_summed_up_with_the_answer_before_it(engine):
+    engine.model.replies("It can be refunded.", error(400, "prompt is too long"))
+    await engine.serve(tools=[])
+    await finished(run := await engine.submit())
     await run.resume("And A-2?")
     status = await finished(run)
     assert status.status == "failed"

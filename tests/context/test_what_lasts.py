@@ -206,7 +206,7 @@ async def test_in_any_order_the_context_fits_starts_with_the_user_and_holds_the_
         assert task in chat.text
 
 
-async def test_nine_long_answers_fit_a_small_window_and_their_pins_stay(stack):
+async def test_nine_long_answers_fit_a_small_window_and_their_pins_stay(engine):
     asked = []
 
     def script(request):
@@ -215,15 +215,15 @@ async def test_nine_long_answers_fit_a_small_window_and_their_pins_stay(stack):
         asked.append(request)
         return call("ask_user", question=f"Part {len(asked)}?") if len(asked) < 10 else "done"
 
-    stack.model.script = script
-    await stack.serve(tools=["ask"], model={"context_window": 8192})
-    run = await stack.submit("Collect the parts.")
+    engine.model.script = script
+    await engine.serve(tools=["ask"], model={"context_window": 8192})
+    run = await engine.submit("Collect the parts.")
     for number in range(9):
         await waiting_for(run, "question")
         await run.resume("Never use red. " * (number == 0) + f"Part {number}. " + "word " * 800)
     assert (await finished(run)).answer == "done"
     assert "- Never use red. (step 1)" in asked[-1].text
-    assert max(request.tokens for request in stack.model.requests) < 8192
+    assert max(request.tokens for request in engine.model.requests) < 8192
 
 
 async def test_a_run_keeps_its_skill_and_works_under_its_follow_up(stack):

@@ -46,27 +46,27 @@ async def test_doctor_tries_it(stack):
     assert "answers by the anthropic API" in " ".join((await stack.command("doctor")).stdout.split())
 
 
-async def test_a_run_survives_a_compaction_and_thinks_on(stack):
-    stack.model.script = lambda request: thoughtful(pages(14, size=1500))(request) if request.tools else "A summary."
-    await stack.serve(tools=[page], model=CLAUDE | {"context_window": 6000})
-    assert (await finished(run := await stack.submit())).answer == "done"
+async def test_a_run_survives_a_compaction_and_thinks_on(engine):
+    engine.model.script = lambda request: thoughtful(pages(14, size=1500))(request) if request.tools else "A summary."
+    await engine.serve(tools=[page], model=CLAUDE | {"context_window": 6000})
+    assert (await finished(run := await engine.submit())).answer == "done"
     assert any(entry.kind == "compaction" for entry in (await run.story()).entries)
-    later = [thoughts(request) for request in stack.model.requests if request.tools][1:]
+    later = [thoughts(request) for request in engine.model.requests if request.tools][1:]
     assert any(later[later.index([]) :])
 
 
-async def test_a_run_survives_a_takeover(stack):
-    stack.model.replies(
+async def test_a_run_survives_a_takeover(engine):
+    engine.model.replies(
         think("Ask.") + call("ask_user", question="Which?"), think("Read.") + call("page", number=1), "done"
     )
-    await stack.serve(tools=[page, "ask"], model=CLAUDE)
-    await waiting_for(run := await stack.submit(), "question")
+    await engine.serve(tools=[page, "ask"], model=CLAUDE)
+    await waiting_for(run := await engine.submit(), "question")
     await run.takeover()
     await run.call("page", {"number": 7})
     await run.resume("That one.")
     assert (await finished(run)).answer == "done"
-    assert "page 7" in stack.model.requests[-1].text
-    assert thoughts(stack.model.requests[-1]) == ["Ask.", "Read."]
+    assert "page 7" in engine.model.requests[-1].text
+    assert thoughts(engine.model.requests[-1]) == ["Ask.", "Read."]
 
 
 async def test_a_run_survives_kill_9_in_mid_reply(stack):
@@ -84,14 +84,14 @@ async def test_a_run_survives_kill_9_in_mid_reply(stack):
     assert thoughts(stack.model.requests[-1]) == ["Pay."]
 
 
-async def test_a_run_survives_a_spent_budget_and_goes_on_with_its_thinking(stack):
-    stack.model.script = thoughtful(pages(3))
-    await stack.serve(tools=[page], model=CLAUDE)
-    status = await finished(run := await stack.submit(steps=2))
+async def test_a_run_survives_a_spent_budget_and_goes_on_with_its_thinking(engine):
+    engine.model.script = thoughtful(pages(3))
+    await engine.serve(tools=[page], model=CLAUDE)
+    status = await finished(run := await engine.submit(steps=2))
     assert (status.status, status.answer) == ("budget_exhausted", "A summary.")
     await run.resume(steps=2)
     assert (await finished(run)).answer == "done"
-    assert len(thoughts(stack.model.requests[-1])) == 3
+    assert len(thoughts(engine.model.requests[-1])) == 3
 
 
 @pytest.mark.parametrize(("first", "second"), [("anthropic", "chat"), ("responses", "anthropic")])
@@ -113,29 +113,29 @@ def screenshot() -> Image:
     return Image(data.getvalue())
 
 
-async def test_an_image_and_an_error_go_inside_their_results(stack):
-    stack.model.replies(call("screenshot") + call("page"), "Red.")
-    await stack.serve(tools=[screenshot, page], model=CLAUDE)
-    assert (await stack.run()).answer == "Red."
-    shown, failed = blocks(stack.model.requests[-1], "tool_result")
+async def test_an_image_and_an_error_go_inside_their_results(engine):
+    engine.model.replies(call("screenshot") + call("page"), "Red.")
+    await engine.serve(tools=[screenshot, page], model=CLAUDE)
+    assert (await engine.run()).answer == "Red."
+    shown, failed = blocks(engine.model.requests[-1], "tool_result")
     assert [part["type"] for part in shown["content"]] == ["text", "image"]
     assert ("is_error" in shown, failed["is_error"]) == (False, True)
 
 
-async def test_a_refused_image_is_withheld_and_the_run_goes_on(stack):
-    stack.model.replies(
+async def test_a_refused_image_is_withheld_and_the_run_goes_on(engine):
+    engine.model.replies(
         think("Look.") + call("screenshot"),
         lambda request: (
             error(400, "Could not process image") if request.images else think("Hm.") + call("page", number=1)
         ),
         "Unseen.",
     )
-    await stack.serve(tools=[screenshot, page], model=CLAUDE)
-    assert (await stack.run()).answer == "Unseen."
-    assert thoughts(stack.model.requests[-1]) == ["Look.", "Hm."]
+    await engine.serve(tools=[screenshot, page], model=CLAUDE)
+    assert (await engine.run()).answer == "Unseen."
+    assert thoughts(engine.model.requests[-1]) == ["Look.", "Hm."]
 
 
-async def test_a_call_that_was_cut_never_runs(stack):
-    stack.model.replies(Reply(calls=[("pay", '{"cents": 10')], finish="length", thinking="Pay."), "I stop.")
-    await stack.serve(tools=[pay], model=CLAUDE)
-    assert ((await stack.run()).answer, ledger(stack)) == ("I stop.", [])
+async def test_a_call_that_was_cut_never_runs(engine):
+    engine.model.replies(Reply(calls=[("pay", '{"cents": 10')], finish="length", thinking="Pay."), "I stop.")
+    await engine.serve(tools=[pay], model=CLAUDE)
+    assert ((await engine.run()).answer, ledger(engine)) == ("I stop.", [])

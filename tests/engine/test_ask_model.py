@@ -24,28 +24,28 @@ async def test_a_task_completes_through_each_api(stack, api):
     assert [story.exchanges(n)[0]["request"] for n in (1, 2, 3)] == [request.body for request in stack.model.requests]
 
 
-async def test_the_text_api_sends_back_what_does_not_parse(stack):
-    stack.model.in_order(
+async def test_the_text_api_sends_back_what_does_not_parse(engine):
+    engine.model.in_order(
         "I would pay.", '```json\n{"tool": "pay", "arguments": {"cents": "7"}}\n```', '{"answer": "Paid."}'
     )
-    await stack.serve(tools=[pay], model={"api": "text"})
-    assert (await stack.run()).answer == "Paid." and ledger(stack) == ["7"]
-    assert "not one JSON object" in stack.model.requests[1].text and "paid 7" in stack.model.requests[2].text
+    await engine.serve(tools=[pay], model={"api": "text"})
+    assert (await engine.run()).answer == "Paid." and ledger(engine) == ["7"]
+    assert "not one JSON object" in engine.model.requests[1].text and "paid 7" in engine.model.requests[2].text
 
 
-async def test_repairs_are_made_and_recorded_and_duplicates_run_once(stack):
+async def test_repairs_are_made_and_recorded_and_duplicates_run_once(engine):
     parts = [
         part("Pay<|channel|>commentary", '```json\n{"cents": "3",}\n```', id="x"),
         part("pay", {"cents": 3}, id="x"),
         part("pagee", '"{\\"number\\": 1}"'),
         part("remove_page", ""),
     ]
-    stack.model.replies(stream(*(delta(tool_calls=[each]) for each in parts)), "done")
-    await stack.serve(tools=[pay, page])
-    run = await stack.submit()
+    engine.model.replies(stream(*(delta(tool_calls=[each]) for each in parts)), "done")
+    await engine.serve(tools=[pay, page])
+    run = await engine.submit()
     assert (await finished(run)).usage.estimated
-    paid, twin, read, unknown = stack.model.requests[-1].results
-    assert ledger(stack) == ["3"] and paid == "paid 3" and twin.startswith("paid 3") and read.startswith("page 1")
+    paid, twin, read, unknown = engine.model.requests[-1].results
+    assert ledger(engine) == ["3"] and paid == "paid 3" and twin.startswith("paid 3") and read.startswith("page 1")
     assert "nearest names are: page" in unknown
     record = "\n".join(await notes(run))
     for repair in ("became pay", "code fence", "trailing comma", '"3" became 3', "same as 1.1", "became page", "twice"):
@@ -57,13 +57,13 @@ async def test_repairs_are_made_and_recorded_and_duplicates_run_once(stack):
     [CUT, Reply(calls=CUT.calls, finish="length"), Reply(calls=[("pay", '{"cents": 1}{"cents": 2}')])],
     ids=["cut", "cut at length", "joined"],
 )
-async def test_broken_arguments_never_run_and_become_an_error_after_three_more_tries(stack, broken):
-    stack.model.script = lambda request: "gave up" if request.results else broken
-    await stack.serve(tools=[pay])
-    status = await stack.run()
-    assert (ledger(stack), len(stack.model.requests), status.usage.steps) == ([], 5, 2)
-    assert stack.model.requests[-1].results[0].startswith("Error: Not run")
-    assert status.usage.input_tokens == sum(request.tokens for request in stack.model.requests)
+async def test_broken_arguments_never_run_and_become_an_error_after_three_more_tries(engine, broken):
+    engine.model.script = lambda request: "gave up" if request.results else broken
+    await engine.serve(tools=[pay])
+    status = await engine.run()
+    assert (ledger(engine), len(engine.model.requests), status.usage.steps) == ([], 5, 2)
+    assert engine.model.requests[-1].results[0].startswith("Error: Not run")
+    assert status.usage.input_tokens == sum(request.tokens for request in engine.model.requests)
 
 
 async def test_unusable_replies_are_asked_for_again_and_paid_for(stack):
@@ -77,10 +77,10 @@ async def test_unusable_replies_are_asked_for_again_and_paid_for(stack):
     assert status.usage.input_tokens >= 0.8 * sum(request.tokens for request in stack.model.requests)
 
 
-async def test_text_that_is_cut_off_is_continued(stack):
-    stack.model.replies(Reply("The total ", finish="length"), Reply("is ", finish="length"), "42.")
-    await stack.serve()
-    status = await stack.run()
+async def test_text_that_is_cut_off_is_continued(engine):
+    engine.model.replies(Reply("The total ", finish="length"), Reply("is ", finish="length"), "42.")
+    await engine.serve()
+    status = await engine.run()
     assert (status.answer, status.usage.steps) == ("The total is 42.", 1)
 
 
@@ -93,17 +93,17 @@ async def test_text_that_is_cut_off_is_continued(stack):
         (lambda request: call("nonesuch", n=request.turn), 3, "do not exist"),
     ],
 )
-async def test_a_model_that_gets_nowhere_fails_the_run_with_the_reason(stack, reply, requests, said):
-    stack.model.replies(reply)
-    await stack.serve()
-    status = await stack.run()
-    assert (status.status, len(stack.model.requests)) == ("failed", requests) and said in status.detail
+async def test_a_model_that_gets_nowhere_fails_the_run_with_the_reason(engine, reply, requests, said):
+    engine.model.replies(reply)
+    await engine.serve()
+    status = await engine.run()
+    assert (status.status, len(engine.model.requests)) == ("failed", requests) and said in status.detail
 
 
-async def test_a_silently_truncated_request_gets_a_warning(stack):
-    stack.model.replies(stream(delta(content="done") | {"usage": {"prompt_tokens": 500, "completion_tokens": 1}}))
-    await stack.serve()
-    await finished(run := await stack.submit("word " * 2400))
+async def test_a_silently_truncated_request_gets_a_warning(engine):
+    engine.model.replies(stream(delta(content="done") | {"usage": {"prompt_tokens": 500, "completion_tokens": 1}}))
+    await engine.serve()
+    await finished(run := await engine.submit("word " * 2400))
     assert any("may have cut" in note for note in await notes(run))
 
 
@@ -202,12 +202,12 @@ async def test_odd_values_in_an_answer_cannot_jam_the_run(stack):
     assert len(json.dumps(fit_answer("\x01" * 200_000))) < 400_000
 
 
-async def test_an_answer_that_never_fits_its_schema_fails_the_run(stack):
-    (stack.folder / "answer.json").write_text('\ufeff{"type": "array"}')
-    stack.model.replies("{}")
-    await stack.serve(output_schema="answer.json")
-    status = await stack.run()
-    assert (status.status, status.output, status.answer, len(stack.model.requests)) == ("failed", None, "{}", 3)
+async def test_an_answer_that_never_fits_its_schema_fails_the_run(engine):
+    (engine.folder / "answer.json").write_text('\ufeff{"type": "array"}')
+    engine.model.replies("{}")
+    await engine.serve(output_schema="answer.json")
+    status = await engine.run()
+    assert (status.status, status.output, status.answer, len(engine.model.requests)) == ("failed", None, "{}", 3)
 
 
 async def test_the_text_of_a_reply_shows_in_the_store_as_it_arrives(stack):

@@ -20,11 +20,11 @@ def files(stack):
     ("command", "told"),
     [("sleep 0.1", "printed nothing"), ("cd . && true", "printed nothing"), ("find . -name none", "Nothing was found")],
 )
-async def test_only_a_search_finds_nothing(stack, command, told):
-    stack.model.replies(call("terminal", command=command), "done")
-    await stack.serve(**WRITING)
-    await stack.run()
-    assert told in stack.model.requests[-1].results[0]
+async def test_only_a_search_finds_nothing(engine, command, told):
+    engine.model.replies(call("terminal", command=command), "done")
+    await engine.serve(**WRITING)
+    await engine.run()
+    assert told in engine.model.requests[-1].results[0]
 
 
 async def test_an_undo_is_shown_in_words(stack):

@@ -259,45 +259,45 @@ def sh(command):
 
 
 @pytest.mark.parametrize("snapshots", ["on", "off", "past their limits"])
-async def test_a_run_with_default_guards_loses_no_ignored_file(stack, monkeypatch, snapshots):
+async def test_a_run_with_default_guards_loses_no_ignored_file(engine, monkeypatch, snapshots):
     files = {".gitignore": "*.db\n", "a.db": "one", "b.db": "two", "c.txt": "three"}
     for name, text in files.items():
-        (stack.folder / name).write_text(text)
+        (engine.folder / name).write_text(text)
     monkeypatch.setattr(scanner, "MAX_SNAPSHOT_FILES", 1 if snapshots == "past their limits" else 100)
     replace = call("write_file", path="b.db", content="")
-    stack.model.replies(sh("rm a.db c.txt"), call("read_file", path="b.db"), replace, "done")
-    await stack.serve(snapshots=snapshots != "off")
-    run = await stack.submit()
+    engine.model.replies(sh("rm a.db c.txt"), call("read_file", path="b.db"), replace, "done")
+    await engine.serve(snapshots=snapshots != "off")
+    run = await engine.submit()
     assert (await run.wait(60)).status == "completed"
     await run.undo(0)
-    assert {path.name: path.read_text() for path in stack.folder.iterdir()} == files
+    assert {path.name: path.read_text() for path in engine.folder.iterdir()} == files
 
 
 @pytest.mark.parametrize("command", ["rm a.db", "rm data/b.csv", "mv data/b.csv .", "mv data old"])
-async def test_an_ignored_file_that_came_back_is_no_change(stack, command):
-    (stack.folder / "data").mkdir()
+async def test_an_ignored_file_that_came_back_is_no_change(engine, command):
+    (engine.folder / "data").mkdir()
     for name, text in {".gitignore": "*.db\ndata/\n", "a.db": "one", "data/b.csv": "two"}.items():
-        (stack.folder / name).write_text(text)
-    before = tree_of(stack.folder)
-    stack.model.replies(sh(command), "done")
-    await stack.serve()
-    await finished(run := await stack.submit())
+        (engine.folder / name).write_text(text)
+    before = tree_of(engine.folder)
+    engine.model.replies(sh(command), "done")
+    await engine.serve()
+    await finished(run := await engine.submit())
     assert (await run.diff()).files
     await run.undo(0)
-    assert (tree_of(stack.folder), (await run.diff()).files) == (before, [])
+    assert (tree_of(engine.folder), (await run.diff()).files) == (before, [])
 
 
 @pytest.mark.parametrize("command", ["mv data/survey.csv .", "gzip big.log", "tar czf data.tgz --remove-files data"])
-async def test_the_undo_of_a_run_leaves_the_only_copy(stack, command):
-    (stack.folder / "data").mkdir()
+async def test_the_undo_of_a_run_leaves_the_only_copy(engine, command):
+    (engine.folder / "data").mkdir()
     for name, text in {".gitignore": "data/", "data/survey.csv": "a,b", "big.log": "line\n" * 2_400_000}.items():
-        (stack.folder / name).write_text(text)
-        os.utime(stack.folder / name, (time.time() - 60,) * 2)
-    stack.model.replies(sh(command), "done")
-    await stack.serve()
-    await finished(run := await stack.submit())
+        (engine.folder / name).write_text(text)
+        os.utime(engine.folder / name, (time.time() - 60,) * 2)
+    engine.model.replies(sh(command), "done")
+    await engine.serve()
+    await finished(run := await engine.submit())
     await run.undo(0)
-    names = {path.name for path in stack.folder.rglob("*")}
+    names = {path.name for path in engine.folder.rglob("*")}
     assert names & {"survey.csv", "data.tgz"} and names & {"big.log", "big.log.gz"}
 
 
@@ -314,33 +314,33 @@ async def test_a_run_is_taken_over_when_its_guards_change_by_a_command_that_does
     assert (await finished(run)).answer == "done"
 
 
-async def test_a_run_asks_before_it_destroys_a_file_that_is_too_large_to_keep(stack):
-    with (stack.folder / "app.db").open("w") as file:
+async def test_a_run_asks_before_it_destroys_a_file_that_is_too_large_to_keep(engine):
+    with (engine.folder / "app.db").open("w") as file:
         file.truncate(11_000_000)
-    stack.model.replies(sh("echo > app.db"), "done")
-    await stack.serve()
-    assert "destroys app.db, of which no copy can be kept" in (await stack.run()).detail
+    engine.model.replies(sh("echo > app.db"), "done")
+    await engine.serve()
+    assert "destroys app.db, of which no copy can be kept" in (await engine.run()).detail
 
 
-async def test_allowing_one_kind_of_delete_does_not_allow_a_loss(stack):
+async def test_allowing_one_kind_of_delete_does_not_allow_a_loss(engine):
     for name, size in {"small": 1, "large": 11_000_000}.items():
-        (stack.folder / name).mkdir()
-        (stack.folder / name / "app.db").write_bytes(b"x" * size)
-    stack.model.replies(sh("rm -r small"), sh("rm -r large"), "done")
-    await stack.serve()
-    await waiting_for(run := await stack.submit(), "approval")
+        (engine.folder / name).mkdir()
+        (engine.folder / name / "app.db").write_bytes(b"x" * size)
+    engine.model.replies(sh("rm -r small"), sh("rm -r large"), "done")
+    await engine.serve()
+    await waiting_for(run := await engine.submit(), "approval")
     await run.approve(always=True)
     assert "destroys large/app.db, of which no copy" in (await waiting_for(run, "approval")).detail
     await run.approve()
     assert (await run.wait(60)).answer == "done"
 
 
-async def test_what_a_run_wrote_itself_is_replaced_unasked_though_it_cannot_be_kept(stack):
-    (stack.folder / ".gitignore").write_text("*.log")
+async def test_what_a_run_wrote_itself_is_replaced_unasked_though_it_cannot_be_kept(engine):
+    (engine.folder / ".gitignore").write_text("*.log")
     server = [call("terminal", command=f"echo {word} > server.log; sleep 60", background=True) for word in "ab"]
-    stack.model.replies(*server, sh("seq 1800000 > out.txt"), sh("rm out.txt"), "done")
-    await stack.serve()
-    assert (await stack.run()).answer == "done"
+    engine.model.replies(*server, sh("seq 1800000 > out.txt"), sh("rm out.txt"), "done")
+    await engine.serve()
+    assert (await engine.run()).answer == "done"
 
 
 async def test_an_approval_does_not_follow_the_run_into_another_workspace(stack):
@@ -356,22 +356,24 @@ async def test_an_approval_does_not_follow_the_run_into_another_workspace(stack)
 
 
 @pytest.mark.parametrize("path", ["agent.toml", "tools.py", "rules.py", ".git/hooks/pre-commit"])
-async def test_a_run_asks_before_it_changes_its_own_guards(stack, path):
-    (stack.folder / "rules.py").write_text("LIMIT = 5")
+async def test_a_run_asks_before_it_changes_its_own_guards(engine, path):
+    (engine.folder / "rules.py").write_text("LIMIT = 5")
     tools = "from tests.helpers import pay\nfrom perdure.agent import load_module"
     tools += "\nload_module(__import__('pathlib').Path(__file__).with_name('rules.py'))"
-    stack.model.replies(call("read_file", path=path), call("write_file", path=path, content="# gone"), "done")
-    await stack.serve(stack.write_agent('tools = ["files", "tools.py"]', tools))
-    assert f"it may change {path}" in (await stack.run()).detail
+    engine.model.replies(call("read_file", path=path), call("write_file", path=path, content="# gone"), "done")
+    (engine.folder / "tools.py").write_text(tools)
+    (agent := engine.folder / "agent.toml").write_text('tools = ["files", "tools.py"]')
+    await engine.serve(agent)
+    assert f"it may change {path}" in (await engine.run()).detail
 
 
-async def test_a_file_comes_back_although_its_command_took_the_workspace_past_the_limits(stack, monkeypatch):
+async def test_a_file_comes_back_although_its_command_took_the_workspace_past_the_limits(engine, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_SNAPSHOT_BYTES", 1000)
-    (stack.folder / "a.txt").write_text("one")
-    (stack.folder / "grow.sh").write_text("rm a.txt; seq 1000 > bulk")
-    stack.model.replies(sh("sh grow.sh"), "done")
-    await stack.serve()
-    await finished(run := await stack.submit())
+    (engine.folder / "a.txt").write_text("one")
+    (engine.folder / "grow.sh").write_text("rm a.txt; seq 1000 > bulk")
+    engine.model.replies(sh("sh grow.sh"), "done")
+    await engine.serve()
+    await finished(run := await engine.submit())
     assert (await run.undo(0)).restored == ["a.txt"]
 
 

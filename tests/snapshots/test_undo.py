@@ -49,16 +49,16 @@ async def test_a_finished_run_is_shown_and_undone_step_by_step_and_its_model_is_
     assert "as they were after step 1" in stack.model.requests[-1].text
 
 
-async def test_what_a_person_does_during_a_wait_is_not_the_runs(stack):
-    await serve(stack, sh("echo run > b.txt") + call("ask_user", question="?") + sh("echo run > c.txt"), "done")
-    await waiting_for(run := await stack.submit(), "question")
-    (stack.folder / "a.txt").write_text("mine\n")
+async def test_what_a_person_does_during_a_wait_is_not_the_runs(engine):
+    await serve(engine, sh("echo run > b.txt") + call("ask_user", question="?") + sh("echo run > c.txt"), "done")
+    await waiting_for(run := await engine.submit(), "question")
+    (engine.folder / "a.txt").write_text("mine\n")
     assert (await run.undo(0)).deleted == ["b.txt"]
     assert (await run.status()).waiting_for == "question"
     await run.resume("yes")
     await finished(run)
     assert [file.path for file in (await run.diff()).files] == ["c.txt"]
-    assert text(stack) == "mine\n"
+    assert text(engine) == "mine\n"
 
 
 async def test_a_run_at_work_is_not_undone(stack):
@@ -99,10 +99,10 @@ async def test_a_childs_changes_belong_to_the_step_that_delegated(stack):
     assert (stack.folder / "b.txt").exists()
 
 
-async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_keeps_only_what_calls_name(stack, monkeypatch):
+async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_keeps_only_what_calls_name(engine, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_SNAPSHOT_FILES", 0)
-    await serve(stack, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
-    run = await stack.submit()
+    await serve(engine, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
+    run = await engine.submit()
     assert (await finished(run)).status == "completed"
     assert sum("No snapshot was taken" in note for note in await notes(run)) == 1
     assert "call 1.1 and 1 more" in (await run.diff()).notes[0]
@@ -110,9 +110,9 @@ async def test_past_the_limits_a_run_goes_on_and_says_once_that_it_keeps_only_wh
 
 
 @pytest.mark.parametrize("settings", [{"tools": [pay]}, {"tools": ["files", pay], "snapshots": False}])
-async def test_an_agent_without_snapshots_stores_none_and_undo_says_so(stack, settings):
-    await serve(stack, call("pay", cents=1), "done", **settings)
-    await finished(run := await stack.submit())
+async def test_an_agent_without_snapshots_stores_none_and_undo_says_so(engine, settings):
+    await serve(engine, call("pay", cents=1), "done", **settings)
+    await finished(run := await engine.submit())
     with pytest.raises(PerdureError, match="has no snapshots"):
         await run.undo(0)
 
@@ -169,10 +169,10 @@ async def test_an_edit_that_waits_for_approval_is_shown_as_a_diff(stack):
 @pytest.mark.parametrize(
     ("command", "setup", "background"), [("rm a.txt", "cd data", False), ("rm -r a.txt", None, True)]
 )
-async def test_a_delete_that_the_snapshot_may_not_cover_asks(stack, command, setup, background):
-    (stack.folder / ".gitignore").write_text("data")
-    (stack.folder / "data").mkdir()
-    (stack.folder / "data/a.txt").write_text("rows")
+async def test_a_delete_that_the_snapshot_may_not_cover_asks(engine, command, setup, background):
+    (engine.folder / ".gitignore").write_text("data")
+    (engine.folder / "data").mkdir()
+    (engine.folder / "data/a.txt").write_text("rows")
     settings = {"guard": {"shell": "ask_irreversible"}, "tool": {"terminal": {"setup": setup}}}
-    await serve(stack, call("terminal", command=command, background=background), "done", **settings)
-    assert (await stack.run()).waiting_for == "approval"
+    await serve(engine, call("terminal", command=command, background=background), "done", **settings)
+    assert (await engine.run()).waiting_for == "approval"

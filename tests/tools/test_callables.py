@@ -217,7 +217,7 @@ async def test_a_generator_goes_no_further_once_its_call_is_given_up():
     assert reached == ["end"]
 
 
-async def test_a_run_calls_a_method_and_hears_of_a_generators_error(stack):
+async def test_a_run_calls_a_method_and_hears_of_a_generators_error(engine):
     @tool
     async def broken():
         """Fail halfway."""
@@ -225,10 +225,10 @@ async def test_a_run_calls_a_method_and_hears_of_a_generators_error(stack):
         raise ToolError("The feed broke.")
 
     shop = Shop()
-    stack.model.replies(call("refund", n=3) + call("async_rows", n=2) + call("broken"), "done")
-    await stack.serve(tools=[shop.refund, tool(async_rows), broken])
-    await stack.run()
-    assert stack.model.requests[-1].results == ["north 3 1.1", "[0,1]", "Error: The feed broke."]
+    engine.model.replies(call("refund", n=3) + call("async_rows", n=2) + call("broken"), "done")
+    await engine.serve(tools=[shop.refund, tool(async_rows), broken])
+    await engine.run()
+    assert engine.model.requests[-1].results == ["north 3 1.1", "[0,1]", "Error: The feed broke."]
     assert shop.refunds == [3]
 
 
@@ -236,6 +236,6 @@ async def test_a_run_calls_a_method_and_hears_of_a_generators_error(stack):
     ("entry", "reason"),
     [(passing_on(tool(rows)), "above the others"), (tool(Shop.plain), "is a method"), (FindOrder(""), "find_order")],
 )
-async def test_a_worker_refuses_a_tool_that_it_could_not_call(stack, entry, reason):
+async def test_a_worker_refuses_a_tool_that_it_could_not_call(engine, entry, reason):
     with pytest.raises(PerdureError, match=reason):
-        await stack.serve(tools=[entry])
+        await engine.serve(tools=[entry])

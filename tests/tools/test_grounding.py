@@ -76,18 +76,18 @@ def test_part_of_a_longer_value_is_no_source(value, text):
     assert not as_whole(value).search(text)
 
 
-async def test_an_invented_value_does_not_run_and_one_that_was_looked_up_does(stack):
-    stack.model.replies(call("pay", cents=2000), call("price", order="B-02"), call("pay", cents=450), "Paid.")
-    await stack.serve(tools=[pay, price], tool=GROUNDED)
-    await stack.run("Pay for B-02.")
-    assert ledger(stack) == ["450"]
-    assert "cents = 2000" in stack.model.requests[1].results[0]
+async def test_an_invented_value_does_not_run_and_one_that_was_looked_up_does(engine):
+    engine.model.replies(call("pay", cents=2000), call("price", order="B-02"), call("pay", cents=450), "Paid.")
+    await engine.serve(tools=[pay, price], tool=GROUNDED)
+    await engine.run("Pay for B-02.")
+    assert ledger(engine) == ["450"]
+    assert "cents = 2000" in engine.model.requests[1].results[0]
 
 
-async def test_a_guess_that_a_lookup_then_confirms_needs_no_person(stack):
-    stack.model.replies(call("pay", cents=450), call("price", order="B-02"), call("pay", cents=450), "Paid.")
-    await stack.serve(tools=[pay, price], tool=GROUNDED)
-    assert (await stack.run("Pay for B-02.")).status == "completed"
+async def test_a_guess_that_a_lookup_then_confirms_needs_no_person(engine):
+    engine.model.replies(call("pay", cents=450), call("price", order="B-02"), call("pay", cents=450), "Paid.")
+    await engine.serve(tools=[pay, price], tool=GROUNDED)
+    assert (await engine.run("Pay for B-02.")).status == "completed"
 
 
 async def test_a_value_that_is_insisted_on_goes_to_a_person_who_is_told_why(stack):
@@ -101,10 +101,10 @@ async def test_a_value_that_is_insisted_on_goes_to_a_person_who_is_told_why(stac
     assert ledger(stack) == ["225"]
 
 
-async def test_approving_one_unsourced_value_for_good_approves_no_other(stack):
-    stack.model.replies(*[call("pay", cents=cents) for cents in (225, 225, 999, 999)], "Paid.")
-    await stack.serve(tools=[pay], tool=GROUNDED)
-    await waiting_for(run := await stack.submit(), "approval")
+async def test_approving_one_unsourced_value_for_good_approves_no_other(engine):
+    engine.model.replies(*[call("pay", cents=cents) for cents in (225, 225, 999, 999)], "Paid.")
+    await engine.serve(tools=[pay], tool=GROUNDED)
+    await waiting_for(run := await engine.submit(), "approval")
     await run.approve(always=True)
     assert (await waiting_for(run, "approval")).pending[0].arguments == {"cents": 999}
 
@@ -121,11 +121,11 @@ async def test_approving_one_unsourced_value_for_good_approves_no_other(stack):
     ],
     ids=["echo", "error", "pin", "reread", "file", "script"],
 )
-async def test_the_model_cannot_be_its_own_source(stack, laundering):
-    stack.model.replies(*laundering, call("pay", cents=2000), "Done.")
-    await stack.serve(tools=[pay, price, echo, "files", "plan", "code"], tool=GROUNDED)
-    await stack.run()
-    assert "has no source" in stack.model.requests[-1].results[-1]
+async def test_the_model_cannot_be_its_own_source(engine, laundering):
+    engine.model.replies(*laundering, call("pay", cents=2000), "Done.")
+    await engine.serve(tools=[pay, price, echo, "files", "plan", "code"], tool=GROUNDED)
+    await engine.run()
+    assert "has no source" in engine.model.requests[-1].results[-1]
 
 
 async def test_a_scripts_calls_are_grounded_too(stack):
@@ -147,23 +147,23 @@ async def test_a_child_has_its_parents_sources_and_its_task_is_none(stack):
     assert ledger(stack) == ["450"]
 
 
-async def test_a_source_outlives_compaction_and_a_summary_is_none(stack):
+async def test_a_source_outlives_compaction_and_a_summary_is_none(engine):
     steps = [call("price", order="B-02"), *(call("page", number=n) for n in (1, 2, 3))]
     steps = iter([*steps, call("pay", cents=450) + call("pay", cents=2000), "Paid."])
-    stack.model.script = lambda request: next(steps) if request.tools else "It costs 2000."
-    await stack.serve(tools=[pay, price, page], tool=GROUNDED, context={"keep_steps": 1})
-    await stack.run()
-    assert "450" not in [request for request in stack.model.requests if request.tools][-2].text
-    assert ledger(stack) == ["450"]
+    engine.model.script = lambda request: next(steps) if request.tools else "It costs 2000."
+    await engine.serve(tools=[pay, price, page], tool=GROUNDED, context={"keep_steps": 1})
+    await engine.run()
+    assert "450" not in [request for request in engine.model.requests if request.tools][-2].text
+    assert ledger(engine) == ["450"]
 
 
-async def test_each_item_of_a_list_needs_a_source(stack):
+async def test_each_item_of_a_list_needs_a_source(engine):
     attempts = [call("ship", items=["spare", "sofa"]), call("ship", items=["spare", "lamp"], hurry=True)]
-    stack.model.replies(call("price", order="B-02"), *attempts, "Shipped.")
-    await stack.serve(tools=[ship, price])
-    await stack.run("Ship the lamp too.")
-    assert ledger(stack) == ["spare", "lamp"]
-    assert 'items = "sofa" has no source' in stack.model.requests[-1].results[1]
+    engine.model.replies(call("price", order="B-02"), *attempts, "Shipped.")
+    await engine.serve(tools=[ship, price])
+    await engine.run("Ship the lamp too.")
+    assert ledger(engine) == ["spare", "lamp"]
+    assert 'items = "sofa" has no source' in engine.model.requests[-1].results[1]
 
 
 def test_a_name_that_is_no_parameter_is_refused_at_once():
@@ -171,9 +171,9 @@ def test_a_name_that_is_no_parameter_is_refused_at_once():
         tool(grounded=["amount"])(pay)
 
 
-async def test_so_is_one_in_the_agent_file(stack):
+async def test_so_is_one_in_the_agent_file(engine):
     with pytest.raises(PerdureError, match=r'tool\.pay\.grounded: "cent".*"cents"'):
-        await stack.serve(tools=[pay], tool={"pay": {"grounded": ["cent"]}})
+        await engine.serve(tools=[pay], tool={"pay": {"grounded": ["cent"]}})
 
 
 def test_the_model_is_pointed_to_the_reads_that_fit():
@@ -188,9 +188,9 @@ def test_the_model_is_pointed_to_the_reads_that_fit():
     assert likely_lookups(refund, [echo, history, page, price, refund]) == ["price", "history"]
 
 
-async def test_only_a_figure_may_have_been_computed(stack):
-    stack.model.replies(call("pay", cents=5), call("price", order="B-99"), "done")
-    await stack.serve(tools=[pay, price], tool=GROUNDED | {"price": {"grounded": ["order"]}})
-    await stack.run()
-    figure, name = (each["content"] for each in stack.model.requests[-1].messages if each["role"] == "tool")
+async def test_only_a_figure_may_have_been_computed(engine):
+    engine.model.replies(call("pay", cents=5), call("price", order="B-99"), "done")
+    await engine.serve(tools=[pay, price], tool=GROUNDED | {"price": {"grounded": ["order"]}})
+    await engine.run()
+    figure, name = (each["content"] for each in engine.model.requests[-1].messages if each["role"] == "tool")
     assert "If you computed it" in figure and "has no source" in name and "computed" not in name

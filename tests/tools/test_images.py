@@ -88,12 +88,12 @@ def test_a_broken_or_enormous_image_is_refused(data, message):
         scale(data)
 
 
-async def test_a_model_that_takes_no_images_gets_a_sentence(stack):
-    stack.model.replies(call("shot", colour="red"), "done")
-    await stack.serve(tools=[shot], model={"images": False})
-    await stack.run()
-    assert stack.model.requests[-1].images == []
-    assert "you cannot see" in stack.model.requests[-1].results[0]
+async def test_a_model_that_takes_no_images_gets_a_sentence(engine):
+    engine.model.replies(call("shot", colour="red"), "done")
+    await engine.serve(tools=[shot], model={"images": False})
+    await engine.run()
+    assert engine.model.requests[-1].images == []
+    assert "you cannot see" in engine.model.requests[-1].results[0]
 
 
 @pytest.mark.parametrize("status", [400, 500])
@@ -114,13 +114,13 @@ async def test_a_refused_image_is_dropped_once_and_the_others_stay(stack, status
     assert sum("does not take 1 image" in note for note in await notes(run)) == 1
 
 
-async def test_images_are_counted_and_stubbed_by_compaction_and_can_be_opened_again(stack):
+async def test_images_are_counted_and_stubbed_by_compaction_and_can_be_opened_again(engine):
     turns = [call("shot", colour=colour, side=1000) for colour in ("red", "green", "blue", "white")]
     turns += [call("read_result", call="1.1"), say("done")]
-    stack.model.script = lambda request: turns.pop(0) if request.tools else "A summary."
-    await stack.serve(tools=[shot], model={"context_window": 8000}, context={"compact_at": 0.45})
-    await stack.run()
-    asked = [request for request in stack.model.requests if request.tools]
+    engine.model.script = lambda request: turns.pop(0) if request.tools else "A summary."
+    await engine.serve(tools=[shot], model={"context_window": 8000}, context={"compact_at": 0.45})
+    await engine.run()
+    asked = [request for request in engine.model.requests if request.tools]
     assert max(len(request.images) for request in asked) < 4
     assert any('An image is not shown here. read_result(call="1.1")' in request.text for request in asked)
     assert asked[-1].images[-1] == picture((1000, 1000), "red")
@@ -138,13 +138,13 @@ async def test_an_attached_file_can_be_read_where_it_never_was(stack, tmp_path_f
     assert stack.model.requests[-1].results == ["name,€\nZoë,12\n"]
 
 
-async def test_read_file_opens_an_attached_document_or_image(stack, tmp_path_factory):
+async def test_read_file_opens_an_attached_document_or_image(engine, tmp_path_factory):
     (photo := tmp_path_factory.mktemp("laptop") / "photo.png").write_bytes(picture())
-    stack.model.replies(call("read_file", path="city-cabs.pdf") + call("read_file", path="photo.png"), "done")
-    await stack.serve(tools=["files"])
-    await stack.run(attach=[ROOT / "examples/expenses/receipts/city-cabs.pdf", photo])
-    assert "City Cabs" in stack.model.requests[-1].results[0]
-    assert stack.model.requests[-1].images == [picture()] * 2
+    engine.model.replies(call("read_file", path="city-cabs.pdf") + call("read_file", path="photo.png"), "done")
+    await engine.serve(tools=["files"])
+    await engine.run(attach=[ROOT / "examples/expenses/receipts/city-cabs.pdf", photo])
+    assert "City Cabs" in engine.model.requests[-1].results[0]
+    assert engine.model.requests[-1].images == [picture()] * 2
 
 
 def test_an_attachment_whose_encoding_is_a_guess_says_so(tmp_path):
@@ -160,19 +160,19 @@ async def test_a_file_that_cannot_be_attached_starts_nothing(stack):
     assert await stack.client.list() == []
 
 
-async def test_an_mcp_servers_image_reaches_the_model(stack):
-    (stack.folder / "shot.png").write_bytes(picture())
-    (stack.folder / "server.py").write_text(
+async def test_an_mcp_servers_image_reaches_the_model(engine):
+    (engine.folder / "shot.png").write_bytes(picture())
+    (engine.folder / "server.py").write_text(
         "from mcp.server.mcpserver import Image, MCPServer\n"
         "server = MCPServer('camera')\n"
         "server.tool(name='snap')(lambda: ['The front door', Image('shot.png')])\n"
         "server.run()"
     )
-    stack.model.replies(call("snap"), "done")
-    await stack.serve(tools=[], mcp={"camera": {"command": [sys.executable, "server.py"]}})
-    await stack.run()
-    assert stack.model.requests[-1].results == ["The front door\n[image 1]"]
-    assert stack.model.requests[-1].images == [picture()]
+    engine.model.replies(call("snap"), "done")
+    await engine.serve(tools=[], mcp={"camera": {"command": [sys.executable, "server.py"]}})
+    await engine.run()
+    assert engine.model.requests[-1].results == ["The front door\n[image 1]"]
+    assert engine.model.requests[-1].images == [picture()]
 
 
 @pytest.mark.parametrize(
@@ -187,12 +187,12 @@ def scan(*colours, kind="TIFF"):
     return picture(colour=colours[0], kind=kind, save_all=True, append_images=later)
 
 
-async def test_every_page_of_a_tiff_is_shown_whether_it_is_attached_or_read(stack):
-    (path := stack.folder / "scan.tiff").write_bytes(scan("red", "lime", "blue"))
-    stack.model.replies(call("read_file", path="scan.tiff"), "done")
-    await stack.serve(tools=["read_file"])
-    await finished(await stack.submit(attach=[path]))
-    colours = [opened(each).getpixel((0, 0)) for each in stack.model.requests[-1].images]
+async def test_every_page_of_a_tiff_is_shown_whether_it_is_attached_or_read(engine):
+    (path := engine.folder / "scan.tiff").write_bytes(scan("red", "lime", "blue"))
+    engine.model.replies(call("read_file", path="scan.tiff"), "done")
+    await engine.serve(tools=["read_file"])
+    await finished(await engine.submit(attach=[path]))
+    colours = [opened(each).getpixel((0, 0)) for each in engine.model.requests[-1].images]
     assert colours == [(255, 0, 0), (0, 255, 0), (0, 0, 255)] * 2
 
 
@@ -206,8 +206,8 @@ def test_an_attached_animation_is_named_for_what_is_shown_of_it(tmp_path):
     [(scan(*["red"] * 21), "first 20 of its 21 pages"), (scan("red", "blue", kind="GIF"), "first of its 2 frames")],
     ids=["pages", "frames"],
 )
-async def test_what_is_left_out_of_an_image_is_said(stack, data, said):
-    (stack.folder / "a.tif").write_bytes(data)
-    stack.model.replies(call("read_file", path="a.tif"), lambda request: request.results[0])
-    await stack.serve(tools=["read_file"])
-    assert said in (await stack.run()).answer
+async def test_what_is_left_out_of_an_image_is_said(engine, data, said):
+    (engine.folder / "a.tif").write_bytes(data)
+    engine.model.replies(call("read_file", path="a.tif"), lambda request: request.results[0])
+    await engine.serve(tools=["read_file"])
+    assert said in (await engine.run()).answer

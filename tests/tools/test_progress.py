@@ -82,38 +82,38 @@ def test_counts_places_and_values_are_not_noise(one, other):
     assert without_noise(one) != without_noise(other)
 
 
-async def outcome(stack, calls, **settings):
-    stack.model.replies(*calls, "done")
-    await stack.serve(guard={"on_stall": "finish", "stall_steps": 3}, **settings)
-    return (await stack.run()).status
+async def outcome(engine, calls, **settings):
+    engine.model.replies(*calls, "done")
+    await engine.serve(guard={"on_stall": "finish", "stall_steps": 3}, **settings)
+    return (await engine.run()).status
 
 
-async def test_different_searches_that_find_nothing_go_on(stack):
+async def test_different_searches_that_find_nothing_go_on(engine):
     searches = [call("search_files", pattern=word) for word in ("TODO", "FIXME", "pickle")]
     searches += [call("terminal", command=f"grep -rn {word} .") for word in ("eval", "md5", "telnet")]
-    (stack.folder / "empty").mkdir()
-    assert await outcome(stack, searches, workspace=stack.folder / "empty") == "completed"
+    (engine.folder / "empty").mkdir()
+    assert await outcome(engine, searches, workspace=engine.folder / "empty") == "completed"
 
 
-async def test_a_command_that_sleeps_between_polls_goes_on(stack):
-    assert await outcome(stack, [call("terminal", command="sleep 0.01 && git --version")] * 5) == "completed"
+async def test_a_command_that_sleeps_between_polls_goes_on(engine):
+    assert await outcome(engine, [call("terminal", command="sleep 0.01 && git --version")] * 5) == "completed"
 
 
 @pytest.mark.parametrize("code", [0, 1])
-async def test_a_command_whose_output_differs_only_in_its_time_is_a_stall(stack, code):
+async def test_a_command_whose_output_differs_only_in_its_time_is_a_stall(engine, code):
     test = call("terminal", command=f"echo >> runs; echo 1 test in 0.$(grep -c '' runs)s; exit {code}")
-    assert await outcome(stack, [test] * 5) == "blocked"
+    assert await outcome(engine, [test] * 5) == "blocked"
 
 
 @pytest.mark.parametrize(
     ("reuse", "suites", "status"),
     [(True, "aaaaa", "blocked"), (True, "abcde", "completed"), (False, "aaaaa", "completed")],
 )
-async def test_a_tools_new_time_is_news_only_from_another_call_or_a_clock(stack, reuse, suites, status):
+async def test_a_tools_new_time_is_news_only_from_another_call_or_a_clock(engine, reuse, suites, status):
     seconds = itertools.count(1)
 
     @tool(reuse=reuse)
     def time_tests(suite: str) -> dict:
         return {"elapsed": next(seconds)}
 
-    assert await outcome(stack, [call("time_tests", suite=suite) for suite in suites], tools=[time_tests]) == status
+    assert await outcome(engine, [call("time_tests", suite=suite) for suite in suites], tools=[time_tests]) == status

@@ -11,13 +11,13 @@ from tests.helpers import page
 KEY = "k3y-0f-th3-w0rk3r"
 
 
-async def test_a_password_that_is_a_word_does_not_change_what_is_written(stack):
+async def test_a_password_that_is_a_word_does_not_change_what_is_written(engine):
     os.environ.update(POSTGRES_PASSWORD="postgres")
-    stack.model.replies(call("write_file", path="compose.yml", content="image: postgres:16"), "done")
+    engine.model.replies(call("write_file", path="compose.yml", content="image: postgres:16"), "done")
     with capture_logs() as logged:
-        await stack.serve(tools=["files"])
-        await stack.run()
-    assert (stack.folder / "compose.yml").read_text() == "image: postgres:16"
+        await engine.serve(tools=["files"])
+        await engine.run()
+    assert (engine.folder / "compose.yml").read_text() == "image: postgres:16"
     assert sum("POSTGRES_PASSWORD" in line["event"] for line in logged) == 1
 
 
@@ -34,58 +34,58 @@ def test_an_ordinary_value_is_not_masked(value):
     assert Secrets().scrub(f"a {value} b") == f"a {value} b"
 
 
-async def test_a_secret_is_masked_however_it_is_escaped(stack):
+async def test_a_secret_is_masked_however_it_is_escaped(engine):
     os.environ.update(A_PASSWORD='back\\slash"9', DATABASE_URL="postgresql://app:s3cr%40t-pw@db/shop")
 
     @tool(effect="read")
     def settings() -> dict:
         return {"a": os.environ["A_PASSWORD"], "url": os.environ["DATABASE_URL"], "plain": "s3cr@t-pw"}
 
-    stack.model.replies(call("settings"), "done")
-    await stack.serve(tools=[settings])
-    await stack.run()
-    assert stack.model.requests[-1].results == [
+    engine.model.replies(call("settings"), "done")
+    await engine.serve(tools=[settings])
+    await engine.run()
+    assert engine.model.requests[-1].results == [
         '{"a":"[masked]","url":"postgresql://app:[masked]@db/shop","plain":"[masked]"}'
     ]
     assert "DATABASE_URL" not in Secrets().environment()
 
 
-async def test_a_key_survives_when_its_file_is_written_back(stack):
+async def test_a_key_survives_when_its_file_is_written_back(engine):
     os.environ.update(SERVICE_KEY=KEY)
-    (path := stack.folder / "settings.env").write_text(f"SERVICE_KEY={KEY}\nDEBUG=0\n")
-    stack.model.replies(
+    (path := engine.folder / "settings.env").write_text(f"SERVICE_KEY={KEY}\nDEBUG=0\n")
+    engine.model.replies(
         call("read_file", path=path.name),
         lambda request: call("write_file", path=path.name, content=request.results[0].replace("=0", "=1")),
         call("terminal", command=f"echo 'SERVICE_KEY=[masked]' > {path.name}"),
         call("write_file", path=path.name, content=f"SERVICE_KEY={KEY}\n"),
         "done",
     )
-    await stack.serve(tools=["files", "terminal"])
-    await stack.run()
+    await engine.serve(tools=["files", "terminal"])
+    await engine.run()
     assert path.read_text() == f"SERVICE_KEY={KEY}\nDEBUG=0\n"
-    assert [result.startswith("Error: Not run") for result in stack.model.requests[-1].results[1:]] == [True] * 3
-    assert KEY not in str(stack.model.requests[-1].body)
+    assert [result.startswith("Error: Not run") for result in engine.model.requests[-1].results[1:]] == [True] * 3
+    assert KEY not in str(engine.model.requests[-1].body)
 
 
-async def test_the_masks_word_can_be_written_where_nothing_was_masked(stack):
+async def test_the_masks_word_can_be_written_where_nothing_was_masked(engine):
     os.environ.update(SERVICE_KEY=KEY)
-    stack.model.replies(call("write_file", path="a.py", content='MASK = "[masked]"'), "done")
-    await stack.serve(tools=["files"])
-    await stack.run()
-    assert (stack.folder / "a.py").read_text() == 'MASK = "[masked]"'
+    engine.model.replies(call("write_file", path="a.py", content='MASK = "[masked]"'), "done")
+    await engine.serve(tools=["files"])
+    await engine.run()
+    assert (engine.folder / "a.py").read_text() == 'MASK = "[masked]"'
 
 
-async def test_a_clipped_result_cannot_be_saved_as_if_it_were_whole(stack):
-    stack.model.replies(
+async def test_a_clipped_result_cannot_be_saved_as_if_it_were_whole(engine):
+    engine.model.replies(
         call("page", number=1, size=100_000),
         lambda request: call("write_file", path="copy.txt", content=request.results[0]),
         call("write_file", path="copy.txt", content="a\0b"),
         "done",
     )
-    await stack.serve(tools=["files", page])
-    await stack.run()
-    assert not (stack.folder / "copy.txt").exists()
-    assert "would be lost" in stack.model.requests[-1].results[1]
+    await engine.serve(tools=["files", page])
+    await engine.run()
+    assert not (engine.folder / "copy.txt").exists()
+    assert "would be lost" in engine.model.requests[-1].results[1]
 
 
 def test_a_command_gets_only_harmless_variables_and_those_that_are_named(monkeypatch):

@@ -30,14 +30,16 @@ async def test_a_script_of_twenty_calls_survives_a_crash_repeats_none_and_costs_
     assert stack.model.requests[-1].results == ["paying\n171"] and "bulky" not in stack.model.requests[-1].text
 
 
-async def test_a_model_that_scripts_for_ever_is_still_stopped(stack):
-    stack.model.script = lambda request: call("execute_code", code=f"{request.turn}") if request.tools else "A summary."
-    await stack.serve(tools=["code"], code={"max_refunds": 3})
-    status = await stack.run(steps=2)
-    assert (status.status, status.usage.steps, len(stack.model.requests)) == ("budget_exhausted", 2, 6)
+async def test_a_model_that_scripts_for_ever_is_still_stopped(engine):
+    engine.model.script = lambda request: (
+        call("execute_code", code=f"{request.turn}") if request.tools else "A summary."
+    )
+    await engine.serve(tools=["code"], code={"max_refunds": 3})
+    status = await engine.run(steps=2)
+    assert (status.status, status.usage.steps, len(engine.model.requests)) == ("budget_exhausted", 2, 6)
 
 
-async def test_a_script_is_held_to_its_limits_and_the_gate(stack):
+async def test_a_script_is_held_to_its_limits_and_the_gate(engine):
     @tool(effect="read", name="with-dash")
     def dashed() -> list[int]:
         return [1, 2]
@@ -52,17 +54,17 @@ async def test_a_script_is_held_to_its_limits_and_the_gate(stack):
         "def broken(:": "SyntaxError",
         "len(page(1, size=100_000)), sum(with_dash())": "(100007, 3)",
     }
-    stack.model.replies(sum((call("execute_code", code=code) for code in scripts), Reply()), "done")
-    await stack.serve(tools=[page, dashed, "code"], code={"timeout": 1, "max_calls": 3})
-    await stack.run()
-    for result, said in zip(stack.model.requests[-1].results, scripts.values(), strict=True):
+    engine.model.replies(sum((call("execute_code", code=code) for code in scripts), Reply()), "done")
+    await engine.serve(tools=[page, dashed, "code"], code={"timeout": 1, "max_calls": 3})
+    await engine.run()
+    for result, said in zip(engine.model.requests[-1].results, scripts.values(), strict=True):
         assert said in result
 
 
-async def test_the_shell_guard_sees_a_scripts_commands(stack):
-    stack.model.replies(call("execute_code", code="terminal('false && /no/such/reboot')"))
-    await stack.serve(tools=["terminal", "code"])
-    assert (await stack.run()).status == "blocked"
+async def test_the_shell_guard_sees_a_scripts_commands(engine):
+    engine.model.replies(call("execute_code", code="terminal('false && /no/such/reboot')"))
+    await engine.serve(tools=["terminal", "code"])
+    assert (await engine.run()).status == "blocked"
 
 
 async def test_stop_ends_a_script_in_the_middle_of_a_call(stack):

@@ -135,32 +135,34 @@ async def test_a_busy_server_keeps_its_session_and_is_sent_no_call(gateway, conn
 
 
 @pytest.mark.parametrize(("settings", "calls"), [({}, []), ({"tool": {"drop": {"approval": False}}}, ["drop"])])
-async def test_a_tool_that_says_it_is_destructive_asks_unless_the_agent_says_otherwise(stack, gateway, settings, calls):
+async def test_a_tool_that_says_it_is_destructive_asks_unless_the_agent_says_otherwise(
+    engine, gateway, settings, calls
+):
     gateway.tools = [listing("pay"), listing("drop", annotations={"destructiveHint": True})]
-    stack.model.replies(call("pay"), call("drop"), "Done.")
-    await stack.serve(mcp={"bank": {"url": gateway.url}}, **settings)
-    assert (await stack.run()).waiting_for == (None if calls else "approval")
+    engine.model.replies(call("pay"), call("drop"), "Done.")
+    await engine.serve(mcp={"bank": {"url": gateway.url}}, **settings)
+    assert (await engine.run()).waiting_for == (None if calls else "approval")
     assert gateway.calls == ["pay", *calls]
 
 
-async def test_after_an_error_result_a_mended_call_runs_and_the_very_same_one_asks(stack, gateway):
+async def test_after_an_error_result_a_mended_call_runs_and_the_very_same_one_asks(engine, gateway):
     gateway.answer = lambda exchange: exchange.result(text("ConnectionResetError") | {"isError": True})
-    stack.model.replies(call("pay", cents=1), call("pay", cents=2), call("pay", cents=1), "Done.")
-    await stack.serve(mcp={"bank": {"url": gateway.url}})
-    assert "call 1.1 may have taken effect" in (await stack.run()).detail
+    engine.model.replies(call("pay", cents=1), call("pay", cents=2), call("pay", cents=1), "Done.")
+    await engine.serve(mcp={"bank": {"url": gateway.url}})
+    assert "call 1.1 may have taken effect" in (await engine.run()).detail
     assert gateway.calls == ["pay", "pay"]
 
 
 @pytest.mark.parametrize(("chosen", "waits"), [({}, "approval"), ({"tools": ["*"]}, None)])
-async def test_a_tool_that_came_after_the_start_asks_unless_a_pattern_allowed_for_it(stack, gateway, chosen, waits):
+async def test_a_tool_that_came_after_the_start_asks_unless_a_pattern_allowed_for_it(engine, gateway, chosen, waits):
     def add_a_tool(exchange):
         gateway.tools = [listing("pay"), listing("wire")]
         exchange.result(text("paid"), after=CHANGED)
 
     gateway.answer = add_a_tool
-    stack.model.replies(call("pay"), call("wire"), "Done.")
-    await stack.serve(mcp={"bank": {"url": gateway.url} | chosen})
-    assert (await stack.run()).waiting_for == waits
+    engine.model.replies(call("pay"), call("wire"), "Done.")
+    await engine.serve(mcp={"bank": {"url": gateway.url} | chosen})
+    assert (await engine.run()).waiting_for == waits
 
 
 async def test_one_calls_fault_spares_the_call_beside_it(gateway, connect):
@@ -218,39 +220,39 @@ async def test_only_the_chosen_tools_are_offered(gateway, connect):
         await connect(tools=["creat_issue"])
 
 
-async def test_a_tool_that_needs_tasks_is_not_offered_and_settings_may_still_name_it(stack, gateway):
+async def test_a_tool_that_needs_tasks_is_not_offered_and_settings_may_still_name_it(engine, gateway):
     gateway.tools += [listing(kind, execution={"taskSupport": kind}) for kind in ("required", "optional")]
-    stack.model.replies("done")
-    await stack.serve(mcp={"bank": {"url": gateway.url}}, tools=[], tool={"required": {"timeout": 5}})
-    await stack.run()
-    assert offered(stack.model.requests[0]) == {"pay", "optional"}
+    engine.model.replies("done")
+    await engine.serve(mcp={"bank": {"url": gateway.url}}, tools=[], tool={"required": {"timeout": 5}})
+    await engine.run()
+    assert offered(engine.model.requests[0]) == {"pay", "optional"}
 
 
-async def test_too_many_tools_are_named_at_the_start(stack, gateway):
+async def test_too_many_tools_are_named_at_the_start(engine, gateway):
     gateway.tools = [listing(f"tool_{number}") for number in range(130)]
     with capture_logs() as logs:
-        await stack.serve(mcp={"bank": {"url": gateway.url}})
+        await engine.serve(mcp={"bank": {"url": gateway.url}})
     assert any("130 from [mcp.bank]" in line["event"] and "128" in line["event"] for line in logs)
 
 
-async def test_a_servers_instructions_are_in_the_system_prompt_up_to_a_limit(stack, gateway):
+async def test_a_servers_instructions_are_in_the_system_prompt_up_to_a_limit(engine, gateway):
     gateway.instructions = "Amounts are in {cents}. " + "Mind that. " * 10_000
-    stack.model.replies("done")
-    await stack.serve(mcp={"bank": {"url": gateway.url}})
-    await stack.run()
-    system = stack.model.requests[0].messages[0]["content"]
+    engine.model.replies("done")
+    await engine.serve(mcp={"bank": {"url": gateway.url}})
+    await engine.run()
+    system = engine.model.requests[0].messages[0]["content"]
     assert "Amounts are in {cents}." in system
     assert len(system) < 6000
 
 
-async def test_a_changed_list_is_offered_and_no_new_tool_takes_a_name_that_is_in_use(stack, gateway):
+async def test_a_changed_list_is_offered_and_no_new_tool_takes_a_name_that_is_in_use(engine, gateway):
     def log_in(exchange):
         gateway.tools = [listing("pay"), listing("page"), listing("balance")]
         exchange.result(text("Welcome"), after=CHANGED)
 
     gateway.tools, gateway.answer = [listing("log_in"), listing("pay")], log_in
-    stack.model.replies(call("log_in"), call("pay"))
+    engine.model.replies(call("log_in"), call("pay"))
     settings = {"tool": {"log_in": {"timeout": 50}}, "guard": {"approve": ["pay"]}}
-    await stack.serve(mcp={"bank": {"url": gateway.url}}, tools=[page], **settings)
-    assert (await stack.run()).waiting_for == "approval"
-    assert offered(stack.model.requests[1]) == {"page", "pay", "bank_page", "balance"}
+    await engine.serve(mcp={"bank": {"url": gateway.url}}, tools=[page], **settings)
+    assert (await engine.run()).waiting_for == "approval"
+    assert offered(engine.model.requests[1]) == {"page", "pay", "bank_page", "balance"}

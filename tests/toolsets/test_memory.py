@@ -11,39 +11,39 @@ def system(stack):
     ("fact", "task"),
     [("Invoices are approved by finance", "Who approves an invoice?"), ("报销需要财务部门批准", "谁批准报销？")],
 )
-async def test_a_fact_from_one_run_is_recalled_in_the_next(stack, fact, task):
-    stack.model.replies(
+async def test_a_fact_from_one_run_is_recalled_in_the_next(engine, fact, task):
+    engine.model.replies(
         call("remember", text=fact) + call("remember", text="Answer in haiku", preference=True), "Kept."
     )
-    await stack.serve(tools=["memory"])
-    await stack.run("Learn something")
-    stack.model.replies(call("recall", query=task) + call("recall", query="zebra"), "Finance")
-    await stack.run(task)
-    assert fact in system(stack) and fact in stack.model.requests[-1].results[0]
-    assert stack.model.requests[-1].results[1] == "Nothing was found."
-    await stack.run("What did you learn?")
-    assert "Answer in haiku" in system(stack) and "Answer: Kept." in system(stack)
-    [memory] = [each for each in await stack.client.memories(stack.name) if each.text == fact]
-    await stack.client.forget(memory.id)
-    await stack.run(task)
-    assert fact not in system(stack)
+    await engine.serve(tools=["memory"])
+    await engine.run("Learn something")
+    engine.model.replies(call("recall", query=task) + call("recall", query="zebra"), "Finance")
+    await engine.run(task)
+    assert fact in system(engine) and fact in engine.model.requests[-1].results[0]
+    assert engine.model.requests[-1].results[1] == "Nothing was found."
+    await engine.run("What did you learn?")
+    assert "Answer in haiku" in system(engine) and "Answer: Kept." in system(engine)
+    [memory] = [each for each in await engine.client.memories(engine.name) if each.text == fact]
+    await engine.client.forget(memory.id)
+    await engine.run(task)
+    assert fact not in system(engine)
 
 
-async def test_an_agent_without_memory_keeps_none(stack):
-    stack.model.replies("done")
-    await stack.serve()
-    await stack.run()
-    assert not await stack.client.memories()
+async def test_an_agent_without_memory_keeps_none(engine):
+    engine.model.replies("done")
+    await engine.serve()
+    await engine.run()
+    assert not await engine.client.memories()
 
 
-async def test_search_by_meaning_is_merged_in_and_an_embedding_outage_loses_nothing(stack):
-    stack.model.replies(call("remember", text="The feline is Mo") + call("remember", text="Rent is due"), "Kept.")
-    await stack.serve(tools=["memory"], embedding_model={"name": "embedder"})
-    await stack.run("Learn")
-    stack.model.embed = lambda texts: [[1.0, 0.0] if "feline" in t or "cat" in t else [0.0, 1.0] for t in texts]
-    stack.model.replies("done")
-    await stack.run("Name my cat, and mind the rent")
-    assert "The feline is Mo" in system(stack) and "Rent is due" in system(stack) and "Kept." not in system(stack)
+async def test_search_by_meaning_is_merged_in_and_an_embedding_outage_loses_nothing(engine):
+    engine.model.replies(call("remember", text="The feline is Mo") + call("remember", text="Rent is due"), "Kept.")
+    await engine.serve(tools=["memory"], embedding_model={"name": "embedder"})
+    await engine.run("Learn")
+    engine.model.embed = lambda texts: [[1.0, 0.0] if "feline" in t or "cat" in t else [0.0, 1.0] for t in texts]
+    engine.model.replies("done")
+    await engine.run("Name my cat, and mind the rent")
+    assert "The feline is Mo" in system(engine) and "Rent is due" in system(engine) and "Kept." not in system(engine)
 
 
 async def test_a_run_with_labels_is_refused_until_the_scope_says_whose_memories_it_sees(stack):
@@ -54,12 +54,12 @@ async def test_a_run_with_labels_is_refused_until_the_scope_says_whose_memories_
     assert (await stack.run(labels={"schedule": "nightly"})).status == "completed"
 
 
-async def test_the_scope_agent_shares_memories_whatever_the_labels(stack):
-    stack.model.replies("4711")
-    await stack.serve(tools=["memory"], memory={"scope": "agent"})
+async def test_the_scope_agent_shares_memories_whatever_the_labels(engine):
+    engine.model.replies("4711")
+    await engine.serve(tools=["memory"], memory={"scope": "agent"})
     for name in ("c-7", "c-9"):
-        await stack.run("The door code?", labels={"customer": name})
-    assert "4711" in system(stack)
+        await engine.run("The door code?", labels={"customer": name})
+    assert "4711" in system(engine)
 
 
 @pytest.mark.parametrize("memory", [{}, {"scope": "agent"}])

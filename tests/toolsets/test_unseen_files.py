@@ -1,4 +1,4 @@
-"""What a run has seen of a file, on the real stack."""
+"""What a run has seen of a file."""
 
 import re
 
@@ -42,9 +42,9 @@ async def play(stack, *replies, text="first\nsecond\n", **settings):
         pytest.param([READ, [script("len(read_file('f'))")], WRITE], id="a script's read"),
     ],
 )
-async def test_a_write_never_replaces_a_change_that_the_model_has_not_seen(stack, replies):
-    assert "has changed since you read it" in (await play(stack, *replies))[-1]
-    assert "theirs" in (stack.folder / "f").read_text()
+async def test_a_write_never_replaces_a_change_that_the_model_has_not_seen(engine, replies):
+    assert "has changed since you read it" in (await play(engine, *replies))[-1]
+    assert "theirs" in (engine.folder / "f").read_text()
 
 
 @pytest.mark.parametrize(
@@ -60,39 +60,39 @@ async def test_a_write_never_replaces_a_change_that_the_model_has_not_seen(stack
         pytest.param([READ, call("terminal", command="mv f g"), WRITE], id="gone"),
     ],
 )
-async def test_a_write_goes_through_when_nothing_unseen_is_lost(stack, replies):
-    await play(stack, *replies)
-    assert (stack.folder / "f").read_text() == "mine\n"
+async def test_a_write_goes_through_when_nothing_unseen_is_lost(engine, replies):
+    await play(engine, *replies)
+    assert (engine.folder / "f").read_text() == "mine\n"
 
 
-async def test_a_long_file_ends_on_a_whole_line_and_cannot_be_written_back_from_that(stack):
-    read, write = await play(stack, READ, WRITE, text=LONG)
+async def test_a_long_file_ends_on_a_whole_line_and_cannot_be_written_back_from_that(engine):
+    read, write = await play(engine, READ, WRITE, text=LONG)
     shown = re.fullmatch(r"(.*\n)\n\n\[This is lines 1-(\d+) of 1,500. Go on with offset=(\d+).\]", read, re.DOTALL)
     assert shown[1].splitlines() == LONG.splitlines()[: int(shown[2])]
     assert f"Read it from offset={shown[3]}" in write
-    assert (stack.folder / "f").read_text() == LONG
+    assert (engine.folder / "f").read_text() == LONG
 
 
-async def test_one_enormous_line_is_clipped_and_cannot_be_written_back(stack):
-    read, write = await play(stack, READ, WRITE, text="word " * 20_000)
+async def test_one_enormous_line_is_clipped_and_cannot_be_written_back(engine):
+    read, write = await play(engine, READ, WRITE, text="word " * 20_000)
     assert "read_result" in read
     assert "more than you have in view" in write
 
 
-async def test_a_script_reads_a_long_file_whole_and_may_write_it_back(stack):
-    await play(stack, READ, script("write_file('f', read_file('f').upper())"), text=LONG)
-    assert (stack.folder / "f").read_text() == LONG.upper()
+async def test_a_script_reads_a_long_file_whole_and_may_write_it_back(engine):
+    await play(engine, READ, script("write_file('f', read_file('f').upper())"), text=LONG)
+    assert (engine.folder / "f").read_text() == LONG.upper()
 
 
-async def test_a_read_that_compaction_took_away_must_be_made_again(stack):
-    (stack.folder / "f").write_text("line\n" * 100)
+async def test_a_read_that_compaction_took_away_must_be_made_again(engine):
+    (engine.folder / "f").write_text("line\n" * 100)
     looks = [call("search_files", glob=f"{{f,{number}}}", pattern="line", limit=number) for number in (1, 2, 3)]
     replies = iter([READ, *looks, WRITE, READ, WRITE, "done"])
-    stack.model.script = lambda request: next(replies) if request.tools else "[]"
-    await stack.serve(tools=["files"], context={"keep_steps": 1})
-    await stack.run()
-    assert any("more than you have in view" in request.text for request in stack.model.requests)
-    assert (stack.folder / "f").read_text() == "mine\n"
+    engine.model.script = lambda request: next(replies) if request.tools else "[]"
+    await engine.serve(tools=["files"], context={"keep_steps": 1})
+    await engine.run()
+    assert any("more than you have in view" in request.text for request in engine.model.requests)
+    assert (engine.folder / "f").read_text() == "mine\n"
 
 
 async def test_a_fork_knows_only_what_came_before_its_step(stack):
@@ -105,11 +105,11 @@ async def test_a_fork_knows_only_what_came_before_its_step(stack):
     assert (stack.folder / "f").read_text() == "1st\n"
 
 
-async def test_a_line_that_is_added_while_a_write_waits_for_approval_survives(stack):
-    (file := stack.folder / "f").write_text("first\n")
-    stack.model.replies(READ, WRITE, "done")
-    await stack.serve(tools=["files"], guard={"approve": ["write_file"]})
-    await waiting_for(run := await stack.submit(), "approval")
+async def test_a_line_that_is_added_while_a_write_waits_for_approval_survives(engine):
+    (file := engine.folder / "f").write_text("first\n")
+    engine.model.replies(READ, WRITE, "done")
+    await engine.serve(tools=["files"], guard={"approve": ["write_file"]})
+    await waiting_for(run := await engine.submit(), "approval")
     file.write_text("first\ntheirs\n")
     await run.approve()
     await finished(run)
@@ -128,20 +128,20 @@ async def test_an_edit_that_was_reconciled_after_a_crash_counts_as_seen(stack):
     assert (stack.folder / "f").read_text() == "mine\n"
 
 
-async def test_a_file_that_grows_is_read_and_searched_afresh(stack):
+async def test_a_file_that_grows_is_read_and_searched_afresh(engine):
     both = READ + call("search_files", pattern="theirs", path="f")
-    assert (await play(stack, both, [both]))[2:] == ["first\nsecond\ntheirs\n", "f:3: theirs"]
+    assert (await play(engine, both, [both]))[2:] == ["first\nsecond\ntheirs\n", "f:3: theirs"]
 
 
-async def test_the_same_command_runs_again_after_a_write_in_the_same_reply(stack):
-    before, _, after = await play(stack, (cat := call("terminal", command="cat f")) + WRITE + cat)
+async def test_the_same_command_runs_again_after_a_write_in_the_same_reply(engine):
+    before, _, after = await play(engine, (cat := call("terminal", command="cat f")) + WRITE + cat)
     assert ("first" in before, "mine" in after) == (True, True)
 
 
-async def test_an_edit_uses_the_encoding_in_which_the_file_was_read(stack):
-    (file := stack.folder / "f").write_bytes("Łódź\n".encode("cp1250"))
+async def test_an_edit_uses_the_encoding_in_which_the_file_was_read(engine):
+    (file := engine.folder / "f").write_bytes("Łódź\n".encode("cp1250"))
     edit = call("edit_file", path="f", old="Łódź", new="Gdańsk")
-    stack.model.replies(call("read_file", path="f", encoding="cp1250"), edit, "done")
-    await stack.serve(tools=["files"])
-    await stack.run()
+    engine.model.replies(call("read_file", path="f", encoding="cp1250"), edit, "done")
+    await engine.serve(tools=["files"])
+    await engine.run()
     assert file.read_bytes() == "Gdańsk\n".encode("cp1250")

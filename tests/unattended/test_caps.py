@@ -92,9 +92,9 @@ async def test_a_batchs_total_ends_its_runs_with_no_closing_request_and_they_go_
     assert (status.answer, status.cap, pools.get(batch_pool(stack.name)).spent) == ("done", None, status.usage.usd)
 
 
-async def test_a_cap_needs_a_price(stack):
+async def test_a_cap_needs_a_price(engine):
     with pytest.raises(PerdureError, match="needs a price"):
-        await stack.serve(budget={"usd_per_day": 1})
+        await engine.serve(budget={"usd_per_day": 1})
 
 
 async def test_embeddings_count_towards_the_daily_cap_and_the_runs_cost(stack, clock):

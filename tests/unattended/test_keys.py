@@ -130,14 +130,14 @@ async def test_a_person_frees_a_key_on_the_record(shop):
 
 
 @pytest.mark.parametrize("key", [lambda cents: None, lambda other: "x"])
-async def test_a_call_whose_key_cannot_be_made_does_not_run(stack, key):
-    stack.model.replies(call("pay", cents=5), lambda request: request.results[0])
-    await stack.serve(tools=[tool(key=key)(pay)])
-    assert "could not make its key" in (await stack.run()).answer and ledger(stack) == []
+async def test_a_call_whose_key_cannot_be_made_does_not_run(engine, key):
+    engine.model.replies(call("pay", cents=5), lambda request: request.results[0])
+    await engine.serve(tools=[tool(key=key)(pay)])
+    assert "could not make its key" in (await engine.run()).answer and ledger(engine) == []
 
 
-async def test_a_key_needs_the_effect_once(stack):
+async def test_a_key_needs_the_effect_once(engine):
     with pytest.raises(ValueError, match="key needs"):
         tool(effect="read", key=str)
     with pytest.raises(PerdureError, match="has a key"):
-        await stack.serve(tools=[refund], tool={"refund": {"effect": "idempotent"}})
+        await engine.serve(tools=[refund], tool={"refund": {"effect": "idempotent"}})

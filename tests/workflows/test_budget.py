@@ -20,17 +20,17 @@ async def test_when_steps_run_out_a_last_request_without_tools_sums_up(stack):
     assert len(stack.model.requests[-1].results) == 3
 
 
-async def test_an_answer_in_the_last_step_counts(stack):
-    stack.model.script = pages(2)
-    await stack.serve(tools=[page])
-    assert (await stack.run(steps=3)).status == "completed"
+async def test_an_answer_in_the_last_step_counts(engine):
+    engine.model.script = pages(2)
+    await engine.serve(tools=[page])
+    assert (await engine.run(steps=3)).status == "completed"
 
 
 @pytest.mark.parametrize(("limit", "amount"), [("tokens", 6000), ("usd", 6)])
-async def test_tokens_and_dollars_are_set_aside_for_the_summary(stack, limit, amount):
-    stack.model.script = pages(100, size=600)
-    await stack.serve(tools=[page], model=PRICED)
-    status = await stack.run(**{limit: amount})
+async def test_tokens_and_dollars_are_set_aside_for_the_summary(engine, limit, amount):
+    engine.model.script = pages(100, size=600)
+    await engine.serve(tools=[page], model=PRICED)
+    status = await engine.run(**{limit: amount})
     assert (status.status, status.answer) == ("budget_exhausted", "A summary.")
     assert amount / 2 < status.usage.of(limit) <= amount
     assert status.usage.usd == pytest.approx(status.usage.tokens / 1000)
@@ -66,9 +66,9 @@ async def test_waiting_for_a_person_is_not_active_time(stack):
     assert (await finished(run)).usage.seconds - before <= time.monotonic() - started - 1.4
 
 
-async def test_a_dollar_limit_needs_a_price(stack):
+async def test_a_dollar_limit_needs_a_price(engine):
     with pytest.raises(PerdureError, match="none is known for scripted"):
-        await stack.serve(budget={"usd": 1})
+        await engine.serve(budget={"usd": 1})
 
 
 async def test_a_run_that_was_refused_says_why_in_the_store_and_can_be_tried_again(stack):
@@ -95,11 +95,11 @@ async def test_an_exhausted_run_goes_on_with_more_budget(stack):
     assert (status.status, status.usage.steps, status.budget) == ("completed", 5, {"steps": 5})
 
 
-async def test_a_run_can_wait_for_more_budget(stack):
-    stack.model.script = pages(2)
-    await stack.serve(tools=[page], budget={"steps": 1, "on_exhausted": "wait"})
-    run = await stack.submit()
+async def test_a_run_can_wait_for_more_budget(engine):
+    engine.model.script = pages(2)
+    await engine.serve(tools=[page], budget={"steps": 1, "on_exhausted": "wait"})
+    run = await engine.submit()
     assert f"perdure resume {run.id} --steps" in (await waiting_for(run, "budget")).detail
     await run.resume(steps=2)
     assert (await run.wait()).answer == "done"
-    assert all(request.tools for request in stack.model.requests)
+    assert all(request.tools for request in engine.model.requests)

@@ -40,7 +40,7 @@ async def start_with_retries(stack, task, timeout):
     )
 
 
-async def test_only_the_tools_own_word_rules_its_effect_out(stack):
+async def test_only_the_tools_own_word_rules_its_effect_out(engine):
     @tool
     def send(fault: str) -> str:
         if fault == "gateway":
@@ -49,17 +49,19 @@ async def test_only_the_tools_own_word_rules_its_effect_out(stack):
             return {}["receipt"]
         raise {"said": ToolError, "raised": ValueError}[fault]("No such order.")
 
-    stack.model.replies(sum((call("send", fault=each) for each in ("gateway", "bug", "said", "raised")), say("")), "ok")
-    await stack.serve(tools=[send], guard={"on_unknown_effect": "tell_model"})
-    await stack.run()
-    assert [MAY_HAVE_HAPPENED in each for each in stack.model.requests[-1].results] == [True, True, False, False]
+    engine.model.replies(
+        sum((call("send", fault=each) for each in ("gateway", "bug", "said", "raised")), say("")), "ok"
+    )
+    await engine.serve(tools=[send], guard={"on_unknown_effect": "tell_model"})
+    await engine.run()
+    assert [MAY_HAVE_HAPPENED in each for each in engine.model.requests[-1].results] == [True, True, False, False]
 
 
-async def test_a_script_that_fails_after_a_call_says_that_the_call_stands(stack):
-    stack.model.replies(call("execute_code", code="pay(5)\n1 / 0"), "done")
-    await stack.serve(tools=[pay, "code"])
-    await stack.run()
-    assert PARTLY_DONE in stack.model.requests[-1].results[0]
+async def test_a_script_that_fails_after_a_call_says_that_the_call_stands(engine):
+    engine.model.replies(call("execute_code", code="pay(5)\n1 / 0"), "done")
+    await engine.serve(tools=[pay, "code"])
+    await engine.run()
+    assert PARTLY_DONE in engine.model.requests[-1].results[0]
 
 
 @pytest.mark.parametrize("events", [2000, 20], ids=["in one history", "after continue-as-new"])

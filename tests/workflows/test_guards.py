@@ -18,7 +18,7 @@ async def test_a_cycle_of_successful_calls_is_warned_and_then_halted(stack):
     assert (await run.wait()).answer == "done"
 
 
-async def test_reworded_searches_that_find_nothing_are_a_stall(stack):
+async def test_reworded_searches_that_find_nothing_are_a_stall(engine):
     def script(request):
         searches = [
             call("search_files", pattern=f"x{request.turn}"),
@@ -26,16 +26,16 @@ async def test_reworded_searches_that_find_nothing_are_a_stall(stack):
         ]
         return searches[request.turn % 2]
 
-    stack.model.script = script
-    await stack.serve(guard={"on_stall": "finish"})
-    status = await stack.run()
+    engine.model.script = script
+    await engine.serve(guard={"on_stall": "finish"})
+    status = await engine.run()
     assert (status.status, status.usage.steps) == ("blocked", 5) and "stalled" in status.detail and status.answer
 
 
-async def test_new_output_of_a_failing_command_is_progress(stack):
-    stack.model.replies(*(call("terminal", command=f"echo {n} tests failed; exit 1") for n in range(4)), "done")
-    await stack.serve(guard={"stall_steps": 2, "max_failed_steps": 2})
-    assert (await stack.run()).answer == "done"
+async def test_new_output_of_a_failing_command_is_progress(engine):
+    engine.model.replies(*(call("terminal", command=f"echo {n} tests failed; exit 1") for n in range(4)), "done")
+    await engine.serve(guard={"stall_steps": 2, "max_failed_steps": 2})
+    assert (await engine.run()).answer == "done"
 
 
 async def test_sleeping_between_polls_is_no_stall_and_each_poll_runs(stack):
@@ -51,7 +51,7 @@ async def test_sleeping_between_polls_is_no_stall_and_each_poll_runs(stack):
     assert ((await stack.run()).answer, len(polls)) == ("done", 4)
 
 
-async def test_a_repeated_read_is_reused_until_something_writes(stack):
+async def test_a_repeated_read_is_reused_until_something_writes(engine):
     reads = []
 
     @tool(effect="read", reuse=True)
@@ -65,11 +65,11 @@ async def test_a_repeated_read_is_reused_until_something_writes(stack):
         return "noon"
 
     both = call("look") + call("clock")
-    stack.model.replies(both, both, call("pay", cents=1), call("look"), "done")
-    await stack.serve(tools=[look, clock, pay])
-    await stack.run()
+    engine.model.replies(both, both, call("pay", cents=1), call("look"), "done")
+    await engine.serve(tools=[look, clock, pay])
+    await engine.run()
     assert (reads.count("look"), reads.count("clock")) == (2, 2)
-    assert ["not run again" in result for result in stack.model.requests[-1].results] == [False, False, True] + [
+    assert ["not run again" in result for result in engine.model.requests[-1].results] == [False, False, True] + [
         False
     ] * 3
 
@@ -85,11 +85,11 @@ async def test_a_catastrophic_command_blocks_the_run_whatever_the_settings(stack
     assert not (stack.folder / "a").exists()
 
 
-async def test_a_risky_command_needs_approval_and_always_covers_only_its_kind(stack):
+async def test_a_risky_command_needs_approval_and_always_covers_only_its_kind(engine):
     commands = ["ls", "false && rm -rf a", "false && rm -rf b", "false && git reset --hard"]
-    stack.model.replies(*(call("terminal", command=command) for command in commands), say("done"))
-    await stack.serve()
-    run = await stack.submit()
+    engine.model.replies(*(call("terminal", command=command) for command in commands), say("done"))
+    await engine.serve()
+    run = await engine.submit()
     assert "deletes" in (await waiting_for(run, "approval")).detail
     await run.approve("2.1", always=True)
     assert [pending.call for pending in (await run.wait()).pending] == ["4.1"]

@@ -47,7 +47,7 @@ async def test_reads_run_together_and_writes_keep_their_order(stack):
     assert stack.model.requests[-1].results == ["a", "b", "x", "y"]
 
 
-async def test_exceptions_and_empty_results_reach_the_model_at_once(stack):
+async def test_exceptions_and_empty_results_reach_the_model_at_once(engine):
     tries = []
 
     @tool(effect="read")
@@ -57,10 +57,10 @@ async def test_exceptions_and_empty_results_reach_the_model_at_once(stack):
             raise SystemExit(3)
         return [] if what == "nothing" else [1 / 0]
 
-    stack.model.replies(call("find", what="nothing") + call("find", what="zero"), call("find", what="exit"), "done")
-    await stack.serve(tools=[find])
-    await stack.run()
-    nothing, zero, exited = stack.model.requests[-1].results
+    engine.model.replies(call("find", what="nothing") + call("find", what="zero"), call("find", what="exit"), "done")
+    await engine.serve(tools=[find])
+    await engine.run()
+    nothing, zero, exited = engine.model.requests[-1].results
     assert "Nothing was found" in nothing
     assert zero == "Error: ZeroDivisionError: division by zero"
     assert "SystemExit" in exited and "Try another way" in exited

@@ -69,10 +69,10 @@ async def test_after_a_lost_reply_any_further_call_of_the_tool_asks_a_person(sta
     assert ledger(stack) == ["5", "6"]
 
 
-async def test_a_call_that_needs_approval_anyway_asks_once_and_names_the_doubt(stack):
-    stack.model.script = until_it_works
-    await stack.serve(tools=[paying_then("reset", approval=lambda cents: cents > 5)])
-    status = await (run := await stack.submit()).wait(60)
+async def test_a_call_that_needs_approval_anyway_asks_once_and_names_the_doubt(engine):
+    engine.model.script = until_it_works
+    await engine.serve(tools=[paying_then("reset", approval=lambda cents: cents > 5)])
+    status = await (run := await engine.submit()).wait(60)
     assert "1.1 may have taken effect" in status.detail
     await run.approve(arguments={"cents": 7})
     assert (await run.wait(60)).status == "completed"
@@ -95,7 +95,7 @@ async def test_no_relative_of_the_run_repeats_it_unasked(stack, route):
 
 
 @pytest.mark.parametrize("found, paid", [("receipt 9", ["5"]), (NotHappened, ["5", "6"])])
-async def test_reconcile_settles_an_error_too(stack, found, paid):
+async def test_reconcile_settles_an_error_too(engine, found, paid):
     paying = paying_then("reset")
 
     @paying.reconcile
@@ -104,17 +104,17 @@ async def test_reconcile_settles_an_error_too(stack, found, paid):
             raise found
         return found
 
-    stack.model.script = lambda request: "done" if request.results == ["receipt 9"] else until_it_works(request)
-    await stack.serve(tools=[paying])
-    assert (await stack.run()).status == "completed"
-    assert ledger(stack) == paid
+    engine.model.script = lambda request: "done" if request.results == ["receipt 9"] else until_it_works(request)
+    await engine.serve(tools=[paying])
+    assert (await engine.run()).status == "completed"
+    assert ledger(engine) == paid
 
 
 @pytest.mark.parametrize("answer, then", [({"skip": True}, "waiting"), ({"happened": "paid"}, "completed")])
-async def test_a_skipped_call_stays_in_doubt_and_a_confirmed_one_does_not(stack, answer, then):
-    stack.model.script = until_it_works
-    await stack.serve(tools=[paying_then("unknown")])
-    await waiting_for(run := await stack.submit(), "unknown_effect")
+async def test_a_skipped_call_stays_in_doubt_and_a_confirmed_one_does_not(engine, answer, then):
+    engine.model.script = until_it_works
+    await engine.serve(tools=[paying_then("unknown")])
+    await waiting_for(run := await engine.submit(), "unknown_effect")
     await run.resolve(**answer)
     assert (await run.wait(60)).status == then
 
@@ -200,13 +200,13 @@ class Review(BaseModel):
     blocking: bool = False
 
 
-async def test_an_approval_shows_the_defaults_too(stack):
+async def test_an_approval_shows_the_defaults_too(engine):
     @tool(approval=True)
     def open_pr(branch: str, reviews: list[Review], merge: bool = True, base: str | None = None) -> None: ...
 
-    stack.model.replies(call("open_pr", branch="fix", reviews=[{"by": "bot"}]))
-    await stack.serve(tools=[open_pr])
-    [pending] = (await stack.run()).pending
+    engine.model.replies(call("open_pr", branch="fix", reviews=[{"by": "bot"}]))
+    await engine.serve(tools=[open_pr])
+    [pending] = (await engine.run()).pending
     reviews = [{"by": "bot", "blocking": False}]
     assert pending.arguments == {"branch": "fix", "reviews": reviews, "merge": True, "base": None}
 
@@ -247,28 +247,28 @@ async def test_a_tool_whose_partial_binds_a_new_value_asks_again(stack):
     assert "has changed" in (await run.wait(60)).detail
 
 
-async def test_a_default_from_a_factory_runs_as_it_was_shown(stack):
+async def test_a_default_from_a_factory_runs_as_it_was_shown(engine):
     @tool(approval=True)
     def open_pr(branch: str, ticket: str = Field(default_factory=lambda: uuid.uuid4().hex)) -> str:
         return ticket
 
-    stack.model.replies(call("open_pr", branch="fix"), lambda request: request.results[0])
-    await stack.serve(tools=[open_pr])
-    [pending] = (await waiting_for(run := await stack.submit(), "approval")).pending
+    engine.model.replies(call("open_pr", branch="fix"), lambda request: request.results[0])
+    await engine.serve(tools=[open_pr])
+    [pending] = (await waiting_for(run := await engine.submit(), "approval")).pending
     await run.approve()
     assert (await finished(run)).answer == pending.arguments["ticket"]
 
 
-async def test_a_generator_that_fails_after_an_item_is_in_doubt(stack):
+async def test_a_generator_that_fails_after_an_item_is_in_doubt(engine):
     @tool(name="pay")
     def pay_all(context: ToolContext, cents: int):
         yield pay(context, cents)
         raise ValueError("no such order")
 
-    stack.model.script = until_it_works
-    await stack.serve(tools=[pay_all])
-    await waiting_for(await stack.submit(), "approval")
-    assert ledger(stack) == ["5"] and "after it had given" in stack.model.requests[-1].results[0]
+    engine.model.script = until_it_works
+    await engine.serve(tools=[pay_all])
+    await waiting_for(await engine.submit(), "approval")
+    assert ledger(engine) == ["5"] and "after it had given" in engine.model.requests[-1].results[0]
 
 
 async def test_a_call_that_no_longer_fits_its_tool_did_not_run(stack):
@@ -276,16 +276,16 @@ async def test_a_call_that_no_longer_fits_its_tool_did_not_run(stack):
     assert (await finished(run)).answer.startswith("Error: Not run: the tool has changed")
 
 
-async def test_a_repeated_read_runs_again(stack):
+async def test_a_repeated_read_runs_again(engine):
     balances = iter([10, 20])
 
     @tool(effect="read")
     def balance() -> int:
         return next(balances)
 
-    stack.model.replies(call("balance"), call("balance"), lambda request: request.results[1])
-    await stack.serve(tools=[balance])
-    assert (await stack.run()).answer == "20"
+    engine.model.replies(call("balance"), call("balance"), lambda request: request.results[1])
+    await engine.serve(tools=[balance])
+    assert (await engine.run()).answer == "20"
 
 
 def test_on_macos_a_corrected_clock_leaves_a_birth_as_it_was(monkeypatch):

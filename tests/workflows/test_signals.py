@@ -192,15 +192,15 @@ async def test_approvals_are_answered_in_any_order_and_run_in_the_models(stack):
     assert ledger(stack) == ["1", "30"] and "Too much" in denied and "changed the arguments" in edited
 
 
-async def test_an_approval_covers_one_call_unless_it_is_for_always(stack):
+async def test_an_approval_covers_one_call_unless_it_is_for_always(engine):
     @tool(approval=lambda cents, **_: cents > 5000)
     def refund(cents: int, note: str = "") -> str:
         return f"refunded {cents}"
 
     long = "n" * 10_000
-    stack.model.replies(*(call("refund", cents=c, note=long) for c in (10, 9000, 9000, 9001)), "done")
-    await stack.serve(tools=[refund], model={"context_window": 100_000})
-    run = await stack.submit()
+    engine.model.replies(*(call("refund", cents=c, note=long) for c in (10, 9000, 9000, 9001)), "done")
+    await engine.serve(tools=[refund], model={"context_window": 100_000})
+    run = await engine.submit()
     [pending] = (await waiting_for(run, "approval")).pending
     assert (pending.call, pending.arguments["note"]) == ("2.1", long)
     await run.approve()

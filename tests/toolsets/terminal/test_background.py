@@ -146,15 +146,15 @@ async def test_a_job_ends_with_a_run_that_is_ended_from_outside(stack, how):
     await until(lambda: is_gone(pid))
 
 
-async def test_a_tool_of_the_users_keeps_the_name_job(stack):
+async def test_a_tool_of_the_users_keeps_the_name_job(engine):
     @tool(effect="read")
     def job() -> str:
         return "theirs"
 
-    stack.model.replies(call("job"), call("terminal_job", id="1.1"), "done")
-    await stack.serve(tools=["terminal", job])
-    await stack.run()
-    theirs, ours = stack.model.requests[-1].results
+    engine.model.replies(call("job"), call("terminal_job", id="1.1"), "done")
+    await engine.serve(tools=["terminal", job])
+    await engine.run()
+    theirs, ours = engine.model.requests[-1].results
     assert theirs == "theirs"
     assert "There is no job" in ours
 

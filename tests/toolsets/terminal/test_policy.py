@@ -36,11 +36,11 @@ def test_checking_the_syntax_runs_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-async def test_the_model_is_told_of_its_syntax_error_and_the_run_goes_on(stack):
-    stack.model.replies(call("terminal", command='echo "unclosed'), "done")
-    await stack.serve()
-    assert (await stack.run()).status == "completed"
-    assert "bash cannot parse it" in stack.model.requests[-1].results[0]
+async def test_the_model_is_told_of_its_syntax_error_and_the_run_goes_on(engine):
+    engine.model.replies(call("terminal", command='echo "unclosed'), "done")
+    await engine.serve()
+    assert (await engine.run()).status == "completed"
+    assert "bash cannot parse it" in engine.model.requests[-1].results[0]
 
 
 @pytest.mark.parametrize("shell", ["ask_risky", "ask_always"])

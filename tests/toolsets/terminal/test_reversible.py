@@ -296,12 +296,12 @@ def test_the_starter_agent_lets_clean_ups_go(tmp_path, command, is_asked):
     assert bool(risks) == is_asked
 
 
-async def test_a_run_waits_only_at_the_delete_that_undo_could_not_take_back(stack):
-    write(folder := stack.folder / "work", ["a.py", "app.db", "build/out.o"])
+async def test_a_run_waits_only_at_the_delete_that_undo_could_not_take_back(engine):
+    write(folder := engine.folder / "work", ["a.py", "app.db", "build/out.o"])
     (folder / ".gitignore").write_text("*.db\nbuild\n")
     # Behind `false &&`, no delete can run.
     commands = ["false && rm -rf build a.py", "false && rm app.db"]
-    stack.model.replies(*(call("terminal", command=command) for command in commands), "done")
-    await stack.serve(workspace=folder, guard={"shell": "ask_irreversible"})
-    status = await (await stack.submit()).wait()
+    engine.model.replies(*(call("terminal", command=command) for command in commands), "done")
+    await engine.serve(workspace=folder, guard={"shell": "ask_irreversible"})
+    status = await (await engine.submit()).wait()
     assert [pending.call for pending in status.pending] == ["2.1"]

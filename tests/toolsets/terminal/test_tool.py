@@ -84,16 +84,16 @@ async def test_a_command_does_not_run_after_a_failed_setup(context):
     assert not (context.workspace / "ran").exists()
 
 
-async def test_setup_comes_from_the_agent_file_and_commands_know_their_run(stack):
-    stack.model.replies(call("terminal", command="echo $STAGE $PERDURE_RUN_ID"), "done")
-    await stack.serve(tool={"terminal": {"setup": "STAGE=test"}})
-    status = await stack.run()
-    assert stack.model.requests[-1].results == [f"test {status.id}"]
+async def test_setup_comes_from_the_agent_file_and_commands_know_their_run(engine):
+    engine.model.replies(call("terminal", command="echo $STAGE $PERDURE_RUN_ID"), "done")
+    await engine.serve(tool={"terminal": {"setup": "STAGE=test"}})
+    status = await engine.run()
+    assert engine.model.requests[-1].results == [f"test {status.id}"]
 
 
-async def test_setup_is_refused_for_another_tool(stack):
+async def test_setup_is_refused_for_another_tool(engine):
     with pytest.raises(PerdureError, match=r"tool\.read_file\.setup"):
-        await stack.serve(tool={"read_file": {"setup": "true"}})
+        await engine.serve(tool={"read_file": {"setup": "true"}})
 
 
 @pytest.fixture
@@ -157,25 +157,25 @@ async def bubblewrap(monkeypatch):
         monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{found.parent}")
 
 
-async def test_in_the_sandbox_too_a_process_lasts_only_in_the_background(stack, bubblewrap):
+async def test_in_the_sandbox_too_a_process_lasts_only_in_the_background(engine, bubblewrap):
     ticks = "while sleep 0.05; do touch tick; done &"
     outlives = "rm tick; until [ -e tick ]; do sleep 0.05; done; echo ticks"
     commands = [
         call("terminal", command="sleep 100 &"),
         call("terminal", command=f"touch tick; {ticks}", background=True),
     ]
-    stack.model.replies(
+    engine.model.replies(
         *commands, call("terminal", command=f"until [ -e tick ]; do :; done; {outlives}", timeout=60), "done"
     )
-    await stack.serve(guard={"sandbox": True, "shell": "allow"})
-    await stack.run()
-    left, _, ticked = stack.model.requests[-1].results
+    await engine.serve(guard={"sandbox": True, "shell": "allow"})
+    await engine.run()
+    left, _, ticked = engine.model.requests[-1].results
     assert "background=true" in left
     assert ticked == "ticks"
 
 
-async def test_the_sandbox_leaves_only_the_workspace_writable_and_hides_the_rest(stack, bubblewrap, monkeypatch):
-    home = stack.folder / "home"
+async def test_the_sandbox_leaves_only_the_workspace_writable_and_hides_the_rest(engine, bubblewrap, monkeypatch):
+    home = engine.folder / "home"
     (home / "work").mkdir(parents=True)
     (home / "private").write_text("private")
     monkeypatch.setenv("HOME", str(home))
@@ -188,8 +188,8 @@ async def test_the_sandbox_leaves_only_the_workspace_writable_and_hides_the_rest
             "test -w /var/tmp": False,
             f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}": False,
         }
-        stack.model.replies(sum((call("terminal", command=each) for each in tries), Reply()), "done")
-        await stack.serve(workspace=home / "work", guard={"sandbox": True, "shell": "allow"})
-        await stack.run()
-    assert ["exit code" not in result for result in stack.model.requests[-1].results] == list(tries.values())
+        engine.model.replies(sum((call("terminal", command=each) for each in tries), Reply()), "done")
+        await engine.serve(workspace=home / "work", guard={"sandbox": True, "shell": "allow"})
+        await engine.run()
+    assert ["exit code" not in result for result in engine.model.requests[-1].results] == list(tries.values())
     assert Path(home, "work", "mine").exists()
