@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial
+from importlib.metadata import version
 
 from temporalio.runtime import (
     LogForwardingConfig,
@@ -132,6 +133,7 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
         activities=activities_of(runtime, searchable),
         # Activities space their heartbeats themselves, and one that comes early is meant to.
         max_heartbeat_throttle_interval=timedelta(seconds=POLL_SECONDS),
+        build_id=f"perdure-{version('perdure')}",  # Or Temporal would hash every module that is loaded.
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
     )
     control = new_worker(

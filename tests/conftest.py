@@ -36,12 +36,8 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    return (
-        f"sqlite:///{tmp_path}/store.db"
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres").new_database()
-    )
+def url(request):
+    return request.getfixturevalue(f"new_{request.param}_store")()
 
 
 @pytest.fixture

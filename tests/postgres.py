@@ -78,8 +78,9 @@ class Postgres:
     def url(self, database):
         return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, like="/template1"):
+        """`like` is the URL of the one to copy."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]} STRATEGY FILE_COPY")
         return self.url(name)

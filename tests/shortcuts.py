@@ -6,16 +6,29 @@ import sqlite3
 import tempfile
 import uuid
 from contextlib import closing
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
+import httpcore2
+import psycopg
 import pytest
 import sqlalchemy as sql
 
-from perdure.hosting.server import EmbeddedServer, Server
+from perdure.hosting import server
 from perdure.store import Store
 
 _MEMORY = Path("/dev/shm")
 _ROOM_BYTES = 4_000_000_000
+_SERVER_SETTINGS = (
+    # Each test has queues of its own, and the server would keep four parts of each for minutes.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    'matching.maxTaskQueueIdleTime="30s"',
+    # A history is deleted only after these have passed, which by default take half a minute.
+    'history.transferProcessorUpdateAckInterval="1s"',
+    'history.visibilityProcessorUpdateAckInterval="1s"',
+)
 
 
 class CompiledStatements(dict):
@@ -38,6 +51,13 @@ def shared_statements():
     sql.event.listen(sql.Engine, "engine_connect", lambda db: db.execution_options(compiled_cache=compiled))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_certificates():
+    """Each HTTP client would read all of the system's again."""
+    with patch.object(httpcore2, "default_ssl_context", cache(httpcore2.default_ssl_context)):
+        yield
+
+
 @pytest.fixture(scope="session")
 def quick_folder():
     """In memory where there is room, since both databases wait for the disk at each commit."""
@@ -49,29 +69,49 @@ def quick_folder():
 @pytest.fixture(scope="session")
 def temporal_server(quick_folder):
     (folder := quick_folder / "temporal").mkdir()
-    embedded = EmbeddedServer(folder, Server(port=0, ui_port=0))
-    yield embedded.start()
+    embedded = server.EmbeddedServer(folder, server.Server(port=0, ui_port=0))
+    flags = [f"--dynamic-config-value={each}" for each in _SERVER_SETTINGS]
+    with patch.object(server, "SERVER_FLAGS", (*server.SERVER_FLAGS, *flags)):
+        started = embedded.start()
+    yield started
     embedded.stop()
 
 
 @pytest.fixture(scope="session")
-def copy_empty_store(quick_folder):
-    """Makes a store at a path, without going through each migration."""
+def new_sqlite_store(quick_folder):
+    """Gives the URL of an empty store in a new folder. It is a copy, since the migrations take long."""
 
-    def copy(path):
-        shutil.copy(empty, path)
+    def copy():
+        path = shutil.copy(empty, Path(tempfile.mkdtemp(dir=quick_folder), "store.db"))
         with closing(sqlite3.connect(path)) as database, database:
-            database.execute("UPDATE identity SET id = ?", [uuid.uuid4().hex[:12]])
+            database.execute(_new_identity())
+        return f"sqlite:///{path}"
 
     Store(f"sqlite:///{(empty := quick_folder / 'empty.db')}").close()
     return copy
 
 
+@pytest.fixture(scope="session")
+def new_postgresql_store(postgres):
+    def copy():
+        with psycopg.connect(url := postgres.new_database(like=empty)) as connection:
+            connection.execute(_new_identity())
+        return url
+
+    Store(empty := postgres.new_database()).close()
+    return copy
+
+
+def _new_identity():
+    return f"UPDATE identity SET id = '{uuid.uuid4().hex[:12]}'"
+
+
 @pytest.fixture
-def quick_home(model, quick_folder, copy_empty_store):
-    with tempfile.TemporaryDirectory(dir=quick_folder, ignore_cleanup_errors=True) as os.environ["PERDURE_HOME"]:
-        copy_empty_store(Path(os.environ["PERDURE_HOME"], "store.db"))
-        yield
+def quick_home(model, new_sqlite_store):
+    """A home that has its store already."""
+    os.environ["PERDURE_HOME"] = folder = str(Path(sql.make_url(new_sqlite_store()).database).parent)
+    yield
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture

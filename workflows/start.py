@@ -32,7 +32,7 @@ async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunSt
 
 async def _open(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState | None:
     info = workflow.info()
-    job = OpenInput(input=_parse_input(given), execution=info.first_execution_run_id, order=order_at(workflow.time()))
+    job = OpenInput(input=parse_input(given), execution=info.first_execution_run_id, order=order_at(workflow.time()))
     job.parent_id = info.parent.workflow_id if info.parent else ""
     job.is_retry, job.is_cron = info.attempt > 1, bool(info.cron_schedule)
     if state := await start_locally("open_run", job, RunState, "open the run"):
@@ -50,7 +50,7 @@ async def _open(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunState
         raise error.cause or error from None
 
 
-def _parse_input(given: tuple[Any, ...]) -> RunInput:
+def parse_input(given: tuple[Any, ...]) -> RunInput:
     try:
         if len(given) != 1 or not isinstance(given[0], dict | str):
             raise ValueError('it must be one JSON object, such as {"task": "…"}')

@@ -27,14 +27,14 @@ _PATIENCE_SECONDS = 60
 
 async def until(condition: Callable[[], T | Awaitable[T]], seconds: float = _PATIENCE_SECONDS) -> T:
     """Wait for the condition to give something true, and return that."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while True:
         found: Any = condition()
         if found := (await found if inspect.isawaitable(found) else found):
             return found  # type: ignore[no-any-return]
         if time.monotonic() > deadline:
             raise AssertionError(f"Not true after {seconds} s: {inspect.getsource(condition).strip()}")
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(pause := min(pause * 1.3, 0.15))
 
 
 class Worker:

@@ -54,7 +54,7 @@ def test_a_python_file_may_define_the_agent(tmp_path):
         ("checks = ['empty.py:none']", "must name a function"),
     ],
 )
-async def test_a_wrong_agent_file_names_the_key_or_line(model, tmp_path, toml, said):
+async def test_a_wrong_agent_file_names_the_key_or_line(quick_home, tmp_path, toml, said):
     (tmp_path / "broken.py").write_text("\nimport nonesuch")
     (tmp_path / "empty.py").write_text("")
     (tmp_path / "twin.py").write_text("from perdure import tool\n@tool\ndef read_file(): ...")

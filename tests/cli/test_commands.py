@@ -58,7 +58,7 @@ async def test_a_run_whose_process_is_killed_says_so_and_can_be_stopped(stack):
 
 async def test_the_entry_scripts_submit_take_over_resume_and_stop(stack):
     async def starter(*arguments):
-        process = stack.spawn(str(ROOT / "starter.py"), *arguments)
+        process = stack.start(*arguments, module="starter")
         assert await process.exited() == 0
         return process.log.read_text()
 

@@ -226,17 +226,17 @@ async def test_nine_long_answers_fit_a_small_window_and_their_pins_stay(engine):
     assert max(request.tokens for request in engine.model.requests) < 8192
 
 
-async def test_a_run_keeps_its_skill_and_works_under_its_follow_up(stack):
-    (skill := stack.folder / ".agents/skills/refunds").mkdir(parents=True)
+async def test_a_run_keeps_its_skill_and_works_under_its_follow_up(engine):
+    (skill := engine.folder / ".agents/skills/refunds").mkdir(parents=True)
     (skill / "SKILL.md").write_text(f"---\ndescription: Refunds\n---\n{RULES}")
-    stack.model.replies(call("load_skill", name="refunds"), "It is refunded.")
-    await stack.serve(tools=[page], context={"keep_steps": 1})
-    await finished(run := await stack.submit("Refund A-1."))
+    engine.model.replies(call("load_skill", name="refunds"), "It is refunded.")
+    await engine.serve(tools=[page], context={"keep_steps": 1})
+    await finished(run := await engine.submit("Refund A-1."))
     opening = [call("page", number=1)]
-    stack.model.script = lambda request: opening.pop() if request.tools and opening else pages(5)(request)
+    engine.model.script = lambda request: opening.pop() if request.tools and opening else pages(5)(request)
     await run.resume("Read five pages.")
     assert (await finished(run)).answer == "done"
-    _, first, answer, second, *_ = [message["content"] for message in stack.model.requests[-1].messages]
+    _, first, answer, second, *_ = [message["content"] for message in engine.model.requests[-1].messages]
     assert (first, answer) == ("Refund A-1.", "It is refunded.")
     assert second.startswith(f"{prompts.NEXT_REQUEST}\n\nRead five pages.")
     assert RULES in second

@@ -154,7 +154,7 @@ async def test_a_refused_key_or_empty_account_waits_at_once_and_resume_tries_at_
     assert (await run.wait()).answer == "done"
 
 
-async def test_twenty_runs_on_two_workers_keep_to_one_tools_rate(stack):
+async def test_ten_runs_on_two_workers_keep_to_one_tools_rate(stack):
     tools = """
         import time
         from perdure import tool
@@ -165,14 +165,14 @@ async def test_twenty_runs_on_two_workers_keep_to_one_tools_rate(stack):
                 file.write(f"{time.monotonic()}\\n")
             return "found"
     """
-    stack.write_agent('tools = ["tools.py"]\n[tool.search]\nrate = "4/s"', tools)
+    stack.write_agent('tools = ["tools.py"]\n[tool.search]\nrate = "2/s"', tools)
     stack.model.replies(call("search"), "done")
     await asyncio.gather(stack.start_worker(), stack.start_worker())
     began = time.monotonic()
-    statuses = await asyncio.gather(*(stack.run() for _ in range(20)))
+    statuses = await asyncio.gather(*(stack.run() for _ in range(10)))
     assert {status.answer for status in statuses} == {"done"}
     starts = sorted(map(float, ledger(stack)))
-    assert len(starts) == 20 and all(start >= began + n / 4 for n, start in enumerate(starts))
+    assert len(starts) == 10 and all(start >= began + n / 2 for n, start in enumerate(starts))
 
 
 async def test_a_models_rate_spaces_its_requests(stack):

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -16,15 +18,15 @@ from tests.helpers import finished, handle, ledger, pay, waiting_for
 
 
 @pytest.fixture(scope="module")
-def server_folder(tmp_path_factory):
+def server_folder(quick_folder):
     """A server of this module's own, since the queue `default` has no test's name in it."""
-    (server := EmbeddedServer(folder := tmp_path_factory.mktemp("embedded"), Server(port=0, ui_port=0))).start()
+    (server := EmbeddedServer(folder := Path(mkdtemp(dir=quick_folder)), Server(port=0, ui_port=0))).start()
     yield folder
     server.stop()
 
 
 @pytest.fixture
-async def embedded(server_folder, model, tmp_path):
+async def embedded(server_folder, model, quick_home, tmp_path):
     assert "TEMPORAL_ADDRESS" not in os.environ
     shutil.copy(server_folder / "server.json", home("server"))
     async with Stack(tmp_path, model) as opened:

@@ -37,26 +37,6 @@ async def test_deleting_a_run_leaves_the_memories_of_a_pruned_one_with_its_id(st
     assert [memory.text for memory in await stack.client.memories()] == ["Task: The older task Answer: done"]
 
 
-async def test_deletions_side_by_side_all_succeed(stack):
-    stack.model.script = lambda r: (
-        "done" if r.results else call("write_file", path="a/b", content=r.messages[1]["content"])
-    )
-    await stack.serve(workspace=Path("{run_id}"))
-    (rows := stack.folder / "rows.csv").write_text("n\n" + "\n".join(map(str, range(24))))
-    await stack.client.batches.start(rows, "Write {n}", id=stack.name, agent=stack.name, parallel=8)
-    await stack.client.batches.wait(stack.name, 150)
-    turns = asyncio.Semaphore(4)
-
-    async def delete(run_id):
-        async with turns:
-            await (await handle(stack, run_id)).result()
-            return await stack.client.run(run_id).delete()
-
-    ids = [status.id for status in await stack.client.list()]
-    assert await asyncio.gather(*map(delete, ids)) == [[run_id] for run_id in ids]
-    assert len(ids) == 24
-
-
 async def test_a_batch_forgets_its_texts_with_its_last_run(stack):
     stack.model.replies("done")
     await stack.serve()

@@ -67,7 +67,7 @@ class Project:
 
 
 @pytest.fixture
-def own_store(model, monkeypatch):
+def own_store(quick_home, monkeypatch):
     for module in (scanner, reach):
         monkeypatch.setattr(module, "MAX_SNAPSHOT_FILE_BYTES", LARGE)
     with closing(Store()) as store:

@@ -52,7 +52,7 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path, model):
+def bench(tmp_path, quick_home):
     with closing(Store()) as store:
         yield Bench(store, tmp_path)
 

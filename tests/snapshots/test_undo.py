@@ -27,26 +27,26 @@ def text(stack, name="a.txt"):
     return (stack.folder / name).read_text()
 
 
-async def test_a_finished_run_is_shown_and_undone_step_by_step_and_its_model_is_told(stack):
+async def test_a_finished_run_is_shown_and_undone_step_by_step_and_its_model_is_told(engine):
     edit = call("edit_file", path="a.txt", old="one", new="two")
-    await serve(stack, edit, sh("sed -i s/two/three/ a.txt; echo new > b.txt"), "done")
-    await finished(run := await stack.submit())
+    await serve(engine, edit, sh("sed -i s/two/three/ a.txt; echo new > b.txt"), "done")
+    await finished(run := await engine.submit())
     assert "-one\n+three\n" in (await run.diff()).text
     assert "-two\n+three\n" in (await run.diff(2)).text
     story = await run.story()
     assert [str(file) for file in story.changes.files] == ["modified a.txt", "added b.txt"]
     assert "added b.txt" in render(story)
     undone = await run.undo(1)
-    assert (undone.restored, undone.deleted, text(stack)) == (["a.txt"], ["b.txt"], "two\n")
+    assert (undone.restored, undone.deleted, text(engine)) == (["a.txt"], ["b.txt"], "two\n")
     assert (await run.status()).status == "completed"
     await run.undo(0)
-    assert (text(stack), (await run.diff()).text) == ("one\n", "")
+    assert (text(engine), (await run.diff()).text) == ("one\n", "")
     await run.undo(3)
-    assert text(stack) == "three\n", "An undo can be undone."
-    assert len(stack.model.requests) == 3
+    assert text(engine) == "three\n", "An undo can be undone."
+    assert len(engine.model.requests) == 3
     await run.resume("Go on")
     await finished(run)
-    assert "as they were after step 1" in stack.model.requests[-1].text
+    assert "as they were after step 1" in engine.model.requests[-1].text
 
 
 async def test_what_a_person_does_during_a_wait_is_not_the_runs(engine):

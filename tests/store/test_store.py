@@ -48,7 +48,9 @@ def test_the_migrations_build_the_declared_tables(store):
     assert [change for change in changes if "memory_search" not in str(change)] == []
 
 
-def test_several_processes_may_open_a_new_store_at_once(url):
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_several_processes_may_open_a_new_store_at_once(kind, postgres, tmp_path):
+    url = postgres.new_database() if kind == "postgresql" else f"sqlite:///{tmp_path}/store.db"
     argv = [sys.executable, "-c", f"from perdure.store import Store; print(Store({url!r}).database.id)"]
     processes = [subprocess.Popen(argv, stdout=subprocess.PIPE) for _ in range(2)]
     assert len({process.communicate()[0] for process in processes}) == 1

@@ -128,11 +128,11 @@ async def test_the_model_cannot_be_its_own_source(engine, laundering):
     assert "has no source" in engine.model.requests[-1].results[-1]
 
 
-async def test_a_scripts_calls_are_grounded_too(stack):
-    stack.model.replies(call("execute_code", code="pay(price('B-02')['parts'][1])\npay(2000)"), "Done.")
-    await stack.serve(tools=[pay, price, "code"], tool=GROUNDED)
-    await stack.run()
-    assert ledger(stack) == ["300"]
+async def test_a_scripts_calls_are_grounded_too(engine):
+    engine.model.replies(call("execute_code", code="pay(price('B-02')['parts'][1])\npay(2000)"), "Done.")
+    await engine.serve(tools=[pay, price, "code"], tool=GROUNDED)
+    await engine.run()
+    assert ledger(engine) == ["300"]
 
 
 async def test_a_child_has_its_parents_sources_and_its_task_is_none(stack):

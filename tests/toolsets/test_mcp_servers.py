@@ -54,10 +54,10 @@ async def test_an_http_server(stack):
         ({"url": "http://127.0.0.1:{port}/mcp"}, "connect"),
     ],
 )
-async def test_a_server_that_will_not_start_gets_a_clear_message(stack, settings, said):
+async def test_a_server_that_will_not_start_gets_a_clear_message(engine, settings, said):
     settings = {key: value.format(port=free_port()) if key == "url" else value for key, value in settings.items()}
     with pytest.raises(PerdureError, match=rf"(?s)The MCP server books .* did not start.*{said}.*\[mcp.books\]"):
-        await stack.serve(mcp={"books": settings})
+        await engine.serve(mcp={"books": settings})
 
 
 @pytest.mark.parametrize("wholly", [True, False])

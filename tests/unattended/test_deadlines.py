@@ -2,19 +2,23 @@
 
 import pytest
 
-from perdure import NotDelivered, OutcomeUnknown, tool
-from perdure.protocol.state import Call, Hold, Rules, RunState
+from perdure import NotDelivered
+from perdure.protocol.activities import ReviewResult
+from perdure.protocol.state import Call, Hold
+from perdure.protocol.transcript import Result
 from perdure.testing import call, error, until
-from perdure.workflows.rules import deadlines
+from perdure.workflows.rules import deadlines, replies
+from perdure.workflows.rules.moves import AskModel, next_move
 from perdure.workflows.rules.status import status_of
-from tests.helpers import finished, ledger, notes, page, pay, waiting_for
+from tests.helpers import finished, ledger, notes, pay, waiting_for
+from tests.rules import end_call, new_state, reply, send, step
 from tests.unattended.receiver import Receiver
 
 ASKING = {"tools": [pay, "ask"], "guard": {"approve": ["pay"]}}
 
 
 def waiting(since=1000, **rules):
-    state = RunState(id="r", uid="u", task="t", head="h", budget={"steps": 9}, rules=Rules(agent="a", **rules))
+    state = new_state(**rules)
     state.calls, state.occasion, state.since = [Call(id="1.1", tool="pay", state="approval")], "approval 1.1", since
     state.now = since
     return state
@@ -75,41 +79,50 @@ async def test_a_child_has_its_parents_deadline(stack):
     assert "Nobody answered" in (await stack.run(wait_timeout=0)).answer
 
 
-@tool
-def wire() -> str:
-    """Send money, and never learn the outcome."""
-    raise OutcomeUnknown
-
-
-@pytest.mark.parametrize(
-    ("reason", "reply", "settings"),
-    [
-        ("stall", call("page", number=1), {"guard": {"stall_steps": 1}}),
-        ("budget", call("page", number=1), {"budget": {"steps": 1, "on_exhausted": "wait"}}),
-        ("unknown_effect", call("wire"), {}),
-        ("provider", error(401), {}),
-    ],
-)
-async def test_other_waits_end_the_run_and_resume_returns_to_them(stack, reason, reply, settings):
-    stack.model.script = lambda _: reply
-    await stack.serve(tools=[page, wire], **settings)
-    run = await stack.submit(wait_timeout=0.5)
-    for _ in range(2):
-        status = await finished(run)
-        assert status.status == "stopped" and f"the wait for {reason} passed its deadline" in status.cause
-        asked = len(stack.model.requests)
-        await run.resume()
+async def test_an_outage_ends_the_run_at_its_deadline_and_resume_asks_the_model_again(stack):
+    stack.model.replies(error(401))
+    await stack.serve()
+    status = await finished(run := await stack.submit(wait_timeout=0.5))
+    assert (status.status, "the wait for provider passed its deadline" in status.cause) == ("stopped", True)
+    asked = len(stack.model.requests)
+    await run.resume()
     await finished(run)
-    assert (len(stack.model.requests) > asked) == (reason == "provider")
+    assert len(stack.model.requests) > asked
 
 
-async def test_advice_moves_a_run_on_whose_stall_had_passed_its_deadline(stack):
-    stack.model.replies(call("page", number=1), call("page", number=1), "done")
-    await stack.serve(tools=[page], guard={"stall_steps": 1, "wait_timeout": 0})
-    await finished(run := await stack.submit())
-    await run.resume("Just answer")
-    await until(lambda: len(stack.model.requests) == 3)
-    assert (await finished(run)).answer == "done"
+WAITS = {
+    "stall": lambda state: step(state, result=Result()),
+    "budget": lambda state: state.budget.update(steps=0),
+    "unknown_effect": lambda state: step(state, verdict="unknown"),
+    "provider": lambda state: reply(state, verdict="unavailable", text="refused", denied=True),
+}
+
+
+@pytest.mark.parametrize("reason", WAITS)
+def test_other_waits_end_the_run_and_resume_returns_to_them(reason):
+    (state := new_state(stall_steps=1, on_exhausted="wait", wait_timeout=0)).now = 1000
+    WAITS[reason](state)
+    for _ in range(2):
+        assert deadlines.is_overdue(state)
+        deadlines.expire(state)
+        assert status_of(state).status == "stopped"
+        assert f"the wait for {reason} passed its deadline" in status_of(state).cause
+        send(state, "resume")
+        assert (next_move(state) == AskModel()) == (reason == "provider")
+        if reason == "provider":
+            WAITS[reason](state)
+        if reason == "unknown_effect":  # Its claim is looked at again.
+            end_call(state, verdict="unknown")
+
+
+def test_advice_moves_a_run_on_whose_stall_had_passed_its_deadline():
+    WAITS["stall"](state := new_state(stall_steps=1, wait_timeout=0))
+    deadlines.expire(state)
+    send(state, "resume", text="Just answer")
+    assert next_move(state) == AskModel()
+    reply(state, verdict="answer", text="done")
+    replies.take_review(state, ReviewResult(verdict="accept"))
+    assert status_of(state).answer == "done"
 
 
 def test_an_outage_is_one_wait_however_often_the_model_is_tried():

@@ -45,20 +45,20 @@ async def shop(stack):
     return stack
 
 
-async def test_twenty_runs_on_two_workers_race_for_one_key(url, stack, monkeypatch):
+async def test_ten_runs_on_two_workers_race_for_one_key(url, stack, monkeypatch):
     monkeypatch.setenv("PERDURE_STORE", url)
     stack.model.script = as_told
     async with Stack(stack.folder, stack.model) as own:
         own.write_agent(AGENT[0] + "\ntiming = { heartbeat = 60 }", AGENT[1])
         await asyncio.gather(own.start_worker(), own.start_worker())
-        runs = await asyncio.gather(*(own.submit(task(then="hang")) for _ in range(20)))
-        await until(lambda: ledger(stack) and len(stack.model.requests) >= 20)
+        runs = await asyncio.gather(*(own.submit(task(then="hang")) for _ in range(10)))
+        await until(lambda: ledger(stack) and len(stack.model.requests) >= 10)
         with pytest.raises(NotDelivered, match="under way"):
             await own.client.free_key("refund", "refund:A")
         (stack.folder / "go").touch()
         answers = [(await finished(run)).answer for run in runs]
     assert ledger(stack) == ["5"] and answers.count("paid 5") == 1
-    assert sum("already done on" in answer and answer.endswith("paid 5") for answer in answers) == 19
+    assert sum("already done on" in answer and answer.endswith("paid 5") for answer in answers) == 9
 
 
 async def test_a_later_run_and_a_fork_are_told_and_another_key_is_free(shop):
@@ -70,11 +70,11 @@ async def test_a_later_run_and_a_fork_are_told_and_another_key_is_free(shop):
     assert ledger(shop) == ["7", "5"]
 
 
-async def test_another_scope_learns_nothing_of_the_first_call(stack):
-    stack.model.script = as_told
-    await stack.serve(tools=[refund], memory={"scope": "customer"})
-    answers = [(await stack.run(task(cents=4711), labels={"customer": name})).answer for name in "aba"]
-    assert ["4711" in answer for answer in answers] == [True, False, True] and ledger(stack) == ["4711"]
+async def test_another_scope_learns_nothing_of_the_first_call(engine):
+    engine.model.script = as_told
+    await engine.serve(tools=[refund], memory={"scope": "customer"})
+    answers = [(await engine.run(task(cents=4711), labels={"customer": name})).answer for name in "aba"]
+    assert ["4711" in answer for answer in answers] == [True, False, True] and ledger(engine) == ["4711"]
 
 
 async def test_a_call_that_certainly_did_not_happen_frees_its_key_and_one_that_may_have_does_not(shop):

@@ -88,7 +88,10 @@ def release(tmp_path_factory, request):
     return folder / "site"
 
 
-async def test_runs_in_every_state_go_on(stack, url, release, monkeypatch):
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+async def test_runs_in_every_state_go_on(stack, kind, postgres, release, monkeypatch):
+    url = postgres.new_database() if kind == "postgresql" else f"sqlite:///{stack.folder}/store.db"
+
     def script(request):
         task = request.messages[1]["content"].split()[0]
         if not upgraded.is_set() and task in ("request", "takeover", "provider"):

@@ -36,14 +36,14 @@ async def test_tokens_and_dollars_are_set_aside_for_the_summary(engine, limit, a
     assert status.usage.usd == pytest.approx(status.usage.tokens / 1000)
 
 
-async def test_the_record_sums_up_when_the_model_cannot(stack):
-    stack.model.script = lambda request: pages(100)(request) if request.tools else error(500)
-    await stack.serve(tools=[page])
-    status = await stack.run(steps=2)
+async def test_the_record_sums_up_when_the_model_cannot(engine):
+    engine.model.script = lambda request: pages(100)(request) if request.tools else error(500)
+    await engine.serve(tools=[page])
+    status = await engine.run(steps=2)
     assert status.status == "budget_exhausted" and "page 2 word" in status.answer
-    before = len(stack.model.requests)
-    tiny = await stack.run(tokens=10)
-    assert (tiny.status, tiny.usage.tokens, len(stack.model.requests)) == ("budget_exhausted", 0, before)
+    before = len(engine.model.requests)
+    tiny = await engine.run(tokens=10)
+    assert (tiny.status, tiny.usage.tokens, len(engine.model.requests)) == ("budget_exhausted", 0, before)
 
 
 @pytest.mark.parametrize("slow", [say("").held(), call("terminal", command="sleep 100"), call("sleep", seconds=100)])

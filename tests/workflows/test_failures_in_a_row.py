@@ -3,11 +3,10 @@
 import pytest
 
 from perdure.protocol import prompts
-from perdure.protocol.activities import AskResult, CallOutcome
 from perdure.protocol.state import Call, RunState
 from perdure.protocol.transcript import Result
 from perdure.workflows.rules import steps
-from tests.workflows.test_rules import apply_signal, pending
+from tests.rules import end_call, pending, reply, results, send
 
 TWICE = prompts.TRY_ANOTHER_WAY.format(tool="edit", times=2)
 
@@ -21,11 +20,11 @@ def refused(call_id):
 
 
 def end_first_call(state, ok):
-    steps.take_outcome(state, state.calls[0], CallOutcome(result=Result(outcome="done" if ok else "failed")))
+    end_call(state, result=Result(outcome="done" if ok else "failed"))
 
 
 def notes(state):
-    return {entry.call: entry.note for entry in state.unsaved if isinstance(entry, Result)}
+    return {call: result.note for call, result in results(state).items()}
 
 
 def test_a_first_failure_is_not_called_the_second_because_a_later_call_was_refused():
@@ -37,7 +36,7 @@ def test_a_first_failure_is_not_called_the_second_because_a_later_call_was_refus
 def test_a_success_ends_the_row_before_a_later_refusal_starts_another():
     state = pending(refused("1.1"))
     steps.close_step(state)
-    steps.open_step(state, AskResult(calls=[edit("2.1"), refused("2.2")]))
+    reply(state, calls=[edit("2.1"), refused("2.2")])
     end_first_call(state, ok=True)
     assert notes(state) == {"1.1": "", "2.1": "", "2.2": ""}
     assert state.streaks.tool_failures == {"edit": 1}
@@ -46,11 +45,11 @@ def test_a_success_ends_the_row_before_a_later_refusal_starts_another():
 @pytest.mark.parametrize(("kind", "fields"), [("deny", {}), ("stop", {}), ("steer", {"text": "No", "now": True})])
 def test_a_call_that_a_person_kept_from_running_has_not_failed(kind, fields):
     state = pending(refused("1.1"), edit("1.2", state="approval", asks=[""]))
-    apply_signal(state, kind, **fields)
+    send(state, kind, **fields)
     assert notes(state) == {"1.1": "", "1.2": ""}
 
 
 def test_a_refusal_is_recorded_when_the_run_ends_with_an_earlier_call_unknown():
     state = pending(edit("1.1", state="unknown", doubted=True), refused("1.2"))
-    apply_signal(state, "stop")
+    send(state, "stop")
     assert list(notes(state)) == ["1.2"]

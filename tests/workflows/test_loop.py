@@ -6,9 +6,12 @@ from itertools import pairwise
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.exceptions import ApplicationError
 
 from perdure import ToolError, TryAgain, tool
+from perdure.protocol.activities import BAD_INPUT
 from perdure.testing import call, error, say, until
+from perdure.workflows.start import parse_input
 from tests.helpers import finished, handle, histories, ledger, page, pages, pay
 
 
@@ -168,12 +171,7 @@ async def test_a_task_alone_is_a_complete_input_and_its_id_can_be_used_again(sta
     ("given", "said"),
     [
         ([], "one JSON object"),
-        ([7], "one JSON object"),
         ([b"\xff"], "one JSON object"),
-        ([{"task": "a"}, "b"], "one JSON object"),
-        ([{"task": " "}], "empty"),
-        ([{"task": "a", "steps": -1}], "steps"),
-        ([{"task": "a", "tools": ["terminal"]}], "tools"),
         ([{"task": "a", "state": {"allowed": ["pay: "]}}], "state"),
         ([{"task": "a", "usd": 1}], "none is known for scripted"),
     ],
@@ -186,6 +184,22 @@ async def test_bad_input_fails_the_run_with_a_message(stack, given, said):
     status = await stack.client.run(stack.name).status()
     assert status.status == "failed" and said in status.detail
     assert not stack.model.requests
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ([7], "one JSON object"),
+        ([{"task": "a"}, "b"], "one JSON object"),
+        ([{"task": " "}], "empty"),
+        ([{"task": "a", "steps": -1}], "steps"),
+        ([{"task": "a", "tools": ["terminal"]}], "tools"),
+    ],
+)
+def test_any_other_bad_input_is_refused_in_the_same_way(given, said):
+    with pytest.raises(ApplicationError, match=said) as refused:
+        parse_input(tuple(given))
+    assert (refused.value.type, refused.value.non_retryable) == (BAD_INPUT, True)
 
 
 async def test_submitting_an_id_again_starts_nothing(stack):

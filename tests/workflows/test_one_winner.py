@@ -114,8 +114,8 @@ class World:
 
 
 @pytest.fixture(scope="module")
-def one_store(tmp_path_factory):
-    with closing(Store(f"sqlite:///{tmp_path_factory.mktemp('winner')}/store.db")) as opened:
+def one_store(new_sqlite_store):
+    with closing(Store(new_sqlite_store())) as opened:
         yield opened
 
 

@@ -6,37 +6,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perdure.protocol.activities import AskResult, CallOutcome
-from perdure.protocol.commands import (
-    COMMANDS,
-    Signal,
-)
-from perdure.protocol.state import Call, Rules, RunState
+from perdure.protocol.activities import CallOutcome
+from perdure.protocol.state import Call
 from perdure.protocol.transcript import Result
 from perdure.workflows.rules import signals, steps
 from perdure.workflows.rules.moves import Exhaust, RunCalls, Wait, next_move
 from perdure.workflows.rules.status import details_page, status_of
-
-
-def pending(*calls, **rules):
-    state = RunState(id="r", uid="u", task="", rules=Rules(agent="a", **rules), budget={"steps": 1}, head="")
-    steps.open_step(state, AskResult(calls=list(calls)))
-    return state
-
-
-def payment(call_id="1.1", **fields):
-    return Call(id=call_id, tool="pay", effect="once", **fields)
-
-
-def apply_signal(state, kind, **fields):
-    signals.apply_signal(state, signals.ReceivedSignal(COMMANDS[kind](**fields)))
+from tests.rules import payment, pending, send
 
 
 @pytest.mark.parametrize(("kind", "fields"), [("steer", {"text": "Do not pay"}), ("call", {"tool": "pay"})])
 def test_a_call_from_before_a_person_stepped_in_does_not_run(kind, fields):
     state = pending(payment())
     for each, given_fields in (("takeover", {}), (kind, fields), ("resume", {})):
-        apply_signal(state, each, **given_fields)
+        send(state, each, **given_fields)
     assert "1.1" not in [call.id for call in state.calls]
 
 
@@ -47,25 +30,25 @@ def test_a_person_can_look_while_their_own_call_is_unknown():
 
 def test_finish_overrides_an_ending_that_is_still_being_summed_up():
     steps.end(state := pending(), "budget_exhausted", "spent")
-    apply_signal(state, "finish", text="Mine")
+    send(state, "finish", text="Mine")
     assert (status_of(state).status, status_of(state).answer) == ("completed", "Mine")
 
 
 def test_a_signal_counts_once():
     state = pending(on_exhausted="wait")
     for _ in range(2):
-        apply_signal(state, "resume", id="same", steps=5)
+        send(state, "resume", id="same", steps=5)
     assert state.budget == {"steps": 6}
 
 
 SIGNALS = [
-    *(COMMANDS[kind]() for kind in ("stop", "takeover", "resume", "approve", "deny", "release")),
-    *(COMMANDS[kind](text="words") for kind in ("resume", "steer", "finish")),
-    COMMANDS["steer"](text="words", now=True),
-    COMMANDS["approve"](call="1.2", always=True),
-    COMMANDS["resolve"](retry=True),
-    COMMANDS["resolve"](skip=True),
-    COMMANDS["call"](tool="pay"),
+    *((kind, {}) for kind in ("stop", "takeover", "resume", "approve", "deny", "release")),
+    *((kind, {"text": "words"}) for kind in ("resume", "steer", "finish")),
+    ("steer", {"text": "words", "now": True}),
+    ("approve", {"call": "1.2", "always": True}),
+    ("resolve", {"retry": True}),
+    ("resolve", {"skip": True}),
+    ("call", {"tool": "pay"}),
 ]
 OUTCOMES = [
     CallOutcome(result=Result(text="x")),
@@ -79,9 +62,9 @@ def test_in_any_order_of_events_a_status_can_be_told_and_each_call_is_answered_o
     state = pending(payment(), payment("1.2", state="approval", asks=[""]), on_exhausted=on_exhausted)
     for event in events:
         move = next_move(state)
-        if isinstance(event, Signal):
+        if event in SIGNALS:
             with suppress(signals.SignalRejected):
-                signals.apply_signal(state, signals.ReceivedSignal(event))
+                send(state, event[0], **event[1])
         elif isinstance(move, RunCalls):
             assert not state.taken_over or move.batch[0].by_person
             steps.take_outcome(state, move.batch[0], event)

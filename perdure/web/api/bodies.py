@@ -52,6 +52,8 @@ _AS_SENT: dict[str, Any] = {
     "seen": Pending | Annotated[str, Field(max_length=64)] | None,
 }
 """The fields that a request may give in other forms than a signal has them."""
+_HAS_NO_SOURCE = {"use_attribute_docstrings": False}
+"""Pydantic would search every module for the source of a model that is made at run time."""
 
 
 class Body(BaseModel, extra="forbid", strict=True, use_attribute_docstrings=True):
@@ -74,16 +76,21 @@ def _fields_of(model: type[BaseModel], names: Iterable[str]) -> dict[str, Any]:
 
 
 def body_of(command: type[Signal]) -> type[WithId]:
-    examples = {"json_schema_extra": command.model_config.get("json_schema_extra")}
+    settings = {"json_schema_extra": command.model_config.get("json_schema_extra"), **_HAS_NO_SOURCE}
     return create_model(
-        command.__name__, __base__=WithId, __cls_kwargs__=examples, **_fields_of(command, command.asked_fields())
+        command.__name__, __base__=WithId, __cls_kwargs__=settings, **_fields_of(command, command.asked_fields())
     )
 
 
-_Options: Any = create_model("Options", __base__=Body, **_fields_of(RunInput, RunOptions.__optional_keys__ - {"who"}))
+_Options: Any = create_model(
+    "Options",
+    __base__=Body,
+    __cls_kwargs__=_HAS_NO_SOURCE,
+    **_fields_of(RunInput, RunOptions.__optional_keys__ - {"who"}),
+)
 
 
-class _Task(_Options):
+class _Task(_Options, use_attribute_docstrings=True):
     task: str = Field(min_length=1)
     agent: Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_public_agent)]
     """The agent's name. The run waits until a worker serves it."""

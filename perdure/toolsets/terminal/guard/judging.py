@@ -262,7 +262,8 @@ class _Analysis:
         given = [node for redirect in syntax.redirects(command) for node in walk(redirect)]
         bodies = [text(node) for node in given if node.type == "heredoc_body"]
         holder = command.parent if command.parent and command.parent.type == "redirected_statement" else command
-        strings = [node.named_children[-1] for node in walk(holder) if node.type == "herestring_redirect"]
+        inside = walk(holder) if "<<<" in text(holder) else ()  # Nested commands would each walk all within them.
+        strings = [node.named_children[-1] for node in inside if node.type == "herestring_redirect"]
         echo = holder.prev_named_sibling if holder.parent and holder.parent.type == "pipeline" else None
         echoed = self._words(echo) if echo and echo.type == "command" else []
         if echoed[:1] == ["echo"]:
