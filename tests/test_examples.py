@@ -53,13 +53,13 @@ write_file("summary.csv", "\\n".join(["department,payable,disputed", *lines]))
     assert (folder / "summary.csv").read_text().split() == expected.split()
 
 
-async def test_coding(stack):
+async def test_coding(engine):
     tests, middle = call("terminal", command="python3 -B -m unittest"), "ordered[len(ordered) // 2]"
     mend = call("edit_file", path="stats.py", old=middle, new=f"({middle} + ordered[(len(ordered) - 1) // 2]) / 2")
-    stack.model.replies(tests, mend, tests, "Mended.")
-    await stack.serve(copy(stack, "coding"))
-    assert (await stack.run()).verified
-    before, _, after = stack.model.requests[-1].results
+    engine.model.replies(tests, mend, tests, "Mended.")
+    await engine.serve(copy(engine, "coding"))
+    assert (await engine.run()).verified
+    before, _, after = engine.model.requests[-1].results
     assert "FAILED" in before and after.endswith("OK")
 
 

@@ -356,7 +356,7 @@ class Run:
         launch = launches.Launch.of(row.queue)
         queue = launch.save() + row.queue.removeprefix(top_queue(row.queue)) if launch else row.queue
         started = await start_run(self._backend, given, id, row.status.agent, queue, row)
-        run = Run(self._backend, started.id, is_new=started.uid == given.uid)
+        run = type(self)(self._backend, started.id, is_new=started.uid == given.uid)
         return Forked(run, effects if run.is_new else [], undone)
 
     def _find_call(self, row: RunRow, signal_id: str) -> tuple[str, CallResult | None]:

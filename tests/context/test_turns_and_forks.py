@@ -31,14 +31,14 @@ async def test_each_answer_is_remembered_with_its_own_question(stack):
     ]
 
 
-async def test_a_correction_is_remembered_as_part_of_the_question(stack):
-    stack.model.replies(call("ask_user", question="Sure?"), "Yes.")
-    await stack.serve(tools=["memory", "ask"])
-    await waiting_for(run := await stack.submit("Can A-1 be refunded?"), "question")
+async def test_a_correction_is_remembered_as_part_of_the_question(engine):
+    engine.model.replies(call("ask_user", question="Sure?"), "Yes.")
+    await engine.serve(tools=["memory", "ask"])
+    await waiting_for(run := await engine.submit("Can A-1 be refunded?"), "question")
     await run.resume("I meant A-2.")
     await finished(run)
     await finished((await run.fork(1, "Be brief.")).run)
-    assert await remembered(stack) == [
+    assert await remembered(engine) == [
         "Task: Can A-1 be refunded? I meant A-2. Answer: Yes.",
         "Task: Can A-1 be refunded? I meant A-2. Be brief. Answer: Yes.",
     ]
@@ -71,15 +71,15 @@ async def test_a_turn_that_fails_is_not_summed_up_with_the_answer_before_it(engi
     assert "can be refunded" not in status.answer
 
 
-async def test_a_later_turn_knows_the_answer_that_a_person_gave(stack):
-    stack.model.replies(call("ask_user", question="Which?"), "done")
-    await stack.serve(tools=["ask"])
-    await waiting_for(run := await stack.submit(), "question")
+async def test_a_later_turn_knows_the_answer_that_a_person_gave(engine):
+    engine.model.replies(call("ask_user", question="Which?"), "done")
+    await engine.serve(tools=["ask"])
+    await waiting_for(run := await engine.submit(), "question")
     await run.finish("It costs 40.")
     await finished(run)
     await run.resume("Why?")
     await finished(run)
-    assert stack.model.requests[-1].text.endswith("gave this answer in your place: It costs 40.\n\nWhy?")
+    assert engine.model.requests[-1].text.endswith("gave this answer in your place: It costs 40.\n\nWhy?")
 
 
 async def test_a_turn_on_another_day_is_told_the_date_once(stack, monkeypatch):
@@ -99,54 +99,54 @@ async def test_a_turn_on_another_day_is_told_the_date_once(stack, monkeypatch):
     assert stack.model.requests[-1].text.count("The date is now 2099-01-02.") == 1
 
 
-async def test_a_fork_is_told_of_a_payment_that_stands_and_so_is_a_fork_of_it(stack):
-    stack.model.replies(call("page", number=1), call("pay", cents=900) + call("pay", cents=900), "done")
-    await stack.serve(tools=[page, pay])
-    await finished(run := await stack.submit())
-    stack.model.replies("done")
+async def test_a_fork_is_told_of_a_payment_that_stands_and_so_is_a_fork_of_it(engine):
+    engine.model.replies(call("page", number=1), call("pay", cents=900) + call("pay", cents=900), "done")
+    await engine.serve(tools=[page, pay])
+    await finished(run := await engine.submit())
+    engine.model.replies("done")
     told = prompts.FORKED.format(calls='- pay {"cents": 900} returned: paid 900')
     for step in (1, 1, 0):
         await finished(run := (await run.fork(step)).run)
-        assert stack.model.requests[-1].messages[-1]["content"].removeprefix("Do the task.\n\n") == told
+        assert engine.model.requests[-1].messages[-1]["content"].removeprefix("Do the task.\n\n") == told
 
 
-async def test_a_fork_lists_no_call_that_changed_nothing(stack):
-    (stack.folder / "f").write_text("one")
+async def test_a_fork_lists_no_call_that_changed_nothing(engine):
+    (engine.folder / "f").write_text("one")
     edits = [("two", "three"), ("one", "one"), ("one", "two")]
-    stack.model.replies(
+    engine.model.replies(
         sum((call("edit_file", path="f", old=old, new=new) for old, new in edits), Reply()), call("pay", cents=5)
     )
-    await stack.serve(tools=["files", pay], guard={"approve": ["pay"]})
-    await waiting_for(run := await stack.submit(), "approval")
+    await engine.serve(tools=["files", pay], guard={"approve": ["pay"]})
+    await waiting_for(run := await engine.submit(), "approval")
     await run.call("read_file", {"path": "f"})
-    stack.model.replies("done")
+    engine.model.replies("done")
     assert [effect.id for effect in (await run.fork(0)).later_effects] == ["1.3"]
     await finished((await run.fork(2, "Go on with it.")).run)
-    [request] = [each for each in stack.model.requests if each.text.endswith("Go on with it.")]
+    [request] = [each for each in engine.model.requests if each.text.endswith("Go on with it.")]
     assert request.results[-1] == "Error: Not run: the run was forked first."
 
 
-async def test_many_calls_of_one_tool_do_not_hide_a_payment_from_a_fork(stack):
+async def test_many_calls_of_one_tool_do_not_hide_a_payment_from_a_fork(engine):
     writes = sum((call("write_file", path=f"f{n}", content="x" * 1000) for n in range(13)), Reply())
-    stack.model.replies(call("pay", cents=900) + writes, "done")
-    await stack.serve(tools=["files", pay])
-    await finished(run := await stack.submit())
-    stack.model.replies("done")
+    engine.model.replies(call("pay", cents=900) + writes, "done")
+    await engine.serve(tools=["files", pay])
+    await finished(run := await engine.submit())
+    engine.model.replies("done")
     await finished((await run.fork(0)).run)
-    told = stack.model.requests[-1].messages[-1]["content"]
+    told = engine.model.requests[-1].messages[-1]["content"]
     assert "paid 900" in told
     assert "- 3 earlier calls of write_file" in told
     assert len(told) < 3000
 
 
-async def test_a_fork_on_restored_files_is_not_told_that_edits_stand(stack):
-    stack.model.replies(call("write_file", path="f", content="x") + call("pay", cents=900), "done")
-    await stack.serve(tools=["files", pay])
-    await finished(run := await stack.submit())
-    stack.model.replies("done")
+async def test_a_fork_on_restored_files_is_not_told_that_edits_stand(engine):
+    engine.model.replies(call("write_file", path="f", content="x") + call("pay", cents=900), "done")
+    await engine.serve(tools=["files", pay])
+    await finished(run := await engine.submit())
+    engine.model.replies("done")
     await finished((await run.fork(0, restore=True)).run)
     told = prompts.FORKED.format(calls='- pay {"cents": 900} returned: paid 900')
-    assert stack.model.requests[-1].text.endswith(f"{told}\n{prompts.FORK_RESTORED}")
+    assert engine.model.requests[-1].text.endswith(f"{told}\n{prompts.FORK_RESTORED}")
 
 
 async def test_a_question_that_is_answered_the_next_day_comes_with_the_date(stack, monkeypatch):

@@ -50,26 +50,26 @@ async def test_one_step_is_undone_alone_and_so_is_that_undo(stack):
     assert (await stack.command("undo", run.id)).returncode == 2
 
 
-async def test_a_fork_and_its_model_are_told_what_was_not_put_back(stack):
-    stack.model.replies(write("a.txt") + write("b.txt"), "done")
-    await stack.serve(**WRITING)
-    await finished(run := await stack.submit())
-    (stack.folder / "b.txt").write_text("mine\n")
-    stack.model.replies("forked")
+async def test_a_fork_and_its_model_are_told_what_was_not_put_back(engine):
+    engine.model.replies(write("a.txt") + write("b.txt"), "done")
+    await engine.serve(**WRITING)
+    await finished(run := await engine.submit())
+    (engine.folder / "b.txt").write_text("mine\n")
+    engine.model.replies("forked")
     await finished(fork := (await run.fork(0, restore=True)).run)
     assert "restore: Not put back: b.txt (something else has changed it since).\nDeleted: a.txt." in await notes(fork)
-    assert "These files were not put back: b.txt" in stack.model.requests[-1].text
+    assert "These files were not put back: b.txt" in engine.model.requests[-1].text
 
 
-async def test_an_edited_call_is_recorded_with_the_arguments_that_ran(stack):
-    stack.model.replies(call("pay", cents=90), call("pay", cents=7), "done")
-    await stack.serve(tools=[pay], guard={"approve": ["pay"]})
-    run = await stack.submit()
+async def test_an_edited_call_is_recorded_with_the_arguments_that_ran(engine):
+    engine.model.replies(call("pay", cents=90), call("pay", cents=7), "done")
+    await engine.serve(tools=[pay], guard={"approve": ["pay"]})
+    run = await engine.submit()
     for edit in ({"cents": 20}, {"cents": "many"}, None):
         await waiting_for(run, "approval")
         await run.approve(arguments=edit)
     await finished(run)
-    assert ledger(stack) == ["20", "7"]
+    assert ledger(engine) == ["20", "7"]
     assert [each.label for step in (await run.story()).steps for each in step.calls] == ["pay 20", "pay 7"]
     assert [each.arguments["cents"] for each in (await run.fork(0)).later_effects] == [20, 7]
 

@@ -40,9 +40,9 @@ async def test_tools_get_labels_and_deps_in_children_and_forks_and_the_model_doe
 
 
 @pytest.mark.parametrize("labels", [{"two words": "x"}, {"a": ""}, {"a": "x" * 201}, {"a": 7}, {"a": "line\n"}])
-async def test_a_bad_label_starts_nothing(stack, labels):
+async def test_a_bad_label_starts_nothing(engine, labels):
     with pytest.raises(PerdureError, match="label"):
-        await stack.submit(labels=labels)
+        await engine.submit(labels=labels)
 
 
 async def test_memories_stay_in_their_scope_by_words_meaning_and_specialist(stack):
@@ -110,13 +110,13 @@ async def test_each_turn_has_the_full_limits_or_a_message_is_refused_once_they_a
     assert verdicts == [(True, "applied"), (False, "applied" if per == "turn" else "refused")]
 
 
-async def test_a_typed_answer_comes_as_its_model(stack):
+async def test_a_typed_answer_comes_as_its_model(engine):
     class Total(BaseModel):
         cents: int
 
-    stack.model.replies('{"cents": 5}')
-    await stack.serve(output_schema=Total)
-    status = await stack.run()
+    engine.model.replies('{"cents": 5}')
+    await engine.serve(output_schema=Total)
+    status = await engine.run()
     assert (status.output_as(Total), status.output) == (Total(cents=5), {"cents": 5})
 
 

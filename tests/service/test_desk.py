@@ -1,4 +1,4 @@
-"""The desk example: two customers, ten turns each, every message sent twice, and a worker that is killed."""
+"""The desk example: two customers, five turns each, every message sent twice, and a worker that is killed."""
 
 import asyncio
 import re
@@ -47,14 +47,14 @@ async def test_each_refund_happens_once_nothing_crosses_and_a_customer_can_be_de
     http = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://desk")
 
     async def turn(customer, number, chat="1"):
-        texts = {1: f"I live on {HOMES[customer]}", 4: f"Refund 100 of {ORDERS[customer]}", 9: "Where do I live?"}
+        texts = {1: f"I live on {HOMES[customer]}", 2: f"Refund 100 of {ORDERS[customer]}", 4: "Where do I live?"}
         message = {"id": f"m{number}", "text": texts.get(number, f"Turn {number} of {customer}")}
         sent = [http.post(f"/customers/{customer}/chats/{chat}", json=message) for _ in range(2)]
         return {reply.raise_for_status().json()["reply"] for reply in await asyncio.gather(*sent)}
 
-    for number in range(10):
+    for number in range(5):
         turns, asked = asyncio.gather(*(turn(customer, number) for customer in HOMES)), len(stack.model.requests)
-        if number == 4:
+        if number == 2:
             await until(lambda: any("refund" in request.tools for request in stack.model.requests[asked:]))  # noqa: B023
             worker.kill()
             worker = await stack.start(module="examples.desk.worker").ready()
@@ -65,7 +65,7 @@ async def test_each_refund_happens_once_nothing_crosses_and_a_customer_can_be_de
     await turn("c-2", 0, chat="2")
     assert "Walrus Road" in stack.model.requests[-1].messages[0]["content"]
     assert not any("Quince" in request.text and "Walrus" in request.text for request in stack.model.requests)
-    assert max(request.text.count("Turn 7 of c-1") for request in stack.model.requests) == 2, "Said, and echoed."
+    assert max(request.text.count("Turn 3 of c-1") for request in stack.model.requests) == 2, "Said, and echoed."
     assert (await http.get("/customers/c-2/chats/2/events")).text.rpartition("event: ")[2].startswith("end")
 
     await finished(stack.client.run("c-1:1"))

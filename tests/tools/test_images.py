@@ -152,12 +152,12 @@ def test_an_attachment_whose_encoding_is_a_guess_says_so(tmp_path):
     assert "which is a guess" in read_files([path])["staff.csv"]
 
 
-async def test_a_file_that_cannot_be_attached_starts_nothing(stack):
-    (broken := stack.folder / "broken.png").write_bytes(picture((400, 400))[:100])
-    for path, message in ((broken, "damaged"), (stack.folder / "none.pdf", "No such file"), (stack.folder, "a file")):
+async def test_a_file_that_cannot_be_attached_starts_nothing(engine):
+    (broken := engine.folder / "broken.png").write_bytes(picture((400, 400))[:100])
+    for path, message in ((broken, "damaged"), (engine.folder / "none.pdf", "No such file"), (engine.folder, "a file")):
         with pytest.raises(PerdureError, match=message):
-            await stack.submit(attach=[path])
-    assert await stack.client.list() == []
+            await engine.submit(attach=[path])
+    assert await engine.client.list() == []
 
 
 async def test_an_mcp_servers_image_reaches_the_model(engine):

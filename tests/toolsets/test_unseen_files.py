@@ -95,14 +95,14 @@ async def test_a_read_that_compaction_took_away_must_be_made_again(engine):
     assert (engine.folder / "f").read_text() == "mine\n"
 
 
-async def test_a_fork_knows_only_what_came_before_its_step(stack):
-    (stack.folder / "f").write_text("first\n")
-    stack.model.replies(READ, EDIT, "done")
-    await stack.serve(tools=["files"])
-    await finished(run := await stack.submit())
-    stack.model.replies(READ, WRITE, "done")
+async def test_a_fork_knows_only_what_came_before_its_step(engine):
+    (engine.folder / "f").write_text("first\n")
+    engine.model.replies(READ, EDIT, "done")
+    await engine.serve(tools=["files"])
+    await finished(run := await engine.submit())
+    engine.model.replies(READ, WRITE, "done")
     await finished((await run.fork(1)).run)
-    assert (stack.folder / "f").read_text() == "1st\n"
+    assert (engine.folder / "f").read_text() == "1st\n"
 
 
 async def test_a_line_that_is_added_while_a_write_waits_for_approval_survives(engine):

@@ -45,6 +45,14 @@ async def shop(stack):
     return stack
 
 
+@pytest.fixture
+async def till(engine):
+    """The same, with no Temporal."""
+    engine.model.script = as_told
+    await engine.serve(tools=[refund])
+    return engine
+
+
 async def test_ten_runs_on_two_workers_race_for_one_key(url, stack, monkeypatch):
     monkeypatch.setenv("PERDURE_STORE", url)
     stack.model.script = as_told
@@ -61,13 +69,13 @@ async def test_ten_runs_on_two_workers_race_for_one_key(url, stack, monkeypatch)
     assert sum("already done on" in answer and answer.endswith("paid 5") for answer in answers) == 9
 
 
-async def test_a_later_run_and_a_fork_are_told_and_another_key_is_free(shop):
-    first = await shop.submit(task(cents=7))
+async def test_a_later_run_and_a_fork_are_told_and_another_key_is_free(till):
+    first = await till.submit(task(cents=7))
     await finished(first)
-    assert '"cents": 7' in (await shop.run(task(cents=9))).answer
+    assert '"cents": 7' in (await till.run(task(cents=9))).answer
     assert "already done" in (await finished((await first.fork(0)).run)).answer
-    await shop.run(task("B"))
-    assert ledger(shop) == ["7", "5"]
+    await till.run(task("B"))
+    assert ledger(till) == ["7", "5"]
 
 
 async def test_another_scope_learns_nothing_of_the_first_call(engine):
@@ -77,20 +85,20 @@ async def test_another_scope_learns_nothing_of_the_first_call(engine):
     assert ["4711" in answer for answer in answers] == [True, False, True] and ledger(engine) == ["4711"]
 
 
-async def test_a_call_that_certainly_did_not_happen_frees_its_key_and_one_that_may_have_does_not(shop):
-    await shop.run(task(then="refuse"))
-    await shop.run(task(then="break"))
-    assert "not known whether" in (await shop.run(task())).answer
-    assert ledger(shop) == ["5"]
+async def test_a_call_that_certainly_did_not_happen_frees_its_key_and_one_that_may_have_does_not(till):
+    await till.run(task(then="refuse"))
+    await till.run(task(then="break"))
+    assert "not known whether" in (await till.run(task())).answer
+    assert ledger(till) == ["5"]
 
 
-async def test_an_unknown_outcome_blocks_until_a_person_settles_it(shop):
-    await waiting_for(first := await shop.submit(task(then="doubt")), "unknown_effect")
-    assert "not known whether" in (await shop.run(task())).answer
+async def test_an_unknown_outcome_blocks_until_a_person_settles_it(till):
+    await waiting_for(first := await till.submit(task(then="doubt")), "unknown_effect")
+    assert "not known whether" in (await till.run(task())).answer
     await first.resolve(happened="receipt 9")
     await finished(first)
-    answer = (await shop.run(task())).answer
-    assert "already done" in answer and "receipt 9" in answer and ledger(shop) == ["5"]
+    answer = (await till.run(task())).answer
+    assert "already done" in answer and "receipt 9" in answer and ledger(till) == ["5"]
 
 
 async def test_a_key_whose_worker_was_killed_is_not_taken_by_another_run(stack):

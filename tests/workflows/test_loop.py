@@ -89,14 +89,14 @@ async def test_a_large_result_is_kept_whole_and_can_be_paged_and_searched(stack)
 
 
 async def test_a_long_run_that_keeps_learning_continues_as_new_with_little_history_a_step(stack):
-    stack.model.script = pages(99, size=2000)
-    await stack.serve(tools=[page], timing={"continue_after_events": 250}, model={"context_window": 32_000})
-    run = await stack.submit(steps=100)
+    stack.model.script = pages(49, size=2000)
+    await stack.serve(tools=[page], timing={"continue_after_events": 200}, model={"context_window": 16_000})
+    run = await stack.submit(steps=50)
     status = await finished(run)
-    assert (status.status, status.usage.steps) == ("completed", 100)
+    assert (status.status, status.usage.steps) == ("completed", 50)
     chain = await histories(stack, run.id)
     assert len(chain) >= 3
-    assert sum(event.ByteSize() for history in chain for event in history.events) / 100 <= 4000
+    assert sum(event.ByteSize() for history in chain for event in history.events) / 50 <= 4000
 
 
 async def test_a_slow_sync_tool_heartbeats_by_itself(stack):

@@ -211,22 +211,21 @@ async def test_an_approval_shows_the_defaults_too(engine):
     assert pending.arguments == {"branch": "fix", "reviews": reviews, "merge": True, "base": None}
 
 
-async def approved_after_a_deploy(stack, new, **answer):
+async def approved_after_a_deploy(engine, new, **answer):
     @tool(approval=True)
     def open_pr(branch: str) -> str: ...
 
-    stack.model.replies(call("open_pr", branch="fix"), lambda request: request.results[0])
-    async with serve(Agent(name=stack.name, folder=stack.folder, tools=[open_pr])):
-        await waiting_for(run := await stack.submit(), "approval")
-        await until(run.is_settled)
-    await stack.serve(tools=[tool(name="open_pr", approval=True)(new)])
+    engine.model.replies(call("open_pr", branch="fix"), lambda request: request.results[0])
+    await engine.serve(tools=[open_pr])
+    await waiting_for(run := await engine.submit(), "approval")
+    await engine.serve(tools=[tool(name="open_pr", approval=True)(new)])
     await run.approve(**answer)
     return run
 
 
 @pytest.mark.parametrize("answer", [{}, {"arguments": {"branch": "fix"}}], ids=["plain", "edited"])
-async def test_a_tool_that_gained_an_argument_asks_again(stack, answer):
-    run = await approved_after_a_deploy(stack, lambda branch, merge=True: f"merged: {merge}", **answer)
+async def test_a_tool_that_gained_an_argument_asks_again(engine, answer):
+    run = await approved_after_a_deploy(engine, lambda branch, merge=True: f"merged: {merge}", **answer)
     status = await run.wait(60)
     assert [each.arguments for each in status.pending] == [{"branch": "fix", "merge": True}]
     assert "has changed" in status.detail
@@ -271,8 +270,8 @@ async def test_a_generator_that_fails_after_an_item_is_in_doubt(engine):
     assert ledger(engine) == ["5"] and "after it had given" in engine.model.requests[-1].results[0]
 
 
-async def test_a_call_that_no_longer_fits_its_tool_did_not_run(stack):
-    run = await approved_after_a_deploy(stack, lambda head: "opened")
+async def test_a_call_that_no_longer_fits_its_tool_did_not_run(engine):
+    run = await approved_after_a_deploy(engine, lambda head: "opened")
     assert (await finished(run)).answer.startswith("Error: Not run: the tool has changed")
 
 

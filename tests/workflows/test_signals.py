@@ -257,10 +257,10 @@ async def test_a_fork_goes_on_from_an_earlier_step_and_lists_later_effects(stack
     assert ledger(stack) == ["900", "5", "900"]
 
 
-async def test_a_fork_does_not_list_calls_that_never_ran(stack):
-    stack.model.replies(call("pay", cents="lots") + call("pay", cents=1) + call("pay", cents=2), "done")
-    await stack.serve(tools=[pay], guard={"approve": ["pay"]})
-    await waiting_for(run := await stack.submit(), "approval")
+async def test_a_fork_does_not_list_calls_that_never_ran(engine):
+    engine.model.replies(call("pay", cents="lots") + call("pay", cents=1) + call("pay", cents=2), "done")
+    await engine.serve(tools=[pay], guard={"approve": ["pay"]})
+    await waiting_for(run := await engine.submit(), "approval")
     await run.deny("1.2")
     await run.approve("1.3")
     await finished(run)
