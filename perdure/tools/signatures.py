@@ -69,8 +69,8 @@ def context_names(function: Function) -> list[str]:
     return [parameter.name for parameter in _open_parameters(function) if takes_context(parameter)]
 
 
-def arguments_model(function: Function, name: str, descriptions: dict[str, str | None]) -> type[BaseModel]:
-    """Raises ValueError for a parameter that a model could not fill in."""
+def arguments_model(function: Function, name: str, descriptions: dict[str, str | None]) -> tuple[type[BaseModel], Json]:
+    """With its JSON Schema. Raises ValueError for a parameter that a model could not fill in."""
     skipped = context_names(function)
     fields: dict[str, Any] = {}
     for number, parameter in enumerate(_open_parameters(function)[is_method(function) :]):
@@ -84,13 +84,12 @@ def arguments_model(function: Function, name: str, descriptions: dict[str, str |
             fields[f"field_{number}"] = (annotated, ... if parameter.default is parameter.empty else parameter.default)
     try:
         model: type[BaseModel] = create_model(name_of(function), __config__=ConfigDict(extra="forbid"), **fields)
-        model.model_json_schema()
+        return model, model.model_json_schema()
     except PydanticUserError as error:
         raise ValueError(
             f"the tool {name} has a parameter that JSON cannot give. {str(error).partition('. ')[0].splitlines()[0]}. "
             "Annotate it with another type, or bind it with functools.partial"
         ) from None
-    return model
 
 
 def bound_values(function: Function) -> list[str]:

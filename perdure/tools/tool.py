@@ -269,8 +269,8 @@ def from_function(function: Function, effect: Effect, *, name: str | None = None
     if written is function:
         signatures.check_callable(function, name)
     doc = docstring_parser.parse(signatures.doc_of(written))
-    parameters = signatures.arguments_model(written, name, {param.arg_name: param.description for param in doc.params})
+    parameters, schema = signatures.arguments_model(written, name, {p.arg_name: p.description for p in doc.params})
     returns = f"Returns: {doc.returns.description}" if doc.returns and doc.returns.description else ""
     examples = [f"Example: {example.description}" for example in doc.examples]
     description = "\n".join(filter(None, [doc.description and doc.description.strip(), returns, *examples]))
-    return Tool(name, description, parameters.model_json_schema(), function, effect, parameters=parameters, **options)
+    return Tool(name, description, schema, function, effect, parameters=parameters, **options)

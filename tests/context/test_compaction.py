@@ -104,16 +104,23 @@ async def test_the_plan_and_the_models_pins_survive_and_old_reasoning_does_not(e
     assert max(request.tokens for request in engine.model.requests) < 4000
 
 
-async def test_when_the_summariser_fails_the_run_goes_on_with_stubs(stack):
-    stack.model.script = lambda r: say("thought " * 60) + pages(40, size=1500)(r) if r.tools else error(500)
-    await stack.serve(tools=[page], model=SMALL)
-    run = await stack.submit("Read. You must never skip a page.")
+async def test_when_the_summariser_fails_the_run_goes_on_with_stubs(engine):
+    engine.model.script = lambda r: say("thought " * 60) + pages(40, size=1500)(r) if r.tools else error(400)
+    await engine.serve(tools=[page], model=SMALL)
+    run = await engine.submit("Read. You must never skip a page.")
     assert (await run.wait()).status == "completed"
-    assert max(request.tokens for request in stack.model.requests) < 4000
-    last = steps_of(stack)[-1].text
+    assert max(request.tokens for request in engine.model.requests) < 4000
+    last = steps_of(engine)[-1].text
     assert "Some steps are left out" in last and "- You must never skip a page." in last
     assert any("without a summary" in note for note in await notes(run))
     assert sum(len(step.calls) for step in (await run.story()).steps) == 40
+
+
+async def test_so_it_does_when_the_summariser_fails_at_each_attempt(stack):
+    stack.model.script = lambda request: pages(4)(request) if request.tools else error(500)
+    await stack.serve(tools=[page], context={"keep_steps": 1})
+    assert (await (run := await stack.submit()).wait()).status == "completed"
+    assert any("without a summary" in note for note in await notes(run))
 
 
 async def test_input_too_large_for_the_utility_model_is_chunked(engine):

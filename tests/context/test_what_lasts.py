@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -19,6 +20,7 @@ from perdure.testing import call
 from tests.helpers import finished, page, pages, waiting_for
 
 RULES = "Read the order first. " * 20 + "Never refund twice."
+remembered_estimate = cache(estimate)
 
 
 class Chat:
@@ -69,7 +71,7 @@ class Chat:
 
 def tokens(context):
     calls = [each.arguments for entry in context.entries if isinstance(entry, Reply) for each in entry.calls]
-    return sum(estimate(message.text) + 4 for message in context.messages()) + estimate(json.dumps(calls))
+    return sum(remembered_estimate(message.text) + 4 for message in context.messages()) + estimate(json.dumps(calls))
 
 
 @pytest.fixture(params=["stubs", "summary", "no summariser"])

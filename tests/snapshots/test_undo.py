@@ -73,17 +73,17 @@ async def test_a_run_at_work_is_not_undone(stack):
     assert (await run.undo(0)).restored == ["a.txt"]
 
 
-async def test_a_fork_can_start_on_the_files_of_its_step(stack):
-    await serve(stack, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
-    await finished(run := await stack.submit())
-    stack.model.in_order(sh("cat a.txt; echo fork > b.txt"), "done")
+async def test_a_fork_can_start_on_the_files_of_its_step(engine):
+    await serve(engine, sh("echo two > a.txt"), sh("echo three > a.txt"), "done")
+    await finished(run := await engine.submit())
+    engine.model.in_order(sh("cat a.txt; echo fork > b.txt"), "done")
     forked = await run.fork(1, "Again", restore=True, id="fork")
     await finished(forked.run)
-    assert stack.model.requests[-1].results[-1] == "two"
+    assert engine.model.requests[-1].results[-1] == "two"
     assert (await run.fork(0, restore=True, id="fork")).undone is None, "A repeat does nothing."
     await forked.run.undo(0)
-    assert tree_of(stack.folder).keys() == {"a.txt"}
-    assert text(stack) == "one\n"
+    assert tree_of(engine.folder).keys() == {"a.txt"}
+    assert text(engine) == "one\n"
 
 
 async def test_a_childs_changes_belong_to_the_step_that_delegated(stack):

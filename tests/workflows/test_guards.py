@@ -74,15 +74,15 @@ async def test_a_repeated_read_is_reused_until_something_writes(engine):
     ] * 3
 
 
-async def test_a_catastrophic_command_blocks_the_run_whatever_the_settings(stack):
+async def test_a_catastrophic_command_blocks_the_run_whatever_the_settings(engine):
     # Harmless even if it ran: `false &&` guards it, and the program does not exist.
-    stack.model.replies(
+    engine.model.replies(
         call("write_file", path="a", content="") + call("terminal", command="false && /no/such/shutdown now")
     )
-    await stack.serve(guard={"shell": "allow"})
-    status = await stack.run()
+    await engine.serve(guard={"shell": "allow"})
+    status = await engine.run()
     assert (status.status, status.exit_code) == ("blocked", 6) and "Warning" in status.detail
-    assert not (stack.folder / "a").exists()
+    assert not (engine.folder / "a").exists()
 
 
 async def test_a_risky_command_needs_approval_and_always_covers_only_its_kind(engine):

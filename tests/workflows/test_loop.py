@@ -70,7 +70,7 @@ async def test_exceptions_and_empty_results_reach_the_model_at_once(engine):
     assert sorted(tries) == ["exit", "nothing", "zero"]
 
 
-async def test_a_large_result_is_kept_whole_and_can_be_paged_and_searched(stack):
+async def test_a_large_result_is_kept_whole_and_can_be_paged_and_searched(engine):
     @tool(effect="read")
     def dump() -> str:
         return "START " + "x" * 2_500_000 + " needle=42 " + "y" * 2_500_000 + " END"
@@ -79,10 +79,10 @@ async def test_a_large_result_is_kept_whole_and_can_be_paged_and_searched(stack)
         call("read_result", call="1.1", pattern=r"needle=\d+"),
         call("read_result", call="1.1", offset=2, limit=6),
     )
-    stack.model.replies(call("dump"), search + turn, "done")
-    await stack.serve(tools=[dump])
-    assert (await stack.run()).status == "completed"
-    shown, found, paged = stack.model.requests[-1].results
+    engine.model.replies(call("dump"), search + turn, "done")
+    await engine.serve(tools=[dump])
+    assert (await engine.run()).status == "completed"
+    shown, found, paged = engine.model.requests[-1].results
     assert shown.startswith("START") and shown.endswith("END") and "5,000,021" in shown and len(shown) < 5000
     assert "needle=42" in found
     assert paged.startswith("ART xx\n") and "offset=8" in paged
