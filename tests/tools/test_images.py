@@ -1,7 +1,7 @@
 import base64
 import io
 import os
-import sys
+from contextlib import closing
 
 import pytest
 from PIL import Image as Pillow
@@ -12,6 +12,7 @@ from perdure.record.report import render
 from perdure.testing import call, error, say
 from perdure.tools.images import scale
 from tests.helpers import ROOT, finished, notes
+from tests.toolsets.mcp_gateway import Gateway, listing, text
 
 
 def picture(size=(40, 20), colour="red", kind="PNG", mode="RGB", **options):
@@ -161,16 +162,13 @@ async def test_a_file_that_cannot_be_attached_starts_nothing(engine):
 
 
 async def test_an_mcp_servers_image_reaches_the_model(engine):
-    (engine.folder / "shot.png").write_bytes(picture())
-    (engine.folder / "server.py").write_text(
-        "from mcp.server.mcpserver import Image, MCPServer\n"
-        "server = MCPServer('camera')\n"
-        "server.tool(name='snap')(lambda: ['The front door', Image('shot.png')])\n"
-        "server.run()"
-    )
+    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(picture()).decode()}
     engine.model.replies(call("snap"), "done")
-    await engine.serve(tools=[], mcp={"camera": {"command": [sys.executable, "server.py"]}})
-    await engine.run()
+    with closing(Gateway()) as gateway:
+        gateway.tools = [listing("snap")]
+        gateway.answer = lambda exchange: exchange.result({"content": [*text("The front door")["content"], image]})
+        await engine.serve(tools=[], mcp={"camera": {"url": gateway.url}})
+        await engine.run()
     assert engine.model.requests[-1].results == ["The front door\n[image 1]"]
     assert engine.model.requests[-1].images == [picture()]
 
