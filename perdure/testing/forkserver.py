@@ -20,6 +20,7 @@ _PRELOADED = [
     "perdure.testing",
     # These are imported on first use.
     "alembic.command",
+    "anyio._backends._asyncio",
     "genai_prices.data",
     "httpcore2",
     "sqlalchemy.dialects.sqlite",

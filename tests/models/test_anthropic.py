@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from functools import partial
 
-import anthropic
 import pytest
 
 from perdure import PerdureError
@@ -39,7 +38,9 @@ def use(name):
 
 async def test_the_scripted_model_streams_what_anthropics_own_client_reads(model):
     model.replies(think("Hm.") + say("Let me look.") + call("look", at="x"))
-    async with anthropic.AsyncAnthropic(base_url=model.url.removesuffix("/v1"), api_key="unused") as client:
+    from anthropic import AsyncAnthropic  # It takes seconds.
+
+    async with AsyncAnthropic(base_url=model.url.removesuffix("/v1"), api_key="unused") as client:
         request = {"model": "scripted", "max_tokens": 9, "messages": [{"role": "user", "content": "hello"}]}
         async with client.messages.stream(**request) as stream:
             message = await stream.get_final_message()
