@@ -25,8 +25,10 @@ demo-web: $(READY)
 test: $(READY)
 	$(MAKE) --no-print-directory -j 2 lint pytest
 
+# Collecting once compiles the tests, which each process would otherwise do. Any error shows in the run itself.
 pytest: $(READY)
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	-$(BIN)/pytest --collect-only > /dev/null
+	$(BIN)/pytest -q -n 6 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
