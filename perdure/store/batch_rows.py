@@ -95,7 +95,7 @@ class Group(NamedTuple):
     size: int
 
 
-class Outcome(NamedTuple):
+class RowOutcome(NamedTuple):
     row: Row
     status: str
     run: RunStatus | None
@@ -177,7 +177,7 @@ class BatchRows:
         query = sql.select(*listed.c, sql.func.count()).group_by(*listed.c)
         return [Group._make(found) for found in self._database.rows(query)]
 
-    def outcomes(self, name: str, after: int, limit: int | None) -> list[Outcome]:
+    def outcomes(self, name: str, after: int, limit: int | None) -> list[RowOutcome]:
         query = (
             sql.select(*rows.c["number", "uid", "stage", "cells"], _STATUS.label("standing"))
             .add_columns(runs.c.id, runs.c.status, heads.c.spent)
@@ -187,7 +187,7 @@ class BatchRows:
             .limit(limit)
         )
         found = self._database.rows(query)
-        return [Outcome(_row(each), each.standing, _status(each) if each.id else None) for each in found]
+        return [RowOutcome(_row(each), each.standing, _status(each) if each.id else None) for each in found]
 
 
 def forget_rows(db: sql.Connection, uids: sql.Select[Any]) -> None:

@@ -21,7 +21,7 @@ from .tables import event_ids, events, runs, waiters
 _IS_GIVEN = sql.exists().where(waiters.c.event == events.c.id)
 
 
-class OutsideEvent(NamedTuple):
+class StoredEvent(NamedTuple):
     id: str
     payload: str
     who: str
@@ -56,12 +56,12 @@ class Events:
 
         return self._database.write(write)
 
-    def take(self, uid: str, call: str, awaited: Awaited) -> OutsideEvent | None:
+    def take(self, uid: str, call: str, awaited: Awaited) -> StoredEvent | None:
         """The call's event, the same each time. If there is none yet, the call waits from now on."""
         own = {"uid": uid, "call": call, "key": awaited.key}
-        found = sql.select(*events.c[OutsideEvent._fields])
+        found = sql.select(*events.c[StoredEvent._fields])
 
-        def write(db: sql.Connection) -> OutsideEvent | None:
+        def write(db: sql.Connection) -> StoredEvent | None:
             self._database.lock(db, f"event {awaited.key}")
             db.execute(self._database.insert_new(waiters), own | {"until": awaited.until, "needs_waking": False})
             given = sql.select(waiters.c.event).filter_by(**own).scalar_subquery()
@@ -73,7 +73,7 @@ class Events:
                 return None
             db.execute(waiters.update().filter_by(**own).values(event=event.id, needs_waking=False))
             db.execute(events.update().where(events.c.id == event.id).values(is_taken=True))
-            return OutsideEvent(*event)
+            return StoredEvent(*event)
 
         return self._database.write(write)
 

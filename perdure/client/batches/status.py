@@ -15,7 +15,7 @@ from perdure.errors import NotFound
 from perdure.protocol.budget import describe
 from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.text import count
-from perdure.store.batch_rows import Group, Outcome
+from perdure.store.batch_rows import Group, RowOutcome
 from perdure.store.batches import StoredBatch
 from perdure.store.pools import batch_pool
 from perdure.threads import in_thread
@@ -194,7 +194,7 @@ async def _statuses(backend: Backend, ids: Iterable[str]) -> list[RunStatus]:
     return list(filter(None, await asyncio.gather(*map(look, ids))))
 
 
-async def row_result(backend: Backend, columns: list[str], outcome: Outcome) -> BatchResult:
+async def row_result(backend: Backend, columns: list[str], outcome: RowOutcome) -> BatchResult:
     cells = dict(zip(columns, outcome.row.cells or [""] * len(columns), strict=True))
     if not (run := outcome.run):
         return BatchResult(number=outcome.row.number, cells=cells, status=outcome.status)

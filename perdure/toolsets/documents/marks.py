@@ -43,11 +43,11 @@ class Look(NamedTuple):
     position: Position = "baseline"
 
 
-Span = tuple[str, Look]
+StyledText = tuple[str, Look]
 PLAIN = Look()
 
 
-def written(spans: Iterable[Span]) -> str:
+def written(spans: Iterable[StyledText]) -> str:
     """Neighbours that look alike are marked as one."""
     runs = groupby((span for span in spans if span[0]), key=lambda span: span[1])
     return "".join(_marked("".join(text for text, _ in alike), look) for look, alike in runs)

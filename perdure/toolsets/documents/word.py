@@ -7,7 +7,7 @@ from typing import BinaryIO
 from xml.etree.ElementTree import Element
 
 from .formulas import formula_text
-from .marks import PLAIN, Look, Remark, Span, in_font, written
+from .marks import PLAIN, Look, Remark, StyledText, in_font, written
 from .office import REMOVED, Package, is_on, number_of, position_of, value_of
 from .word_styles import Numbering, Properties, Styles
 
@@ -140,11 +140,11 @@ class _Reader:
         level = self._styles.heading_level(style) if text.strip() else 0
         return f"{'#' * level} {label.lstrip()}{text}" if level else label + text
 
-    def _spans(self, parent: Element, style: str, look: Look, run: Properties) -> Iterator[Span]:
+    def _spans(self, parent: Element, style: str, look: Look, run: Properties) -> Iterator[StyledText]:
         for child in self._children(parent):
             yield from self._spans_of(child, style, look, run)
 
-    def _spans_of(self, element: Element, style: str, look: Look, run: Properties) -> Iterator[Span]:
+    def _spans_of(self, element: Element, style: str, look: Look, run: Properties) -> Iterator[StyledText]:
         match element.tag:
             case "r":
                 run = self._styles.run_properties(element.find("rPr"), style)

@@ -14,7 +14,7 @@ from openpyxl.utils import column_index_from_string, range_boundaries
 
 from . import UNCALCULATED
 from .cells import Shape, built_in, moment_text, number_text, shape_of
-from .marks import PLAIN, Look, Remark, Span, written
+from .marks import PLAIN, Look, Remark, StyledText, written
 from .office import Package, is_on, position_of
 
 _MAX_BLANK_ROWS = 5
@@ -122,7 +122,7 @@ class _Workbook:
                 if drawing.find(f".//{tag}") is not None:
                     yield Remark(f"{kind} are not shown.")
 
-    def _shared_texts(self, part: str) -> Iterator[str | list[Span]]:
+    def _shared_texts(self, part: str) -> Iterator[str | list[StyledText]]:
         for element in self._package.stream(part) if self._package.has(part) else ():
             if element.tag == "si":
                 yield _rich_text(element)
@@ -138,7 +138,7 @@ class _Workbook:
                 texts[column] = written([(value, look)] if isinstance(value, str) else value)
         return [texts.get(place, "") for place in range(1, max(texts, default=0) + 1)]
 
-    def _value(self, cell: Element, shape: Shape) -> str | list[Span]:
+    def _value(self, cell: Element, shape: Shape) -> str | list[StyledText]:
         kind, stored = cell.get("t", "n"), cell.findtext("v", "")
         is_missing = (not stored and kind not in ("str", "inlineStr")) or (self._is_uncalculated and stored == "0")
         if is_missing and (formula := cell.findtext("f")) is not None:
@@ -175,7 +175,7 @@ def _styles(root: Element) -> dict[str, tuple[Shape, Look]]:
     }
 
 
-def _rich_text(holder: Element) -> str | list[Span]:
+def _rich_text(holder: Element) -> str | list[StyledText]:
     """A text, or its runs if some differ in their looks."""
     spans = [(_unescaped(holder.findtext("t", "")), PLAIN)]
     for run in holder.iterfind("r"):
