@@ -144,7 +144,6 @@ async def test_no_url_or_secret_reaches_history_logs_or_the_store(stack, hook, c
     assert re.findall(b"hush-|" + SECRET[6:].encode(), b" ".join(seen)) == []
 
 
-@pytest.mark.real  # Temporal takes half a minute to delete a history.
 async def test_deleting_a_run_deletes_the_histories_of_its_notices(stack, hook):
     await stack.serve(**PAYS, notify=[{"url": hook.url}])
     stack.model.replies(call("pay", cents=5), "Paid.")

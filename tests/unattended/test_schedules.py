@@ -320,7 +320,6 @@ def test_a_run_in_flight_keeps_the_folder_that_has_its_files(tmp_path):
     assert Agent(workspace="{run_id}", folder=tmp_path).workspace_of(folder.name) == folder
 
 
-@pytest.mark.real  # Temporal takes half a minute to delete a history.
 async def test_a_removed_schedule_leaves_its_task_nowhere_but_in_its_runs(stack, schedules):
     await stack.serve()
     stack.model.script = lambda request: "Done."
