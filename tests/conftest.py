@@ -12,6 +12,7 @@ from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
 gc.set_threshold(50_000)  # As the commands do.
+os.environ["GOMAXPROCS"] = "1"  # Several Temporal servers share the cores, and each would spin on all of them.
 # A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -37,6 +37,7 @@ SERVER_FLAGS = (
 RETENTION = timedelta(days=90)
 _START_SECONDS = 60
 _TRIES = 3
+_INHERITED = ("PATH", "HOME", "TMPDIR", "GOMAXPROCS")
 _DATABASE_FLAG = "--db-filename=temporal.db"
 
 
@@ -118,7 +119,7 @@ class EmbeddedServer:
     def _launch(self, port: int, ui_port: int) -> Server:
         argv = [str(program(*TEMPORAL)), "server", "start-dev", "--ip=127.0.0.1", f"--port={port}"]
         argv += [f"--ui-port={ui_port}", _DATABASE_FLAG, "--log-level=error", *SERVER_FLAGS]
-        environment = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment |= {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self.log.touch(0o600)
         with self.log.open("w") as log:
