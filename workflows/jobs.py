@@ -16,23 +16,13 @@ from perdure.protocol.activities import (
 )
 from perdure.protocol.budget import Amounts
 from perdure.protocol.captions import call_label
-from perdure.protocol.commands import (
-    Finish,
-    Signal,
-    Stop,
-)
 from perdure.protocol.state import Call
 from perdure.protocol.transcript import Happening
 
 from .dispatcher import Dispatcher
 from .rules import budget, replies, steps
 
-
-def _ends(signal: Signal) -> bool:
-    return isinstance(signal, Stop | Finish)
-
-
-_interrupts, _outdates_request = attrgetter("interrupts"), attrgetter("outdates_request")
+_ends, _interrupts, _outdates_request = map(attrgetter, ("ends_the_run", "interrupts", "outdates_request"))
 
 
 async def ask_model(dispatcher: Dispatcher) -> None:

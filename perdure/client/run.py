@@ -164,7 +164,7 @@ class Run:
     async def command(self, kind: type[Signal], *, who: str | None, id: str | None, **fields: Any) -> Command:
         """Send any command, by its class. Each of the methods below does this for one."""
         signal = new_signal(kind, who, id, **fields)
-        if isinstance(signal, Stop | Finish):
+        if signal.ends_the_run:
             self._own_stop = signal.id
         if isinstance(signal, Resume):
             signal.after = self._own_stop

@@ -46,6 +46,8 @@ class Signal(Value):
     """Whether it can let more happen."""
     fits_an_ending: ClassVar[bool] = False
     """Whether a run that has ended takes it."""
+    ends_the_run: ClassVar[bool] = False
+    makes_a_call: ClassVar[bool] = False
     set_by_the_client: ClassVar[set[str]] = set()
     """The fields that no request may give."""
 
@@ -93,12 +95,12 @@ class Signal(Value):
     @property
     def interrupts(self) -> bool:
         """Whether it cuts short the calls that are running, as far as they allow that."""
-        return False
+        return self.ends_the_run
 
     @property
     def outdates_request(self) -> bool:
         """A takeover alone lets a reply arrive, since it is paid for. Once the person acts, it is of no use."""
-        return self.interrupts
+        return self.interrupts or self.makes_a_call
 
     @property
     def seal(self) -> str:
@@ -155,13 +157,9 @@ class Stop(Signal):
 
     kind, did, toast = "stop", "stopped the run", "Stopped."
     hint = "End the run now and keep its work. No data, or a reason as a string."
-    needs_seal = False
+    needs_seal, ends_the_run = False, True
 
     text: str = ""
-
-    @property
-    def interrupts(self) -> bool:
-        return True
 
 
 class Finish(Worded):
@@ -169,10 +167,7 @@ class Finish(Worded):
 
     kind, did, toast = "finish", "ended the run with an answer", "The run has ended with your answer."
     hint = "End the run with your own answer, as a string."
-
-    @property
-    def interrupts(self) -> bool:
-        return True
+    ends_the_run = True
 
 
 class TakeOver(Signal):
@@ -312,6 +307,7 @@ class CallTool(Signal):
 
     kind, toast = "call", "The tool has run. Its result is in the conversation."
     hint = 'Run a tool yourself in a waiting run: {"tool": "read_file", "args": {…}}.'
+    makes_a_call = True
 
     tool: str = Field(min_length=1, max_length=200)
     arguments: Json | None = None
@@ -321,17 +317,13 @@ class CallTool(Signal):
         if status.status != "waiting" or status.waiting_child:
             raise Refused(f"run {status.id} is not waiting.", f"First: {command_line('takeover', status.id)}")
 
-    @property
-    def outdates_request(self) -> bool:
-        return True
-
 
 class Undo(Signal, json_schema_extra={"examples": [{"to": 0}]}):
     """Put the workspace back as it was after the step `to`, where 0 is the start. Or take back `only` one step."""
 
     kind, toast = "undo", "The files were put back."
     hint = 'Put the workspace of a waiting run back as it was after a step: {"to": 0}.'
-    fits_an_ending = True
+    fits_an_ending = makes_a_call = True
 
     to: int | None = Field(None, ge=0, le=10**15)
     only: str = Field("", pattern=r"^(p?[0-9]{1,9})?$")
@@ -347,10 +339,6 @@ class Undo(Signal, json_schema_extra={"examples": [{"to": 0}]}):
         if status.status == "running" or status.children:
             first = command_line("stop" if status.children else "takeover", status.id)
             raise Refused(f"run {status.id} is still at work.", f"First: {first}")
-
-    @property
-    def outdates_request(self) -> bool:
-        return True
 
 
 class Release(Signal):
@@ -371,7 +359,7 @@ AnyCommand = (
 COMMANDS: dict[str, type[AnyCommand]] = {each.kind: each for each in get_args(AnyCommand)}
 Halt = Stop | Finish | TakeOver
 """The commands that also leave a mark in the store."""
-ENDINGS = (Stop.kind, Finish.kind)
+ENDINGS = tuple(kind for kind, each in COMMANDS.items() if each.ends_the_run)
 ANSWERS = tuple(kind for kind, each in COMMANDS.items() if issubclass(each, Answer))
 
 
