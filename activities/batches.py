@@ -14,11 +14,7 @@ from perdure.hosting.connection import is_open, send_signal, unless_gone
 from perdure.hosting.restored import start_again
 from perdure.masking import masked_preview
 from perdure.protocol.batch import BatchJob, Template, column_key
-from perdure.protocol.commands import (
-    Resume,
-    Signal,
-    Stop,
-)
+from perdure.protocol.commands import Resume, Signal, Stop
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import sentence
 from perdure.store.batch_rows import Row

@@ -7,12 +7,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from perdure.protocol.commands import (
-    COMMANDS,
-    AnyCommand,
-    Resume,
-    Stop,
-)
+from perdure.protocol.commands import COMMANDS, AnyCommand, Resume, Stop
 from perdure.protocol.signals import parse_signal, sender_of
 from perdure.protocol.state import WORKFLOW, RunState
 from perdure.protocol.status import RunStatus

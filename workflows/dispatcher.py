@@ -12,13 +12,7 @@ from temporalio.exceptions import ActivityError, FailureError
 from perdure.protocol.activities import CONTROL, ActivityResult, Cursor, MarkInput, control_queue
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import plain_markdown
-from perdure.protocol.commands import (
-    AnyCommand,
-    Release,
-    Resume,
-    Signal,
-    TakeOver,
-)
+from perdure.protocol.commands import AnyCommand, Release, Resume, Signal, TakeOver
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
 

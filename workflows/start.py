@@ -7,9 +7,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from perdure.protocol.activities import BAD_INPUT, OpenInput
-from perdure.protocol.commands import (
-    Stop,
-)
+from perdure.protocol.commands import Stop
 from perdure.protocol.state import RunInput, RunState, Timing
 from perdure.protocol.values import explain
 

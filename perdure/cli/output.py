@@ -62,13 +62,6 @@ def fail(error: PerdureError, *, as_json: bool) -> None:
         emit_json({"error": str(error), "code": error.code})
 
 
-def first_of(items: list[str], most: int = 20) -> list[str]:
-    """The first few, each on one line, and how many more there are."""
-    return [item.replace("\n", "\\n") for item in items[:most]] + [f"and {len(items) - most:,} more"] * (
-        len(items) > most
-    )
-
-
 def state(status: RunStatus) -> str:
     unverified = ", not verified" if status.verified is False else ""
     return f"waiting for {status.waiting_for}" if status.waiting_for else status.status + unverified

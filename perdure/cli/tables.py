@@ -12,14 +12,14 @@ from rich.text import Text
 from perdure.masking import masked_preview
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import count, csv_cell
+from perdure.protocol.text import count, csv_cell, first_of
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
 from perdure.record.steps import Note, Step
 from perdure.record.story import Story
 
-from .output import STYLES, console, emit, first_of, print_status, state, styled, to_json
+from .output import STYLES, console, emit, print_status, state, styled, to_json
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from perdure.errors import PerdureError
-from perdure.protocol.commands import (
-    Resume,
-)
+from perdure.protocol.commands import Resume
 from perdure.protocol.options import Filters, RunOptions
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus

@@ -12,18 +12,7 @@ from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect, send_signal
 from perdure.hosting.restored import BEHIND
-from perdure.protocol.commands import (
-    ENDINGS,
-    Answer,
-    Finish,
-    Halt,
-    Resume,
-    Send,
-    Signal,
-    Steer,
-    Stop,
-    TakeOver,
-)
+from perdure.protocol.commands import ENDINGS, Answer, Finish, Halt, Resume, Send, Signal, Steer, Stop, TakeOver
 from perdure.protocol.signals import parse_signal
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line

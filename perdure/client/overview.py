@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
-from perdure.protocol.commands import (
-    TakeOver,
-)
+from perdure.protocol.commands import TakeOver
 from perdure.protocol.options import Filters
 from perdure.protocol.status import RunStatus
 from perdure.store.costs import Costs, read_costs

@@ -11,11 +11,7 @@ from temporalio.service import RPCError
 
 from perdure.hosting import launches
 from perdure.hosting.connection import OPEN
-from perdure.protocol.commands import (
-    Finish,
-    Stop,
-    TakeOver,
-)
+from perdure.protocol.commands import Finish, Stop, TakeOver
 from perdure.protocol.signals import takeover_by
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus, describe_delay, describe_wait, end_from_outside, moment, take_wait_of

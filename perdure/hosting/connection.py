@@ -16,9 +16,7 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import PerdureError, Unavailable
-from perdure.protocol.commands import (
-    Signal,
-)
+from perdure.protocol.commands import Signal
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
 from perdure.threads import in_thread

@@ -10,11 +10,7 @@ from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverse
 from temporalio.client import Client
 
 from perdure.log import logger
-from perdure.protocol.commands import (
-    Resume,
-    Signal,
-    TakeOver,
-)
+from perdure.protocol.commands import Resume, Signal, TakeOver
 from perdure.protocol.text import sentence
 from perdure.store import Store
 from perdure.store.runs import RunRow

@@ -3,9 +3,7 @@
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.protocol.commands import (
-    Recheck,
-)
+from perdure.protocol.commands import Recheck
 from perdure.store import Store
 from perdure.threads import in_thread
 

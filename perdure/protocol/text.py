@@ -62,6 +62,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_of(items: list[str], most: int = 20) -> list[str]:
+    """The first few, each on one line, and how many more there are."""
+    shown = [item.replace("\n", "\\n") for item in items[:most]]
+    return [*shown, f"and {len(items) - most:,} more"] if len(items) > most else shown
+
+
 def sentence(text: str) -> str:
     """With a full stop. It may start with a name, which keeps its case, so only some first words get a capital."""
     text = text[0].upper() + text[1:] if text.startswith(_FIRST_WORDS) else text

@@ -9,13 +9,7 @@ from perdure.errors import PerdureError
 from perdure.models.messages import RequestSettings, ToolSpec
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.protocol.transcript import (
-    Entry,
-    Happening,
-    Reply,
-    Result,
-    Said,
-)
+from perdure.protocol.transcript import Entry, Happening, Reply, Result, Said
 from perdure.protocol.values import Json, Ref
 from perdure.store import Store
 from perdure.store.objects import Transcripts

@@ -3,9 +3,8 @@
 import json
 from contextlib import suppress
 
+from perdure.protocol.text import first_of
 from perdure.snapshots.restore import Undone
-
-_NAMED_PATHS = 20
 
 
 def undone_in(result: str) -> Undone | None:
@@ -19,10 +18,5 @@ def describe_undone(undone: Undone) -> str:
     """What was not put back comes first, since a line may be cut short."""
     kept = [f"{path} ({why})" for path, why in undone.kept.items()]
     parts = {"Not put back": kept, "Put back": undone.restored, "Deleted": undone.deleted}
-    lines = [f"{title}: {_some(paths)}." for title, paths in parts.items() if paths]
+    lines = [f"{title}: {', '.join(first_of(paths))}." for title, paths in parts.items() if paths]
     return "\n".join([*(lines or ["No file was changed."]), *undone.notes])
-
-
-def _some(paths: list[str]) -> str:
-    more = len(paths) - _NAMED_PATHS
-    return ", ".join(paths[:_NAMED_PATHS]) + f" and {more:,} more" * (more > 0)

@@ -9,9 +9,7 @@ from perdure import Agent
 from perdure.activities import AgentActivities
 from perdure.engine.runtime import AgentRuntime
 from perdure.protocol.activities import OpenInput
-from perdure.protocol.commands import (
-    TakeOver,
-)
+from perdure.protocol.commands import TakeOver
 from perdure.testing import call, until
 from tests.helpers import finished, histories, ledger, page, pay, waiting_for
 

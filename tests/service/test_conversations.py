@@ -9,9 +9,7 @@ from pydantic import BaseModel
 
 from perdure import Agent, NotDelivered, PerdureError, tool
 from perdure.client.delivery import new_signal
-from perdure.protocol.commands import (
-    Send,
-)
+from perdure.protocol.commands import Send
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, ledger, page, pay, waiting_for
 

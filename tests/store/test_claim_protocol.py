@@ -10,9 +10,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from perdure.protocol.activities import CallOutcome, Cursor
-from perdure.protocol.commands import (
-    TakeOver,
-)
+from perdure.protocol.commands import TakeOver
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.store import Store, claims

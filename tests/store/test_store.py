@@ -14,10 +14,7 @@ from alembic.migration import MigrationContext
 
 from perdure import PerdureError, RunStatus
 from perdure.protocol.activities import CallOutcome, Cursor
-from perdure.protocol.commands import (
-    Stop,
-    TakeOver,
-)
+from perdure.protocol.commands import Stop, TakeOver
 from perdure.protocol.state import Rules, RunInput, RunState
 from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables

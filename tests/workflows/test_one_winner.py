@@ -10,10 +10,7 @@ from hypothesis import strategies as st
 
 from perdure import NotDelivered, OutcomeUnknown, tool
 from perdure.protocol.activities import AskResult, CallOutcome, Cursor
-from perdure.protocol.commands import (
-    COMMANDS,
-    TakeOver,
-)
+from perdure.protocol.commands import COMMANDS, TakeOver
 from perdure.protocol.signals import parse_signal
 from perdure.protocol.state import Call, Hold, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus

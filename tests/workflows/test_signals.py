@@ -8,9 +8,7 @@ import pytest
 from perdure import NotDelivered, OutcomeUnknown, PerdureError, tool
 from perdure.hosting.programs import TEMPORAL, program
 from perdure.hosting.server import free_port
-from perdure.protocol.commands import (
-    Stop,
-)
+from perdure.protocol.commands import Stop
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, histories, is_gone, ledger, notes, page, pages, pay, waiting_for
 

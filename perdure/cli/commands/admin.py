@@ -1,6 +1,5 @@
 """The commands that set things up and tidy them."""
 
-import asyncio
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -71,7 +70,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
     tell('Next, in that folder: perdure doctor, then perdure run "your task"')
 
 
-def doctor(
+async def doctor(
     agent: AgentFile = None,
     notify: Annotated[bool, typer.Option("--notify", help="Send a test notice to each `[[notify]]` target.")] = False,
     as_json: AsJson = False,
@@ -81,7 +80,7 @@ def doctor(
     from ..logs import configure_logs
 
     configure_logs(quiet=True)
-    checks = asyncio.run(examine(agent, notify))
+    checks = await examine(agent, notify)
     if as_json:
         emit_json([vars(check) for check in checks])
     else:

@@ -11,10 +11,10 @@ import typer
 
 from perdure.errors import NotDelivered, PerdureError
 from perdure.protocol.options import Filters
-from perdure.protocol.text import command_line, count
+from perdure.protocol.text import command_line, count, first_of
 
 from ..options import AnyRun, AsJson, Yes
-from ..output import emit, emit_json, first_of, tell
+from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run

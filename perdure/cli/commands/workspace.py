@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.errors import PerdureError
-from perdure.protocol.text import command_line, count, visible
+from perdure.protocol.text import command_line, count, first_of, visible
 
 from ..options import AsJson, RunId, Who
-from ..output import console, emit_json, first_of, styled, tell
+from ..output import console, emit_json, styled, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run

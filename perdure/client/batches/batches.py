@@ -12,9 +12,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from perdure.errors import NotDelivered, NotFound, Refused
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
-from perdure.protocol.commands import (
-    Stop,
-)
+from perdure.protocol.commands import Stop
 from perdure.protocol.options import Filters, RunOptions
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import clean, command_line, preview

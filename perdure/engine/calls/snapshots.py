@@ -5,9 +5,7 @@ from pathlib import Path
 
 from perdure.errors import NotHappened
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.commands import (
-    TakeOver,
-)
+from perdure.protocol.commands import TakeOver
 from perdure.snapshots.reach import Reach
 from perdure.snapshots.rebuilt import is_cache
 from perdure.snapshots.recorder import OFF

@@ -7,12 +7,7 @@ from fastapi import APIRouter, Body, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 
 from perdure.client import CallResult, Run
-from perdure.protocol.commands import (
-    COMMANDS,
-    CallTool,
-    Signal,
-    Undo,
-)
+from perdure.protocol.commands import COMMANDS, CallTool, Signal, Undo
 from perdure.snapshots.restore import Undone
 from perdure.store.commands import Command
 

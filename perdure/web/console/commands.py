@@ -7,15 +7,7 @@ from typing import TypeVar
 from fastapi import APIRouter, Response
 
 from perdure.errors import NotDelivered, PerdureError
-from perdure.protocol.commands import (
-    COMMANDS,
-    Answer,
-    CallTool,
-    Send,
-    Signal,
-    TakeOver,
-    Undo,
-)
+from perdure.protocol.commands import COMMANDS, Answer, CallTool, Send, Signal, TakeOver, Undo
 from perdure.protocol.text import preview
 from perdure.snapshots.history import Span
 

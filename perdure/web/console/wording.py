@@ -7,9 +7,7 @@ from datetime import datetime
 from perdure.client.batches import Batch
 from perdure.client.schedules import Schedule
 from perdure.protocol.budget import Limit
-from perdure.protocol.commands import (
-    COMMANDS,
-)
+from perdure.protocol.commands import COMMANDS
 from perdure.protocol.delays import DELAYS
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import duration, sentence
