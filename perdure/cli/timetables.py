@@ -35,7 +35,8 @@ def print_schedule(schedule: Schedule) -> None:
         )
         for firing in schedule.firings:
             outcome = styled(_outcome(firing), STYLES.get(_outcome(firing), ""))
-            table.add_row(_time(firing.at, schedule), outcome, styled(firing.run or firing.skipped or ""))
+            about = ": ".join(filter(None, [firing.run, firing.cause, firing.skipped]))
+            table.add_row(_time(firing.at, schedule), outcome, styled(about))
         emit("")
         print_table(table)
     _warn([schedule])

@@ -103,12 +103,12 @@ class Delivery:
 
     async def _enter(self, row: RunRow, status: RunStatus) -> None:
         commands, signal = self.backend.store.commands, self.signal
+        rivals = _rivals_of(signal)  # Before fitting binds it to a wait that its sender did not name.
         try:
             self._fit(status)
         except Refused as error:
             if await self.backend.rewind_if_behind(row):
                 raise Refused(f"{BEHIND}.", f"It now waits for you: {command_line('status', row.id)}") from None
-            rivals = _rivals_of(signal)
             if rivals and (first := await in_thread(commands.last_answer, row.uid, rivals, signal.call_id)):
                 raise Refused(f"{error.why} {_was_first(first)}", error.advice) from None
             raise

@@ -174,6 +174,13 @@ async def test_a_daily_cap_with_no_price_is_refused_before_the_night(stack, sche
     assert "✗ Model: A dollar limit needs a price" in (await stack.command("doctor")).stdout
 
 
+async def test_a_firing_says_why_its_run_failed(stack, schedules):
+    await stack.serve()
+    await schedules.add("night", "Count.", agent=stack.name, every="1d", usd=2)
+    await stack.client.run((await schedules.trigger("night")).run).wait(60)
+    assert "needs a price" in (await stack.command("schedule", "show", "night")).stdout
+
+
 async def test_a_schedule_that_temporal_has_lost_says_so_and_can_be_added_again(stack, schedules):
     await schedules.add("night", "Count.", agent=stack.name, every="1d")
     await (await in_temporal(stack)).delete()

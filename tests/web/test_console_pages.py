@@ -300,6 +300,7 @@ async def test_a_batch_shows_its_progress_gives_its_results_and_is_stopped(stack
     shown = await visit((await visit("/batches")).root.find_class("row")[0].get("href"))
     for text in ("1 of 2 done", "wait for a person", "Check A-1", "Check B-2"):
         assert text in shown.text
+    assert "$0.00" not in shown.text  # The model has no price.
     download = await web.http.get(shown.root.xpath("//a[@download]/@href")[0])
     table = csv.DictReader(io.StringIO(download.content.decode("utf-8-sig")))
     assert [(row["order"], row["answer"]) for row in table] == [("A-1", "Fine."), ("B-2", "")]

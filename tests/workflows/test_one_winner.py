@@ -167,6 +167,16 @@ async def test_with_no_worker_the_second_top_up_is_told_who_was_first(stack):
     assert (await waiting_for(run, "budget")).budget["steps"] == 2
 
 
+async def test_a_resume_that_answers_no_wait_is_not_blamed_on_an_earlier_one(stack):
+    stack.model.replies("Done.")
+    await stack.serve()
+    await finished(run := await stack.submit())
+    await run.resume("And now?", who="ada")
+    await finished(run)
+    with pytest.raises(NotDelivered, match=r"has completed\. To give it more"):
+        await run.resume(steps=20)
+
+
 async def test_a_hand_back_does_not_lift_a_later_takeover(stack):
     stack.model.script = pages(0)
     run = await stack.submit()

@@ -221,7 +221,8 @@ class Schedules:
             run = await in_thread(self._backend.store.runs.find, row.run)
             with suppress(PerdureError):  # It has been deleted.
                 is_over = run and run.status.finished and not run.unheard
-                firing.status = (run.status if run and is_over else await status_of(self._backend, row.run)).status
+                status = run.status if run and is_over else await status_of(self._backend, row.run)
+                firing.status, firing.cause = status.status, status.cause if status.went_wrong else None
         return firing
 
     async def _row(self, name: str) -> ScheduleRow:

@@ -15,6 +15,8 @@ class Firing(BaseModel):
     """The id of the run that it started."""
     status: Status | None = None
     """That run's, unless it has been deleted."""
+    cause: str | None = None
+    """Why that run went wrong, if it did."""
     skipped: str | None = None
     """Why it started none."""
 
