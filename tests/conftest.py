@@ -11,6 +11,7 @@ from perdure.store import Store
 from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
+SLOW_FILES = ("test_chaos", "test_crashes", "test_docs", "test_doubt", "test_neighbours", "test_notifications")
 gc.set_threshold(50_000)  # As the commands do.
 os.environ["GOMAXPROCS"] = "1"  # Several Temporal servers share the cores, and each would spin on all of them.
 # A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.
@@ -49,3 +50,8 @@ def store(url):
 
 def pytest_collection_finish():
     gc.freeze()  # What was imported is never garbage.
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that wait for processes go first, so that short ones keep each core busy to the end."""
+    items.sort(key=lambda item: (item.path.stem not in SLOW_FILES, "stack" not in item.fixturenames))

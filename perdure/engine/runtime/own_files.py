@@ -15,7 +15,8 @@ class OwnFiles:
     def __init__(self, agents: Iterable[Agent]) -> None:
         """Make this once the agents' tools and checks are loaded, since it includes all that they import."""
         team = [member.agent for agent in agents for member in team_of(agent, "")]
-        modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+        loaded = list(sys.modules.values()) if team else []
+        modules = (vars(module).get("__file__") for module in loaded if module)
         self._code = {name for name in modules if isinstance(name, str)}
         self.named = {path for agent in team for path in _files_of(agent)}
         """The agent files, and those that they name."""
