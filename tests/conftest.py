@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import zlib
 from contextlib import closing
 from unittest.mock import patch
 
@@ -11,7 +12,7 @@ from perdure.store import Store
 from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
-SLOW_FILES = ("test_chaos", "test_crashes", "test_docs", "test_doubt", "test_neighbours", "test_notifications")
+SLOW_FILES = ("test_chaos", "test_crashes", "test_schedules", "test_whose_runs")
 gc.set_threshold(50_000)  # As the commands do.
 os.environ["GOMAXPROCS"] = "1"  # Several Temporal servers share the cores, and each would spin on all of them.
 # A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.
@@ -53,5 +54,6 @@ def pytest_collection_finish():
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that wait for processes go first, so that short ones keep each core busy to the end."""
-    items.sort(key=lambda item: (item.path.stem not in SLOW_FILES, "stack" not in item.fixturenames))
+    """Tests that wait for processes go first, mixed so that not all wait at once. Short ones fill up the end."""
+    slow = {item for item in items if "stack" in item.fixturenames or item.path.stem in SLOW_FILES}
+    items.sort(key=lambda item: (0, zlib.crc32(item.nodeid.encode())) if item in slow else (1, 0))

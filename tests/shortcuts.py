@@ -1,11 +1,13 @@
 """What each test of the whole stack would otherwise pay for again."""
 
+import inspect
 import os
 import shutil
 import sqlite3
 import tempfile
 import uuid
 from contextlib import closing
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +19,7 @@ import sqlalchemy as sql
 
 from perdure.hosting import server
 from perdure.store import Store
+from perdure.tools import signatures
 
 _MEMORY = Path("/dev/shm")
 _ROOM_BYTES = 4_000_000_000
@@ -55,6 +58,22 @@ def shared_statements():
 def shared_certificates():
     """Each HTTP client would read all of the system's again."""
     with patch.object(httpcore2, "default_ssl_context", cache(httpcore2.default_ssl_context)):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_schemas():
+    """Each worker would work out the built-in tools' schemas again, from the same signatures."""
+    original, made = signatures.arguments_model, {}
+
+    def arguments_model(function, name, descriptions):
+        if not getattr(function, "__module__", "").startswith("perdure."):
+            return original(function, name, descriptions)
+        key = function.__module__, name, str(inspect.signature(function)), str(descriptions)
+        model, schema = made[key] = made.get(key) or original(function, name, descriptions)
+        return model, deepcopy(schema)
+
+    with patch.object(signatures, "arguments_model", arguments_model):
         yield
 
 
