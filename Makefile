@@ -28,7 +28,7 @@ test: $(READY)
 # Collecting once compiles the tests, which each process would otherwise do. Any error shows in the run itself.
 pytest: $(READY)
 	-$(BIN)/pytest --collect-only > /dev/null
-	$(BIN)/pytest -q -n 5 --dist load --maxschedchunk 1
+	$(BIN)/pytest -q -n 5 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

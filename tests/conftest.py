@@ -12,7 +12,7 @@ from perdure.store import Store
 from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
-SLOW_FILES = ("test_chaos", "test_crashes", "test_schedules", "test_whose_runs")
+SLOW_FILES = ("test_chaos", "test_crashes", "test_schedules")
 gc.set_threshold(50_000)  # As the commands do.
 os.environ["GOMAXPROCS"] = "1"  # Several Temporal servers share the cores, and each would spin on all of them.
 # A shell starts a background job with Ctrl-C ignored, and each process that a test starts would inherit that.

@@ -29,7 +29,7 @@ def needed_by(requirements, extras=()):
             yield from needed_by(metadata.requires(each.name) or [], each.extras)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def python(tmp_path_factory):
     """That of a virtualenv which has links to the base dependencies, and nothing else."""
     venv.create(folder := tmp_path_factory.mktemp("base"), symlinks=True)

@@ -16,6 +16,8 @@ from perdure.hosting.server import EmbeddedServer, Server
 from perdure.testing import Stack, call, until
 from tests.helpers import finished, handle, ledger, pay, waiting_for
 
+pytestmark = pytest.mark.xdist_group("own server")
+
 
 @pytest.fixture(scope="module")
 def server_folder(quick_folder):
