@@ -1,6 +1,7 @@
 """A script that installs from conda-forge: conda_installer.py RATTLER_FOLDER PREFIX PACKAGE [PACKAGE ...]"""
 
 import asyncio
+import os
 import sys
 
 
@@ -17,3 +18,4 @@ if __name__ == "__main__":
         asyncio.run(install(*sys.argv[1:]))
     except Exception as error:
         sys.exit(" ".join(str(error).split()) or repr(error))
+    os._exit(0)  # Rattler's threads may still call into Python, and crash it if it is shutting down.
