@@ -78,6 +78,11 @@ class AgentActivities:
         return await self._run_attempt(partial(run_call, self._runtime, job))
 
     @activity.defn
+    async def quick_read(self, job: jobs.CallInput) -> jobs.CallOutcome:
+        """Declines, as the first did. A worker replays format 2's local activity only if it has one of this name."""
+        return jobs.CallOutcome(verdict="nothing")
+
+    @activity.defn
     async def end_call(self, job: jobs.CallInput) -> jobs.CallOutcome:
         """Finds the call ended."""
         return await self._run_attempt(partial(end_call, self._runtime, job))

@@ -107,7 +107,7 @@ async def run_calls(dispatcher: Dispatcher, batch: list[Call]) -> None:
     if not (batch := [call for call in batch if not steps.reuse(state, call)]):
         return
     left: Amounts = {"time": budget.left(state)["time"]} if "time" in state.budget else {}
-    if len(batch) == 1 and batch[0].quick:  # For replay. No worker has this activity, so a new try fails at once.
+    if len(batch) == 1 and batch[0].quick:  # For replay. A new try is declined at once.
         job = CallInput(at=dispatcher.cursor(), left=left, call=batch[0])
         if (quick := await dispatcher.try_locally("quick_read", job, CallOutcome, _label(job.call))) and quick.result:
             steps.take_outcome(state, job.call, quick)

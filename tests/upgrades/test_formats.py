@@ -14,6 +14,7 @@ from temporalio.workflow import NondeterminismError
 
 from perdure import Client
 from perdure.activities import AgentActivities
+from perdure.activities.notifications import NotificationActivities
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
 from perdure.serving import WORKFLOWS, workflow_runner
@@ -67,8 +68,10 @@ def test_the_recordings_cover_every_activity_and_kind_of_command():
     activities = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
     markers = [event.marker_recorded_event_attributes.details.get("data") for event in events]
     local = {json.loads(marker.payloads[0].data)["activity_type"] for marker in markers if marker}
-    assert {name for name in vars(AgentActivities) if not name.startswith("_")} <= activities
+    assert {name for name in vars(AgentActivities) if not name.startswith("_")} <= activities | local
     assert local == {"open_run", "quick_read", "save", "find_targets"}
+    # A worker refuses to replay a local activity that it lacks, although `Replayer` does not.
+    assert local <= {*vars(AgentActivities), *vars(NotificationActivities)}
     assert {"start_rows", "fire", "deliver_notice"} <= activities
     started = {event.workflow_execution_started_event_attributes.workflow_type.name for event in events}
     assert len(started - {""}) == len(WORKFLOWS)

@@ -101,7 +101,7 @@ async def test_runs_in_every_state_go_on(stack, kind, postgres, release, monkeyp
         return FIRST_CALLS[task] if task in FIRST_CALLS and not request.results else f"done {request.results[-1:]}"
 
     def asked(task):
-        return sum(request.messages[1]["content"] == task for request in stack.model.requests)
+        return sum(request.messages[1]["content"].split()[0] == task for request in stack.model.requests)
 
     upgraded, stack.model.script, tasks = threading.Event(), script, ["request", "command", *ANSWERS]
     monkeypatch.setenv("PERDURE_STORE", url)
