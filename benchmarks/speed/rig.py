@@ -1,6 +1,7 @@
 """A fresh model server, Temporal server and worker on loopback, and the readings taken from them."""
 
 import asyncio
+import atexit
 import json
 import os
 import re
@@ -13,13 +14,14 @@ import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import cache
 from pathlib import Path
 
 import httpx2
 import psutil
 from temporalio.client import Client
 
-from benchmarks.release import extract_release
+from benchmarks.release import install_release
 from benchmarks.speed.peers import Task
 from benchmarks.speed.workload import Arrival, arrivals
 from perdure.hosting.programs import TEMPORAL, program
@@ -40,6 +42,12 @@ NO_TELEMETRY = {
 }
 
 
+@cache
+def _first_release() -> Path:
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    return install_release(Path(folder), "0.1")
+
+
 class Rig:
     def __init__(self, peer: str, folder: Path) -> None:
         self.peer, self.folder, self.port, self.model_port = peer, folder, free_port(), free_port()
@@ -55,8 +63,7 @@ class Rig:
             "OPENAI_API_KEY": "unused",
         }
         if peer == "released":
-            source = extract_release(folder / "release", "perdure", "workflows", "activities", version="0.1")
-            self.env["PYTHONPATH"] = f"{source}{os.pathsep}{ROOT}"
+            self.env["PYTHONPATH"] = f"{_first_release()}{os.pathsep}{ROOT}"
 
     async def spawn(self, name: str, *argv: object) -> None:
         with (self.folder / f"{name}.log").open("a") as log:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.release import extract_release
+from benchmarks.release import install_release
 
 SUBMIT = """
 import asyncio, json, sys
@@ -23,8 +23,7 @@ asyncio.run(main())
 
 def begin_on_release(folder, agent, cases):
     """Start these runs on two released workers. In mid-run, one gets SIGTERM and the other kill -9."""
-    source = extract_release(folder / ".release")
-    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(source)}}
+    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(install_release(folder))}}
     tasks = json.dumps([(case.task, case.budget) for case in cases])
     subprocess.run([sys.executable, "-c", SUBMIT, agent, tasks], check=True, **options)
     workers = [

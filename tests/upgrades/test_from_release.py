@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from benchmarks.release import COMMITS, extract_release
+from benchmarks.release import COMMITS, extract_release, install_release
 from perdure import Client
 from perdure.testing import call, error, say, until
 from tests.helpers import finished, ledger, waiting_for
@@ -81,11 +81,7 @@ FIRST_CALLS = {
 
 @pytest.fixture(scope="module", params=COMMITS)
 def release(tmp_path_factory, request):
-    """The folder that it is installed in. It shares this version's dependencies."""
-    folder = tmp_path_factory.mktemp("release")
-    install = ["uv", "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", folder / "site"]
-    subprocess.run([*install, extract_release(folder / "source", version=request.param)], check=True)
-    return folder / "site"
+    return install_release(tmp_path_factory.mktemp("release"), request.param)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
