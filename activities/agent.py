@@ -79,7 +79,7 @@ class AgentActivities:
 
     @activity.defn
     async def quick_read(self, job: jobs.CallInput) -> jobs.CallOutcome:
-        """Declines, as the first did. A worker replays format 2's local activity only if it has one of this name."""
+        """Always declines. A worker replays a release's local activity only if it has one of this name."""
         return jobs.CallOutcome(verdict="nothing")
 
     @activity.defn

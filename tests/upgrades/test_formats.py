@@ -68,7 +68,7 @@ def test_the_recordings_cover_every_activity_and_kind_of_command():
     activities = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}
     markers = [event.marker_recorded_event_attributes.details.get("data") for event in events]
     local = {json.loads(marker.payloads[0].data)["activity_type"] for marker in markers if marker}
-    assert {name for name in vars(AgentActivities) if not name.startswith("_")} <= activities | local
+    assert {name for name in vars(AgentActivities) if not name.startswith("_")} - activities == {"quick_read"}
     assert local == {"open_run", "quick_read", "save", "find_targets"}
     # A worker refuses to replay a local activity that it lacks, although `Replayer` does not.
     assert local <= {*vars(AgentActivities), *vars(NotificationActivities)}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -97,7 +98,9 @@ async def test_runs_in_every_state_go_on(stack, kind, postgres, release, monkeyp
         return FIRST_CALLS[task] if task in FIRST_CALLS and not request.results else f"done {request.results[-1:]}"
 
     def asked(task):
-        return sum(request.messages[1]["content"].split()[0] == task for request in stack.model.requests)
+        """A release did not store the day, so its runs are told the date once more."""
+        said = (request.messages[1]["content"] for request in stack.model.requests)
+        return sum(bool(re.fullmatch(rf"{task}(\n\nThe date is now [\d-]{{10}}\.)?", each)) for each in said)
 
     upgraded, stack.model.script, tasks = threading.Event(), script, ["request", "command", *ANSWERS]
     monkeypatch.setenv("PERDURE_STORE", url)
