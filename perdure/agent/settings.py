@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from perdure.errors import PerdureError
+from perdure.hosts import checked_pattern
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
@@ -164,6 +165,10 @@ class GuardSettings(_Table):
     """Commands that never need approval, such as `"make clean"` or `"git restore *"`."""
     sandbox: bool = False
     """Run commands in bubblewrap."""
+    allow_hosts: list[Annotated[str, AfterValidator(checked_pattern)]] = []
+    """Hosts that commands and `fetch_url` may reach unasked, such as `"*.example.com"` or `"10.0.0.5:8080"`."""
+    known: list[str] = []
+    """Targets that never need approval, whoever supplied them, such as `"*@example.com"`."""
     pass_env: list[str] = []
     """Variables that commands and MCP servers get, besides the known harmless ones. Never a model's key."""
     stall_steps: int = Field(5, ge=1)
@@ -195,6 +200,8 @@ class ToolSettings(_Table):
     """`true` lets a repeated read reuse its result. `false` is for clocks and polls."""
     grounded: list[str] | None = None
     """Parameters whose values must come from a person or a result. Replaces the tool's own."""
+    untrusted: list[str] | bool | None = None
+    """Fields of its result that strangers write. `true` means all of it, and `false` none, not even its prose."""
     setup: str | None = None
     """For `terminal`: runs before each command, as in `"source .venv/bin/activate"`."""
 

@@ -105,6 +105,7 @@ class Tool:
     rate: str | None = None
     reuse: bool | None = None
     grounded: Sequence[str] = ()
+    untrusted: list[str] | bool | None = None
     key: Function | None = None
     reconciler: Function | None = None
     parameters: type[BaseModel] | None = None
