@@ -132,6 +132,10 @@ class Delivery:
         if status.finished and row.halt:  # Its workflow ended without a last save, which lifts the mark.
             await in_thread(runs.lift, row.uid, row.halt.id)
         try:
+            if isinstance(row.halt, TakeOver) and not (status.finished or isinstance(signal, Halt)):
+                # Its sender saw the run as taken over. If only the mark says so yet, the run must hear that first.
+                with suppress(NotDelivered):
+                    await self.backend.signal(row.id, row.halt)
             # Only a message, or a command that was meant for a finished run, may start its workflow again.
             if status.finished or isinstance(signal, Send) or (isinstance(signal, Resume) and not row.execution):
                 await self.backend.start(row, signal)

@@ -10,6 +10,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from perdure import NotDelivered, OutcomeUnknown, tool
+from perdure.protocol.commands import TakeOver
 from perdure.testing import call, say, until
 from tests.helpers import ROOT, finished, handle, histories, ledger, notes, page, pages, pay, waiting_for
 
@@ -227,3 +228,23 @@ async def test_a_command_that_a_termination_swallowed_is_refused_and_can_be_sent
     await run.approve(id="yes")
     await finished(run)
     assert ledger(stack) == ["1"]
+
+
+@pytest.mark.parametrize("command", ["undo", "call", "resume"])
+async def test_a_takeover_that_shows_can_be_acted_on_before_the_run_has_met_its_mark(stack, command):
+    stack.model.replies(call("write_file", path="a", content="a"), say("done").held(reply := threading.Event()))
+    await stack.serve(tools=["files", page])
+    run, runs = await stack.submit(), stack.client.backend.store.runs
+    await until(lambda: len(stack.model.requests) == 2)
+    runs.halt([runs.find(run.id).uid], TakeOver(id="mark", who="Perdure"))
+    status = await waiting_for(run, "takeover")
+    match command:
+        case "undo":
+            await run.undo(0)
+            assert not (stack.folder / "a").exists()
+        case "call":
+            assert (await run.call("page", {"number": 1})).ok
+        case "resume":
+            await run.resume("Go on.", seen=status.wait_id)
+            reply.set()
+            assert (await finished(run)).status == "completed"
