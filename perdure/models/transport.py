@@ -36,7 +36,7 @@ _FAILURES = (openai.APIError, httpx2.HTTPError, SOCKSError, ServerError, Timeout
 class Transport:
     def __init__(self, address: Address, headers: dict[str, str]) -> None:
         url = httpx2.URL(address.url)
-        self._key_name, proxy = address.key_name, _proxy_for(url)
+        self._key_name, proxy = address.key_name, without_credentials(proxy_for(url))
         self._server = address.shown + (f" (through the proxy at {proxy})" if proxy else "")
         self._streams = 0
         self.at = f"The model server at {self._server}"
@@ -132,11 +132,12 @@ def _http_client(url: str, follows_redirects: bool) -> httpx2.AsyncClient:
         ) from None
 
 
-def _proxy_for(url: httpx2.URL) -> str:
+def proxy_for(url: httpx2.URL) -> str:
+    """The proxy that this machine's settings name for the URL, with its login. Empty if there is none."""
     proxy = getproxies().get(url.scheme) or getproxies().get("all")
     if not proxy or is_loopback(str(url)) or proxy_bypass(url.netloc.decode()):
         return ""
-    return without_credentials(proxy if "://" in proxy else f"http://{proxy}")
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def _events(stream: openai.AsyncStream[object]) -> AsyncIterator[Json]:

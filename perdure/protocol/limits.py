@@ -32,6 +32,12 @@ MAX_DOCUMENT_MEMORY_BYTES = 1_000_000_000
 """Bytes of memory for reading one document, on Linux. One that needs more is refused."""
 MAX_DOCUMENT_SECONDS = 60
 """Seconds for reading one document. One that needs more is refused."""
+MAX_FETCH_BYTES = 32_000_000
+"""Bytes that `fetch_url` takes from a server, once unpacked. More is refused."""
+MAX_FETCH_SECONDS = 60
+"""Seconds for one download by `fetch_url`, with its redirects. A slower one fails."""
+MAX_FETCH_REDIRECTS = 10
+"""Redirects that `fetch_url` follows. With more, it fails."""
 MAX_BACKGROUND_BYTES = 4_000_000
 """Bytes of a background command's output on disk. The oldest half gives way."""
 MAX_BACKGROUND_COMMANDS = 16

@@ -1,5 +1,6 @@
 """The program that reads one document: it limits itself, and prints the text, a NUL, and its remarks."""
 
+import io
 import re
 import resource
 import signal
@@ -13,7 +14,7 @@ from perdure.errors import ToolError
 from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.text import clean, preview
 
-from . import REFUSED
+from . import REFUSED, STDIN
 from .marks import Remark
 
 _EXPAT_NO_MEMORY = 1
@@ -29,6 +30,10 @@ def _lines(kind: str, file: BinaryIO) -> Iterable[str]:
         from .word import docx_lines
 
         return docx_lines(file)
+    if kind == "html":
+        from .web_page import html_lines
+
+        return html_lines(file)
     from .workbook import xlsx_lines, xlsx_rows
 
     return xlsx_rows(file) if kind == "rows" else xlsx_lines(file)
@@ -46,11 +51,11 @@ def parsed(kind: str, file: BinaryIO) -> bytes:
     return b"\0".join([text, *map(str.encode, remarks)])
 
 
-def _broken(kind: str, error: Exception) -> str:
+def _broken(kind: str, path: str, error: Exception) -> str:
     cause = preview(clean(str(error)))
     if kind == "rows":
         return f"is broken, or is no xlsx file ({cause})."
-    return f"is broken, or is no {kind} file ({cause}). If it is text, name its `encoding`."
+    return f"is broken, or is no {kind} file ({cause})." + " If it is text, name its `encoding`." * (path != STDIN)
 
 
 def main(kind: str, path: str, seconds: str, memory_bytes: str) -> int:
@@ -60,7 +65,7 @@ def main(kind: str, path: str, seconds: str, memory_bytes: str) -> int:
         resource.setrlimit(resource.RLIMIT_AS, (int(memory_bytes), int(memory_bytes)))
     too_large = f"needs over {int(memory_bytes):,} bytes of memory to read. It is too large or broken."
     try:
-        with Path(path).open("rb") as file:
+        with io.BytesIO(sys.stdin.buffer.read()) if path == STDIN else Path(path).open("rb") as file:
             sys.stdout.buffer.write(parsed(kind, file))
         return 0
     except ToolError as error:
@@ -68,7 +73,7 @@ def main(kind: str, path: str, seconds: str, memory_bytes: str) -> int:
     except MemoryError:
         why = too_large
     except Exception as error:  # A parser may raise anything.
-        why = too_large if getattr(error, "code", None) == _EXPAT_NO_MEMORY else _broken(kind, error)
+        why = too_large if getattr(error, "code", None) == _EXPAT_NO_MEMORY else _broken(kind, path, error)
     sys.stdout.buffer.write(why.encode())
     return REFUSED
 

@@ -1,0 +1,57 @@
+"""Whether a URL may be fetched, and where the connection for it goes."""
+
+import re
+import socket
+from typing import NamedTuple
+
+import httpx2
+
+from perdure import hosts
+from perdure.errors import ToolError, TryAgain
+from perdure.models.transport import proxy_for
+
+_PORTS = {"http": 80, "https": 443}
+_DOTTED_NAME = re.compile(r"([\w-]+\.)+[a-z][a-z0-9-]+")
+_PRIVATE_ENDINGS = tuple(".localhost .localdomain .local .lan .internal .intranet .corp .home .arpa .svc".split())
+
+
+class Route(NamedTuple):
+    connect_to: list[str]
+    """The addresses that were judged. A proxy gets the name, since its own rules go by names."""
+    proxy: str = ""
+
+
+def route_to(url: httpx2.URL, allow_hosts: list[str]) -> Route:
+    """Looks the name up, and connects nowhere. Raises `ToolError` for what may not be fetched."""
+    if url.scheme not in _PORTS or not url.raw_host:
+        raise ToolError("Only a whole URL that starts with https:// or http:// can be fetched.")
+    if url.userinfo:
+        raise ToolError("A URL with a user name or a password in it is not fetched.")
+    host, port = url.raw_host.decode(), _PORTS[url.scheme] if url.port is None else url.port
+    if not 0 < port < 2**16:
+        raise ToolError(f"There is no port {port}.")
+    proxy = proxy_for(url)
+    try:
+        addresses = hosts.addresses_of(allow_hosts, host, port)
+    except PermissionError:
+        raise _refusal(url, "is a private address") from None
+    except (OSError, UnicodeError) as error:
+        if not proxy:
+            is_passing = isinstance(error, OSError) and error.errno == socket.EAI_AGAIN
+            raise (TryAgain if is_passing else ToolError)(f"The host {host} was not found.") from None
+        # Behind a proxy, a machine often cannot look up outside names, so there is only the name to go by.
+        named = [pattern for pattern in allow_hosts if pattern.partition(":")[0] != "*"]
+        if not _looks_public(hosts.normal_host(host)) and not hosts.is_allowed(named, host, port):
+            raise _refusal(url, "is not a public name") from None
+    return Route([host], proxy) if proxy else Route(addresses)
+
+
+def _looks_public(name: str) -> bool:
+    return bool(_DOTTED_NAME.fullmatch(name)) and not name.endswith(_PRIVATE_ENDINGS)
+
+
+def _refusal(url: httpx2.URL, why: str) -> ToolError:
+    return ToolError(
+        f"Refused: {url.host} {why}. The agent's owner can allow it, "
+        f'by adding "{url.netloc.decode()}" to allow_hosts under [guard] in the agent file.'
+    )
