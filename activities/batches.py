@@ -123,8 +123,10 @@ class _Starter:
 
     def _create(self, batch: StoredBatch, row: Row) -> RunRow:
         plan, store = batch.plan, self._store
-        task = Template(plan.given.task).fill(list(map(column_key, plan.columns)), row.cells)
+        template, keys = Template(plan.given.task), list(map(column_key, plan.columns))
+        task, holes = template.fill(keys, row.cells), template.holes(keys, row.cells, plan.trusted)
         given = plan.given.model_copy(update={"task": task, "uid": row.uid, "store": store.database.id})
+        given.holes = store.objects.transcripts(family_of(row.uid)).put_text(holes.to_json().decode())
         if given.attachments:
             store.batches.share_attachments(batch, family_of(row.uid))
         status = RunStatus(id=f"{batch.name}-{row.number}", agent=plan.agent, task=masked_preview(task, 300))

@@ -94,7 +94,7 @@ async def open_workers(
         for (lead, member), runtime in zip(teams, runtimes, strict=True):
             if lead.name not in inherited:  # A lead comes before its specialists.
                 inherited[lead.name] = await in_thread(inherited_queues, store, lead, runtime.toolbox.tools)
-            runtime.cluster, runtime.deps, runtime.own_files = cluster, deps, own_files
+            runtime.cluster, runtime.toolbox.deps, runtime.own_files = cluster, deps, own_files
             runtime.is_open_to_all = bool(connection.embedded)
             tops = [lead.queue, *inherited[lead.name]]
             for name in dict.fromkeys(member.queue.replace(lead.queue, top, 1) for top in tops):

@@ -198,8 +198,8 @@ class ToolSettings(_Table):
     """Calls, such as `"10/s"`, across all runs and workers."""
     reuse: bool | None = None
     """`true` lets a repeated read reuse its result. `false` is for clocks and polls."""
-    grounded: list[str] | None = None
-    """Parameters whose values must come from a person or a result. Replaces the tool's own."""
+    grounded: list[str] | dict[str, list[str]] | None = None
+    """Parameters whose values must come from a person or a record, or `{ iban = ["find_vendor"] }` from those tools."""
     untrusted: list[str] | bool | None = None
     """Fields of its result that strangers write. `true` means all of it, and `false` none, not even its prose."""
     setup: str | None = None

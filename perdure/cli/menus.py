@@ -11,7 +11,7 @@ from perdure.client import Run
 from perdure.errors import PerdureError
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import sentence
-from perdure.protocol.waits import Pending, needs_approval
+from perdure.protocol.waits import Pending, excerpts, needs_approval
 
 from .options import json_object
 from .output import beside_diff, console, quoted, styled, tell, to_json
@@ -78,6 +78,8 @@ async def _approval(run: Run, status: RunStatus) -> Action:
     call = next(pending for pending in status.pending if pending.waiting_for == "approval")
     tell(f"{needs_approval(call)}:", "yellow")
     _show(call)
+    if call.origins:
+        tell(excerpts(call).removeprefix("\n"))
     while True:
         match await _choose("yes", "no", "always", "edit"):
             case "no":

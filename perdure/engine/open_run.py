@@ -191,9 +191,11 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
     if given.fork:
         event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
         return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
-    for attachment in given.attachments:  # An input from Temporal's own tools may name what is not there.
-        await in_thread(run.transcripts.text, attachment.ref)
-    return [*system, Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments), *pins]
+    # An input from Temporal's own tools may name what is not there.
+    for ref in filter(None, [given.holes, *(attachment.ref for attachment in given.attachments)]):
+        await in_thread(run.transcripts.text, ref)
+    task = Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments, holes=given.holes)
+    return [*system, task, *pins]
 
 
 def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from .text import preview
 from .values import Value
@@ -27,6 +27,15 @@ class CsvDialect(Value):
     encoding: str = "utf-8"
     has_mark: bool = False
     """Whether it starts with a BOM."""
+
+
+class Holes(Value):
+    """The parts of a task that was made from a template, by who stands behind them."""
+
+    words: str
+    """The template's own."""
+    trusted: list[str] = []
+    others: list[str] = []
 
 
 def column_key(name: str) -> str:
@@ -55,3 +64,13 @@ class Template:
         row = dict(zip(keys, cells, strict=True))
         task = _MARKS.sub(lambda mark: row[column_key(mark[1])] if mark[1] else mark[0][0], self.text)
         return unicodedata.normalize("NFC", task)
+
+    def holes(self, keys: Sequence[str], cells: Sequence[str], trusted: Container[str]) -> Holes:
+        """`trusted` has the keys of the columns that the owner vouches for."""
+        holes = Holes(
+            words=unicodedata.normalize("NFC", _MARKS.sub(lambda mark: "{}" if mark[1] else mark[0][0], self.text))
+        )
+        for key, cell in zip(keys, cells, strict=True):
+            if key in self.names:
+                (holes.trusted if key in trusted else holes.others).append(unicodedata.normalize("NFC", cell))
+        return holes

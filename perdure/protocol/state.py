@@ -13,7 +13,7 @@ from .status import Finished
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
-from .waits import Cap, Reason, Takeover
+from .waits import Cap, Origin, Reason, Takeover
 
 WORKFLOW = "AgentRun"
 DELEGATE_TOOL = "delegate_task"
@@ -42,6 +42,8 @@ class RunInput(Budget):
     wait_timeout: SecondsOrZero | None = None
     tz: str | None = None
     """The zone whose date the model is told, if that is not the worker's."""
+    holes: Ref = ""
+    """Holds the `Holes` of a task that was made from a template."""
     is_specialist: bool = False
     """Whether it is a child with an agent of its own, and not a copy of its parent."""
     uid: str = ""
@@ -144,6 +146,7 @@ class Call(Value):
     """The refusal's message, the question, or the child's task."""
     asks: list[str] = []
     """Why it needs approval."""
+    origins: dict[str, Origin] = {}
     tool_version: str = ""
     """That of the tool when the gate passed the call, if it has an effect or needs approval."""
     edit: Json | None = None

@@ -61,6 +61,8 @@ class Prompt(_Entry):
     """A hash of the parts that come from the agent. A later turn gets a new prompt if those have changed."""
     day: str = ""
     """The date that it gives."""
+    is_own: bool = False
+    """Whether all of it is Perdure's or the owner's: it has no memory, and nothing from the workspace."""
 
 
 class Said(_Entry):
@@ -76,6 +78,8 @@ class Said(_Entry):
     """Set on a message of Perdure's that compaction keeps as it does a person's."""
     day: str = ""
     """The date that it gives, if it is Perdure's note of that."""
+    holes: Ref = ""
+    """Holds the `Holes` of a task that was made from a template. Only its fixed words are a person's."""
 
 
 class Pin(_Entry):
@@ -141,6 +145,10 @@ class Result(_Entry):
     """Holds all of a result that was too large to show."""
     chars: int = 0
     is_json: bool = False
+    data: Ref = ""
+    """Holds the structured form of a result that is shown as text, as an MCP server may give both."""
+    untrusted: list[str] | bool | None = None
+    """What strangers write of it, as its tool was declared."""
     note: str = ""
     seen: dict[str, str] = {}
     """What the call let the model know of each file, so that a later write cannot replace what it has not seen."""

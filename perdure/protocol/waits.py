@@ -3,6 +3,7 @@
 The rules, deadlines, notices and front ends go by the traits, so a new kind of wait needs no code in them.
 """
 
+import json
 from datetime import datetime
 from typing import ClassVar, Literal
 
@@ -20,6 +21,19 @@ MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "t
 STOPS_THE_RUN = "the run stops"
 
 
+class Origin(BaseModel):
+    """Where a value that is in doubt came from. If it cannot be traced, only `value` is set."""
+
+    value: str = ""
+    call: str = ""
+    """The call whose result first held it. Empty for an attachment, a memory or a batch's cell."""
+    tool: str = ""
+    place: str = ""
+    """The same in words, for any kind of text."""
+    excerpt: str = ""
+    """The words around it. A stranger may have written them."""
+
+
 class Pending(BaseModel):
     """A call that waits for a person."""
 
@@ -29,6 +43,8 @@ class Pending(BaseModel):
     waiting_for: Reason = "approval"
     reasons: list[str] = []
     """Why it needs approval, if a guard has said."""
+    origins: dict[str, Origin] = {}
+    """By argument. A second value of the argument `to` is under `to (2)`."""
     diff: str | None = None
     """What an edit that waits for approval would do to its file."""
     wait_id: str = ""
@@ -125,7 +141,9 @@ class Approval(Waiting):
 
     def detail(self) -> str:
         calls, approve = [c for c in self.pending if c.waiting_for == self.reason], command_line("approve", self.id)
-        return "\n".join(f"{needs_approval(call)}: {approve} {call.call}{_seen(call)}" for call in calls)
+        return "\n".join(
+            f"{needs_approval(call)}: {approve} {call.call}{_seen(call)}{excerpts(call)}" for call in calls
+        )
 
     def explanation(self) -> str:
         return "The agent may not go ahead until a person agrees."
@@ -267,6 +285,12 @@ CALL_REASONS = {kind.call_state: reason for reason, kind in WAITS.items() if kin
 
 def needs_approval(call: Pending) -> str:
     return f"{call.tool} needs approval" + (f" ({'; '.join(call.reasons)})" if call.reasons else "")
+
+
+def excerpts(call: Pending) -> str:
+    """Each on a new line and in quotes, so that a stranger's words cannot pass for Perdure's."""
+    quoted = {(each.place, json.dumps(each.excerpt, ensure_ascii=False)): 0 for each in call.origins.values()}
+    return "".join(f"\n  In {place}: {excerpt}" for place, excerpt in quoted if place)
 
 
 def _seen(shown: Waiting | Pending) -> str:

@@ -49,6 +49,8 @@ class BatchPlan(Value):
     columns: list[str]
     fingerprints: dict[str, str]
     """A hash of each thing that the command must give again, by the name that a person knows it under."""
+    trusted: list[str] = []
+    """The keys of the columns whose cells count as records, whatever they hold."""
     dialect: CsvDialect = CsvDialect()
     guessed_encoding: str | None = None
 

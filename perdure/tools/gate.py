@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,21 +12,23 @@ from perdure.agent.settings import GuardSettings
 from perdure.masking import Secrets, mask, masked_preview
 from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
-from perdure.protocol import prompts
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest, explain
+from perdure.protocol.waits import Origin
 from perdure.store.objects import Transcripts
-from perdure.store.runs import RunContext, Runs
+from perdure.store.runs import RunContext
 
-from .grounding import likely_lookups, listed, unsourced
+from .origins.guard import OriginGuard
 from .repairs import find_tool, nearest_names
-from .tool import NAME, Tool
+from .signatures import context_names
+from .tool import NAME, Tool, ToolContext
 from .verbatim import has_masked, why_not_as_written, why_not_content
 
 _INLINE_BYTES = 300
 _INLINE_BYTES_TO_APPROVE = 4000
+_REASON_CHARS = 500
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Vetted:
     refusal: Literal["", "name", "arguments", "blocked"] = ""
     message: str = ""
     asks: list[str] = field(default_factory=list)
+    origins: dict[str, Origin] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     twins: list[str] = field(default_factory=list)
 
@@ -48,6 +51,7 @@ class Vetted:
         request, tool = self.request, self.tool
         call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins, asks=self.asks)
         call.refusal, call.text, call.state = self.refusal, mask(self.message), "approval" if self.asks else "ready"
+        call.origins = self.origins if self.asks else {}
         shown = tool.with_defaults(request.arguments) if tool and self.asks else request.arguments
         text = json.dumps(shown, ensure_ascii=False)
         fits = len(text.encode()) <= (_INLINE_BYTES_TO_APPROVE if self.asks else _INLINE_BYTES) and mask(text) == text
@@ -78,43 +82,36 @@ class Gate:
         tools: Mapping[str, Tool],
         guard: GuardSettings,
         secrets: Secrets | None = None,
-        runs: Runs | None = None,
+        origins: OriginGuard | None = None,
+        context_of: Callable[[RunContext, Call, Json], ToolContext] | None = None,
     ) -> None:
         self.tools, self._guard, self._secrets = tools, guard, secrets or Secrets()
-        self._runs = runs
+        self._origins, self._context_of = origins, context_of
         self._checkers = {name: Checker(tool.schema, skips_unresolved=True) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
             for name, tool in tools.items()
         ]
 
-    def vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None = None) -> Vetted:
-        """`run` is given for a call of the model's, which may have copied a placeholder or invented a value."""
-        vetted = self._vet(call_id, name, written, workspace, run)
+    def vet(
+        self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None = None, who: str = ""
+    ) -> Vetted:
+        """`who` is the person who wrote the arguments. A model may have copied a placeholder, or a stranger's value."""
+        vetted = self._vet(call_id, name, written, workspace, run, who)
         vetted.request.refusal = vetted.refusal
-        if run and vetted.tool and vetted.tool.grounded and not vetted.refusal:
-            self._check_sources(vetted, vetted.tool, run)
+        if run and self._origins and not (who or vetted.refusal):
+            doubts = self._origins.judge(vetted.request, run)
+            vetted.asks, vetted.origins = [*vetted.asks, *doubts.asks], doubts.origins
+            if doubts.refusal:
+                vetted.refusal, vetted.message, vetted.asks = "arguments", doubts.refusal, []
+                vetted.request.refusal = "ungrounded"
         if vetted.tool and vetted.asks:
             filled = vetted.tool.with_made_defaults(vetted.request.arguments)
             if map_text(filled, self._secrets.scrub) == filled:
                 vetted.request.arguments = filled
         return vetted
 
-    def _check_sources(self, vetted: Vetted, tool: Tool, run: RunContext) -> None:
-        """A value with no source is refused once. If the model insists on it, a person decides."""
-        if not (missing := unsourced(vetted.request, tool.grounded, run, self._runs)):
-            return
-        if all(value.was_refused for value in missing):
-            vetted.asks = [*vetted.asks, f"{listed(missing)} has no source: no person said it and no tool returned it"]
-        else:
-            vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "ungrounded", []
-            lookups = ", ".join(likely_lookups(tool, self.tools.values()))
-            hint = prompts.LOOK_UP_WITH.format(tools=lookups) if lookups else ""
-            vetted.message = prompts.UNGROUNDED.format(values=listed(missing), tools=hint)
-            if any(each.is_figure for each in missing):  # Told this of a name, a small model repeats its guess.
-                vetted.message += prompts.IF_COMPUTED
-
-    def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None) -> Vetted:
+    def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None, who: str) -> Vetted:
         arguments = map_text(written, self._secrets.scrub)
         tool = find_tool(name, self.tools, lambda tool: not self._validate(tool, arguments, [])[1])
         if not tool:
@@ -128,12 +125,12 @@ class Gate:
         vetted.repairs = repairs
         has_effect = tool.effect in ("once", "idempotent")
         objection = why_not_as_written(written, self._secrets, has_effect)
-        if run and has_effect and not objection:
+        if run and has_effect and not (who or objection):
             objection = why_not_content(written, partial(has_masked, run))
         if objection or problems:
             vetted.refusal, vetted.message = "arguments", objection or f"The arguments are wrong: {'; '.join(problems)}"
         else:
-            self._apply_guards(vetted, tool, workspace)
+            self._apply_guards(vetted, tool, workspace, run)
         return vetted
 
     def _validate(self, tool: Tool, arguments: Json, repairs: list[str]) -> tuple[Json, list[str]]:
@@ -147,7 +144,7 @@ class Gate:
             return arguments, [explain(error) if isinstance(error, ValueError) else repr(error)]
         return arguments, []
 
-    def _apply_guards(self, vetted: Vetted, tool: Tool, workspace: Path) -> None:
+    def _apply_guards(self, vetted: Vetted, tool: Tool, workspace: Path, run: RunContext | None) -> None:
         arguments = vetted.request.arguments
         if tool.guard:
             verdict = tool.guard(arguments, workspace)
@@ -158,13 +155,23 @@ class Gate:
                 vetted.refusal, vetted.message = "arguments", verdict.mistake
                 return
             vetted.asks = verdict.risks
-        try:
-            wanted = tool.approval(**tool.keywords(arguments)) if callable(tool.approval) else tool.approval
-        except Exception as error:
-            vetted.asks.append(f"its approval rule raised {type(error).__name__}")
+        wanted = self._ask_rule(vetted.request, tool, run) if callable(tool.approval) else tool.approval
+        if isinstance(wanted, str) and wanted.strip():
+            vetted.asks.append(masked_preview(self._secrets.scrub(wanted), _REASON_CHARS))
             wanted = False
         if (wanted or tool.name in self._guard.approve) and "" not in vetted.asks:
             vetted.asks.append("")
+
+    def _ask_rule(self, request: ToolCall, tool: Tool, run: RunContext | None) -> object:
+        assert callable(tool.approval)
+        try:
+            keywords = tool.keywords(request.arguments)
+            if run and self._context_of and (names := set(context_names(tool.approval)) - keywords.keys()):
+                context = self._context_of(run, Call(id=request.id, tool=tool.name), request.arguments)
+                keywords = keywords | dict.fromkeys(names, context)
+            return tool.approval(**keywords)
+        except Exception as error:
+            return f"its approval rule raised {type(error).__name__}"
 
 
 def merge_duplicates(calls: list[Vetted]) -> list[Vetted]:

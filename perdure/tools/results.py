@@ -1,9 +1,10 @@
 """What a tool returns becomes a stored result. A large one is kept whole, and shown by its start and its end."""
 
 import base64
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from unicodedata import normalize
 
 import pydantic_core
@@ -23,6 +24,7 @@ from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext
 
 from .images import Image, is_image, pages_of
+from .targets import no_targets
 from .tool import Tool, ToolContext, from_function
 
 _INLINE_CHARS = 120
@@ -37,6 +39,9 @@ class Output:
     progress_key: str = ""
     """What must be new to the run for the call to count as progress."""
     is_json: bool = False
+    data: str = ""
+    """The same as JSON, if `text` is not that."""
+    untrusted: list[str] | bool | None = None
     paused: bool = False
     masked: bool = False
     had_no_effect: bool = False
@@ -59,10 +64,19 @@ class Output:
         return self.outcome in SUCCESSES
 
 
+class Structured(NamedTuple):
+    """A result that has one form for the model, and another with fields."""
+
+    text: str
+    data: Any
+
+
 def as_output(value: Any, tool: Tool, signature: str) -> Output:
     """`signature` names the tool and its arguments."""
     if isinstance(value, Output):
         return value
+    if isinstance(value, Structured):
+        return replace(as_output(value.text, tool, signature), data=json.dumps(value.data, ensure_ascii=False))
     images: list[bytes] = []
 
     def spell(unknown: object) -> str:
@@ -114,7 +128,9 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
 def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
     text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(outcome=output.outcome, is_json=output.is_json)
     result.note, result.seen = output.note, output.seen
-    result.masked = output.masked
+    result.masked, result.untrusted = output.masked, output.untrusted
+    if output.data and len(output.data) <= MAX_RESULT_BYTES:
+        result.data = transcripts.put_text(output.data)
     if len(text) < len(output.text):
         result.is_json, result.note = False, f"Only the first {MAX_RESULT_BYTES:,} bytes were kept."
     shown = clip(text, fitting_chars(text, max_tokens), call_id)
@@ -209,7 +225,7 @@ def reader(max_tokens: int) -> Tool:
             return Output(text[:end] + more, progress_key=call, images=images)
         return text[offset:end] + more
 
-    return from_function(read_result, "read")
+    return from_function(read_result, "read", targets=no_targets)
 
 
 def _result_named(run: RunContext, call: str) -> Result:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,10 +27,12 @@ from perdure.tools.waiting import WaitFor
 
 from . import signatures
 from .running import Items, called, drained
+from .targets import Target
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 UserEffect = Literal["read", "idempotent", "once"]
+Grounded = Sequence[str] | Mapping[str, Sequence[str]]
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 DEFAULT_TIMEOUT_SECONDS = 300
@@ -104,7 +106,7 @@ class Tool:
     timeout_seconds: float | None = DEFAULT_TIMEOUT_SECONDS
     rate: str | None = None
     reuse: bool | None = None
-    grounded: Sequence[str] = ()
+    grounded: Grounded = ()
     untrusted: list[str] | bool | None = None
     key: Function | None = None
     reconciler: Function | None = None
@@ -118,6 +120,8 @@ class Tool:
     """The settings that say where it acts, such as the workspace or a server's address."""
     guard: Callable[[Json, Path], GuardVerdict] | None = None
     """Judges a call from its arguments and the workspace, before it runs."""
+    targets: Callable[[Json, Path], Iterable[Target]] | None = None
+    """Tells whom or where a call reaches outside the workspace, if the general rule would be wrong about that."""
     reach: Callable[[Json, Path, RunContext], Reach] | None = None
     """Tells which files a call names, from its arguments and the workspace."""
     last_check: Callable[[Json, Path, Holds | None], list[str]] | None = None
@@ -147,6 +151,13 @@ class Tool:
         """
         self.reconciler = hook
         return hook
+
+    @property
+    def sources(self) -> dict[str, Sequence[str] | None]:
+        """Each grounded parameter, with the tools that its values must come from if any are named."""
+        if not isinstance(self.grounded, Mapping):
+            return dict.fromkeys(self.grounded)
+        return {name: [tools] if isinstance(tools, str) else tools for name, tools in self.grounded.items()}
 
     @cached_property
     def version(self) -> str:
@@ -206,7 +217,8 @@ def tool(
     rate: str | None = None,
     reuse: bool | None = None,
     name: str | None = None,
-    grounded: Sequence[str] = (),
+    grounded: Grounded = (),
+    untrusted: Sequence[str] | bool | None = None,
     key: Callable[..., object] | None = None,
 ) -> Callable[[Function], Tool]: ...
 def tool(
@@ -219,19 +231,22 @@ def tool(
     rate: str | None = None,
     reuse: bool | None = None,
     name: str | None = None,
-    grounded: Sequence[str] = (),
+    grounded: Grounded = (),
+    untrusted: Sequence[str] | bool | None = None,
     key: Callable[..., object] | None = None,
 ) -> Tool | Callable[[Function], Tool]:
     """Make a function, a method or any other callable a tool. Its signature and docstring give the schema.
 
     Args:
         effect: `read` and `idempotent` calls may be repeated. A `once` call never is, unless it did not happen.
-        approval: Whether a person must approve each call, or a predicate that takes the arguments by name.
+        approval: Whether a person must approve each call, or a rule that takes the arguments by name, and perhaps
+            the context. A text that it returns is shown as the reason.
         timeout: Seconds, or a text such as "30s".
         rate: A limit across all runs and workers, such as "10/s".
         reuse: `True` lets a read that is repeated at once get the last result. `False` is for clocks and polls.
         name: The name that the model sees, if not the function's.
-        grounded: The parameters whose values must be ones that a person said or a tool returned.
+        grounded: The parameters whose values must come from a person or a record. A dict names the tools for each.
+        untrusted: The fields of its result that strangers write. `True` means all of it, and `False` none.
         key: Takes the arguments by name, and gives a text. Of all calls with that key, in any run, one takes effect.
     """
     if effect not in get_args(UserEffect):
@@ -240,7 +255,9 @@ def tool(
         raise ValueError('key needs effect="once" and a function, such as key=lambda order, **_: f"refund:{order}"')
     if rate:
         seconds_between_calls(rate)
-    options = {"approval": approval, "rate": rate, "reuse": reuse, "key": key}
+    if not isinstance(untrusted, bool | None):
+        untrusted = [untrusted] if isinstance(untrusted, str) else list(untrusted)
+    options = {"untrusted": untrusted, "approval": approval, "rate": rate, "reuse": reuse, "key": key}
     timeout_seconds = parse_seconds(timeout)
 
     def declare(function: Function) -> Tool:

@@ -17,6 +17,7 @@ from perdure.protocol.text import preview
 from perdure.store.memories import Memories, Memory, MemoryKind, Shelf
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
+from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
 MAX_MEMORY_CHARS = 1000
@@ -70,7 +71,10 @@ class LongTermMemory:
             context.internals.spent = memory.spent
             return "\n".join(each.line for each in found)
 
-        return [from_function(remember, "idempotent"), from_function(recall, "read")]
+        return [
+            from_function(remember, "idempotent", targets=no_targets),
+            from_function(recall, "read", targets=no_targets, untrusted=True),
+        ]
 
 
 @dataclass

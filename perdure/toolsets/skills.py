@@ -11,6 +11,7 @@ from perdure.errors import ToolError
 from perdure.models.messages import as_dict
 from perdure.protocol.text import clean, preview
 from perdure.protocol.values import Json
+from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
 from .text_file import NEWLINE, TextFile
@@ -104,4 +105,4 @@ def skill_loader(skills_of: Callable[[Path], list[Skill]]) -> Tool:
                 return TextFile.read(path).text
         raise ToolError(f"The skill has no file {file}. What lies outside its folder cannot be opened.")
 
-    return from_function(load_skill, "read", name=SKILL_TOOL)
+    return from_function(load_skill, "read", name=SKILL_TOOL, targets=no_targets, untrusted=True)

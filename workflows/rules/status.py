@@ -99,10 +99,9 @@ def occasion_of(status: RunStatus) -> str:
 
 def _pending(call: Call, name: str) -> Pending:
     reasons = list(filter(None, [*call.asks, call.text])) if call.state == "approval" else []
-    reason = CALL_REASONS[call.state]
-    return Pending(
-        call=call.id, tool=call.tool, arguments=call.arguments, waiting_for=reason, reasons=reasons, wait_id=name
-    )
+    pending = Pending(call=call.id, tool=call.tool, arguments=call.arguments, reasons=reasons, wait_id=name)
+    pending.waiting_for, pending.origins = CALL_REASONS[call.state], call.origins if call.state == "approval" else {}
+    return pending
 
 
 def _add_facts(status: RunStatus, state: RunState, hold: Hold | None) -> None:

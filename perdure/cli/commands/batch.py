@@ -44,6 +44,12 @@ async def batch(
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The file's, such as cp1250. Default: UTF-8, or else a guess.")
     ] = None,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD", help="A column that no stranger wrote, so that what it names needs no approval. Repeats."
+        ),
+    ] = None,
     agent: AgentFile = None,
     *,
     options: RunOptions,
@@ -55,7 +61,15 @@ async def batch(
         _check_output(output, file)
     is_new = not await client.batches.is_batch(name)
     started = await client.batches.start(
-        file, template, id=name, agent=settings, parallel=parallel, total_usd=total_usd, encoding=encoding, **options
+        file,
+        template,
+        id=name,
+        agent=settings,
+        parallel=parallel,
+        total_usd=total_usd,
+        encoding=encoding,
+        trust=trust or (),
+        **options,
     )
     how = f"has {count(started.rows, 'row')}" if is_new else "exists, so no row is run twice"
     tell(f"Batch {name} {how}.", "dim")

@@ -57,6 +57,7 @@ class Batches:
         parallel: int | None = None,
         total_usd: float | None = None,
         encoding: str | None = None,
+        trust: Sequence[str] = (),
         **options: Unpack[RunOptions],
     ) -> Batch:
         """Start a batch on the agent's queue. Given again, it repeats nothing, and goes on after a stop or a total.
@@ -67,10 +68,12 @@ class Batches:
             parallel: How many rows work at once: 4, or as before.
             total_usd: What all rows together may spend: no limit, or as before. The other limits are each row's.
             encoding: That of a text file, such as "cp1250". Else it is guessed, unless it is UTF-8 or has a BOM.
+            trust: Columns whose cells no stranger wrote, so that an address inside one needs no approval.
         """
         from .starting import enter_batch, read_request
 
-        request = await in_thread(read_request, id, Path(file), encoding or "", template, agent, options)
+        trust = [trust] if isinstance(trust, str) else trust
+        request = await in_thread(read_request, id, Path(file), encoding or "", template, agent, options, trust)
         request.plan.own_queue = await queue_for(self._backend, agent, request.plan.given.labels)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))

@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -39,7 +40,7 @@ class NewBatch:
 
 
 def read_request(
-    name: str, file: Path, encoding: str, template: str, agent: "str | Agent", options: RunOptions
+    name: str, file: Path, encoding: str, template: str, agent: "str | Agent", options: RunOptions, trust: Sequence[str]
 ) -> NewBatch:
     check_id(name or "")
     if len(name) > MAX_BATCH_NAME_CHARS:
@@ -47,6 +48,10 @@ def read_request(
     given = checked_input(labelled(options, BATCH_LABEL, name), task=template)
     with checking():
         parsed = Template(given.task)
+    if unknown := next((each for each in trust if column_key(each) not in parsed.names), None):
+        raise PerdureError(
+            f'`trust` names "{unknown}", which the template lacks. It has: {", ".join(parsed.names.values())}.'
+        )
     table, files = read_table(file.expanduser(), parsed, encoding), read_attachments(options.get("attach"))
     agent_name, contents = name_of(agent), sha256()
     for cells in [list(map(column_key, table.columns)), *table.rows]:
@@ -65,6 +70,7 @@ def read_request(
     }
     plan = BatchPlan(agent=agent_name, given=given, columns=table.columns, fingerprints=fingerprints)
     plan.dialect, plan.guessed_encoding = table.dialect, table.guessed_encoding
+    plan.trusted = list(map(column_key, trust))
     return NewBatch(name, plan, table.rows, files)
 
 
@@ -87,6 +93,7 @@ def enter_batch(store: Store, request: NewBatch, parallel: int | None, total_usd
     _check_same(store, batch, request)
     if batch.plan.given.task == SHED_TASK:
         batch.plan.given = request.plan.given
+    batch.plan.trusted = request.plan.trusted or batch.plan.trusted
     batch.plan.given.attachments = keep_attachments(store, batch.uid, request.files)
     if total_usd is not None:
         store.pools.set_cap(batch_pool(name), total_usd)
@@ -100,7 +107,7 @@ def _check_same(store: Store, batch: StoredBatch, request: NewBatch) -> None:
     if changed := [what for what, mark in batch.plan.fingerprints.items() if given.get(what) != mark]:
         raise PerdureError(
             f"Nothing was started: batch {batch.name} exists, with {' and '.join(changed)}. "
-            f"To go on with it, give it as it was. Only --parallel and --total-usd may change. {afresh}"
+            f"To go on with it, give it as it was. Only --parallel, --total-usd and --trust may change. {afresh}"
         )
     if batch.plan.own_queue not in ("", request.plan.own_queue):
         raise PerdureError(f"Nothing was started: batch {batch.name} exists, and is another folder's. {afresh}")

@@ -31,7 +31,7 @@ class Briefing:
         """Nothing, if the run has this agent's already. A new one would cost it the provider's prompt cache."""
         runtime, run, warnings = self.runtime, self.run, list[str]()
         is_child = run.depth > 0 and not self.given.is_specialist
-        lasting = await in_thread(self._lasting_parts, is_child, warnings)
+        lasting, is_own = await in_thread(self._lasting_parts, is_child, warnings)
         basis, context = digest(lasting, chars=10), await in_thread(Context.load, run.transcripts, self.state.head)
         if any(isinstance(entry, Prompt) and entry.basis == basis for entry in context.entries):
             return []
@@ -45,18 +45,22 @@ class Briefing:
         parts = [*lasting, *prompt.volatile_tier(runtime.models[0].name, day, profile, recalled)]
         cite = runtime.agent.review in ("cited", "strict") and not is_child
         text = runtime.secrets.scrub("\n\n".join(filter(None, parts)))
-        return [Prompt(text=text, cite=cite, basis=basis, day=day.isoformat(), step=run.step)]
+        is_own = is_own and not (profile or recalled)
+        return [Prompt(text=text, cite=cite, basis=basis, day=day.isoformat(), step=run.step, is_own=is_own)]
 
-    def _lasting_parts(self, is_child: bool, warnings: list[str]) -> list[str]:
+    def _lasting_parts(self, is_child: bool, warnings: list[str]) -> tuple[list[str], bool]:
+        """With whether none of them comes from the workspace."""
         runtime, agent, workspace = self.runtime, self.runtime.agent, self.runtime.toolbox.workspace(self.run)
         skills = find_skills([*map(agent.path, agent.skills), workspace / WORKSPACE_SKILLS], warnings.append)
         tools = set(runtime.toolbox.gate(self.run).tools)
-        return [
+        notes = prompt.workspace_notes(workspace, runtime.models[0].window_tokens, warnings.append)
+        parts = [
             *prompt.stable_tier(agent, tools, skills, runtime.answer_checks.schema, is_child),
             *runtime.toolbox.mcp_instructions,
             agent.instructions.strip(),
-            prompt.workspace_notes(workspace, runtime.models[0].window_tokens, warnings.append),
+            notes,
         ]
+        return parts, not (notes or (workspace / WORKSPACE_SKILLS).is_dir())
 
 
 def date_note(runtime: AgentRuntime, run: RunContext, context: Context) -> list[Entry]:

@@ -97,7 +97,8 @@ def _fits_its_tool(upcoming: Upcoming) -> Iterable[Objection]:
     call, arguments = upcoming.call, upcoming.arguments
     if call.tool_version == upcoming.tool.version:
         return
-    again = upcoming.runtime.toolbox.gate(upcoming.run).vet(call.id, call.tool, arguments, upcoming.workspace)
+    gate = upcoming.runtime.toolbox.gate(upcoming.run)
+    again = gate.vet(call.id, call.tool, arguments, upcoming.workspace, upcoming.run, call.who)
     if again.refusal or again.request.arguments != arguments:
         yield Refuse(f"{prompts.NOT_RUN.format(why=_TOOL_CHANGED)} {again.message}".strip())
     yield from map(Ask, again.asks)

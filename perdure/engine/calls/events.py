@@ -20,7 +20,9 @@ def take_event(runtime: AgentRuntime, run: RunContext, call: Call, key: str, awa
     if call.effect == "once":  # It has started something, and only the event can say what came of that.
         runtime.store.claims.doubt(key)
     if event := runtime.store.events.take(run.uid, call.id, awaited):
-        outcome = runtime.keep_output(run, call.id, Output(event.payload, is_json=True, progress_key=event.id))
+        outcome = runtime.keep_output(
+            run, call.id, Output(event.payload, is_json=True, progress_key=event.id, untrusted=True)
+        )
         outcome.entry = Happening(what="event", who=event.who, text=awaited.key)
     elif awaited.until and awaited.until <= now:
         failure = Output.in_doubt if call.effect == "once" else Output.failure

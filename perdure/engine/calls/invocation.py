@@ -8,19 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.errors import NotHappened, OutcomeUnknown
-from perdure.home import scratch
 from perdure.masking import masked_preview
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.state import Call
 from perdure.protocol.values import Json, digest
-from perdure.store.claims import call_key
 from perdure.store.effect_keys import EffectKey
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.progress import progress_key
 from perdure.tools.results import Output, as_output
-from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Internals, Tool, ToolContext
+from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool
 from perdure.tools.waiting import WaitFor
 
 from ..attempt import Attempt
@@ -40,12 +38,9 @@ class Invocation:
     seconds_left: float | None
 
     def __post_init__(self) -> None:
-        run, call, toolbox = self.run, self.call, self.runtime.toolbox
-        key = call_key(run.uid, call.id, call.tool, self.arguments)
-        internals = Internals(run, call, scratch(key, call.generation), self.seconds_left)
-        internals.max_result_tokens = toolbox.max_result_tokens
-        self.context = ToolContext(key, call.id, run.id, toolbox.workspace(run), self.attempt.number, internals)
-        self.context.labels, self.context.deps = run.labels, self.runtime.deps
+        run, call = self.run, self.call
+        self.context = self.runtime.toolbox.context(run, call, self.arguments)
+        self.context.attempt, self.context.internals.seconds_left = self.attempt.number, self.seconds_left
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
         self.is_claimed = self.effect in ("once", "idempotent")
@@ -140,7 +135,7 @@ class Invocation:
             if call.who and not call.by_person:
                 edited = prompts.EDITED.format(who=call.who, arguments=masked_preview(str(self.arguments), 1000))
                 output.note = f"{output.note} {edited}".strip()
-            output.seen = self.context.internals.seen
+            output.seen, output.untrusted = self.context.internals.seen, self.tool.untrusted
             outcome = self.runtime.keep_output(self.run, call.id, output)
             outcome.may_have_crashed = output.may_have_crashed and self.effect == "once"
             return outcome

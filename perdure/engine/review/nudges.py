@@ -9,7 +9,7 @@ from perdure.context import turns
 from perdure.protocol import prompts
 from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, ToolCall
 from perdure.store.runs import RunContext
-from perdure.tools.grounding import likely_lookups
+from perdure.tools.origins.grounding import likely_lookups
 from perdure.tools.tool import Tool
 
 _BOOKKEEPING_TOOLS = ("update_plan", "pin", "sleep")

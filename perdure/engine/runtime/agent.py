@@ -63,7 +63,6 @@ class AgentRuntime:
         self.claimed_calls = ClaimedCalls(store.claims)
         self.caps = Caps(store, [lead or agent, agent])
         self.live_text = LiveText(store.runs, self.secrets)
-        self.deps: object = None
         self.own_files = OwnFiles([])
         """Those of all the agents that this worker serves."""
         self.quarantine = Quarantine()
@@ -158,6 +157,7 @@ class AgentRuntime:
 
     def keep_output(self, run: RunContext, call_id: str, output: Output) -> CallOutcome:
         text, output.text = output.text, self.secrets.scrub(output.text)
+        output.data = self.secrets.scrub(output.data)
         output.masked = output.text != clean(text)
         return store_output(run.transcripts, call_id, output, self.toolbox.max_result_tokens)
 

@@ -13,15 +13,18 @@ from perdure.agent.settings import ToolSettings
 from perdure.agent.team import Member
 from perdure.errors import PerdureError
 from perdure.extras import require
-from perdure.home import home
+from perdure.home import home, scratch
 from perdure.masking import Secrets, mask
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
-from perdure.protocol.state import DELEGATE_TOOL
+from perdure.protocol.state import DELEGATE_TOOL, Call
+from perdure.protocol.values import Json
 from perdure.store import Store
+from perdure.store.claims import call_key
 from perdure.store.runs import RunContext
 from perdure.tools import results, signatures
 from perdure.tools.gate import Gate
-from perdure.tools.tool import Tool
+from perdure.tools.origins.guard import OriginGuard
+from perdure.tools.tool import Internals, Tool, ToolContext
 from perdure.toolsets import control
 from perdure.toolsets.execute_code import script_tool
 from perdure.toolsets.files import FILE_TOOLS
@@ -50,6 +53,7 @@ class Toolbox:
         self.max_result_tokens = results.max_result_tokens(window_tokens)
         self._workspace_of = lru_cache(1024)(agent.workspace_of)
         self._gates: dict[tuple[bool, bool], Gate] = {}
+        self.deps: object = None
         self._in_background = BackgroundCommands(store.database.id)
 
     async def load(self, stack: AsyncExitStack, specialists: dict[str, Member] | None = None) -> None:
@@ -85,6 +89,7 @@ class Toolbox:
     def _offer(self, tools: list[Tool], mcp: "McpToolset | None") -> None:
         from_mcp, known = (mcp.tools(tools), mcp.known_names()) if mcp else ([], set())
         self.tools, self._gates = _configure(self._agent, tools + from_mcp, known), {}
+        self._origins = OriginGuard(self._agent, self.tools, self._store.runs, self.workspace)
 
     async def end_run(self, run: RunContext) -> None:
         """Let go of what the run's tools have left running. A second call does no harm."""
@@ -92,6 +97,11 @@ class Toolbox:
 
     def workspace(self, run: RunContext) -> Path:
         return self._workspace_of(run.origin)
+
+    def context(self, run: RunContext, call: Call, arguments: Json) -> ToolContext:
+        key = call_key(run.uid, call.id, call.tool, arguments)
+        internals = Internals(run, call, scratch(key, call.generation), max_result_tokens=self.max_result_tokens)
+        return ToolContext(key, call.id, run.id, self.workspace(run), 1, internals, labels=run.labels, deps=self.deps)
 
     def skills_in(self, workspace: Path) -> list[Skill]:
         return find_skills([*map(self._agent.path, self._agent.skills), workspace / WORKSPACE_SKILLS])
@@ -106,7 +116,7 @@ class Toolbox:
         if (delegates, has_skills) not in (gates := self._gates):  # An MCP server may change its tools meanwhile.
             unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._secrets, self._store.runs)
+            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._secrets, self._origins, self.context)
         return gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
@@ -215,6 +225,10 @@ def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[s
         if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
             changes["timeout_seconds"] = timeout
         by_name[name] = replace(by_name[name], **changes)
+    for tool in by_name.values():
+        sources = (name for names in tool.sources.values() for name in names or ())
+        if missing := next((name for name in sources if name not in by_name and name not in known), None):
+            raise _unknown(f"tool.{tool.name}.grounded", missing, by_name, "one of this agent's tools")
     servers = [(server.url, server.command) for server in agent.mcp.values()]
     place = f"{agent.workspace} {agent.tool.get(TERMINAL, ToolSettings()).setup} {servers}"
     return {name: replace(tool, place=place) for name, tool in by_name.items()}

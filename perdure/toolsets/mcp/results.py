@@ -12,7 +12,7 @@ from mcp import types
 from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.protocol import prompts
 from perdure.protocol.transcript import Effect
-from perdure.tools.results import Output
+from perdure.tools.results import Output, Structured
 from perdure.toolsets.text_file import NotText, TextFile
 
 from .connection import UNAUTHORISED, cause_of
@@ -21,7 +21,7 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
-def value_of(result: types.CallToolResult) -> Output | str | None:
+def value_of(result: types.CallToolResult) -> Output | Structured | str | None:
     images: list[bytes] = []
     texts = [_text(block, images) for block in result.content]
     if (data := result.structured_content) is not None and not _is_told(data, result.content, texts):
@@ -33,7 +33,8 @@ def value_of(result: types.CallToolResult) -> Output | str | None:
         )
         output.may_have_crashed = not output.ok  # The SDKs turn any exception into such a result.
         return output
-    return text or None
+    is_wrapped_text = isinstance(data, dict) and list(data.values()) == [text]
+    return Structured(text, data) if text and isinstance(data, dict | list) and not is_wrapped_text else text or None
 
 
 def failure_of(server: str, error: Exception, statuses: list[int], effect: Effect) -> Output:

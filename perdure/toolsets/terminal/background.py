@@ -20,6 +20,7 @@ from perdure.protocol.values import digest
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import Output
+from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
 from .screen import Screen, finished_part
@@ -176,7 +177,7 @@ class BackgroundCommands:
                 await commands[id].end()
             return await commands[id].report(context.call_key)
 
-        return from_function(job, "idempotent", reuse=False)
+        return from_function(job, "idempotent", reuse=False, targets=no_targets, untrusted=True)
 
     def _folder_for(self, context: ToolContext) -> Path:
         return self._folder / digest(context.internals.run.uid) / f"{context.call_id}-{context.internals.scratch.name}"

@@ -8,11 +8,13 @@ from perdure.masking import masked_preview
 from perdure.protocol.values import Json
 from perdure.snapshots.reach import Reach
 from perdure.store.runs import RunContext
+from perdure.tools.targets import Target
 from perdure.tools.tool import GuardVerdict, Holds, Tool
 
 from . import rules
 from .allow import AllowList
 from .judging import Judgement, as_script, judge, reasons_of
+from .outward import outward
 from .reach import reach_of
 from .reversible import reversible_commands
 from .syntax import bash_error
@@ -27,6 +29,7 @@ class ShellPolicy:
 
     def protect(self, tool: Tool) -> None:
         tool.guard, tool.reach = self.guard, self.reach
+        tool.targets, tool.untrusted = self.targets, True
         if self._mode == "ask_irreversible":
             tool.last_check = self.last_check
 
@@ -65,6 +68,10 @@ class ShellPolicy:
         reach = reach_of(script, verdict, everywhere if self._mode == "allow" else self._allowed.matching(script))
         reach.goes_on = bool(arguments.get("background"))
         return reach
+
+    def targets(self, arguments: Json, workspace: Path) -> list[Target]:
+        script = as_script(arguments["command"])
+        return list(outward(script, judge(script, workspace, self._setup), workspace, self._allowed.matching(script)))
 
     def _judge(self, command: str, workspace: Path) -> Judgement:
         """With only the findings that the settings do not lift."""
