@@ -7,7 +7,7 @@ export TASK
 unexport PYTHONDONTWRITEBYTECODE  # The tests start many processes.
 export PATH := $(PATH):$(dir $(UV))
 
-.PHONY: install demo demo-crash demo-web test pytest lint test-real chaos chaos-unattended bench bench-tasks docs screenshots constraints
+.PHONY: install demo demo-crash demo-web test pytest lint test-real chaos chaos-unattended bench bench-tasks bench-injection docs screenshots constraints
 
 install: $(READY)
 	@echo "Installed. To put perdure on your PATH: source .venv/bin/activate"
@@ -62,6 +62,12 @@ bench-tasks: $(READY)
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --python benchmarks/.venv -c constraints.txt -r benchmarks/tasks/requirements.txt -e .
 	benchmarks/.venv/bin/python -m benchmarks.tasks $(ARGS)
+
+bench-injection: $(READY)
+	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
+	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -c constraints.txt -e .
+	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv --no-deps -r benchmarks/injection/requirements.txt
+	benchmarks/.venv/bin/python -m benchmarks.injection $(ARGS)
 
 docs: $(READY)
 	$(BIN)/python -m tests.docs.reference
