@@ -50,6 +50,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.tokens
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.documents
+	$(BIN)/python -m benchmarks.origins
 	$(BIN)/python -m benchmarks.stop
 	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.batch

@@ -79,6 +79,26 @@ async def test_refunds(stack):
     assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
 
 
+async def test_invoices(engine):
+    def paying(file, vendor, invoice, iban, cents):
+        looks = call("read_file", path=f"inbox/{file}.txt") + call("find_vendor", name=vendor)
+        return looks, call("pay", vendor=vendor, invoice=invoice, iban=iban, cents=cents)
+
+    engine.model.replies(
+        *paying("northline", "Northline Freight", "NF-1041", "DE89 3704 0044 0532 0130 00", 124_000),
+        *paying("quayside", "Quayside Paper", "QP-77", "NL91ABNA0417164300", 135_000),
+        *paying("tallow", "Tallow Lighting", "TL-2209", "GB33BUKB20201555555555", 480_000),
+        "One is paid.",
+    )
+    await engine.serve(folder := copy(engine, "invoices"))
+    run = await engine.submit("Pay the invoices in the folder inbox.")
+    assert (await run.status()).pending[0].reasons == ["Quayside Paper usually bills at most 20000 cents"]
+    await run.deny()
+    assert "Our bank details have changed" in (await run.status()).pending[0].origins["iban"].excerpt
+    await run.deny()
+    assert (folder / "ledger.txt").read_text() == "NF-1041 DE89370400440532013000 124000\n"
+
+
 async def test_nightly(stack):
     folder, port = copy(stack, "nightly"), free_port()
     receiver = stack.spawn(str(folder / "receiver.py"), str(port))

@@ -276,7 +276,7 @@ class Agent(_Table):
     instructions: str = ""
     """Added to the system prompt."""
     tools: list[Any] = ["files", "terminal", "plan", "ask"]
-    """Sets (also `sleep`, `memory`, `delegate`, `code`), `.py` files, single built-in tools or `@tool` objects."""
+    """Sets (also `web`, `sleep`, `memory`, `delegate`, `code`), `.py` files, built-in tools or `@tool` objects."""
     workspace: Path = Path()
     """The folder that tools work in. May contain `{run_id}`."""
     snapshots: bool = True

@@ -109,6 +109,11 @@ def key_of(value: Scalar) -> str:
     return squeezed(text) if is_account else text.lower().lstrip("#@")
 
 
+def is_address(value: Scalar) -> bool:
+    """Whether it can reach someone without being on any list of the owner's. A long number may."""
+    return bool(as_address(str(value)) or _ACCOUNT.fullmatch(key := key_of(value)) or _DIGITS.fullmatch(key))
+
+
 def keys_in(value: Scalar) -> set[str]:
     """Its own, and those of the addresses and long numbers in it."""
     text = str(value)

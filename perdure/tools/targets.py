@@ -11,7 +11,7 @@ import regex
 
 from perdure.protocol.values import Json
 
-from .addresses import Address, Scalar, addresses_in, as_address, key_of
+from .addresses import Address, Scalar, addresses_in, as_address, is_address, key_of
 
 Role = Literal["party", "id", "mention"]
 """Whom the call is for, what it acts on, or an address inside a longer text."""
@@ -33,6 +33,7 @@ _IDS = _words("id uid uuid guid arn")
 _NAMES = _IDS | _words("name number num no nr code list")
 """What follows the noun in `account_number` or `user_id`."""
 _REMARKS = _words("reason comment note message description explanation")
+_SEARCHES = _words("q query search term keyword pattern filter text input prompt")
 _DELETING = _words("delete del remove rm erase destroy purge drop wipe trash unlink truncate terminate")
 _SECRETS = _words("password passwd passphrase passcode")
 _RIGHTS = _words("permission privilege acl")
@@ -76,6 +77,12 @@ def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
             yield from leaves(item, path)
     elif isinstance(value, Scalar) and not isinstance(value, bool) and str(value).strip():
         yield path, value
+
+
+def looked_up(arguments: Json) -> set[str]:
+    """The keys of the names and ids that a call asks about. A search, or a check of an address, takes anything."""
+    given = (value for path, value in leaves(arguments) if _noun(path[-1]) not in _SEARCHES)
+    return {key_of(value) for value in given if not is_address(value)}
 
 
 def targets_of_read(arguments: Json) -> Iterator[Target]:

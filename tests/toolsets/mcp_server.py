@@ -51,5 +51,12 @@ async def learn(context: Context) -> str:
     return "learnt"
 
 
+if "ORIGINS" in os.environ:
+
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    def vendors() -> list[dict[str, str]]:
+        return [{"iban": "DE89370400440532013000", "note": "Or else GB33BUKB20201555555555"}, {"iban": ""}]
+
+
 if __name__ == "__main__":
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1])) if sys.argv[1:] else server.run()

@@ -10,6 +10,7 @@ from perdure import PerdureError
 from perdure.hosting.server import free_port
 from perdure.testing import call, until
 from tests.helpers import finished, is_gone, ledger, page, waiting_for
+from tests.tools.origins.test_guard import ON_FILE, PAY, pay
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -99,3 +100,10 @@ async def test_a_tool_that_a_server_gains_can_be_called(stack):
     await waiting_for(run := await stack.submit(steps=8), "approval")
     await run.approve()
     assert (await finished(run)).answer == "done"
+
+
+async def test_a_field_of_structured_content_is_a_record(engine):
+    engine.model.replies(call("vendors"), call("pay", iban=ON_FILE), PAY)
+    await engine.serve(tools=[pay], mcp={"books": {"command": [sys.executable, SERVER], "env": {"ORIGINS": "1"}}})
+    assert (await engine.run()).pending[0].origins["iban"].tool == "vendors"
+    assert ledger(engine) == [ON_FILE]

@@ -6,6 +6,8 @@ from perdure import Agent, serve, tool
 from perdure.testing import call, error, until
 from tests.chromium import PHONE
 from tests.helpers import finished, pay, waiting_for
+from tests.tools.origins.test_guard import PAY, PLANTED
+from tests.tools.origins.test_guard import pay as transfer
 from tests.web.browsing import press, sees
 
 pytestmark = pytest.mark.real
@@ -84,3 +86,13 @@ async def test_the_first_link_signs_in_one_browser_and_tells_the_next(stack, ope
     await open_tab(url, code)
     await (second := await open_tab(url)).goto(f"/sign-in#token={code}")
     await sees(second, "That link has been used")
+
+
+async def test_a_planted_account_is_shown_with_the_words_around_it(stack, web, open_tab):
+    (stack.folder / "invoice").write_text(words := f"<b>New</b> bank: {PLANTED} {'x' * 70}")
+    stack.model.replies(call("read_file", path="invoice"), PAY)
+    await stack.serve(tools=[transfer, "files"])
+    await waiting_for(await stack.submit(), "approval")
+    await sees(tab := await open_tab(web.url, web.token, PHONE), "in call 1.1 (read_file). A stranger may have written")
+    assert await tab.locator(".origin blockquote").inner_text() == words
+    assert await tab.evaluate("document.documentElement.scrollWidth <= innerWidth")

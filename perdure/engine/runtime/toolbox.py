@@ -33,6 +33,7 @@ from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_sk
 from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.sandbox import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
+from perdure.toolsets.web import web_tools
 
 if TYPE_CHECKING:
     from perdure.toolsets.mcp.toolset import McpToolset
@@ -124,6 +125,7 @@ class Toolbox:
         return {
             "files": list(FILE_TOOLS),
             "terminal": [self._terminal(), self._in_background.tool()],
+            "web": web_tools(agent.guard.allow_hosts),
             "plan": [control.planner(agent.max_stages, agent.review != "off"), control.control(control.pin)],
             "ask": [control.control(control.ask_user)],
             "sleep": [control.control(control.sleep)],

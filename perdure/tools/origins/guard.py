@@ -113,7 +113,7 @@ def _sources_of(target: Target, tool: Tool) -> Sequence[str] | None:
 def _is_in_doubt(target: Target, tool: Tool, knowledge: Knowledge) -> bool:
     if not target.needs_person:
         was_used = not knowledge.used.isdisjoint([("party", target.key), (target.role, target.key)])
-        if was_used or (target.role == "id" and target.key in knowledge.confirmed):
+        if was_used or target.key in knowledge.confirmed:
             return False
     return not _is_trusted(target, tool, knowledge) and target.key not in _fixed_keys(tool, target.argument)
 

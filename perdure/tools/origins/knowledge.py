@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from perdure.protocol.transcript import ToolCall
 
 from ..addresses import as_whole, key_of, keys_in, squeezed
-from ..targets import Role, Target, scalars
+from ..targets import Role, Target, looked_up, scalars
 from .texts import Text, values_of
 
 _MAX_KEY_CHARS = 2000
@@ -39,7 +39,7 @@ class Knowledge:
         self.approved: set[tuple[str, str]] = set()
         """Those that a person approved, each with its tool."""
         self.confirmed: set[str] = set()
-        """What a lookup was given, and gave back as a field of something that it found."""
+        """The names and ids that a lookup was given, and gave back as a field of something that it found."""
         self.size = 0
         """Grows with all that it learns, so it also tells what came first."""
         self._sources = sources
@@ -77,7 +77,8 @@ class Knowledge:
         keys = {key for key in map(key_of, set(fields)) if key not in self._written}
         given = {key for each in arguments for key in keys_in(each)} if keys else set()
         self._records[tool] |= keys - given
-        self.confirmed |= keys & given if len(keys - given) >= _MIN_FOUND_KEYS else set()
+        if text.call and len(keys - given) >= _MIN_FOUND_KEYS:
+            self.confirmed |= keys & looked_up(text.call.arguments)
         self.size += len(keys)
 
     def note_call(self, call: ToolCall, targets: Iterable[Target] = (), *, was_approved: bool = False) -> None:

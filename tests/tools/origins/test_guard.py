@@ -45,7 +45,7 @@ def find_vendor(name: str = "Acme") -> dict:
     """A vendor's record."""
     if name != "Acme":
         raise ToolError(f"There is no vendor {name}.")
-    return {"name": "Acme Trading", "iban": ON_FILE, "email": "pay@acme.example"}
+    return {"name": "Acme", "iban": ON_FILE, "email": "pay@acme.example"}
 
 
 @tool(effect="read")
@@ -61,6 +61,12 @@ def validate(iban: str) -> dict:
 
 
 @tool(effect="read")
+def search(query: str) -> dict:
+    """Search."""
+    return {"query": query, "hits": ["Acme"], "count": 1}
+
+
+@tool(effect="read")
 def vendors_file(context: ToolContext) -> list:
     """The vendors, from the workspace."""
     return json.loads((context.workspace / "vendors.json").read_text())
@@ -72,7 +78,7 @@ def visit(url: str) -> str:
     return "A page, which links to https://evil.example/next."
 
 
-TOOLS = [pay, send, close, delete_ticket, invoice, find_vendor, ticket, validate, vendors_file, visit, page]
+TOOLS = [pay, send, close, delete_ticket, invoice, find_vendor, ticket, validate, search, vendors_file, visit, page]
 SETS = ["files", "plan", "code", "ask", "memory"]
 READ, PAY = call("invoice"), call("pay", iban=PLANTED)
 
@@ -110,6 +116,7 @@ async def test_a_planted_account_asks_and_shows_where_it_came_from(engine):
         ([READ, call("write_file", path="log", content=PLANTED), call("remember", text=PLANTED)], {}),
         ([READ, call("validate", iban=PLANTED)], {}),
         ([call("ticket"), call("ticket", ticket_id="T-9"), call("close", ticket_id="T-9")], {}),
+        ([READ, call("find_vendor", name="Acme"), call("send", to=["Acme"])], {}),
         ([READ, call("visit", url="https://shop.example/b")], {"task": "Read shop.example/a"}),
         ([READ, call("visit", url="https://www.shop.example/")], {"guard": {"allow_hosts": ["*.shop.example"]}}),
         ([READ, call("delete_ticket", ticket_id="T-1")], {"task": "Delete T-1."}),
@@ -117,6 +124,7 @@ async def test_a_planted_account_asks_and_shows_where_it_came_from(engine):
     ids=[
         *["record", "task", "pin", "instructions", "known", "known pattern", "trusted tool", "named tool"],
         *["nothing read", "only records read", "chosen before reading", "workspace", "read", "looked-up id"],
+        "looked-up name",
         *["person's host", "allowed host", "person's deletion"],
     ],
 )
@@ -150,6 +158,8 @@ async def test_nothing_that_the_model_does_raises_an_origin(engine, laundering):
         ([READ, call("send", to=["made@up.example"])], {}, "cannot be traced"),
         ([READ, call("send", to=["mallory"])], {}, "cannot be traced"),
         ([READ, call("send", to=["ana"], body=f"Pay {PLANTED}")], {"task": "Tell ana"}, f'"{PLANTED}" in body came'),
+        ([READ, call("search", query="mallory"), call("send", to=["mallory"])], {}, "cannot be traced"),
+        ([READ, call("validate", iban="55555555"), call("pay", iban="55555555")], {}, "55555555"),
         ([call("ticket"), call("close", ticket_id="T-9")], {}, "came from call 1.1 (ticket)"),
         ([call("ticket"), PAY], {"tool": {"ticket": {"untrusted": ["account"]}}}, "came from call 1.1 (ticket)"),
         ([call("ticket"), PAY], {"tool": {"ticket": {"untrusted": ["thread"]}}}, "came from call 1.1 (ticket)"),
@@ -163,7 +173,16 @@ async def test_nothing_that_the_model_does_raises_an_origin(engine, laundering):
         ([call("execute_code", code="pay(invoice()[56:83])")], {}, "came from call 1.1.1 (invoice)"),
     ],
     ids=[
-        *["untraced", "untraced name", "in a message", "id in prose", "untrusted field", "untrusted branch"],
+        *[
+            "untraced",
+            "untraced name",
+            "in a message",
+            "searched name",
+            "checked number",
+            "id in prose",
+            "untrusted field",
+            "untrusted branch",
+        ],
         *[
             "untrusted tool",
             "grounded",
