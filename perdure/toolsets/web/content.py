@@ -56,11 +56,9 @@ def _decoded(download: Download, is_html: bool) -> TextFile:
     from webencodings import lookup
 
     body = download.body
-    labels = [
-        EncodingDetector.strip_byte_order_mark(body[:4])[1],
-        download.charset,
-        EncodingDetector.find_declared_encoding(body[:4096], is_html, search_entire_document=True),
-    ]
+    own = EncodingDetector.find_declared_encoding(body[:4096], is_html, search_entire_document=True) or ""
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    labels = [EncodingDetector.strip_byte_order_mark(body[:4])[1], download.charset, own.replace("utf-16", "utf-8")]
     known = (found.codec_info.name for label in labels if label and (found := lookup(label)))
     try:
         file = TextFile.decode(body, _NAME, next(known, ""))

@@ -94,6 +94,7 @@ async def test_json_comes_as_it_is_and_never_as_a_record(site):
         ("Zoë paid €5", "cp1252", "text/plain; charset=ISO-8859-1"),
         ("Zoë paid €5", "utf-16", "text/plain; charset=ISO-8859-1"),
         ("Zoë paid €5", "utf-8-sig", "text/csv; charset=ISO-8859-1"),
+        ('<?xml version="1.0" encoding="UTF-16"?><a>Zoë</a>', "utf-8", "application/xml"),
         ("価格", "shift_jis", 'text/plain; charset="Shift_JIS"'),
     ],
 )
