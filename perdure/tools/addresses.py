@@ -21,11 +21,12 @@ _ADDRESS = regex.compile(
     |(?<![{_WORD}.+%-])(?P<email>{_WORD}[{_WORD}.+%'=-]{{0,127}}@{_NAME})
     |(?<!{_WORD}|{_WORD}[-./@])(?P<host>(?:[{_WORD}-]{{1,63}}\.){{1,20}}(?-i:[a-z]{{2,24}}|[A-Z]{{2,24}})
         |\d{{1,3}}(?:\.\d{{1,3}}){{3}})(?![{_WORD}@-]|\.{_WORD})
-    |(?<!{_WORD})(?P<account>[a-z]{{2}}\d\d(?:[a-z\d]{{11,30}}|(?:[\s-][a-z\d]{{4}}){{2,7}}(?:[\s-][a-z\d]{{1,3}})?))
+    |(?<!{_WORD})(?!RF)(?P<account>[a-z]{{2}}\d\d(?:[a-z\d]{{11,30}}|(?:[\s-][a-z\d]{{4}}){{2,7}}(?:[\s-][a-z\d]{{1,3}})?))
         (?!{_WORD})
     |(?<![{_WORD}+:])(?P<phone>\+[1-9](?:[\ ().-]{{0,2}}\d){{7,14}})(?!{_WORD})""",
     regex.IGNORECASE | regex.VERBOSE | regex.VERSION1,
 )
+"""`RF` starts a payment's reference, which has the form of an IBAN."""
 _COMMON_DOMAINS = frozenset(
     "com net org edu gov info biz io co ai app dev xyz top site online cloud link tech shop store club example "
     "ru su cn uk de fr eu nl ch us ca au br jp kr ua ir tk tv ly gg".split()
@@ -148,4 +149,5 @@ def _number(value: Decimal) -> str:
     not_thousands = rf"(?<!{_START}\d{{1,3}}(?:,\d{{3}})*,)" if len(whole.partition(",")[0]) == 3 else ""
     grouped = rf"{not_thousands}{whole}(?!,\d{{3}}(?!\d))"
     digits = f"(?:{grouped}|{whole.replace(',', '')})" if "," in whole else grouped
-    return sign + digits + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
+    number = sign + digits + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
+    return rf"(?<!\d:){number}(?!:\d)"  # Nor is it a part of a time.

@@ -1,7 +1,7 @@
 """Which values of a call say whom or where: by their form, by their parameter's name, or by `grounded`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -27,6 +27,7 @@ _PARTIES = _PLACES | _words(
     "account acct iban bic swift routing wallet card address addr email mail phone telephone mobile tel fax msisdn "
     "user username login handle member participant attendee invitee guest assignee reviewer collaborator subscriber "
     "owner customer client vendor supplier merchant employee contact person people principal grantee "
+    "who whom counterparty buyer seller partner tenant patient dst "
     "channel chat room group team org organization organisation repo repository remote bucket"
 )
 _IDS = _words("id uid uuid guid arn")
@@ -34,6 +35,9 @@ _NAMES = _IDS | _words("name number num no nr code list")
 """What follows the noun in `account_number` or `user_id`."""
 _REMARKS = _words("reason comment note message description explanation")
 _SEARCHES = _words("q query search term keyword pattern filter text input prompt")
+_CONTENTS = _REMARKS | _SEARCHES | _words("amount status state title content summary answer reply result command sql")
+_MAKING = _words("create add new make write save set put log record post send submit generate insert append")
+_MAX_NAME_WORDS = 6
 _DELETING = _words("delete del remove rm erase destroy purge drop wipe trash unlink truncate terminate")
 _SECRETS = _words("password passwd passphrase passcode")
 _RIGHTS = _words("permission privilege acl")
@@ -45,6 +49,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?")
 @dataclass(frozen=True)
 class Target:
     argument: str
+    """Empty for a call that needs a person's target and names none."""
     value: Scalar
     role: Role
     needs_person: bool = False
@@ -93,24 +98,26 @@ def targets_of_read(arguments: Json) -> Iterator[Target]:
             yield from (Target(path[0], each.text, "party") for each in _mentions(value) if each.form == "host")
 
 
-def targets_of_effect(tool: str, arguments: Json, grounded: Iterable[str]) -> list[Target]:
-    named, deletes = set(_split(tool)), not _DELETING.isdisjoint(_split(tool))
-    given = {word for path, _ in leaves(arguments) for word in _split(path[-1])}
-    found = [each for path, value in leaves(arguments) for each in _targets(path, value, path[0] in grounded)]
-    found += [Target(path[0], each.text, "party") for path, _ in leaves(arguments) for each in _in_keys(path)]
-    if not (deletes or named & _GRANTING or given & (_SECRETS | _RIGHTS)):
+def targets_of_effect(tool: str, arguments: Json, grounded: Container[str]) -> list[Target]:
+    values, words = list(leaves(arguments)), set(_split(tool))
+    found = [each for path, value in values for each in _targets(path, value, path[0] in grounded)]
+    found += [Target(path[0], each.text, "party") for path, _ in values for each in _in_keys(path)]
+    if not (has_party := any(each.role == "party" for each in found)):
+        found += [Target(path[0], value, "id") for path, value in values if _is_object(tool, path, value)]
+    given = {word for path, _ in values for word in _split(path[-1])}
+    if not (words & (_DELETING | _GRANTING) or given & (_SECRETS | _RIGHTS)):
         return found
     # What is deleted may be named by any argument. A right is about whom it goes to, if the call says that.
-    has_party = not deletes and any(each.role == "party" for each in found)
-    others = [
-        Target(path[0], value, "id", needs_person=True)
-        for path, value in leaves(arguments)
-        if (_SECRETS.intersection(_split(path[-1])) if has_party else _noun(path[-1]) not in _REMARKS)
+    is_about_whom = has_party and not words & _DELETING
+    strict = [each for each in found if each.role == "party"] + [
+        Target(path[0], value, "id")
+        for path, value in values
+        if (_SECRETS.intersection(_split(path[-1])) if is_about_whom else _noun(path[-1]) not in _REMARKS)
     ]
-    return [*(replace(each, needs_person=each.role == "party") for each in found), *others]
+    return [*(replace(each, needs_person=True) for each in strict or [Target("", tool, "id")]), *found]
 
 
-def _targets(path: tuple[str, ...], value: Scalar, is_grounded: bool) -> list[Target]:
+def _targets(path: tuple[str, ...], value: Scalar, is_id: bool) -> list[Target]:
     argument, text, role = path[0], str(value), _role(path)
     pieces = list(filter(str.strip, re.split(r"[,;\n]", text)))
     wholes: list[Target] = []
@@ -118,10 +125,16 @@ def _targets(path: tuple[str, ...], value: Scalar, is_grounded: bool) -> list[Ta
         wholes = [Target(argument, value, "party")]
     elif pieces and all(map(as_address, pieces)):
         wholes = [Target(argument, piece.strip(), "party") for piece in pieces]
-    elif is_grounded or (role and not _DATE.fullmatch(text)):
+    elif is_id or (role and not _DATE.fullmatch(text)):
         wholes = [Target(argument, value, role or "id")]
     keys = {each.key for each in wholes}
     return wholes + [Target(argument, each.text, role or "mention") for each in _mentions(text) if each.key not in keys]
+
+
+def _is_object(tool: str, path: tuple[str, ...], value: Scalar) -> bool:
+    """Whether it names what the tool acts on, as `order` does for `cancel_order`. What a tool makes is content."""
+    is_name = len(path) == 1 and len(str(value).split()) <= _MAX_NAME_WORDS and _noun(path[0]) not in _CONTENTS
+    return is_name and _noun(path[0]) in _split(tool)[1:] and _MAKING.isdisjoint(_split(tool))
 
 
 def _in_keys(path: tuple[str, ...]) -> Iterator[Address]:
@@ -139,7 +152,7 @@ def _role(path: tuple[str, ...]) -> Role | None:
     words = [word for name in path[-2:] for word in _split(name)]
     if _noun(*path[-2:]) in _PARTIES:
         return "party"
-    return "id" if words and words[-1] in _IDS else None
+    return "id" if words and (words[-1] in _IDS or words == ["number"]) else None
 
 
 def _noun(*names: str) -> str:
@@ -149,4 +162,4 @@ def _noun(*names: str) -> str:
 def _split(name: str) -> list[str]:
     """The words of a name in any style, each in the singular."""
     words = re.findall(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+", name)
-    return [re.sub(r"(?<=ss)es$|(?<=[^s])s$", "", re.sub("ies$", "y", word.lower())) for word in words]
+    return [re.sub(r"(?<=ss)es$|(?<=[^su])s$", "", re.sub("ies$", "y", word.lower())) for word in words]

@@ -27,6 +27,7 @@ from .tracing import Tracer
 
 _MAX_SHOWN = 6
 _SHOWN_CHARS = 200
+_NO_TARGET = "it names no target that a person gave, and the run has read outside text"
 
 
 @dataclass
@@ -80,7 +81,8 @@ class OriginGuard:
 
     def _doubts(self, targets: list[Target], invented: list[Target], tool: Tool, run: RunContext) -> Doubts:
         doubts, by_argument = Doubts(), dict[str, dict[str, Target]]()
-        for target in targets:
+        doubts.asks += [_NO_TARGET for each in targets if not each.argument]
+        for target in (each for each in targets if each.argument):
             by_argument.setdefault(target.argument, {}).setdefault(target.key, target)
         ranked = [(rank, each) for same in by_argument.values() for rank, each in enumerate(same.values(), 1)]
         ranked.sort(key=lambda pair: pair[0])  # So that a long list cannot crowd out another argument.

@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 
 from perdure.protocol.transcript import ToolCall
 
-from ..addresses import as_whole, key_of, keys_in, squeezed
+from ..addresses import Scalar, as_whole, key_of, keys_in, squeezed
 from ..targets import Role, Target, looked_up, scalars
 from .texts import Text, values_of
 
 _MAX_KEY_CHARS = 2000
 _MIN_WRITTEN_CHARS = 3
 """A shorter value, such as a quantity, is too common to count as planted."""
-_MIN_FOUND_KEYS = 3
-"""Fewer are only a wrapper, as in `{"query": …, "results": []}`."""
 _CHARS_A_KEY = 100
 
 
@@ -71,15 +69,14 @@ class Knowledge:
         if text.origin == "record":
             self._vouched += self._passages(text, arguments)
         if tool in self._sources and text.origin != "model" and text.is_ok:
-            is_whole = text.origin == "record" or not (text.fields or text.untrusted)
+            is_whole = text.origin == "record" or not (text.fields or text.keys or text.untrusted)
             self._returned[tool] += self._passages(text, arguments) if is_whole else []
-        fields = (each for whole in text.fields if len(str(whole)) < _MAX_KEY_CHARS for each in values_of(whole))
-        keys = {key for key in map(key_of, set(fields)) if key not in self._written}
-        given = {key for each in arguments for key in keys_in(each)} if keys else set()
-        self._records[tool] |= keys - given
-        if text.call and len(keys - given) >= _MIN_FOUND_KEYS:
-            self.confirmed |= keys & looked_up(text.call.arguments)
-        self.size += len(keys)
+        fields, keys = self._unplanted(text.fields), self._unplanted(text.keys)
+        given = {key for each in arguments for key in keys_in(each)} if fields or keys else set()
+        self._records[tool] |= (fields | keys) - given
+        if text.call and fields - given:  # A key may only repeat the question, so it confirms nothing.
+            self.confirmed |= fields & looked_up(text.call.arguments)
+        self.size += len(fields) + len(keys)
 
     def note_call(self, call: ToolCall, targets: Iterable[Target] = (), *, was_approved: bool = False) -> None:
         for target in targets:
@@ -91,6 +88,10 @@ class Knowledge:
                 if _MIN_WRITTEN_CHARS <= len(key) < _MAX_KEY_CHARS:
                     self.size += 1
                     self._written.setdefault(key, self.size)
+
+    def _unplanted(self, values: list[Scalar]) -> set[str]:
+        short = (each for whole in set(values) if len(str(whole)) < _MAX_KEY_CHARS for each in values_of(whole))
+        return {key for key in map(key_of, short) if key not in self._written}
 
     def _passages(self, text: Text, arguments: Iterable[object]) -> list[_Passage]:
         whole = "\n\0".join(map(str, text.parts))

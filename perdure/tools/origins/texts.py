@@ -16,6 +16,7 @@ from perdure.protocol.transcript import Action, Entry, Happening, Pin, Prompt, R
 from perdure.store.objects import Transcripts
 
 from ..addresses import Scalar, addresses_in, as_address
+from ..targets import scalars
 
 REREADING_TOOL = "read_result"
 _MAX_VALUE_WORDS = 2
@@ -31,6 +32,8 @@ class Text:
     text: str = ""
     fields: list[Scalar] = field(default_factory=list)
     """The values of a structured text, each of which is a record as a whole."""
+    keys: list[Scalar] = field(default_factory=list)
+    """Those count too, since an id may be a key."""
     untrusted: list[Scalar] = field(default_factory=list)
     """Its other values, which strangers write."""
     call: ToolCall | None = None
@@ -39,12 +42,12 @@ class Text:
 
     @property
     def parts(self) -> list[Scalar]:
-        return [self.text, *self.untrusted, *self.fields]
+        return [self.text, *self.untrusted, *self.fields, *self.keys]
 
     @property
     def can_instruct(self) -> bool:
         """Whether it has room for a stranger's words."""
-        is_open = self.text or self.untrusted or not self.fields or any(map(_is_prose, self.fields))
+        is_open = self.text or self.untrusted or not (values := self.fields + self.keys) or any(map(_is_prose, values))
         return self.origin in ("outside", "model") and bool(is_open)
 
 
@@ -78,7 +81,7 @@ class Reader:
                 case Pin(source="person"):
                     yield Text("person", "a pin", entry.text)
                 case Action() if entry.who:
-                    yield Text("person", f"call {entry.call.id}", fields=_parts(entry.call.arguments, [])[0])
+                    yield Text("person", f"call {entry.call.id}", fields=[*scalars(entry.call.arguments)])
                 case Happening(what="approve") if call := self._open.get(entry.call):
                     edit = {} if entry.arguments is None else {"arguments": entry.arguments}
                     self._approved[call.id] = call.model_copy(update=edit)
@@ -123,7 +126,7 @@ def _returned(transcripts: Transcripts, call: ToolCall, result: Result) -> Itera
     if result.is_json or result.data:
         with suppress(ValueError, RecursionError):
             data = json.loads(transcripts.text(result.data) if result.data else whole)
-            text.fields, text.untrusted = _parts(data, result.untrusted or [])
+            _take_apart(text, data, result.untrusted or [])
             text.text = "" if result.is_json else whole
     elif result.ok and not result.untrusted and not _is_prose(whole):  # One value, such as an address.
         text.text, text.fields = "", [whole.strip()] * bool(whole.strip())
@@ -131,25 +134,21 @@ def _returned(transcripts: Transcripts, call: ToolCall, result: Result) -> Itera
         yield text
 
 
-def _parts(data: Any, untrusted: list[str] | bool) -> tuple[list[Scalar], list[Scalar]]:
-    """The trusted values of a JSON text, and the others. An id may be a key."""
-    trusted, others = list[Scalar](), list[Scalar]()
+def _take_apart(text: Text, data: Any, untrusted: list[str] | bool) -> None:
     names = tuple(f".{name.lower()}" for name in untrusted) if isinstance(untrusted, list) else ()
 
-    def walk(value: Any, path: str, into: list[Scalar]) -> None:
+    def walk(value: Any, path: str, is_trusted: bool) -> None:
         if isinstance(value, dict):
+            (text.keys if is_trusted else text.untrusted).extend(value)
             for name, item in value.items():
-                inner = f"{path}.{name.lower()}"
-                into.append(name)
-                walk(item, inner, others if inner.endswith(names) else into)
+                walk(item, inner := f"{path}.{name.lower()}", is_trusted and not inner.endswith(names))
         elif isinstance(value, list):
             for item in value:
-                walk(item, path, into)
-        elif isinstance(value, Scalar) and not isinstance(value, bool) and value != "":
-            into.append(value)
+                walk(item, path, is_trusted)
+        else:
+            (text.fields if is_trusted else text.untrusted).extend(scalars(value))
 
-    walk(data, "", others if untrusted is True else trusted)
-    return trusted, others
+    walk(data, "", untrusted is not True)
 
 
 def values_of(whole: Scalar) -> list[Scalar]:

@@ -209,13 +209,17 @@ async def test_a_file_is_outside_text_whatever_its_form(engine, content):
     ].tool == "read_file"
 
 
-async def test_so_is_an_attachment(engine):
+async def test_a_deletion_that_names_nothing_asks(engine):
+    assert "names no target" in (await outcome(engine, READ, call("delete_ticket"))).detail
+
+
+async def test_an_attachment_is_outside_text(engine):
     (path := engine.folder / "invoice.txt").write_text(INVOICE)
     status = await outcome(engine, PAY, options={"attach": [path]})
     assert status.pending[0].origins["iban"].place == "the attachment invoice.txt"
 
 
-async def test_so_are_the_workspaces_notes(engine):
+async def test_the_workspaces_notes_are_outside_text(engine):
     (engine.folder / "AGENTS.md").write_text(INVOICE)
     assert "have changed" in (await outcome(engine, PAY)).pending[0].origins["iban"].excerpt
 

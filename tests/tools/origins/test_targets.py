@@ -125,6 +125,22 @@ def test_a_link_in_a_message_is_a_target(link):
     assert "evil.example" in {each.key for each in targets_of_effect("post", {"body": f"See {link} now"}, ())}
 
 
+@pytest.mark.parametrize(
+    "tool, arguments, values",
+    [
+        ("cancel_order", {"order": "A-17", "cents": 5}, {"A-17"}),
+        ("bookFlights", {"flight_number": "LH 400", "seat": "4A"}, {"LH 400"}),
+        ("pay_invoice", {"invoice": "A-17", "payee": "Acme", "reference": "RF18539007547034"}, {"Acme"}),
+        ("send_sms", {"number": "030 1234567", "text": "Hi"}, {"030 1234567"}),
+        ("add_label", {"label": "bug"}, set()),
+        ("update_status", {"status": "open"}, set()),
+        ("refund", {"refund": 450}, set()),
+    ],
+)
+def test_what_a_tool_is_named_after_is_a_target(tool, arguments, values):
+    assert {value for value, _ in roles(tool, **arguments)} == values
+
+
 def test_a_date_is_not_a_recipient():
     assert not roles(to="2026-12-31")
 
