@@ -89,12 +89,14 @@ async def open_workers(
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
         own_files = OwnFiles(agents)
+        if why := next(filter(None, (runtime.toolbox.why_no_sandbox for runtime in runtimes)), None):
+            logger.warning(f"Commands run with no sandbox, so they can read your keys and reach any host: {why}")
         cluster, workers, lookouts = await connection.cluster(), list[Worker](), list[Lookout]()
         inherited: dict[str, list[str]] = {}
         for (lead, member), runtime in zip(teams, runtimes, strict=True):
             if lead.name not in inherited:  # A lead comes before its specialists.
                 inherited[lead.name] = await in_thread(inherited_queues, store, lead, runtime.toolbox.tools)
-            runtime.cluster, runtime.toolbox.deps, runtime.own_files = cluster, deps, own_files
+            runtime.cluster, runtime.toolbox.deps, runtime.toolbox.own_files = cluster, deps, own_files
             runtime.is_open_to_all = bool(connection.embedded)
             tops = [lead.queue, *inherited[lead.name]]
             for name in dict.fromkeys(member.queue.replace(lead.queue, top, 1) for top in tops):

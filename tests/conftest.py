@@ -9,6 +9,7 @@ import pytest
 import structlog
 
 from perdure.store import Store
+from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
 from tests.postgres import Postgres
 
 pytest_plugins = ["perdure.testing.fixtures", "tests.shortcuts", "tests.direct"]
@@ -30,6 +31,12 @@ def own_environment():
 def standard_logging():
     """Capturing structlog's lines leaves it configured, and a later test's lines would go there."""
     structlog.reset_defaults()
+
+
+@pytest.fixture
+def bubblewrap():
+    if why := why_unusable():
+        pytest.skip(why)
 
 
 @pytest.fixture(scope="session")

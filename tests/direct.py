@@ -131,7 +131,7 @@ class Engine:
         agent, backend = load_agent(agent) if agent else Agent(folder=self.folder), self.client.backend
         agent = Agent(**{key: getattr(agent, key) for key in agent.model_fields_set} | settings | {"name": self.name})
         backend.runtime = await self._cleanup.enter_async_context(AgentRuntime.open(agent, backend.store))
-        backend.runtime.own_files = OwnFiles([agent])
+        backend.runtime.toolbox.own_files = OwnFiles([agent])
 
     async def submit(self, task="Do the task.", **options):
         return DirectRun(self.client.backend, (await self.client.submit(task, agent=self.name, **options)).id)

@@ -163,8 +163,8 @@ class GuardSettings(_Table):
     """Which commands need approval. `ask_irreversible` asks only about what `undo` could not bring back."""
     allow: list[str] = []
     """Commands that never need approval, such as `"make clean"` or `"git restore *"`."""
-    sandbox: bool = False
-    """Run commands in bubblewrap."""
+    sandbox: bool | Literal["auto"] = "auto"
+    """Whether commands run in the sandbox. `auto` is wherever bubblewrap works, and `true` needs it."""
     allow_hosts: list[Annotated[str, AfterValidator(checked_pattern)]] = []
     """Hosts that commands and `fetch_url` may reach unasked, such as `"*.example.com"` or `"10.0.0.5:8080"`."""
     known: list[str] = []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.agent.notify import NotifySettings
-from perdure.agent.settings import ModelSettings
+from perdure.agent.settings import GuardSettings, ModelSettings
 from perdure.agent.team import team_of
 from perdure.engine.notifications.targets import Undelivered, open_target
 from perdure.engine.runtime.toolbox import Toolbox
@@ -28,6 +28,8 @@ from perdure.protocol.notices import notice_id
 from perdure.protocol.text import count
 from perdure.store import Store
 from perdure.threads import in_thread
+from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
+from perdure.toolsets.terminal.tool import TERMINAL
 
 _MODEL_SECONDS = 120
 _REMEDIES = {
@@ -57,6 +59,8 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
         checks.append(await _check("Model", _model(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
+    if TERMINAL in agent.tools:
+        checks.append(await in_thread(_sandbox, agent.guard))
     for number, target in enumerate(agent.notify, 1):
         checks.append(await _check(f"Notices to target {number}", _target(agent, number, target, notify)))
     if notify and not agent.notify:
@@ -87,6 +91,14 @@ async def _temporal() -> str:
 def _store() -> str:
     with closing(Store()) as store:
         return store.database.name
+
+
+def _sandbox(guard: GuardSettings) -> Check:
+    allowed = f"Allowed hosts: {', '.join(guard.allow_hosts) or 'none'}."
+    if why := why_unusable() if guard.sandbox else 'the agent has sandbox = false. Set it to "auto".':
+        detail = f"off, so only the shell guard and approvals keep commands from your keys and the network: {why}"
+        return Check("Sandbox", guard.sandbox is not True, f"{detail.rstrip('.')}. {allowed}")
+    return Check("Sandbox", True, f"on. Commands write only in the workspace, and cannot see your keys. {allowed}")
 
 
 async def _model(agent: Agent, settings: ModelSettings) -> str:

@@ -16,6 +16,7 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import PerdureError, Unavailable
+from perdure.hosts import note_temporal
 from perdure.protocol.commands import Signal
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
@@ -84,6 +85,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
         raise Unavailable(f"Cannot reach Temporal at {address}: {cause}. {hint}") from None
     if not ui and address.endswith((".tmprl.cloud:7233", ".api.temporal.io:7233")):
         ui = "https://cloud.temporal.io"
+    note_temporal(address, ui)
     return Connection(client, address, ui, embedded)
 
 

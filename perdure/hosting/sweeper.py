@@ -55,14 +55,16 @@ async def sweep(store: Store, temporal: Client) -> None:
     # The commands are listed before the run is asked about, which spares those of a run that is resumed meanwhile.
     for commands in await in_thread(BackgroundCommands(store.database.id).by_run):
         with suppress(OSError):  # Another worker is ending them.
-            if await _has_ended(store, temporal, *commands.run()):
+            if await _has_ended(store, temporal, *commands.run(), has_jobs=bool(commands.commands)):
                 await commands.end()
 
 
-async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str) -> bool:
+async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str, *, has_jobs: bool) -> bool:
     row = await in_thread(store.runs.find, run_id)
     if not row or row.uid != uid:  # It was deleted, or a later run has its id.
         return True
+    if not (has_jobs or row.status.finished):  # Only a sandbox's files are at stake, and most runs have those.
+        return False
     try:
         return (await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)).status not in OPEN
     except RPCError:

@@ -1,5 +1,6 @@
 """The commands that set things up and tidy them."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -33,6 +34,8 @@ steps = 30
 shell = "ask_irreversible"  # A delete needs approval only if `perdure undo` could not take it back.
 allow = ["rm -rf .venv"]    # Commands that never need approval.
 nudges = 3                  # How often an answer goes back that gives up at an error, or only writes a call out.
+# What commands in the sandbox may reach unasked: the package indexes that this machine is set up to use.
+allow_hosts = [{hosts}]
 """,
     "tools.py": '''\
 """Each @tool here is offered to the model. Its signature and docstring are what the model reads."""
@@ -56,14 +59,17 @@ def count_words(text: str) -> int:
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(), as_json: AsJson = False) -> None:
     """Write a starter agent: agent.toml and tools.py."""
+    from perdure.toolsets.terminal.sandbox.settings_files import package_indexes
+
     paths = [folder / name for name in _STARTER]
     if taken := next((path for path in paths if path.exists()), None):
         raise PerdureError(f"{taken} exists, so nothing was written. Name another folder: perdure init my-agent")
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).lstrip(".-")[:100] or "default"
+    hosts = "".join(f'\n    "{host}",' for host in package_indexes(os.environ, Path.home()))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
-            path.write_text(_STARTER[path.name].format(name=name), encoding="utf-8")
+            path.write_text(_STARTER[path.name].format(name=name, hosts=hosts and f"{hosts}\n"), encoding="utf-8")
     except OSError as error:
         raise PerdureError(f"Cannot write in {folder}: {error.strerror}.") from None
     emit_json({"files": list(map(str, paths))}) if as_json else emit("\n".join(map(str, paths)))
@@ -75,7 +81,7 @@ async def doctor(
     notify: Annotated[bool, typer.Option("--notify", help="Send a test notice to each `[[notify]]` target.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Check Temporal, the store, the model, tools, MCP servers and targets of notices, and say how to mend each."""
+    """Check Temporal, the store, the model, tools, the sandbox, MCP servers and notices, and say how to mend each."""
     from ..doctor import examine
     from ..logs import configure_logs
 

@@ -63,8 +63,6 @@ class AgentRuntime:
         self.claimed_calls = ClaimedCalls(store.claims)
         self.caps = Caps(store, [lead or agent, agent])
         self.live_text = LiveText(store.runs, self.secrets)
-        self.own_files = OwnFiles([])
-        """Those of all the agents that this worker serves."""
         self.quarantine = Quarantine()
         self.cluster: str | None = None
         """The Temporal that this worker serves."""
@@ -77,6 +75,10 @@ class AgentRuntime:
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None
+
+    @property
+    def own_files(self) -> OwnFiles:
+        return self.toolbox.own_files
 
     @classmethod
     @asynccontextmanager

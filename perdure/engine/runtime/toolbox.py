@@ -13,7 +13,7 @@ from perdure.agent.settings import ToolSettings
 from perdure.agent.team import Member
 from perdure.errors import PerdureError
 from perdure.extras import require
-from perdure.home import home, scratch
+from perdure.home import scratch
 from perdure.masking import Secrets, mask
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.state import DELEGATE_TOOL, Call
@@ -31,9 +31,12 @@ from perdure.toolsets.files import FILE_TOOLS
 from perdure.toolsets.memory import Embedder, LongTermMemory
 from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_skills, skill_loader
 from perdure.toolsets.terminal.background import BackgroundCommands
-from perdure.toolsets.terminal.sandbox import Sandbox
+from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
+from perdure.toolsets.terminal.sandbox.planning import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
 from perdure.toolsets.web import web_tools
+
+from .own_files import OwnFiles
 
 if TYPE_CHECKING:
     from perdure.toolsets.mcp.toolset import McpToolset
@@ -56,6 +59,11 @@ class Toolbox:
         self._gates: dict[tuple[bool, bool], Gate] = {}
         self.deps: object = None
         self._in_background = BackgroundCommands(store.database.id)
+        self.own_files = OwnFiles([])
+        """Those of all the agents that this worker serves."""
+        self.has_terminal = any(entry == TERMINAL for entry in agent.tools)
+        self.why_no_sandbox = ""
+        """Empty if commands run in the sandbox, or there are none."""
 
     async def load(self, stack: AsyncExitStack, specialists: dict[str, Member] | None = None) -> None:
         """Raises `PerdureError` for a tool that cannot work. MCP servers live until `stack` closes."""
@@ -137,9 +145,11 @@ class Toolbox:
     def _terminal(self) -> Tool:
         agent, database = self._agent, self._store.database
         sandbox, settings = None, agent.tool.get(TERMINAL, ToolSettings())
-        if agent.guard.sandbox:
+        if self.has_terminal and agent.guard.sandbox is not True:
+            self.why_no_sandbox = why_unusable() if agent.guard.sandbox else "the agent has sandbox = false."
+        if self.has_terminal and not self.why_no_sandbox:
             files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
-            sandbox = Sandbox([Path.home(), home()], files)
+            sandbox = Sandbox(agent.guard, files, lambda: self.own_files)
         return terminal_tool(
             self._secrets.environment(),
             sandbox,

@@ -23,6 +23,8 @@ from perdure.tools.results import Output
 from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
+from .sandbox.notes import sandbox_note
+from .sandbox.private import remove
 from .screen import Screen, finished_part
 from .shell import Shell, lost
 from .supervisor import end_session
@@ -31,6 +33,7 @@ _PART_BYTES = MAX_BACKGROUND_BYTES // 2
 _FIRST_LOOK_SECONDS = 1
 """Time for a command that cannot work to say so."""
 _END_SECONDS = 5
+_SHARED = "shared"
 
 
 @dataclass
@@ -53,7 +56,8 @@ class BackgroundCommand:
         gap, screen = await in_thread(self._unread, call_key, goes_on)
         printed = gap + screen.text
         text = f"{printed}\n[Job {self.id} {state}]".lstrip("\n")
-        return Output(text, progress_key=f"{self.id} {state} {printed}", note=screen.note)
+        note = f"{screen.note} {sandbox_note(self.folder, printed)}".strip()
+        return Output(text, progress_key=f"{self.id} {state} {printed}", note=note)
 
     async def end(self) -> None:
         with suppress(FileNotFoundError):
@@ -119,8 +123,9 @@ class RunCommands:
         await asyncio.gather(*(command.end() for command in self.commands))
         for command in self.commands:
             shutil.rmtree(command.folder, ignore_errors=True)
-        if not any(self.folder.glob("*/")):  # Or the run was resumed meanwhile, and has started another.
-            shutil.rmtree(self.folder, ignore_errors=True)
+        # Unless the run was resumed meanwhile, and has started another.
+        if self.folder.exists() and all(each.name == _SHARED for each in self.folder.glob("*/") if each.is_dir()):
+            await in_thread(remove, self.folder)
 
 
 class BackgroundCommands:
@@ -143,9 +148,7 @@ class BackgroundCommands:
         if len(running) >= MAX_BACKGROUND_COMMANDS:
             raise ToolError(f"Too many jobs are running: {', '.join(running)}. End one first.")
         folder = self._folder_for(context)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        (draft := folder.parent / f"run.{context.call_key}").write_text(json.dumps([run.uid, run.id]))
-        draft.replace(folder.parent / "run")
+        self._mark(context)
         await in_thread(shell.launch, context, command, folder, math.inf, _PART_BYTES)
         if output := await self.find(context):
             return output
@@ -178,6 +181,19 @@ class BackgroundCommands:
             return await commands[id].report(context.call_key)
 
         return from_function(job, "idempotent", reuse=False, targets=no_targets, untrusted=True)
+
+    def shared_by(self, context: ToolContext) -> Path:
+        """A folder for what the run's sandboxes share, which goes when its jobs do."""
+        return self._mark(context) / _SHARED
+
+    def _mark(self, context: ToolContext) -> Path:
+        """Make the run's folder, and say whose it is."""
+        run = context.internals.run
+        if not ((folder := self._folder / digest(run.uid)) / "run").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            (draft := folder / f"run.{context.call_key}").write_text(json.dumps([run.uid, run.id]))
+            draft.replace(folder / "run")
+        return folder
 
     def _folder_for(self, context: ToolContext) -> Path:
         return self._folder / digest(context.internals.run.uid) / f"{context.call_id}-{context.internals.scratch.name}"

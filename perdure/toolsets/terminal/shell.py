@@ -1,7 +1,6 @@
 """How a command is started: its shell, its environment, and the supervisor that it runs under."""
 
 import fcntl
-import math
 import os
 import shlex
 import shutil
@@ -16,10 +15,10 @@ from perdure.errors import NotHappened, OutcomeUnknown
 from perdure.tools.tool import ToolContext
 
 from .guard.judging import as_script
-from .sandbox import Sandbox
+from .sandbox.planning import Confined
+from .supervising import supervise
 
 LEFT_RUNNING = "The command left processes running, and they were ended. To keep one, run it with background=true."
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _SETUP_FAILED = "[The setup that comes before each command failed, so the command did not run.]"
 _NO_EDITOR = "echo There is nobody to use an editor, so this stays as it is:"
 _UNATTENDED = {
@@ -32,53 +31,46 @@ _UNATTENDED = {
     "TERM": "dumb",
     "PYTHONUNBUFFERED": "1",  # Or it would print nothing until its end.
 }
-# The sandbox takes every process with it when it ends, so only a shell inside can see them. There, `kill -0 -1` tells
-# whether any other process exists.
-_SAY_IF_LEFT = f'"$@"; code=$?; kill -0 -1 2>&- && sleep 0.5 && kill -0 -1 2>&- && echo "[{LEFT_RUNNING}]"; exit $code'
-_WAIT_FOR_ALL = '"$@"; code=$?; while kill -0 -1 2>&-; do sleep 1; done; exit $code'
 
 
 @dataclass
 class Shell:
     environment: dict[str, str]
-    sandbox: Sandbox | None = None
     setup: str | None = None
+    confined: Confined | None = None
 
     def launch(self, context: ToolContext, command: str, folder: Path, seconds: float, max_bytes: int) -> None:
         """Leave the command running under a supervisor, which says what `folder`, `seconds` and `max_bytes` are."""
-        argv = self._argv(context.workspace, is_background=math.isinf(seconds))
         environment = without_own_virtualenv(self.environment, context.workspace)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "script").write_bytes(as_script(command).encode())
+        plan = None
+        if self.confined:
+            plan, environment = self.confined(folder, environment)
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             context.internals.keep_note("launching")
-            subprocess.run(
-                [sys.executable, "-I", "-S", _SUPERVISOR, folder, str(seconds), str(max_bytes), *argv],
-                cwd=context.workspace,
+            supervise(
+                folder,
+                seconds,
+                max_bytes,
+                self._argv(),
+                plan,
+                cwd="/" if plan else context.workspace,  # A relative LD_LIBRARY_PATH must not lead to the workspace.
                 env=environment | _UNATTENDED | {"PERDURE_RUN_ID": context.run_id},
-                stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
                 pass_fds=[lock.fileno()],
-                start_new_session=True,
-                check=True,
             )
 
-    def _argv(self, workspace: Path, *, is_background: bool) -> list[str]:
+    def _argv(self) -> list[str]:
         """The command arrives as the shell's input, since Linux limits an argument to 128 KB."""
         shell = shutil.which("bash") or "/bin/sh"
         lines = ["perdure_script=$(command -p cat)", "exec </dev/null"]
         if self.setup:
             failed = f'{{ code=$?; echo "{_SETUP_FAILED}"; exit $code; }}'
             lines.append(f"eval {shlex.quote(as_script(self.setup))} || {failed}")
-        argv = [shell, "-c", "; ".join([*lines, 'eval "$perdure_script"'])]
-        if not self.sandbox:
-            return argv
-        return self.sandbox.wrap(
-            [shell, "-c", _WAIT_FOR_ALL if is_background else _SAY_IF_LEFT, shell, *argv], workspace
-        )
+        return [shell, "-c", "; ".join([*lines, 'eval "$perdure_script"'])]
 
 
 def without_own_virtualenv(environment: dict[str, str], workspace: Path) -> dict[str, str]:

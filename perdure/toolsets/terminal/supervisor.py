@@ -3,12 +3,14 @@
 A script, with only the standard library: supervisor.py FOLDER SECONDS MAX_BYTES PROGRAM [ARGUMENT ...]
 
 It inherits a lock on FOLDER/lock and holds it while it lives. The program's input is the file `script`. A file named
-`stop`, or the loss of the folder, asks for the command's end. It writes:
+`stop`, or the loss of the folder, asks for the command's end. Its own input is the plan of a sandbox, or empty. It
+writes:
 
     started    first, and then in it the id of the command's session
     output     what the command prints. With `inf` SECONDS, which is a background command, the parts `output.0`,
                `output.1`… of MAX_BYTES each, of which the last two are kept
     left       if the command left processes running, which were ended
+    report     what the sandbox refused, if anything
     ended      last: the exit code, or the reason for ending the command
 """
 
@@ -22,6 +24,11 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
+
+TYPE_CHECKING = False  # Loading `typing` would slow each command down.
+if TYPE_CHECKING:
+    from .confinement.command import Confinement
 
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.05
@@ -32,10 +39,10 @@ _MAX_QUESTION_BYTES = 1000
 _QUESTION = rb"(?i)\?\s|y/n|\b(answer|choice|choose|enter|input|password|press|select)\b"
 
 
-def run(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> str:
+def run(folder: Path, seconds: float, max_bytes: int, argv: list[str], sandbox: "Confinement | None") -> str:
     deadline = time.monotonic() + seconds
     with (folder / "output").open("wb") as output:
-        command = _start(folder, argv, output.fileno())
+        command = _start(folder, argv, output.fileno(), sandbox)
         while not (ending := _exit_code(command, _POLL_SECONDS)):
             size = os.fstat(output.fileno()).st_size
             if _is_stopped(folder):
@@ -56,10 +63,10 @@ def run(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> str:
     return ending
 
 
-def run_in_background(folder: Path, part_bytes: int, argv: list[str]) -> str:
+def run_in_background(folder: Path, part_bytes: int, argv: list[str], sandbox: "Confinement | None") -> str:
     """The command lasts as long as any of its processes, so that `server &` works too."""
     source, sink = os.pipe()
-    command = _start(folder, argv, sink)
+    command = _start(folder, argv, sink, sandbox)
     os.close(sink)
     (copying := threading.Thread(target=_copy_output, args=(source, folder, part_bytes), daemon=True)).start()
     while command.poll() is None or _groups(command.pid):
@@ -67,6 +74,8 @@ def run_in_background(folder: Path, part_bytes: int, argv: list[str]) -> str:
             end_session(command.pid)
             ending = "stopped"
             break
+        if sandbox:
+            sandbox.report()
         time.sleep(_BACKGROUND_POLL_SECONDS)
     else:
         ending = _exit_code(command, 0)
@@ -84,9 +93,12 @@ def end_session(session: int) -> None:
         _is_over(session, _GRACE_SECONDS)
 
 
-def _start(folder: Path, argv: list[str], output: int) -> "subprocess.Popen[bytes]":
+def _start(folder: Path, argv: list[str], output: int, sandbox: "Confinement | None") -> "subprocess.Popen[bytes]":
     with (folder / "script").open("rb") as script, (folder / "started").open("w") as started:
-        command = subprocess.Popen(argv, stdin=script, stdout=output, stderr=output, start_new_session=True)
+        if sandbox:
+            command = sandbox.start(argv, script, output)
+        else:
+            command = subprocess.Popen(argv, stdin=script, stdout=output, stderr=output, start_new_session=True)
         started.write(str(command.pid))
     return command
 
@@ -145,9 +157,24 @@ def _copy_output(source: int, folder: Path, part_bytes: int) -> None:
         written += len(data)
 
 
+def _sandbox(plan: bytes, folder: Path, is_job: bool) -> "Confinement":
+    """The package's own `__init__` needs more than the standard library, so an empty one stands in."""
+    package = sys.modules["perdure"] = ModuleType("perdure")
+    package.__path__ = [str(Path(__file__).parents[2])]
+    from perdure.toolsets.terminal.confinement.command import Confinement
+
+    return Confinement(plan, folder, is_job=is_job)
+
+
 def main(folder: Path, seconds: float, max_bytes: int, argv: list[str]) -> None:
-    is_background = math.isinf(seconds)
-    ending = run_in_background(folder, max_bytes, argv) if is_background else run(folder, seconds, max_bytes, argv)
+    is_job, plan = math.isinf(seconds), sys.stdin.buffer.read()
+    sandbox = _sandbox(plan, folder, is_job) if plan else None
+    if is_job:
+        ending = run_in_background(folder, max_bytes, argv, sandbox)
+    else:
+        ending = run(folder, seconds, max_bytes, argv, sandbox)
+    if sandbox:
+        sandbox.finish()
     (folder / "ending").write_text(ending)
     (folder / "ending").replace(folder / "ended")
 

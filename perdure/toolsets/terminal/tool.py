@@ -1,7 +1,8 @@
 """The `terminal` tool. Its command runs detached, so a new worker on the same host can attach to it again."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,9 @@ from perdure.tools.tool import Tool, ToolContext, from_function
 from .background import BackgroundCommands
 from .guard.judging import judge
 from .guard.policy import ShellPolicy
-from .sandbox import Sandbox
+from .sandbox import asking
+from .sandbox.notes import sandbox_note
+from .sandbox.planning import Command, Sandbox
 from .screen import Screen, finished_part
 from .shell import LEFT_RUNNING, Shell, lost
 
@@ -50,26 +53,37 @@ def terminal_tool(
     in_background: BackgroundCommands | None = None,
     show_live: ShowLive = lambda *_: None,
 ) -> Tool:
-    shell, in_background = Shell(environment, sandbox, setup), in_background or BackgroundCommands("none")
+    in_background, policy = in_background or BackgroundCommands("none"), ShellPolicy(settings or GuardSettings(), setup)
+
+    def shell_for(context: ToolContext, command: str, allow_hosts: Sequence[str], no_sandbox: bool) -> Shell:
+        if no_sandbox or not sandbox:
+            return Shell(environment, setup)
+        workspace, call = context.workspace, context.internals.call
+        reach, shared = policy.reach({"command": command}, workspace), in_background.shared_by(context)
+        planned = Command(command, workspace, shared, list(allow_hosts), reach, bool(call.asks or call.by_person))
+        return Shell(environment, setup, partial(sandbox.plan, planned))
 
     async def terminal(
         context: ToolContext,
         command: str,
         timeout: Annotated[float, Field(gt=0)] = max_seconds or DEFAULT_SECONDS,
         background: bool = False,
+        allow_hosts: Annotated[Sequence[str], Field(description="Only hosts that the sandbox refused.")] = (),
+        no_sandbox: Annotated[bool, Field(description="Only if a result says so.")] = False,
     ) -> Output:
         """Run a shell command and return its output. It is ended after `timeout` seconds.
 
         Each command starts afresh in the workspace, so `cd` and variables do not last. With `background` it goes on
         as a job, with no timeout.
         """
+        shell = await in_thread(shell_for, context, command, allow_hosts, no_sandbox)
         if background:
             return await in_background.start(shell, context, command)
         seconds = min(filter(None, [timeout, max_seconds, context.internals.seconds_left]))
         await in_thread(shell.launch, context, command, context.internals.scratch, seconds, MAX_RESULT_BYTES)
         return await _attach(context, command, show_live)
 
-    async def find_command(context: ToolContext, command: str, background: bool = False, **_: float) -> Output | None:
+    async def find_command(context: ToolContext, command: str, background: bool = False, **_: object) -> Output | None:
         """`None` if the command was launched on another host."""
         if not context.internals.note:
             raise NotHappened
@@ -79,7 +93,8 @@ def terminal_tool(
 
     tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True, is_local=True)
     tool.description = " ".join(tool.description.split())
-    ShellPolicy(settings or GuardSettings(), setup).protect(tool)
+    policy.protect(tool)
+    asking.offer(tool, sandbox.settings.allow_hosts) if sandbox else asking.withdraw(tool)
     tool.reconcile(find_command)
     return tool
 
@@ -120,9 +135,11 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
     with (folder / "output").open("rb") as file:
         screen = Screen.of(file.read(MAX_RESULT_BYTES))
     text, ending = screen.text, (folder / "ended").read_text()
+    of_sandbox = sandbox_note(folder, text)
     if ending in _ENDINGS:
         text = _without_repeats(text) if ending == "asking" else text
-        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), "failed", note=_TOO_LONG * (ending == "timeout"))
+        note = f"{_TOO_LONG * (ending == 'timeout')} {of_sandbox}".strip()
+        return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), "failed", note=note)
     verdict, said = judge(command, workspace), text.strip()
     if ending == "0":
         # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
@@ -131,7 +148,7 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
         progress_key, text = without_noise(said), f"{text}\n[exit code {ending}]".lstrip()
     found_nothing = verdict.only_reads and verdict.searches and not said
     silence = prompts.NOTHING_FOUND if found_nothing else "The command printed nothing."
-    notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note]
+    notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note, of_sandbox]
     note = " ".join(filter(None, notes))
     return Output(text, "empty" if found_nothing else "done", progress_key, paused=verdict.sleeps, note=note)
 

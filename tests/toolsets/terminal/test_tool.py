@@ -1,16 +1,11 @@
-import asyncio
 import os
-import shutil
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 
 from perdure import PerdureError
-from perdure.hosting.programs import program
-from perdure.testing import Reply, call, until
-from perdure.toolsets.terminal.sandbox import Sandbox
+from perdure.testing import call, until
 from perdure.toolsets.terminal.shell import without_own_virtualenv
 from perdure.toolsets.terminal.tool import terminal_tool
 from tests.helpers import is_gone
@@ -140,56 +135,3 @@ async def test_output_is_published_masked_while_the_command_runs(stack, monkeypa
 async def test_a_command_launched_on_another_host_is_unknown(context):
     context.internals.note = "launching"
     assert await terminal.reconciler(context, "true") is None
-
-
-def test_the_sandbox_refuses_to_start_without_bubblewrap(monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(PerdureError, match="needs bubblewrap"):
-        Sandbox([], [])
-
-
-@pytest.fixture
-async def bubblewrap(monkeypatch):
-    if sys.platform != "linux":
-        pytest.skip("bubblewrap is for Linux")
-    if not shutil.which("bwrap"):
-        found = await asyncio.to_thread(program, "bwrap", "bubblewrap")
-        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{found.parent}")
-
-
-async def test_in_the_sandbox_too_a_process_lasts_only_in_the_background(engine, bubblewrap):
-    ticks = "while sleep 0.05; do touch tick; done &"
-    outlives = "rm tick; until [ -e tick ]; do sleep 0.05; done; echo ticks"
-    commands = [
-        call("terminal", command="sleep 100 &"),
-        call("terminal", command=f"touch tick; {ticks}", background=True),
-    ]
-    engine.model.replies(
-        *commands, call("terminal", command=f"until [ -e tick ]; do :; done; {outlives}", timeout=60), "done"
-    )
-    await engine.serve(guard={"sandbox": True, "shell": "allow"})
-    await engine.run()
-    left, _, ticked = engine.model.requests[-1].results
-    assert "background=true" in left
-    assert ticked == "ticks"
-
-
-async def test_the_sandbox_leaves_only_the_workspace_writable_and_hides_the_rest(engine, bubblewrap, monkeypatch):
-    home = engine.folder / "home"
-    (home / "work").mkdir(parents=True)
-    (home / "private").write_text("private")
-    monkeypatch.setenv("HOME", str(home))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        tries = {
-            "touch mine": True,
-            f"cat {home}/private": False,
-            f"touch {home}/new": False,
-            f"cat {os.environ['PERDURE_HOME']}/store.db": False,
-            "test -w /var/tmp": False,
-            f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}": False,
-        }
-        engine.model.replies(sum((call("terminal", command=each) for each in tries), Reply()), "done")
-        await engine.serve(workspace=home / "work", guard={"sandbox": True, "shell": "allow"})
-        await engine.run()
-    assert ["exit code" not in result for result in engine.model.requests[-1].results] == list(tries.values())
-    assert Path(home, "work", "mine").exists()

@@ -1,0 +1,41 @@
+"""A command may ask for more than the sandbox gives. That always needs a person, whatever the shell guard says."""
+
+from pathlib import Path
+
+from perdure import hosts
+from perdure.masking import masked_preview
+from perdure.protocol.values import Json
+from perdure.tools.tool import GuardVerdict, Tool
+
+PARAMETERS = ("allow_hosts", "no_sandbox")
+_NO_SANDBOX = "it asks to run outside the sandbox, with all your files and the whole network"
+
+
+def offer(tool: Tool, allowed: list[str]) -> None:
+    shell_guard = tool.guard
+    assert shell_guard
+
+    def guard(arguments: Json, workspace: Path) -> GuardVerdict:
+        verdict, wanted = shell_guard(arguments, workspace), arguments.get("allow_hosts") or []
+        for host in wanted:
+            if "*" in host or not hosts.is_pattern(host):
+                shown = masked_preview(host)
+                verdict.mistake = f'allow_hosts: "{shown}" is not one host. Write it like "example.com" or "db:8080".'
+        # A reason for each host, since `approve --always` holds for a reason.
+        new = [host for host in dict.fromkeys(wanted) if not _is_covered(allowed, host)]
+        verdict.risks += [_NO_SANDBOX] if arguments.get("no_sandbox") else [f"it asks to reach {host}" for host in new]
+        return verdict
+
+    tool.guard = guard
+
+
+def withdraw(tool: Tool) -> None:
+    """With no sandbox there is nothing to ask for."""
+    for name in PARAMETERS:
+        del tool.schema["properties"][name]
+
+
+def _is_covered(allowed: list[str], wanted: str) -> bool:
+    """With no port it means them all, which no pattern for a single one covers."""
+    host, port = hosts.host_and_port(wanted)
+    return hosts.is_named([each for each in allowed if port or not hosts.host_and_port(each)[1]], host, port)

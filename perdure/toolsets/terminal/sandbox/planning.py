@@ -1,0 +1,165 @@
+"""Deciding what one command may see, write and reach."""
+
+import json
+import os
+import re
+import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import perdure
+from perdure import hosts
+from perdure.agent.settings import GuardSettings
+from perdure.errors import PerdureError
+from perdure.snapshots.reach import Reach
+
+from ..confinement import repositories
+from ..confinement.command import Plan
+from ..guard.judging import judge
+from ..supervising import interpreter
+from . import bubblewrap, git, private
+from .notes import UNSEEN
+from .programs import show_programs
+from .settings_files import files_named_in, settings_files
+from .view import View
+
+_MAX_MOUNTED_REPOSITORIES = 30
+"""Each mount costs time. Those beyond are still disarmed after the command."""
+_MAX_NAMED = 50
+_GIT = Path("/run/git")
+_PATH = re.compile(r"(?<![\w.:/~$}-])(?:(?:git\+)?file://)?((?:~|\$HOME|\$\{HOME\}|\.\.)?/[^\s'\"`;|&<>()@#\0]{1,300})")
+
+Confined = Callable[[Path, dict[str, str]], tuple[Plan, dict[str, str]]]
+"""`Sandbox.plan`, for one command."""
+
+
+@dataclass
+class Command:
+    text: str
+    workspace: Path
+    shared: Path
+    """A folder for what the commands of its run share."""
+    allow_hosts: list[str] = field(default_factory=list)
+    reach: Reach = field(default_factory=Reach)
+    is_approved: bool = False
+    """Whether a person made the call, or approved it."""
+
+
+class Governing(Protocol):
+    """The files that say what the agent may do."""
+
+    def within(self, workspace: Path) -> set[Path]: ...
+
+    def touched_by(self, reach: Reach, workspace: Path) -> list[Path]:
+        """Those, and git's, for which a call with this reach only starts once it is approved."""
+
+
+@dataclass
+class Sandbox:
+    settings: GuardSettings
+    store_files: list[Path]
+    own_files: Callable[[], Governing]
+
+    def __post_init__(self) -> None:
+        if why := bubblewrap.why_unusable():
+            raise PerdureError(f"sandbox = true needs bubblewrap, and {why.replace('bubblewrap', 'that', 1)}")
+        self._program = bubblewrap.program()
+
+    def plan(self, command: Command, folder: Path, environment: dict[str, str]) -> tuple[Plan, dict[str, str]]:
+        """With the command's environment. `folder` is its supervisor's."""
+        workspace, given_home = command.workspace, Path(environment.get("HOME") or Path.home())
+        home = repositories.real(given_home)
+        (tmp := command.shared / "tmp").mkdir(parents=True, exist_ok=True)
+        view = private.base_view(workspace, home, self.store_files)
+        writable = [workspace, *git.show_own_repository(view, workspace, home)]
+        private.add_own_folders(view, workspace, home, tmp)
+        view.follow(given_home)
+        show_programs(view, environment, home, self.settings.pass_env)
+        _add_settings(view, command, folder, environment, home)
+        skipped = list(map(str, view.unseen_in(workspace)))
+        folders = repositories.writable_git_folders(writable, skipped)
+        named = _paths_named(command, home)
+        if re.search(r"\bgit\b", command.text):
+            git.show_sources(view, [*named, *git.remotes_of(folders)], home, folder)
+        approved = self.own_files().touched_by(command.reach, workspace) if command.is_approved else []
+        own = {*self.own_files().within(workspace), *private.not_to_be_made(workspace, home), interpreter()}
+        own = set(filter(view.is_writable, set(map(_unit_of, own)) - set(map(_unit_of, approved))))
+        for path in own:
+            view.protect(path)
+        _protect_git(view, folders, command.reach, approved)
+        private.hide_perdure(view, workspace, self.store_files)  # Again, in case it lies in what has been shown.
+        private.hide_sockets(view)
+        _note_unseen(view, named, folder)
+        changes_git = any(".git" in path.parts for path in approved)
+        plan = Plan(
+            bubblewrap=[self._program, *view.options(), *bubblewrap.ISOLATION, "--chdir", str(workspace)],
+            network=str(command.shared / "network"),
+            allowed_hosts=[*self.settings.allow_hosts, *command.allow_hosts],
+            temporal=hosts.temporal_servers(),
+            upstream=urllib.request.getproxies(),
+            writable=list(map(str, writable)),
+            skipped=skipped,
+            known_to_git=None if changes_git else sorted(repositories.fingerprints(folders)),
+            absent=[str(path) for path in own if not os.path.lexists(path)],
+            modules=[str(path) for path in own if path.suffix == ".py"],
+        )
+        return plan, private.environment_for(environment, workspace) | {"GIT_CONFIG_GLOBAL": f"{_GIT}/config"}
+
+
+def _add_settings(view: View, command: Command, folder: Path, environment: dict[str, str], home: Path) -> None:
+    """Copies of the user's settings. The run may change git's, as a model that has no name there will want to."""
+    if not (users := command.shared / "git-settings").exists():
+        settings = os.fsencode(git.user_settings(environment, command.workspace))
+        (command.shared / "git").mkdir(exist_ok=True)
+        with suppress(FileExistsError), (command.shared / "git" / "config").open("xb") as file:
+            file.write(settings)
+        users.write_bytes(settings)
+    view.replace(_GIT, command.shared / "git", writable=True)
+    wanted = git.files_named_by(repositories.text_of(users), home)
+    for number, (path, text) in enumerate(settings_files(environment, home)):
+        if not view.is_writable(path) and (not view.is_visible(path) or (path := path.resolve()).is_file()):
+            (copy := folder / f"settings-{number}").write_bytes(os.fsencode(text))
+            view.replace(path, copy)
+            wanted += files_named_in(text, home)
+    for path in wanted:
+        view.show(path)
+
+
+def _protect_git(view: View, git_folders: list[Path], reach: Reach, approved: list[Path]) -> None:
+    # A repository may be deleted or moved as a whole, and a mount would stand in the way.
+    going = {*reach.destroys, *reach.moves}
+    for folder in git_folders[:_MAX_MOUNTED_REPOSITORIES]:
+        if going.isdisjoint([folder, *folder.parents]):
+            if (folder / "objects").is_dir():
+                with suppress(OSError):
+                    (folder / "hooks").mkdir()
+            for path in (folder / "hooks", *repositories.configs(folder)):
+                if not any(each.is_relative_to(path) for each in approved):
+                    view.protect(path, pinned=False)
+
+
+def _unit_of(path: Path) -> Path:
+    """An installed package is protected as a whole, since it has too many modules for a mount each."""
+    if "site-packages" in path.parts[:-1]:
+        return Path(*path.parts[: path.parts.index("site-packages") + 2])
+    package = Path(perdure.__file__).parent
+    return package if path.is_relative_to(package) else path
+
+
+def _paths_named(command: Command, home: Path) -> list[Path]:
+    """Those that may lie outside the workspace."""
+    commands = judge(command.text, command.workspace).commands
+    words = [re.sub(r"^(~|\$HOME|\$\{HOME\})", lambda _: str(home), word) for word in _PATH.findall(command.text)]
+    folders = {command.workspace, *(Path(each.folder) for each in commands)}
+    named = [folder / word for word in list(dict.fromkeys(words))[:_MAX_NAMED] for folder in folders]
+    named += [Path(each.folder, word) for each in commands if each.name == "git" for word in [*each.args, "."]]
+    plain = (Path(os.path.normpath(path)) for path in named if path.is_absolute() and "\0" not in str(path))
+    return [path for path in dict.fromkeys(plain) if os.path.lexists(path)][:_MAX_NAMED]
+
+
+def _note_unseen(view: View, named: list[Path], folder: Path) -> None:
+    unseen = [str(path) for path in named if not view.is_visible(repositories.real(path)) and path != private.TMP]
+    (folder / UNSEEN).write_text(json.dumps(unseen[:3]))
