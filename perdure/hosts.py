@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 _PATTERN = re.compile(r"(?P<host>\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[\da-fA-F:.]+\])(?::(?P<port>\d{1,5}))?")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _IPV4_COMPATIBLE = ipaddress.ip_network("::/96")
+_DOTTED_NAME = re.compile(r"([\w-]+\.)+[a-z][a-z0-9-]+")
+_PRIVATE_ENDINGS = tuple(".localhost .localdomain .local .lan .internal .intranet .corp .home .arpa .svc".split())
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 """To allow one of these names is to allow them all."""
 _temporal_servers: set[str] = set()
@@ -65,6 +67,11 @@ def is_public(address: str) -> bool:
         embedded = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 or ip in _IPV4_COMPATIBLE else None
         ip = ip.ipv4_mapped or ip.sixtofour or embedded or ip
     return ip.is_global and not ip.is_multicast and not getattr(ip, "is_site_local", False)
+
+
+def looks_public(host: str) -> bool:
+    """For a name that cannot be looked up, as behind a proxy."""
+    return bool(_DOTTED_NAME.fullmatch(name := normal_host(host))) and not name.endswith(_PRIVATE_ENDINGS)
 
 
 def addresses_of(patterns: Iterable[str], host: str, port: int) -> list[str]:

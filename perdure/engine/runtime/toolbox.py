@@ -149,7 +149,8 @@ class Toolbox:
             self.why_no_sandbox = why_unusable() if agent.guard.sandbox else "the agent has sandbox = false."
         if self.has_terminal and not self.why_no_sandbox:
             files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
-            sandbox = Sandbox(agent.guard, files, lambda: self.own_files)
+            servers = [] if database.is_sqlite else [f"{database.url.host or 'localhost'}:{database.url.port or 5432}"]
+            sandbox = Sandbox(agent.guard, files, servers, lambda: self.own_files)
         return terminal_tool(
             self._secrets.environment(),
             sandbox,

@@ -26,7 +26,8 @@ class Plan(TypedDict):
     network: str
     """The folder through which the run's supervisors find its network."""
     allowed_hosts: list[str]
-    temporal: list[str]
+    barred: list[str]
+    """The addresses of Temporal and the store."""
     upstream: dict[str, str]
     writable: list[str]
     skipped: list[str]
@@ -49,7 +50,7 @@ class Confinement:
         plan: Plan = json.loads(written_plan)
         self._refusals: socket.socket | None = None
         self._plan, self._folder, self._is_job, self._began = plan, folder, is_job, time.time()
-        self._proxy = Proxy(plan["allowed_hosts"], plan["temporal"], plan["upstream"])
+        self._proxy = Proxy(plan["allowed_hosts"], plan["barred"], plan["upstream"])
         self._told: Report = {"refused": {}, "set_aside": []}
 
     def start(self, argv: list[str], script: IO[bytes], output: int) -> "subprocess.Popen[bytes]":

@@ -25,9 +25,9 @@ _OURS = ("host", "connection", "keep-alive", "proxy-connection", "proxy-authoriz
 
 
 class Proxy:
-    def __init__(self, allowed: list[str], temporal: list[str], upstream: dict[str, str]) -> None:
+    def __init__(self, allowed: list[str], barred: list[str], upstream: dict[str, str]) -> None:
         """`upstream` has the machine's own proxies, as `urllib.request.getproxies` gives them."""
-        self._allowed, self._temporal, self._upstream = allowed, temporal, upstream
+        self._allowed, self._barred, self._upstream = allowed, barred, upstream
         self.refused: dict[str, bool] = {}
         """The hosts that were refused, and whether a person could allow each."""
 
@@ -36,12 +36,12 @@ class Proxy:
         if not any(hosts.is_named(self._allowed, name) for name in hosts.LOOPBACK):
             return []
         ports = {port for port in hosts.listeners().values() if hosts.is_named(self._allowed, "localhost", port)}
-        return sorted(ports - hosts.temporal_ports("127.0.0.1", self._temporal)) if ports else []
+        return sorted(ports - hosts.temporal_ports("127.0.0.1", self._barred)) if ports else []
 
     def missed(self, ports: set[int]) -> None:
         """Nothing listened on these inside. Where something does outside, that was probably meant."""
         for port in sorted(ports & set(hosts.listeners().values()) if ports else ()):
-            self._note(f"127.0.0.1:{port}", not hosts.is_temporal("127.0.0.1", port, self._temporal))
+            self._refusal(f"127.0.0.1:{port}", not hosts.is_temporal("127.0.0.1", port, self._barred))
 
     def serve(self, listener: socket.socket, mirrors: list[socket.socket]) -> None:
         _in_background(_accept, listener, self._answer)
@@ -96,14 +96,14 @@ class Proxy:
                 raise PermissionError
             addresses = hosts.addresses_of(self._allowed, host.strip("[]"), port)
         except PermissionError:
-            self._note(name, True)
-            raise _Refused(f"The sandbox does not allow {name}.") from None
+            raise self._refusal(name, may_be_allowed=True) from None
         except socket.gaierror:
             if not via:  # Otherwise names may be known only to that proxy.
                 raise
-        if any(hosts.is_temporal(each, port, self._temporal) for each in addresses or [host]):
-            self._note(name, False)
-            raise _Refused(f"The sandbox never allows {name}, which is Temporal.")
+            if not (hosts.looks_public(host) or hosts.is_named(self._allowed, host, port)):
+                raise self._refusal(name, may_be_allowed=True) from None
+        if any(hosts.is_temporal(each, port, self._barred) for each in addresses or [host]):
+            raise self._refusal(name, may_be_allowed=False)
         return addresses
 
     def _via(self, host: str, port: int, scheme: str) -> str | None:
@@ -118,9 +118,10 @@ class Proxy:
         is_bypassed = proxy_bypass_environment(f"{host}:{port}", self._upstream)
         return url if url.startswith("http://") and not is_bypassed else None
 
-    def _note(self, name: str, may_be_allowed: bool) -> None:
+    def _refusal(self, name: str, may_be_allowed: bool) -> "_Refused":
         if len(self.refused) < _MAX_REFUSALS:
             self.refused[name] = may_be_allowed
+        return _Refused(f"The sandbox does not allow {name}.")
 
 
 class _Refused(OSError):

@@ -36,7 +36,7 @@ def _trial(bubblewrap: str) -> str:
             bubblewrap=[bubblewrap, *View().options(), *ISOLATION],
             network=str(folder / "network"),
             allowed_hosts=[],
-            temporal=[],
+            barred=[],
             upstream={},
             writable=[],
             skipped=[],

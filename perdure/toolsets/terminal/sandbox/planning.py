@@ -61,6 +61,7 @@ class Governing(Protocol):
 class Sandbox:
     settings: GuardSettings
     store_files: list[Path]
+    store_servers: list[str]
     own_files: Callable[[], Governing]
 
     def __post_init__(self) -> None:
@@ -74,7 +75,7 @@ class Sandbox:
         home = repositories.real(given_home)
         (tmp := command.shared / "tmp").mkdir(parents=True, exist_ok=True)
         view = private.base_view(workspace, home, self.store_files)
-        writable = [workspace, *git.show_own_repository(view, workspace, home)]
+        writable = [workspace, *git.show_own_repository(view, workspace, home, environment)]
         private.add_own_folders(view, workspace, home, tmp)
         view.follow(given_home)
         show_programs(view, environment, home, self.settings.pass_env)
@@ -98,7 +99,7 @@ class Sandbox:
             bubblewrap=[self._program, *view.options(), *bubblewrap.ISOLATION, "--chdir", str(workspace)],
             network=str(command.shared / "network"),
             allowed_hosts=[*self.settings.allow_hosts, *command.allow_hosts],
-            temporal=hosts.temporal_servers(),
+            barred=[*hosts.temporal_servers(), *self.store_servers],
             upstream=urllib.request.getproxies(),
             writable=list(map(str, writable)),
             skipped=skipped,

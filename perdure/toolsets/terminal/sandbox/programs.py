@@ -12,12 +12,20 @@ import perdure
 
 from .view import View
 
-_PARTS = """
-bin sbin lib lib32 lib64 libexec include share ssl pyvenv.cfg conda-meta condabin envs etc/profile.d etc/conda
-versions version shims plugins installs toolchains settings.toml candidates tools alias nvm.sh env pyenv.d rbenv.d
-node_modules install/global pkg/tool pkg/include src/runtime go.env VERSION conf release jmods
-""".split()
-"""What an installation has beside its `bin`."""
+_PARTS = {
+    "": "bin sbin lib lib32 lib64 libexec include share pyvenv.cfg node_modules install/global",
+    "shims": "shims versions version plugins installs pyenv.d rbenv.d",
+    "conda-meta": "conda-meta condabin envs ssl etc/profile.d etc/conda",
+    "toolchains": "toolchains settings.toml",
+    "nvm.sh": "nvm.sh versions alias",
+    "candidates": "candidates",
+    "tools/image": "tools",
+    "bin/cargo": "env",
+    "bin/go": "pkg src api go.env VERSION",
+    "bin/java": "conf release jmods",
+    "bin/mvn": "boot conf/logging",
+}
+"""What an installation needs, by a path in it that tells its kind."""
 _PREFIXES = ".pyenv .nvm .rustup .rbenv .asdf .volta .sdkman .local/share/mise".split()
 _WHOLE = """
 .local/lib .local/include .local/share/uv/python .local/share/uv/tools .local/share/pipx/venvs .local/share/pipx/shared
@@ -80,7 +88,8 @@ class _Shower:
     def installation(self, prefix: Path) -> None:
         if (found := self._unseen(prefix)) and found not in self._seen and os.path.isdir(found):  # noqa: PTH112
             self._seen.add(found)
-            for part in [*_PARTS, *(each.name for each in found.glob("*-conda*-linux-*"))]:
+            kinds = [parts for sign, parts in _PARTS.items() if os.path.lexists(found / sign)]
+            for part in [*" ".join(kinds).split(), *(each.name for each in found.glob("*-conda*-linux-*"))]:
                 if os.path.lexists(found / part):
                     self.whole(found / part)
             self._program(found / "bin" / "python")

@@ -33,6 +33,21 @@ async def test_a_commit_from_a_subfolder_loses_nothing_above_it(machine):
     assert machine.outside("git -C shop ls-tree -r --name-only HEAD").split() == ["README", "part/README"]
 
 
+async def test_what_the_repository_around_the_workspace_ignores_stays_hidden(machine):
+    machine.write("shop/.gitignore", ".env\nruns\n")
+    shop = machine.repository("shop")
+    for name in (".env", "runs/other/notes", "runs/mine/notes"):
+        machine.write(f"shop/{name}")
+    results = await machine.run("grep -rls made-up ~/shop; true", "git status --short", workspace=shop / "runs/mine")
+    assert results == [f"{shop}/runs/mine/notes", "The command printed nothing."]
+
+
+async def test_a_workspace_that_poses_as_a_worktrees_folder_opens_nothing_above_it(machine):
+    workspace = machine.write("shop/worktrees/mine/gitdir", ".git").parent
+    await machine.run("echo gitdir: . > .git", "touch ../../planted", workspace=workspace)
+    assert not (machine.home / "shop/planted").exists()
+
+
 async def test_a_linked_worktree_can_commit_and_cannot_write_a_hook(machine):
     shop = machine.repository("shop")
     machine.outside("git -C shop worktree add -q ../work")

@@ -2,11 +2,18 @@
 
 import os
 import sys
+from contextlib import AsyncExitStack, closing
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from perdure import hosts
+from perdure import Agent, hosts
+from perdure.engine.runtime.toolbox import Toolbox
+from perdure.masking import Secrets
+from perdure.protocol.state import Call
+from perdure.store import Store
+from perdure.tools.tool import Internals, ToolContext
 
 OTHER = "127.0.0.2"
 
@@ -73,6 +80,18 @@ async def test_the_machines_own_proxy_is_used_and_its_login_is_not_shown(machine
     assert proxy.seen[0][0] == line.format(address)
     assert proxy.seen[0][1]["Proxy-Authorization"] == "Basic YWRhOm1hZGUtdXAta2V5"
     assert "ada:" not in results[1]
+
+
+async def test_a_postgresql_store_is_not_reached_though_loopback_is_allowed(machine, new_postgresql_store):
+    with closing(Store(new_postgresql_store())) as store:
+        agent = Agent(folder=machine.workspace, guard={"allow_hosts": ["localhost"]})
+        toolbox = Toolbox(agent, store, Secrets())
+        await toolbox.load(AsyncExitStack())
+        run = SimpleNamespace(uid="uid", id="run")
+        internals = Internals(run, Call(id="1.1", tool="terminal"), machine.engine.folder / "scratch")
+        context = ToolContext("key", "1.1", "run", machine.workspace, 1, internals)
+        output = await toolbox.tools["terminal"](context, f": > /dev/tcp/127.0.0.1/{store.database.url.port}")
+    assert "may never reach" in output.note
 
 
 async def test_each_host_that_is_asked_for_needs_its_own_approval(machine, serve):
