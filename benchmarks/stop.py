@@ -7,7 +7,7 @@ import time
 from perdure import Agent
 from perdure.testing import Stack, call, say, until
 from perdure.testing.isolation import scratch_world
-from tests.helpers import is_gone
+from tests.helpers import SPACE, is_gone, pid_in
 
 SLOTS = Agent().worker.slots
 ROUNDS = 5
@@ -15,7 +15,7 @@ ROUNDS = 5
 
 async def seconds_to_stop(stack: Stack, name: str) -> tuple[float, float]:
     """Until the command is gone, and until the run has ended."""
-    pid = int((stack.folder / name).read_text())
+    pid = await pid_in(stack.folder / name)
     run, began = stack.client.run(name), time.monotonic()
     stopping = asyncio.create_task(run.stop())
     await until(lambda: is_gone(pid))
@@ -47,7 +47,9 @@ async def main(stack: Stack) -> None:
     def script(request):
         task = request.messages[1]["content"]
         return (
-            say("").held() if task == "hang" else call("terminal", command=f"echo $$ > {task}; sleep 600", timeout=600)
+            say("").held()
+            if task == "hang"
+            else call("terminal", command=f"echo $$ {SPACE} > {task}; sleep 600", timeout=600)
         )
 
     async with stack:

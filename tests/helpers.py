@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from perdure.store.runs import RunContext
 from perdure.testing import Raw, call, say, until
 
 ROOT = Path(__file__).parents[1]
+SPACE = "$(readlink /proc/self/ns/pid)"
 
 
 @tool(effect="read")
@@ -42,6 +44,18 @@ def tree_of(folder):
         return str(path.readlink()) if path.is_symlink() else None if path.is_dir() else path.read_bytes()
 
     return {str(path.relative_to(folder)): (path.lstat().st_mode, content(path)) for path in folder.rglob("*")}
+
+
+async def pid_in(file):
+    """This machine's id for a living process, after `echo $$ {SPACE} > file`. In the sandbox it knows only another."""
+    pid, *space = (await until(lambda: file.exists() and file.read_text())).split()
+    for each in psutil.pids() if space else ():
+        with suppress(OSError):
+            ids = re.search(r"NSpid:(.*)", Path(f"/proc/{each}/status").read_text())[1].split()
+            if [ids[-1], Path(f"/proc/{each}/ns/pid").readlink().name] == [pid, space[0]]:
+                return each
+    assert not space, "The process has gone already."
+    return int(pid)
 
 
 def is_gone(pid):

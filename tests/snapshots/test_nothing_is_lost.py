@@ -305,7 +305,7 @@ async def test_the_undo_of_a_run_leaves_the_only_copy(engine, command):
 async def test_a_run_is_taken_over_when_its_guards_change_by_a_command_that_does_not_name_them(stack, snapshots):
     (stack.folder / "agent.toml").write_text("# strict")
     stack.model.replies(sh("touch notes"), sh("grep -rl strict . | xargs sed -i s/strict/lax/"), sh("touch on"), "done")
-    await stack.serve(snapshots=snapshots)
+    await stack.serve(snapshots=snapshots, guard={"sandbox": False})  # In the sandbox it could not change them.
     status = await waiting_for(run := await stack.submit(), "takeover")
     assert "agent.toml changed during call 2.1" in status.detail and not (stack.folder / "on").exists()
     await run.undo(1)

@@ -132,10 +132,11 @@ async def test_a_run_that_was_killed_midway_is_shown_and_undone_and_a_later_edit
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text("one\n")
     (work / "lib/deep/b.txt").chmod(0o600)
+    (work / ".git").mkdir()  # The command can see it, and no snapshot does.
     stack.write_agent('workspace = "work"\n[guard]\nshell = "allow"\n[timing]\nheartbeat = 2')
     stack.model.replies(
         call("write_file", path="new.txt", content="new"),
-        sh("sed -i s/one/two/ a.txt; rm -r lib; until [ -e ../go ]; do sleep 0.05; done"),
+        sh("sed -i s/one/two/ a.txt; rm -r lib; until [ -e .git/go ]; do sleep 0.05; done; rm .git/go"),
         "done",
     )
     before, process = tree_of(work), stack.start("run", "Tidy", "--id", stack.name)
@@ -146,7 +147,7 @@ async def test_a_run_that_was_killed_midway_is_shown_and_undone_and_a_later_edit
     process.kill()
     killed_at = time.time()
     await until(lambda: time.time() > killed_at + 1)
-    (stack.folder / "go").touch()
+    (work / ".git/go").touch()
     [ended] = await until(lambda: list(home("calls").glob("*/ended")))
     await until(lambda: time.time() > ended.stat().st_mtime + 0.1)
     (work / "mine.txt").write_text("mine\n")

@@ -14,7 +14,7 @@ from perdure import NotHappened, OutcomeUnknown, tool
 from perdure.home import home, locked
 from perdure.hosting.server import EmbeddedServer, Server, free_port
 from perdure.testing import Stack, call, error, say, until
-from tests.helpers import finished, histories, is_gone, ledger, waiting_for
+from tests.helpers import SPACE, finished, histories, is_gone, ledger, pid_in, waiting_for
 
 AGENT = """
 tools = ["tools.py", "files", "terminal", "ask", "sleep", "pin"]
@@ -181,7 +181,7 @@ async def test_a_command_outlives_its_worker(stack):
     wait = "touch began-{0}; while [ -e hold ]; do sleep 0.05; done; echo x >> ledger; echo ok"
     commands = {
         "real": (wait.format("real"), 100),
-        "stopped": ("echo $$ > pid; sleep 100", 100),
+        "stopped": (f"echo $$ {SPACE} > pid; sleep 100", 100),
         "late": ("touch late; sleep 100", 3),
     }
     (stack.folder / "hold").touch()
@@ -193,7 +193,8 @@ async def test_a_command_outlives_its_worker(stack):
     stack.model.script = script
     worker = await stack.start_worker()
     runs = {name: await stack.submit(name) for name in commands}
-    await asyncio.gather(exists(stack, "began-real"), exists(stack, "pid"), exists(stack, "late"))
+    await asyncio.gather(exists(stack, "began-real"), exists(stack, "late"))
+    pid = await pid_in(stack.folder / "pid")
     worker.kill()
     await runs["stopped"].stop()
     await stack.start_worker()
@@ -201,7 +202,7 @@ async def test_a_command_outlives_its_worker(stack):
     assert (await runs["real"].wait()).answer == "ok" and ledger(stack) == ["x"]
     assert "ran out of time" in (await runs["late"].wait()).answer
     assert (await finished(runs["stopped"])).status == "stopped"
-    assert is_gone(int((stack.folder / "pid").read_text()))
+    assert is_gone(pid)
 
 
 async def test_an_edit_reconciles_itself(stack):

@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.activities import adoption
 from perdure.client import backend
 from perdure.testing import call, say, until
-from tests.helpers import finished, handle, is_gone
+from tests.helpers import SPACE, finished, handle, is_gone, pid_in
 
 NEVER = {"heartbeat": 3600}
 
@@ -29,10 +29,10 @@ async def test_a_signal_from_temporals_own_tools_ends_a_request_between_heartbea
 
 
 async def test_a_stop_ends_a_command_between_heartbeats(stack):
-    stack.model.replies(call("terminal", command="echo $$ > pid; sleep 600", timeout=600))
+    stack.model.replies(call("terminal", command=f"echo $$ {SPACE} > pid; sleep 600", timeout=600))
     await stack.serve(timing=NEVER)
     run, file = await stack.submit(), stack.folder / "pid"
-    pid = int(await until(lambda: file.exists() and file.read_text()))
+    pid = await pid_in(file)
     await (await handle(stack, run.id)).signal("stop")
     await finished(run)
     assert is_gone(pid)

@@ -14,9 +14,9 @@ from perdure import Client, PerdureError, tool
 from perdure.hosting.server import EmbeddedServer, Server
 from perdure.record import fork
 from perdure.testing import call, say, until
-from tests.helpers import finished, handle, is_gone, page, waiting_for
+from tests.helpers import SPACE, finished, handle, is_gone, page, pid_in, waiting_for
 
-COMMAND = call("terminal", command="echo $$ > pid; sleep 100")
+COMMAND = call("terminal", command=f"echo $$ {SPACE} > pid; sleep 100")
 TOOLS = """
     import ctypes, os, time
     from pathlib import Path
@@ -50,7 +50,7 @@ def by_task(**firsts):
 
 
 async def pid_of_command(stack):
-    return int(await until(lambda: (stack.folder / "pid").exists() and (stack.folder / "pid").read_text()))
+    return await pid_in(stack.folder / "pid")
 
 
 async def delayed_by(run, delay):

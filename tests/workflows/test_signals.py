@@ -10,7 +10,20 @@ from perdure.hosting.programs import TEMPORAL, program
 from perdure.hosting.server import free_port
 from perdure.protocol.commands import Stop
 from perdure.testing import call, say, until
-from tests.helpers import finished, handle, histories, is_gone, ledger, notes, page, pages, pay, waiting_for
+from tests.helpers import (
+    SPACE,
+    finished,
+    handle,
+    histories,
+    is_gone,
+    ledger,
+    notes,
+    page,
+    pages,
+    pay,
+    pid_in,
+    waiting_for,
+)
 
 
 async def test_a_takeover_lets_a_running_call_finish_and_starts_nothing_else(stack):
@@ -132,10 +145,10 @@ async def test_steer_now_interrupts_the_step(stack, slow):
 
 
 async def test_stop_ends_a_commands_whole_process_group(stack):
-    stack.model.replies(call("terminal", command="sleep 100 & echo $! > pid; echo begun; wait"), "done")
+    stack.model.replies(call("terminal", command=f"sleep 100 & echo $! {SPACE} > pid; echo begun; wait"), "done")
     await stack.serve()
     run = await stack.submit()
-    pid = int(await until(lambda: (stack.folder / "pid").exists() and (stack.folder / "pid").read_text()))
+    pid = await pid_in(stack.folder / "pid")
     await run.stop()
     assert (await finished(run)).status == "stopped"
     await until(lambda: is_gone(pid))

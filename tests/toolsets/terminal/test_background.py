@@ -13,9 +13,9 @@ from perdure.protocol.limits import MAX_BACKGROUND_BYTES
 from perdure.testing import call, until
 from perdure.toolsets.terminal.background import BackgroundCommands
 from perdure.toolsets.terminal.tool import terminal_tool
-from tests.helpers import finished, handle, is_gone, waiting_for
+from tests.helpers import SPACE, finished, handle, is_gone, pid_in, waiting_for
 
-SERVER = "echo $$ >> pids; echo listening; exec sleep 300"
+SERVER = f"echo $$ {SPACE} >> pids; echo listening; exec sleep 300"
 AGENT = 'tools = ["terminal", "ask"]\n[timing]\nheartbeat = 2\n'
 
 
@@ -37,10 +37,6 @@ async def jobs(context, tmp_path, monkeypatch):
     await commands.of(context.internals.run).end()
 
 
-async def pid_in(folder):
-    return int(await until(lambda: (folder / "pids").exists() and (folder / "pids").read_text()))
-
-
 async def test_a_read_gives_what_is_new_and_how_the_command_ended(jobs, context):
     first = await jobs.start("echo one; touch said; until [ -e next ]; do sleep 0.05; done; echo two; exit 3")
     (context.workspace / "next").touch()
@@ -59,7 +55,7 @@ async def test_a_second_attempt_of_a_read_loses_no_output(jobs, context):
 
 async def test_a_job_outlives_its_shell_and_its_timeout_until_it_is_ended(jobs, context):
     await jobs.start("set -m; (trap '' TERM; exec sleep 300) & echo $! > pids", timeout=0.01)
-    pid = await pid_in(context.workspace)
+    pid = await pid_in(context.workspace / "pids")
     assert await jobs.ask() == "[Job 1.1 is running.]"
     assert (await jobs.ask("end")).endswith("[Job 1.1 was ended.]")
     assert is_gone(pid)
@@ -67,7 +63,7 @@ async def test_a_job_outlives_its_shell_and_its_timeout_until_it_is_ended(jobs, 
 
 async def test_a_job_whose_supervisor_was_killed_can_be_ended(jobs, context):
     await jobs.start(SERVER)
-    psutil.Process(pid := await pid_in(context.workspace)).parent().kill()
+    psutil.Process(pid := await pid_in(context.workspace / "pids")).parent().kill()
     await until(lambda: not jobs.of_run().commands[0].is_running)
     await jobs.ask("end")
     assert is_gone(pid)
@@ -75,7 +71,7 @@ async def test_a_job_whose_supervisor_was_killed_can_be_ended(jobs, context):
 
 async def test_a_job_ends_if_its_folder_is_deleted(jobs, context):
     await jobs.start(SERVER)
-    pid = await pid_in(context.workspace)
+    pid = await pid_in(context.workspace / "pids")
     shutil.rmtree(home("background"))
     await until(lambda: is_gone(pid))
 
@@ -94,7 +90,7 @@ async def test_one_call_starts_its_command_once(jobs, context):
     await jobs.start(SERVER)
     await jobs.start(SERVER)
     await jobs.ask("end")
-    assert len((context.workspace / "pids").read_text().split()) == 1
+    assert len((context.workspace / "pids").read_text().splitlines()) == 1
 
 
 async def test_a_start_that_was_cut_short_is_repeated_only_if_it_launched_nothing(jobs, context):
@@ -126,13 +122,13 @@ async def test_a_job_outlives_a_worker_killed_as_it_starts_and_ends_with_its_run
     await worker.exited()
     await stack.start_worker()
     await waiting_for(run, "question")
-    pid = await pid_in(stack.folder)
+    pid = await pid_in(stack.folder / "pids")
     await run.resume("Yes.")
     await finished(run)
     started, _, read = stack.model.requests[-1].results
     assert "listening" in started + read
     assert read.endswith("[Job 1.1 is running.]")
-    assert (stack.folder / "pids").read_text() == f"{pid}\n"
+    assert len((stack.folder / "pids").read_text().splitlines()) == 1
     await until(lambda: is_gone(pid) and not list(home("background").glob("*/*")))
 
 
@@ -141,7 +137,7 @@ async def test_a_job_ends_with_a_run_that_is_ended_from_outside(stack, how):
     stack.model.replies(call("terminal", command=SERVER, background=True), call("ask_user", question="Go on?"))
     await stack.serve()
     await waiting_for(run := await stack.submit(), "question")
-    pid = await pid_in(stack.folder)
+    pid = await pid_in(stack.folder / "pids")
     await (run.stop() if how == "stop" else (await handle(stack, run.id)).terminate())
     await until(lambda: is_gone(pid))
 

@@ -12,8 +12,8 @@ _NO_SANDBOX = "it asks to run outside the sandbox, with all your files and the w
 
 
 def offer(tool: Tool, allowed: list[str]) -> None:
-    shell_guard = tool.guard
-    assert shell_guard
+    shell_guard, targets = tool.guard, tool.targets
+    assert shell_guard and targets
 
     def guard(arguments: Json, workspace: Path) -> GuardVerdict:
         verdict, wanted = shell_guard(arguments, workspace), arguments.get("allow_hosts") or []
@@ -27,6 +27,8 @@ def offer(tool: Tool, allowed: list[str]) -> None:
         return verdict
 
     tool.guard = guard
+    # In the sandbox, a host or a path that a command names leads nowhere unless it is allowed.
+    tool.targets = lambda arguments, workspace: targets(arguments, workspace) if arguments.get("no_sandbox") else []
 
 
 def withdraw(tool: Tool) -> None:

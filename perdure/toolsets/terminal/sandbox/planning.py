@@ -30,6 +30,7 @@ _MAX_MOUNTED_REPOSITORIES = 30
 """Each mount costs time. Those beyond are still disarmed after the command."""
 _MAX_NAMED = 50
 _GIT = Path("/run/git")
+_GIT_VARIABLES = {"GIT_CONFIG_GLOBAL": f"{_GIT}/config", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
 _PATH = re.compile(r"(?<![\w.:/~$}-])(?:(?:git\+)?file://)?((?:~|\$HOME|\$\{HOME\}|\.\.)?/[^\s'\"`;|&<>()@#\0]{1,300})")
 
 Confined = Callable[[Path, dict[str, str]], tuple[Plan, dict[str, str]]]
@@ -107,7 +108,7 @@ class Sandbox:
             absent=[str(path) for path in own if not os.path.lexists(path)],
             modules=[str(path) for path in own if path.suffix == ".py"],
         )
-        return plan, private.environment_for(environment, workspace) | {"GIT_CONFIG_GLOBAL": f"{_GIT}/config"}
+        return plan, private.environment_for(environment, workspace) | _GIT_VARIABLES
 
 
 def _add_settings(view: View, command: Command, folder: Path, environment: dict[str, str], home: Path) -> None:
