@@ -52,6 +52,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.documents
 	$(BIN)/python -m benchmarks.origins
 	$(BIN)/python -m benchmarks.stop
+	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.streams

@@ -121,8 +121,9 @@ def _add_settings(view: View, command: Command, folder: Path, environment: dict[
         users.write_bytes(settings)
     view.replace(_GIT, command.shared / "git", writable=True)
     wanted = git.files_named_by(repositories.text_of(users), home)
-    for number, (path, text) in enumerate(settings_files(environment, home)):
-        if not view.is_writable(path) and (not view.is_visible(path) or (path := path.resolve()).is_file()):
+    for number, (named, text) in enumerate(settings_files(environment, home)):
+        path = view.follow(named)
+        if path and not view.is_writable(path) and (path.is_file() or not view.is_visible(path)):
             (copy := folder / f"settings-{number}").write_bytes(os.fsencode(text))
             view.replace(path, copy)
             wanted += files_named_in(text, home)

@@ -67,10 +67,11 @@ def add_own_folders(view: View, workspace: Path, home: Path, tmp: Path) -> None:
         return
     caches = _caches_of(workspace)
     for name in _CACHES:
-        is_free = not view.is_visible(home / name) and not (home / name.partition("/")[0]).is_symlink()
-        if is_free or (workspace == home and name == ".cache" and not os.path.lexists(home / name)):
+        if not (place := view.follow(home / name)) or home.is_relative_to(place):
+            continue
+        if not view.is_writable(place) or (workspace == home and name == ".cache" and not place.exists()):
             (source := caches / name.replace("/", "-")).mkdir(exist_ok=True)
-            view.replace(home / name, source, writable=True)
+            view.replace(place, source, writable=True)
 
 
 def hide_sockets(view: View) -> None:

@@ -88,6 +88,20 @@ async def test_a_cache_lasts_from_run_to_run_and_is_not_the_users(machine):
     assert users.read_text() == "good"
 
 
+async def test_settings_and_caches_work_where_dot_files_are_links(machine):
+    machine.write("dotfiles/config/pip/pip.conf", "[global]\n")
+    machine.write("dotfiles/npmrc", "fund=false\n")
+    machine.write("dotfiles/config/key")
+    machine.outside("ln -s $HOME/dotfiles/config .config; ln -s dotfiles/npmrc .npmrc")
+    command = "touch ~/.config/new && cat ~/.config/pip/pip.conf ~/.npmrc && ! test -e ~/.config/key"
+    assert await machine.run(command) == ["[global]\nfund=false"]
+
+
+async def test_a_workspace_that_is_perdures_home_works_and_hides_the_store(machine):
+    commands = ["touch mine && echo made", "test -s store.db || echo hidden; ls background"]
+    assert await machine.run(*commands, workspace=home()) == ["made", "hidden"]
+
+
 async def test_a_link_left_where_a_mount_goes_is_not_followed(machine):
     await machine.run("ln -s /oldroot$HOME/planted ~/.config/pip")
     machine.write(".config/pip/pip.conf", "[global]\n")
