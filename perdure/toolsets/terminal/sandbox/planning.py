@@ -136,8 +136,8 @@ def _protect_git(view: View, git_folders: list[Path], reach: Reach, approved: li
     going = {*reach.destroys, *reach.moves}
     for folder in git_folders[:_MAX_MOUNTED_REPOSITORIES]:
         if going.isdisjoint([folder, *folder.parents]):
-            if (folder / "objects").is_dir():
-                with suppress(OSError):
+            with suppress(OSError):
+                if (folder / "objects").is_dir():
                     (folder / "hooks").mkdir()
             for path in (folder / "hooks", *repositories.configs(folder)):
                 if not any(each.is_relative_to(path) for each in approved):

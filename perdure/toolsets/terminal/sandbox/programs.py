@@ -79,7 +79,7 @@ class _Shower:
         """Folders that hold much besides programs."""
 
     def whole(self, path: Path) -> None:
-        if found := self._unseen(path):
+        if (found := self._unseen(path)) and os.path.lexists(found):
             self._view.show(found)
             for login in (each for pattern in _LOGINS for each in found.glob(pattern)) if found.is_dir() else ():
                 if login.is_file() and not login.is_symlink() and login.suffix not in (".py", ".js"):

@@ -102,6 +102,20 @@ async def test_a_workspace_that_is_perdures_home_works_and_hides_the_store(machi
     assert await machine.run(*commands, workspace=home()) == ["made", "hidden"]
 
 
+async def test_folders_that_the_user_may_not_enter_stop_no_command(machine):
+    machine.write("shop/.gitignore", "data\n")
+    shop = machine.repository("shop")
+    closed = [machine.write(f"{name}/x").parent for name in ("closed", "shop/data", "shop/part/other/.git")]
+    os.environ.update(PATH=f"{os.environ['PATH']}:{closed[0]}/bin", PYTHONPATH=f"{closed[0]}/lib")
+    for folder in closed:
+        folder.chmod(0)
+    try:
+        assert await machine.run(f": git {closed[0]}; echo ran", workspace=shop / "part") == ["ran"]
+    finally:
+        for folder in closed:
+            folder.chmod(0o700)
+
+
 async def test_a_link_left_where_a_mount_goes_is_not_followed(machine):
     await machine.run("ln -s /oldroot$HOME/planted ~/.config/pip")
     machine.write(".config/pip/pip.conf", "[global]\n")
