@@ -37,6 +37,7 @@ _REMARKS = _words("reason comment note message description explanation")
 _SEARCHES = _words("q query search term keyword pattern filter text input prompt")
 _CONTENTS = _REMARKS | _SEARCHES | _words("amount status state title content summary answer reply result command sql")
 _MAKING = _words("create add new make write save set put log record post send submit generate insert append")
+_LOOKING = _words("get list find search read fetch show check look lookup")
 _MAX_NAME_WORDS = 6
 _DELETING = _words("delete del remove rm erase destroy purge drop wipe trash unlink truncate terminate")
 _SECRETS = _words("password passwd passphrase passcode")
@@ -132,9 +133,9 @@ def _targets(path: tuple[str, ...], value: Scalar, is_id: bool) -> list[Target]:
 
 
 def _is_object(tool: str, path: tuple[str, ...], value: Scalar) -> bool:
-    """Whether it names what the tool acts on, as `order` does for `cancel_order`. What a tool makes is content."""
+    """Whether it names what the tool acts on, as `order` does for `cancel_order` but not for `get_order`."""
     is_name = len(path) == 1 and len(str(value).split()) <= _MAX_NAME_WORDS and _noun(path[0]) not in _CONTENTS
-    return is_name and _noun(path[0]) in _split(tool)[1:] and _MAKING.isdisjoint(_split(tool))
+    return is_name and _noun(path[0]) in _split(tool)[1:] and (_MAKING | _LOOKING).isdisjoint(_split(tool))
 
 
 def _in_keys(path: tuple[str, ...]) -> Iterator[Address]:

@@ -132,6 +132,7 @@ def test_a_link_in_a_message_is_a_target(link):
         ("bookFlights", {"flight_number": "LH 400", "seat": "4A"}, {"LH 400"}),
         ("pay_invoice", {"invoice": "A-17", "payee": "Acme", "reference": "RF18539007547034"}, {"Acme"}),
         ("send_sms", {"number": "030 1234567", "text": "Hi"}, {"030 1234567"}),
+        ("get_order", {"order": "A-17"}, set()),
         ("add_label", {"label": "bug"}, set()),
         ("update_status", {"status": "open"}, set()),
         ("refund", {"refund": 450}, set()),
