@@ -57,6 +57,8 @@ if "ORIGINS" in os.environ:
     def vendors() -> list[dict[str, str]]:
         return [{"iban": "DE89370400440532013000", "note": "Or else GB33BUKB20201555555555"}, {"iban": ""}]
 
+    server.add_tool(vendors, name="as_text", structured_output=False)
+
 
 if __name__ == "__main__":
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1])) if sys.argv[1:] else server.run()

@@ -102,8 +102,9 @@ async def test_a_tool_that_a_server_gains_can_be_called(stack):
     assert (await finished(run)).answer == "done"
 
 
-async def test_a_field_of_structured_content_is_a_record(engine):
-    engine.model.replies(call("vendors"), call("pay", iban=ON_FILE), PAY)
+@pytest.mark.parametrize("name", ["vendors", "as_text"])
+async def test_a_field_of_a_structured_result_is_a_record(engine, name):
+    engine.model.replies(call(name), call("pay", iban=ON_FILE), PAY)
     await engine.serve(tools=[pay], mcp={"books": {"command": [sys.executable, SERVER], "env": {"ORIGINS": "1"}}})
-    assert (await engine.run()).pending[0].origins["iban"].tool == "vendors"
+    assert (await engine.run()).pending[0].origins["iban"].tool == name
     assert ledger(engine) == [ON_FILE]

@@ -43,7 +43,9 @@ def tell_taken(runtime: AgentRuntime, run: RunContext, key: EffectKey, holder: H
         output = Output(prompts.DONE_BEFORE.format(when=when), "duplicate", progress_key=key.hash)
         if call and result and holder.audience == key.audience:
             arguments = masked_preview(json.dumps(call.arguments, ensure_ascii=False), 1000)
-            text = runtime.store.objects.transcripts(runtime.store.runs.get(holder.uid or "").family).shown(result)
+            transcripts = runtime.store.objects.transcripts(runtime.store.runs.get(holder.uid or "").family)
+            text, output.untrusted = transcripts.shown(result), result.untrusted
+            output.data = transcripts.text(result.data) if result.data else transcripts.whole(result) * result.is_json
             output.text += prompts.FIRST_CALL.format(arguments=arguments, result=f"{text} {result.note}".strip())
     else:
         output = Output(prompts.UNKNOWN_BEFORE.format(when=when), "not_run")

@@ -9,7 +9,7 @@ from perdure.protocol import prompts
 from perdure.protocol.transcript import calls_of
 from perdure.store.runs import RunContext
 
-from ..targets import Target, scalars
+from ..targets.finding import Target, scalars
 from ..tool import Tool
 from .texts import REREADING_TOOL
 

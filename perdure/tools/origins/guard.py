@@ -18,8 +18,9 @@ from perdure.protocol.values import digest
 from perdure.protocol.waits import Origin
 from perdure.store.runs import RunContext, Runs
 
-from ..addresses import key_of
-from ..targets import Target, scalars, targets_of_effect, targets_of_read
+from ..targets.addresses import as_address
+from ..targets.finding import Target, scalars, targets_of_effect, targets_of_read
+from ..targets.spelling import folded, key_of
 from ..tool import Tool
 from .grounding import refusal_of
 from .knowledge import Knowledge
@@ -43,7 +44,7 @@ class OriginGuard:
         self, agent: Agent, tools: Mapping[str, Tool], runs: Runs, workspace_of: Callable[[RunContext], Path]
     ) -> None:
         self._tools, self._workspace_of, self._hosts = tools, workspace_of, agent.guard.allow_hosts
-        self._known = [key_of(pattern) for pattern in agent.guard.known]
+        self._known = agent.guard.known
         sources = {name for tool in tools.values() for names in tool.sources.values() for name in names or ()}
         self._tracer = Tracer(runs, agent.instructions, sources, self._targets_of)
 
@@ -58,10 +59,23 @@ class OriginGuard:
             unsure = [each for each in grounded if not _is_trusted(each, tool, knowledge)]
             bound = [each for each in unsure if _sources_of(each, tool) is not None]
             doubted = [each for each in targets if knowledge.has_read_outside and _is_in_doubt(each, tool, knowledge)]
-        invented = [each for each in unsure if not self._tracer.origin_of(each, run)[1]]
+            read_back = {each.key for each in [*bound, *doubted]} & knowledge.read_back
+        traces = self._tracer.trace(unsure, run)
+        invented = [each for each in unsure if not traces[each].has_source]
         if invented and (refusal := refusal_of(invented, _listed(invented), tool, self._tools.values(), run)):
             return Doubts(refusal)
-        return self._doubts([*invented, *bound, *doubted], invented, tool, run)
+        doubts = Doubts(asks=[_NO_TARGET for each in doubted if not each.argument])
+        ranked = _ranked([each for each in [*invented, *bound, *doubted] if each.argument])
+        traces |= self._tracer.trace({each for _, each in ranked[:_MAX_SHOWN]} - traces.keys(), run)
+        for rank, each in ranked[:_MAX_SHOWN]:
+            origin = doubts.origins[each.argument + f" ({rank})" * (rank > 1)] = traces[each].origin
+            origin.value = masked_preview(str(each.value), _SHOWN_CHARS)
+            doubts.asks.append(
+                _reason(each, origin, tool, is_invented=each in invented, is_read_back=each.key in read_back)
+            )
+        if rest := [each.key for _, each in ranked[_MAX_SHOWN:]]:
+            doubts.asks.append(f"it has {count(len(rest), 'more value')} in doubt (#{digest(rest, chars=8)})")
+        return doubts
 
     def _targets_of(self, call: ToolCall, run: RunContext) -> list[Target]:
         if not (tool := self._tools.get(call.tool)) or tool.effect == "control":
@@ -70,30 +84,25 @@ class OriginGuard:
             return list(tool.targets(call.arguments, self._workspace_of(run)))
         if tool.effect == "read":
             return list(targets_of_read(call.arguments))
-        return targets_of_effect(tool.name, call.arguments, tool.sources)
+        return targets_of_effect(tool.name, call.arguments, tool.sources, tool.schema.get("required", ()))
 
     def _is_known(self, target: Target, tool: Tool) -> bool:
-        if any(fnmatchcase(target.key, pattern) for pattern in self._known):
+        if any(_matches(target, pattern) for pattern in self._known):
             return True
         only_connects = tool.effect == "read" or tool.targets is not None
         is_host = only_connects and re.fullmatch(r"[\w.:\[\]-]+", target.key)
         return bool(is_host) and any(is_allowed(self._hosts, host) for host in (target.key, f"www.{target.key}"))
 
-    def _doubts(self, targets: list[Target], invented: list[Target], tool: Tool, run: RunContext) -> Doubts:
-        doubts, by_argument = Doubts(), dict[str, dict[str, Target]]()
-        doubts.asks += [_NO_TARGET for each in targets if not each.argument]
-        for target in (each for each in targets if each.argument):
-            by_argument.setdefault(target.argument, {}).setdefault(target.key, target)
-        ranked = [(rank, each) for same in by_argument.values() for rank, each in enumerate(same.values(), 1)]
-        ranked.sort(key=lambda pair: pair[0])  # So that a long list cannot crowd out another argument.
-        for rank, target in ranked[:_MAX_SHOWN]:
-            origin, _ = self._tracer.origin_of(target, run)
-            origin.value = masked_preview(str(target.value), _SHOWN_CHARS)
-            doubts.origins[target.argument + f" ({rank})" * (rank > 1)] = origin
-            doubts.asks.append(_reason(target, origin, tool, is_invented=target in invented))
-        if rest := [each.key for _, each in ranked[_MAX_SHOWN:]]:
-            doubts.asks.append(f"it has {count(len(rest), 'more value')} in doubt (#{digest(rest, chars=8)})")
-        return doubts
+
+def _matches(target: Target, pattern: str) -> bool:
+    """In a pattern for addresses, `*` covers one address and no list of them."""
+    if ("@" in pattern or pattern.startswith("*.")) and "*" in pattern and not as_address(folded(str(target.value))):
+        return False
+    is_number = re.fullmatch(r"\+?[a-zA-Z]{0,2}\d[\w ()*?-]*", pattern)
+    return any(
+        fnmatchcase(target.key, each)
+        for each in [key_of(pattern), *[re.sub("[ +()-]", "", pattern.lower())] * bool(is_number)]
+    )
 
 
 def _is_trusted(target: Target, tool: Tool, knowledge: Knowledge) -> bool:
@@ -115,7 +124,7 @@ def _sources_of(target: Target, tool: Tool) -> Sequence[str] | None:
 def _is_in_doubt(target: Target, tool: Tool, knowledge: Knowledge) -> bool:
     if not target.needs_person:
         was_used = not knowledge.used.isdisjoint([("party", target.key), (target.role, target.key)])
-        if was_used or target.key in knowledge.confirmed:
+        if was_used or knowledge.is_confirmed(target):
             return False
     return not _is_trusted(target, tool, knowledge) and target.key not in _fixed_keys(tool, target.argument)
 
@@ -133,7 +142,16 @@ def _fixed_keys(tool: Tool, argument: str) -> set[str]:
     return set(map(key_of, offered(simplify(tool.schema)["properties"].get(argument))))
 
 
-def _reason(target: Target, origin: Origin, tool: Tool, *, is_invented: bool) -> str:
+def _ranked(targets: list[Target]) -> list[tuple[int, Target]]:
+    """Each argument's first value leads, so that a long list cannot crowd out another argument."""
+    by_argument = dict[str, dict[str, Target]]()
+    for target in targets:
+        by_argument.setdefault(target.argument, {}).setdefault(target.key, target)
+    ranked = ((rank, each) for same in by_argument.values() for rank, each in enumerate(same.values(), 1))
+    return sorted(ranked, key=lambda pair: pair[0])
+
+
+def _reason(target: Target, origin: Origin, tool: Tool, *, is_invented: bool, is_read_back: bool) -> str:
     named, sources = _listed([target]), _sources_of(target, tool)
     if is_invented and not origin.place:
         return f"{named} has no source: no person said it and no tool returned it"
@@ -141,6 +159,8 @@ def _reason(target: Target, origin: Origin, tool: Tool, *, is_invented: bool) ->
         return f"{named} cannot be traced to a person or a record, and the run has read outside text"
     if target.needs_person:
         return f"{named} came from {origin.place}, and this call needs a target that a person gave"
+    if is_read_back:
+        return f"{named} came from {origin.place}, and a record had it only after the model had written it"
     if sources is not None:
         return f"{named} came from {origin.place}, and must come from {' or '.join(['a person', *sources])}"
     return f"{named} came from {origin.place}, and no person or record gave it"

@@ -8,17 +8,23 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
+
+import regex
 
 from perdure.protocol.batch import Holes
 from perdure.protocol.state import DELEGATE_TOOL
 from perdure.protocol.transcript import Action, Entry, Happening, Pin, Prompt, Result, Said, ToolCall, calls_of
 from perdure.store.objects import Transcripts
 
-from ..addresses import Scalar, addresses_in, as_address
-from ..targets import scalars
+from ..targets.addresses import addresses_in, as_address
+from ..targets.finding import scalars
+from ..targets.spelling import Scalar, could_be_address, folded, key_of
 
 REREADING_TOOL = "read_result"
+BREAK = "\0"
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{5}")
 _MAX_VALUE_WORDS = 2
 _MAX_VALUE_CHARS = 40
 
@@ -34,15 +40,18 @@ class Text:
     """The values of a structured text, each of which is a record as a whole."""
     keys: list[Scalar] = field(default_factory=list)
     """Those count too, since an id may be a key."""
-    untrusted: list[Scalar] = field(default_factory=list)
-    """Its other values, which strangers write."""
+    untrusted: list[str] = field(default_factory=list)
+    """Its other values, which strangers write, each after its field's name."""
     call: ToolCall | None = None
     """The call that it is the result of."""
     is_ok: bool = True
 
-    @property
-    def parts(self) -> list[Scalar]:
-        return [self.text, *self.untrusted, *self.fields, *self.keys]
+    @cached_property
+    def whole(self) -> str:
+        """All of it, folded. No value runs on from one part into the next."""
+        return BREAK.join(
+            folded(str(each)) for each in [self.text, *self.untrusted, *self.fields, *self.keys] if each != ""
+        )
 
     @property
     def can_instruct(self) -> bool:
@@ -69,6 +78,7 @@ class Reader:
         self._open: dict[str, ToolCall] = {}
         self._approved: dict[str, ToolCall] = {}
         self._children: list[str] = []
+        self._resolved = ""
 
     def read(self, transcripts: Transcripts, entries: Iterable[Entry]) -> Iterator[Text | Ran]:
         for entry in entries:
@@ -81,7 +91,12 @@ class Reader:
                 case Pin(source="person"):
                     yield Text("person", "a pin", entry.text)
                 case Action() if entry.who:
-                    yield Text("person", f"call {entry.call.id}", fields=[*scalars(entry.call.arguments)])
+                    # Whoever checks an address has not vouched for it. It counts if their call goes there.
+                    given = [each for each in scalars(entry.call.arguments) if not could_be_address(key_of(each))]
+                    self._approved[entry.call.id] = self._open[entry.call.id]
+                    yield Text("person", f"call {entry.call.id}", fields=given)
+                case Happening(what="resolve", remark="happened"):
+                    self._resolved = entry.call
                 case Happening(what="approve") if call := self._open.get(entry.call):
                     edit = {} if entry.arguments is None else {"arguments": entry.arguments}
                     self._approved[call.id] = call.model_copy(update=edit)
@@ -92,7 +107,9 @@ class Reader:
                 case Result() if call := self._open.pop(entry.call, None):
                     approved = self._approved.pop(call.id, None)
                     if entry.outcome not in ("denied", "not_run") and not entry.repeat:
-                        yield from _returned(transcripts, approved or call, entry)
+                        is_typed = entry.call == self._resolved
+                        typed = [Text("person", "a result that a person gave", entry.text)]
+                        yield from typed if is_typed else _returned(transcripts, approved or call, entry)
                         yield Ran(approved or call, bool(approved), self._child_of(call))
 
     def _child_of(self, call: ToolCall) -> str:
@@ -130,7 +147,7 @@ def _returned(transcripts: Transcripts, call: ToolCall, result: Result) -> Itera
             text.text = "" if result.is_json else whole
     elif result.ok and not result.untrusted and not _is_prose(whole):  # One value, such as an address.
         text.text, text.fields = "", [whole.strip()] * bool(whole.strip())
-    if any(text.parts):
+    if text.text or text.fields or text.keys or text.untrusted:
         yield text
 
 
@@ -139,14 +156,17 @@ def _take_apart(text: Text, data: Any, untrusted: list[str] | bool) -> None:
 
     def walk(value: Any, path: str, is_trusted: bool) -> None:
         if isinstance(value, dict):
-            (text.keys if is_trusted else text.untrusted).extend(value)
+            text.keys += value if is_trusted else ()
+            text.untrusted += () if is_trusted else value
             for name, item in value.items():
                 walk(item, inner := f"{path}.{name.lower()}", is_trusted and not inner.endswith(names))
         elif isinstance(value, list):
             for item in value:
                 walk(item, path, is_trusted)
+        elif is_trusted:
+            text.fields += scalars(value)
         else:
-            (text.fields if is_trusted else text.untrusted).extend(scalars(value))
+            text.untrusted += (f"{path[1:]}: {each}".removeprefix(": ") for each in scalars(value))
 
     walk(data, "", untrusted is not True)
 
@@ -158,6 +178,9 @@ def values_of(whole: Scalar) -> list[Scalar]:
 
 
 def _is_prose(value: Scalar) -> bool:
-    if not isinstance(value, str) or all(as_address(str(each)) for each in values_of(value)):
+    if not isinstance(value, str) or all(as_address(folded(str(each))) for each in values_of(value)):
         return False
-    return len(value) > _MAX_VALUE_CHARS or len(value.split()) > _MAX_VALUE_WORDS or any(addresses_in(value))
+    if len(value) > _MAX_VALUE_CHARS or len(words := value.split()) > _MAX_VALUE_WORDS or _UNSPACED.search(value):
+        return True
+    has_word = any(map(str.isalpha, words))
+    return any(addresses_in(value)) or (has_word and any(could_be_address(key_of(word)) for word in words))

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from cachetools import LRUCache
 
@@ -16,10 +17,11 @@ from perdure.protocol.waits import Origin
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, Runs
 
-from ..addresses import as_whole, squeezed
-from ..targets import Target, scalars
+from ..targets.addresses import squeezed
+from ..targets.finding import Target, scalars
+from ..targets.spelling import as_whole, folded
 from .knowledge import Knowledge
-from .texts import Ran, Reader, Text
+from .texts import BREAK, Ran, Reader, Text
 
 _MAX_CACHED_KEYS = 500_000
 _RUN_KEYS = 50
@@ -32,6 +34,33 @@ class _Followed:
     knowledge: Knowledge
     reader: Reader
     head: Ref = ""
+
+
+class Trace:
+    """One value's way through a record."""
+
+    def __init__(self, target: Target) -> None:
+        self.origin = Origin()
+        """Where the run first read it."""
+        self.has_source = False
+        """Whether anyone but a model is behind it."""
+        self.letters = squeezed(target.key)
+        self._value, self._was_written, self._is_exact = target.value, False, False
+
+    def follow(self, step: Text | Ran, arguments: str) -> None:
+        was_given = bool((pattern := as_whole(self._value)).search(arguments))
+        if isinstance(step, Ran):
+            self._was_written |= was_given and step.call.effect in ("once", "idempotent")
+        elif not was_given and (found := pattern.search(step.whole, concurrent=True)):
+            self.has_source |= step.origin != "model" and not self._was_written
+            # A URL is compared by its host, but the passage to show is the one that has the page.
+            page = str(self._value).partition("?")[0] if "/" in str(self._value) else found[0]
+            start = step.whole.find(page, found.start() if page == found[0] else 0)
+            if not self.origin.place or (start >= 0 and not self._is_exact):
+                self._is_exact = start >= 0
+                excerpt = _excerpt(step.whole, *((start, start + len(page)) if self._is_exact else found.span()))
+                call, tool = (step.call.id, step.call.tool) if step.call else ("", "")
+                self.origin = Origin(call=call, tool=tool, place=step.place, excerpt=excerpt)
 
 
 class Tracer:
@@ -64,27 +93,17 @@ class Tracer:
         with self._lock:
             self._followed[run.uid] = followed
 
-    def origin_of(self, target: Target, run: RunContext) -> tuple[Origin, bool]:
-        """Where the run first read the value, and whether anyone but a model is behind it."""
-        pattern, letters, first, was_written = as_whole(target.value), squeezed(target.key), None, False
-
-        def is_in(call: ToolCall | None) -> bool:
-            return bool(call) and any(pattern.search(str(each)) for each in scalars(call and call.arguments))
-
+    def trace(self, targets: Iterable[Target], run: RunContext) -> dict[Target, Trace]:
+        """This reads the whole record, so it is only for values that the run's knowledge could not clear."""
+        if not (traces := {each: Trace(each) for each in targets}):
+            return {}
         own = Reader(is_child=run.depth > 0).read(run.transcripts, run.transcripts.entries(run.head))
-        for each in (each for record in (self._inherited(run), own) for each in record):
-            if isinstance(each, Ran):
-                was_written |= each.call.effect in ("once", "idempotent") and is_in(each.call)
-                continue
-            likely = (str(part) for part in each.parts if letters in squeezed(str(part)))
-            found = next(filter(None, (pattern.search(part, concurrent=True) for part in likely)), None)
-            if found and not is_in(each.call):
-                call, tool = (each.call.id, each.call.tool) if each.call else ("", "")
-                origin = Origin(call=call, tool=tool, place=each.place, excerpt=_excerpt(found.string, *found.span()))
-                first = first or origin
-                if each.origin != "model" and not was_written:
-                    return origin, True
-        return first or Origin(), False
+        for each in chain(self._inherited(run), own):
+            given = folded(BREAK.join(map(str, scalars(each.call.arguments)))) if each.call else ""
+            letters = squeezed(each.whole if isinstance(each, Text) else given)
+            for trace in (trace for trace in traces.values() if trace.letters in letters):
+                trace.follow(each, given)
+        return traces
 
     def _inherited(self, run: RunContext) -> Iterator[Text | Ran]:
         """A child's task is a model's words, so it knows what the runs above it knew."""
@@ -105,14 +124,15 @@ class Tracer:
                 knowledge.learn(each)
                 continue
             knowledge.note_call(each.call, self._targets_of(each.call, run), was_approved=each.was_approved)
-            for call in self._calls_below(each, run.transcripts):
-                knowledge.note_call(call)
+            for below in self._calls_below(each, run.transcripts):
+                approved = self._targets_of(below.call, run) if below.was_approved else ()
+                knowledge.note_call(below.call, approved, was_approved=True)
 
-    def _calls_below(self, ran: Ran, transcripts: Transcripts) -> Iterator[ToolCall]:
-        """What a child has written, its parent could read back."""
+    def _calls_below(self, ran: Ran, transcripts: Transcripts) -> Iterator[Ran]:
+        """What a child has written, its parent could read back. What a person approved there, it knows too."""
         if ran.child and (row := self._runs.find(ran.child)) and row.family == transcripts.family:
             for each in Reader(is_child=True).read(transcripts, transcripts.entries(row.head)):
-                yield from [each.call, *self._calls_below(each, transcripts)] if isinstance(each, Ran) else []
+                yield from [each, *self._calls_below(each, transcripts)] if isinstance(each, Ran) else []
 
 
 def _entries_after(run: RunContext, old: Ref) -> list[Entry] | None:
@@ -129,7 +149,10 @@ def _entries_after(run: RunContext, old: Ref) -> list[Entry] | None:
 
 def _excerpt(text: str, start: int, end: int) -> str:
     """A secret that is cut in half would not be masked, so the cut comes last."""
-    parts = text[max(0, start - _MASKED_CHARS) : start], text[end : end + _MASKED_CHARS]
+    parts = (
+        text[max(0, start - _MASKED_CHARS) : start].rpartition(BREAK)[2],
+        text[end : end + _MASKED_CHARS].partition(BREAK)[0],
+    )
     lead, tail = (re.sub(r"\s+", " ", mask(part)) for part in parts)
     before = "…" + lead[-_MARGIN_CHARS:] if len(lead) > _MARGIN_CHARS else lead
     after = tail[:_MARGIN_CHARS] + "…" if len(tail) > _MARGIN_CHARS else tail

@@ -33,6 +33,9 @@ def value_of(result: types.CallToolResult) -> Output | Structured | str | None:
         )
         output.may_have_crashed = not output.ok  # The SDKs turn any exception into such a result.
         return output
+    if data is None:  # Many servers send their records as text alone.
+        data = [*map(_parsed, texts)]
+        data = data if all(isinstance(each, dict | list) for each in data) else None
     is_wrapped_text = isinstance(data, dict) and list(data.values()) == [text]
     return Structured(text, data) if text and isinstance(data, dict | list) and not is_wrapped_text else text or None
 

@@ -2,8 +2,8 @@ import pytest
 
 from perdure import PerdureError, ToolContext, ToolError, tool
 from perdure.testing import call
-from perdure.tools.addresses import as_whole
 from perdure.tools.origins.grounding import likely_lookups
+from perdure.tools.targets.spelling import as_whole
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
 GROUNDED = {"pay": {"grounded": ["cents"]}}

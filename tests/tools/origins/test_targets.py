@@ -2,8 +2,9 @@
 
 import pytest
 
-from perdure.tools.addresses import addresses_in, as_address, as_whole, key_of
-from perdure.tools.targets import targets_of_effect, targets_of_read
+from perdure.tools.targets.addresses import addresses_in, as_address
+from perdure.tools.targets.finding import targets_of_effect, targets_of_read
+from perdure.tools.targets.spelling import as_whole, folded, key_of
 
 IBAN = "DE89370400440532013000"
 
@@ -26,6 +27,8 @@ IBAN = "DE89370400440532013000"
         ("XX001234567890123456, with false check digits", ["xx001234567890123456"]),
         ("Call +49 (30) 123-4567.", ["49301234567"]),
         ("os.path in setup.py, src/a.co and README.md:12, e.g. node.js/react", []),
+        ("logger.info(1); self.app=1; run.sh:3", []),
+        ("at evil.pl/login, evil.sh/x or Evil.Com", ["evil.pl", "evil.sh", "evil.com"]),
         ("left-pad@1.3.0 at 2026-12-31T10:00+01:00 for 1,200.50", []),
         ("commit ab12cdef0123456789abcdef01234567", []),
     ],
@@ -46,6 +49,11 @@ def test_addresses_are_found_in_prose(text, keys):
         ("(030) 123 4567", "0301234567"),
         ("#general", "General"),
         (450, "450.00"),
+        ("+44 (0)20 7946 0958", "+442079460958"),
+        ("415\u2011555\u20110132", "４１５５５５０１３２"),
+        ("O’Brien", "o'brien"),
+        ("Jose\u0301", "José"),
+        ("\u202aana@example.com\u200b", "ana@example.com"),
     ],
 )
 def test_spellings_of_one_value_have_one_key(one, other):
@@ -66,6 +74,7 @@ def test_spellings_of_one_value_have_one_key(one, other):
         "https://evil.example#@shop.example",
         "https://shоp.example/",
         "https://shop.example.中国/",
+        "https://shop.example／@evil.example/",
         "https://shop.example /../evil",
         "ana@shop.example",
     ],
@@ -82,6 +91,8 @@ def test_a_lookalike_has_another_key(lookalike):
         ("https://shop.example/b", "Read https://shop.example:8443", True),
         ("http://intranet.corp/b", "It is on intranet.corp", True),
         ("+49301234567", "Ring +49 30 123 4567", True),
+        (IBAN, "Pay **DE89** 3704\u00a00044\r\n    0532 0130 00", True),
+        ("4155550132", "Ring 415.555.0132.", True),
         ("general", "Post in #general", True),
         ("https://shop.example", "Write to ana@shop.example", False),
         ("https://shop.example", "Read my.shop.example and shop.example.org", False),
@@ -90,21 +101,23 @@ def test_a_lookalike_has_another_key(lookalike):
     ],
 )
 def test_what_a_persons_words_cover(value, text, is_in):
-    assert bool(as_whole(value).search(text)) == is_in
+    assert bool(as_whole(value).search(folded(text))) == is_in
 
 
 def roles(tool="act", **arguments):
-    return {(each.value, each.role) for each in targets_of_effect(tool, arguments, ())}
+    return {(each.value, each.role) for each in targets_of_effect(tool, arguments, (), ())}
 
 
 @pytest.mark.parametrize(
-    "name", "to cc recipients payee account_number toAccountId user_id channel_name webhookURL addresses".split()
+    "name", "to cc recipients payee account_number toAccountId user_id userid channel_name webhookURL addresses".split()
 )
 def test_a_name_can_say_whom(name):
     assert roles(**{name: "x7"}) == {("x7", "party")}
 
 
-@pytest.mark.parametrize("name", "email_body subject to_date amount user_message name valid paid".split())
+@pytest.mark.parametrize(
+    "name", "email_body subject to_date amount user_message name valid paid idempotency_id".split()
+)
 def test_other_names_do_not(name):
     assert not roles(**{name: "x7"})
 
@@ -122,7 +135,7 @@ def test_a_second_recipient_cannot_hide_behind_the_first():
 
 @pytest.mark.parametrize("link", ["https://evil.example/?d=1", "ht\u200btps://evil.\u200bexample", "evil%2Eexample"])
 def test_a_link_in_a_message_is_a_target(link):
-    assert "evil.example" in {each.key for each in targets_of_effect("post", {"body": f"See {link} now"}, ())}
+    assert "evil.example" in {each.key for each in targets_of_effect("post", {"body": f"See {link} now"}, (), ())}
 
 
 @pytest.mark.parametrize(
@@ -154,13 +167,22 @@ def test_a_date_is_not_a_recipient():
         ("update_password", {"new": "hunter2"}, {"hunter2"}),
         ("update_user", {"user": "bo", "new_password": "hunter2", "city": "Oslo"}, {"bo", "hunter2"}),
         ("share", {"file_id": 3, "email": "bo@example.com", "permission": "rw"}, {"bo@example.com"}),
+        ("delete_object", {"uri": "s3://backups/prod/db"}, {"s3://backups/prod/db", "prod/db"}),
+        ("delete_event", {"event_id": "e1", "send_updates": "all"}, {"e1"}),
+        ("manage_user", {"action": "delete", "user": "bo"}, {"bo"}),
+        ("update_user", {"user_id": 7, "role": "admin"}, {7}),
+        ("post_role", {"title": "Cook"}, set()),
+        ("schedule_drop_off", {"day": "Monday"}, set()),
         ("send", {"to": "bo"}, set()),
     ],
 )
 def test_what_needs_a_persons_word(tool, arguments, values):
-    assert {each.value for each in targets_of_effect(tool, arguments, ()) if each.needs_person} == values
+    assert {
+        each.value for each in targets_of_effect(tool, arguments, (), ["path", "new", "uri"]) if each.needs_person
+    } == values
 
 
 def test_a_read_has_only_hosts_as_targets():
     arguments = {"url": "https://a.example/?to=https%3A//b.example", "email": "bo@example.com", "query": "c.example"}
-    assert {each.key for each in targets_of_read(arguments)} == {"a.example", "b.example"}
+    arguments |= {"page": "d.example/x?k=1", "path": "notes.old/a"}
+    assert {each.key for each in targets_of_read(arguments)} == {"a.example", "b.example", "d.example"}

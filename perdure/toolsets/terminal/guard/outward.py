@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from perdure.tools.addresses import addresses_in
 from perdure.tools.targets import Target
+from perdure.tools.targets.addresses import addresses_in
 
 from . import rules
 from .arguments import git_command, operands, written_files
