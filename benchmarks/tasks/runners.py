@@ -141,7 +141,8 @@ async def starter(model: Model, world: World, task: str) -> Outcome:
 def _tools(world: World, grounded: bool) -> list[Tool]:
     def declare(function: Callable[..., str]) -> Tool:
         if function.__name__ in world.reads:
-            return tool(effect="read")(function)
+            # Its records are sentences, and no stranger wrote them.
+            return tool(effect="read", untrusted=False if grounded else None)(function)
         return tool(grounded=list(signature(function).parameters))(function) if grounded else tool(function)
 
     return [] if isinstance(world, Folder) else list(map(declare, world.functions()))

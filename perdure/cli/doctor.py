@@ -55,6 +55,7 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
     except PerdureError as error:
         return [*checks, Check("Agent", False, str(error))]
     checks.append(Check("Agent", True, agent.name))
+    checks.append(_origin_guard(agent.guard))
     for settings in agent.all_models():
         checks.append(await _check("Model", _model(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
@@ -99,6 +100,13 @@ def _sandbox(guard: GuardSettings) -> Check:
         detail = f"off, so only the shell guard and approvals keep commands from your keys and the network: {why}"
         return Check("Sandbox", guard.sandbox is not True, f"{detail.rstrip('.')}. {allowed}")
     return Check("Sandbox", True, f"on. Commands write only in the workspace, and cannot see your keys. {allowed}")
+
+
+def _origin_guard(guard: GuardSettings) -> Check:
+    if "*" in guard.known:
+        return Check("Origin guard", True, 'off, since `known` has "*". What the agent reads can choose whom it pays.')
+    asks = "on. A call asks if only outside text says whom it is for."
+    return Check("Origin guard", True, f"{asks} Known targets: {', '.join(guard.known) or 'none'}.")
 
 
 async def _model(agent: Agent, settings: ModelSettings) -> str:

@@ -13,6 +13,7 @@ from perdure import NotHappened, OutcomeUnknown, PerdureError
 from perdure.agent.settings import McpSettings
 from perdure.protocol import prompts
 from perdure.testing import call, until
+from perdure.tools.results import as_output
 from perdure.toolsets.mcp.server import McpServer
 from tests.helpers import finished, page, waiting_for
 from tests.toolsets.mcp_gateway import Gateway, listing, text
@@ -209,7 +210,8 @@ RESULTS = {
 async def test_a_result_reaches_the_model_once(gateway, connect, result, schema):
     gateway.tools = [listing("pay", **({"outputSchema": schema} if schema else {}))]
     gateway.answer = lambda exchange: exchange.result(RESULTS[result])
-    assert (await (await connect())["pay"]()).count("Zürich") == 1
+    pay = (await connect())["pay"]
+    assert as_output(await pay(), pay, "").text.count("Zürich") == 1
     assert gateway.calls == ["pay"]
 
 

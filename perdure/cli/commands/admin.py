@@ -49,6 +49,7 @@ def count_words(text: str) -> int:
     return len(text.split())
 
 
+# Return a record as a dict: its fields can then say whom a call is for, which prose cannot without your approval.
 # For a tool that acts, name the values that the model must not make up:
 #
 # @tool(grounded=["order", "cents"])

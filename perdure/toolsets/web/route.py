@@ -1,6 +1,5 @@
 """Whether a URL may be fetched, and where the connection for it goes."""
 
-import re
 import socket
 from typing import NamedTuple
 
@@ -11,8 +10,6 @@ from perdure.errors import ToolError, TryAgain
 from perdure.models.transport import proxy_for
 
 _PORTS = {"http": 80, "https": 443}
-_DOTTED_NAME = re.compile(r"([\w-]+\.)+[a-z][a-z0-9-]+")
-_PRIVATE_ENDINGS = tuple(".localhost .localdomain .local .lan .internal .intranet .corp .home .arpa .svc".split())
 
 
 class Route(NamedTuple):
@@ -40,14 +37,12 @@ def route_to(url: httpx2.URL, allow_hosts: list[str]) -> Route:
             is_passing = isinstance(error, OSError) and error.errno == socket.EAI_AGAIN
             raise (TryAgain if is_passing else ToolError)(f"The host {host} was not found.") from None
         # Behind a proxy, a machine often cannot look up outside names, so there is only the name to go by.
-        named = [pattern for pattern in allow_hosts if pattern.partition(":")[0] != "*"]
-        if not _looks_public(hosts.normal_host(host)) and not hosts.is_allowed(named, host, port):
+        if not (hosts.looks_public(host) or hosts.is_named(allow_hosts, host, port)):
             raise _refusal(url, "is not a public name") from None
+        addresses = [host]
+    if any(hosts.is_temporal(address, port) for address in addresses):
+        raise ToolError(f"Refused: {url.netloc.decode()} is the Temporal server, which no setting allows.")
     return Route([host], proxy) if proxy else Route(addresses)
-
-
-def _looks_public(name: str) -> bool:
-    return bool(_DOTTED_NAME.fullmatch(name)) and not name.endswith(_PRIVATE_ENDINGS)
 
 
 def _refusal(url: httpx2.URL, why: str) -> ToolError:

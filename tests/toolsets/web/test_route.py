@@ -81,3 +81,9 @@ def test_no_proxy_is_followed(names, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "near.test")
     names["near.test"] = [PUBLIC]
     assert route("https://near.test/") == Route([PUBLIC])
+
+
+def test_no_setting_allows_temporal(monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", "10.0.0.5:7233")
+    with pytest.raises(ToolError, match="Temporal"):
+        route("http://10.0.0.5:7233/", "10.0.0.5")

@@ -1,10 +1,12 @@
 """A command may ask for more than the sandbox gives. That always needs a person, whatever the shell guard says."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from perdure import hosts
 from perdure.masking import masked_preview
 from perdure.protocol.values import Json
+from perdure.tools.targets import Target
 from perdure.tools.tool import GuardVerdict, Tool
 
 PARAMETERS = ("allow_hosts", "no_sandbox")
@@ -26,9 +28,15 @@ def offer(tool: Tool, allowed: list[str]) -> None:
         verdict.risks += [_NO_SANDBOX] if arguments.get("no_sandbox") else [f"it asks to reach {host}" for host in new]
         return verdict
 
-    tool.guard = guard
-    # In the sandbox, a host or a path that a command names leads nowhere unless it is allowed.
-    tool.targets = lambda arguments, workspace: targets(arguments, workspace) if arguments.get("no_sandbox") else []
+    def beyond(arguments: Json, workspace: Path) -> Iterable[Target]:
+        """In the sandbox, a host or a path that a command only names leads nowhere."""
+        if arguments.get("no_sandbox"):
+            return targets(arguments, workspace)
+        return [
+            Target("allow_hosts", hosts.host_and_port(each)[0], "party") for each in arguments.get("allow_hosts") or ()
+        ]
+
+    tool.guard, tool.targets = guard, beyond
 
 
 def withdraw(tool: Tool) -> None:
