@@ -383,17 +383,18 @@ async def test_an_undo_leaves_what_another_run_did_meanwhile(stack):
             return "done"
         if "Edit" in request.messages[-1]["content"]:
             return call("edit_file", path="b.txt", old="old", new="new")
-        return sh("echo mine > a.txt; until [ -e ../go-on ]; do sleep 0.05; done")
+        return sh("echo mine > a.txt; until [ -e .git/go-on ]; do sleep 0.05; done")
 
     (workspace := stack.folder / "shared").mkdir()
     (workspace / "b.txt").write_text("old")
+    (workspace / ".git").mkdir()  # The command can see it, and no snapshot does.
     stack.model.script = script
     await stack.serve(workspace=Path("shared"))
     first = await stack.submit("Wait")
     await until((workspace / "a.txt").exists)
     await finished(second := await stack.submit("Edit"))
-    (stack.folder / "go-on").touch()
+    (workspace / ".git/go-on").touch()
     await finished(first)
     assert list((await first.undo(0)).kept) == ["b.txt"]
-    assert {path.name: path.read_text() for path in workspace.iterdir()} == {"b.txt": "new"}
+    assert {path.name: path.read_text() for path in workspace.glob("[!.]*")} == {"b.txt": "new"}
     assert (await second.undo(0)).restored == ["b.txt"]

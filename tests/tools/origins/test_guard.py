@@ -374,17 +374,17 @@ async def test_origins_and_approvals_outlive_the_worker(stack):
     assert ledger(stack) == [PLANTED, PLANTED, ON_FILE]
 
 
-@pytest.mark.parametrize("trust, asked", [((), ["prose"]), (["Note"], [])])
-async def test_a_batchs_cell_is_a_record_if_it_is_one_value_or_trusted(stack, trust, asked):
+@pytest.mark.parametrize("trust, ending", [((), "waiting"), (["Note"], "completed")])
+async def test_a_batchs_cell_is_a_record_if_it_is_one_value_or_trusted(stack, trust, ending):
     (rows := stack.folder / "rows.csv").write_text(f"kind,note\nwhole,{PLANTED}\nprose,Please pay {PLANTED} today\n")
     stack.model.replies(READ, call("send", to=["ana@example.com"]), PAY, "Done.")
     await stack.serve(tools=TOOLS)
     await stack.client.batches.start(
-        rows, "{kind}: {note}. Tell ana@example.com.", id="b", agent=stack.name, trust=trust
+        rows, "{kind}: {note}. Tell ana@example.com.", id=stack.name, agent=stack.name, trust=trust
     )
-    await stack.client.batches.wait("b")
-    statuses = [await stack.client.run(f"b-{row}").wait(60) for row in (1, 2)]
-    assert [each.task.partition(":")[0] for each in statuses if each.pending] == asked
+    await stack.client.batches.wait(stack.name)
+    statuses = [await stack.client.run(f"{stack.name}-{row}").wait(60) for row in (1, 2)]
+    assert [each.status for each in statuses] == ["completed", ending]
     assert {each.origins["iban"].place for status in statuses for each in status.pending} <= {"a cell of the row"}
 
 

@@ -32,9 +32,8 @@ def offer(tool: Tool, allowed: list[str]) -> None:
         """In the sandbox, a host or a path that a command only names leads nowhere."""
         if arguments.get("no_sandbox"):
             return targets(arguments, workspace)
-        return [
-            Target("allow_hosts", hosts.host_and_port(each)[0], "party") for each in arguments.get("allow_hosts") or ()
-        ]
+        wanted = (hosts.host_and_port(each)[0] for each in arguments.get("allow_hosts") or ())
+        return [Target("allow_hosts", host, "party") for host in wanted if host not in hosts.LOOPBACK]
 
     tool.guard, tool.targets = guard, beyond
 
