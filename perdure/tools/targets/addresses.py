@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import regex
@@ -13,7 +14,7 @@ WORD = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]]"
 """A character that would make a value part of a longer one. In those scripts a word may touch the next."""
 _NAME = rf"(?:[\w%!$&*+=~-]{{1,63}}[.。．｡]){{1,20}}[{WORD}-]{{1,63}}"
 _ADDRESS = regex.compile(
-    rf"""(?:\b[a-z][a-z\d+]{{1,15}}://|\bhttps?:[/\\]*)(?:[^\s/\\?\#]{{0,500}}@)?(?P<url>{_NAME}|\[[\da-f:.]+\]|[\w-]+)
+    rf"""(?-f)(?:\b[a-z][a-z\d+]{{1,15}}://|\bhttps?:[/\\]*)(?:[^\s/\\?\#]{{0,500}}@)?(?P<url>{_NAME}|\[[\da-f:.]+\]|[\w-]+)
     |(?<![{WORD}.+%-])(?P<email>{WORD}[{WORD}.+%'=-]{{0,127}}@{_NAME})
     |(?<!{WORD}|{WORD}[-./@])(?P<host>(?:[{WORD}-]{{1,63}}\.){{1,20}}(?-i:[a-z]{{2,24}}|[A-Z]{{2,24}}|Com|Org)
         |\d{{1,3}}(?:\.\d{{1,3}}){{3}})(?![{WORD}@-]|\.{WORD})
@@ -32,6 +33,7 @@ _NO_FOLDERS = frozenset("py md js ts go cs rb txt pdf csv json html".split())
 FILE_TYPES = _NO_FOLDERS | frozenset("sh rs pl so cc ps mk zip mov".split())
 """Some of these are also domains, which a stranger can register."""
 _CODE = re.compile(r"(self|this|logger|logging|log|console)\.\w+(\.\w+)?$")
+_MAX_CHARS = 8000
 _NAMED = re.compile(r'(?:"?[^\s<>@]+"?\s+){0,3}<([^<>]+)>')
 _VERSION = re.compile(r"@v?\d+(\.\d+){1,2}$")
 ACCOUNT = re.compile(r"[a-z]{2}\d\d(?=(?:\D*\d){7})[a-z\d]{11,30}", re.ASCII)
@@ -55,6 +57,11 @@ def addresses_in(text: str) -> Iterator[Address]:
 
 def as_address(text: str) -> Address | None:
     """If that is all that the text is. `Ana Ruiz <ana@example.com>` counts, and a URL that reads two ways does not."""
+    return _as_address(text) if len(text) <= _MAX_CHARS else None
+
+
+@lru_cache(1024)
+def _as_address(text: str) -> Address | None:
     text = named[1] if (named := _NAMED.fullmatch(text := text.strip())) else text.removeprefix("mailto:")
     if not (found := _ADDRESS.match(text)) or not (address := _address(found)):
         return None

@@ -65,7 +65,8 @@ def targets_of_read(arguments: Json) -> Iterator[Target]:
     """A read can carry data out only to a host that it is given."""
     for path, value in leaves(arguments):
         noun, address = names.noun(path[-1]), as_address(text := folded(str(value)))
-        is_url = address and address.form == "host" and ("://" in text or ("/" in text and noun not in names.PATHS))
+        has_path = address and address.form == "host" and "/" in text and noun not in names.PATHS
+        is_url = has_path or re.match(r"(?i)\s*(https?|wss?|ftp)://", text)
         if isinstance(value, str) and (is_url or noun in names.PLACES):
             yield Target(path[0], value, "party")
             yield from (Target(path[0], each.text, "party") for each in _mentions(text) if each.form == "host")

@@ -82,7 +82,7 @@ def as_whole(value: Scalar) -> "regex.Pattern[str]":
         forms += [r"[\s().*-]{0,12}".join(key), regex.escape(text)]
     elif not is_number:
         forms.append(r"\s+".join(map(regex.escape, (key if address else text.lstrip("#@") or text).split())))
-    return regex.compile(f"{_START}(?:{'|'.join(forms)}){end}", regex.IGNORECASE | regex.VERSION1, cache_pattern=False)
+    return regex.compile(f"{_START}(?i-f:{'|'.join(forms)}){end}", regex.VERSION1, cache_pattern=False)
 
 
 def _number(value: Decimal) -> str:

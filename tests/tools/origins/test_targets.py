@@ -185,4 +185,5 @@ def test_what_needs_a_persons_word(tool, arguments, values):
 def test_a_read_has_only_hosts_as_targets():
     arguments = {"url": "https://a.example/?to=https%3A//b.example", "email": "bo@example.com", "query": "c.example"}
     arguments |= {"page": "d.example/x?k=1", "path": "notes.old/a"}
+    assert "e.example" in {each.key for each in targets_of_read({"page": f"https://e.example/?{'k' * 9000}"})}
     assert {each.key for each in targets_of_read(arguments)} == {"a.example", "b.example", "d.example"}
