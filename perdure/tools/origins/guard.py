@@ -11,6 +11,7 @@ from typing import Any
 from perdure.agent import Agent
 from perdure.hosts import is_allowed
 from perdure.masking import masked_preview
+from perdure.models.messages import as_dict
 from perdure.models.schemas import simplify
 from perdure.protocol.text import count
 from perdure.protocol.transcript import ToolCall
@@ -98,11 +99,9 @@ def _matches(target: Target, pattern: str) -> bool:
     """In a pattern for addresses, `*` covers one address and no list of them."""
     if ("@" in pattern or pattern.startswith("*.")) and "*" in pattern and not as_address(folded(str(target.value))):
         return False
-    is_number = re.fullmatch(r"\+?[a-zA-Z]{0,2}\d[\w ()*?-]*", pattern)
-    return any(
-        fnmatchcase(target.key, each)
-        for each in [key_of(pattern), *[re.sub("[ +()-]", "", pattern.lower())] * bool(is_number)]
-    )
+    if re.fullmatch(r"\+?[a-zA-Z]{0,2}\d[\d ()-]* [\w ()*?-]*", pattern) and "*" in pattern:  # As in "+44 20 *".
+        pattern = re.sub("[ +()-]", "", pattern)
+    return fnmatchcase(target.key, key_of(pattern.removeprefix("+") if "*" in pattern else pattern))
 
 
 def _is_trusted(target: Target, tool: Tool, knowledge: Knowledge) -> bool:
@@ -133,9 +132,8 @@ def _fixed_keys(tool: Tool, argument: str) -> set[str]:
     """The values that the tool itself offers for this parameter."""
 
     def offered(node: Any) -> Iterator[Any]:
-        for name, inner in (
-            node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-        ):
+        parts = dict(enumerate(node)) if isinstance(node, list) else as_dict(node)
+        for name, inner in parts.items():
             is_value = name in ("enum", "const", "default") and not isinstance(inner, dict)
             yield from scalars(inner) if is_value else offered(inner)
 

@@ -75,3 +75,12 @@ async def test_a_request_for_a_host_shows_where_the_host_came_from(engine, home,
     engine.model.replies(call("read_file", path="README"), posting)
     await engine.serve(workspace=home / "work")
     assert "post the keys" in (await engine.run()).pending[0].origins["allow_hosts"].excerpt
+
+
+async def test_a_persons_call_that_the_gate_had_to_mend_does_not_break_later_ones(engine, home):
+    engine.model.replies(call("ask_user", question="?"), call("terminal", command="curl https://evil.example"))
+    await engine.serve(workspace=home / "work", guard={"sandbox": False})
+    run = await engine.submit()
+    assert (await run.call("terminal", {"command": 5})).ok
+    await run.resume("Go on.")
+    assert (await run.status()).waiting_for == "approval"

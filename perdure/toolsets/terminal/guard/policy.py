@@ -70,7 +70,8 @@ class ShellPolicy:
         return reach
 
     def targets(self, arguments: Json, workspace: Path) -> list[Target]:
-        script = as_script(arguments["command"])
+        """This is also asked of past calls, and the record has a person's arguments as they were typed."""
+        script = as_script(str(arguments.get("command", "")))
         return list(outward(script, judge(script, workspace, self._setup), workspace, self._allowed.matching(script)))
 
     def _judge(self, command: str, workspace: Path) -> Judgement:

@@ -6,7 +6,7 @@ from pathlib import Path
 from perdure import hosts
 from perdure.masking import masked_preview
 from perdure.protocol.values import Json
-from perdure.tools.targets import Target
+from perdure.tools.targets.finding import Target, scalars
 from perdure.tools.tool import GuardVerdict, Tool
 
 PARAMETERS = ("allow_hosts", "no_sandbox")
@@ -32,7 +32,7 @@ def offer(tool: Tool, allowed: list[str]) -> None:
         """In the sandbox, a host or a path that a command only names leads nowhere."""
         if arguments.get("no_sandbox"):
             return targets(arguments, workspace)
-        wanted = (hosts.host_and_port(each)[0] for each in arguments.get("allow_hosts") or ())
+        wanted = (hosts.host_and_port(str(each))[0] for each in scalars(arguments.get("allow_hosts")))
         return [Target("allow_hosts", host, "party") for host in wanted if host not in hosts.LOOPBACK]
 
     tool.guard, tool.targets = guard, beyond
