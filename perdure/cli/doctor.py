@@ -98,7 +98,7 @@ def _sandbox(guard: GuardSettings) -> Check:
     allowed = f"Allowed hosts: {', '.join(guard.allow_hosts) or 'none'}."
     if why := why_unusable() if guard.sandbox else 'the agent has sandbox = false. Set it to "auto".':
         detail = f"off, so only the shell guard and approvals keep commands from your keys and the network: {why}"
-        return Check("Sandbox", guard.sandbox is not True, f"{detail.rstrip('.')}. {allowed}")
+        return Check("Sandbox", guard.sandbox is not True, f"{detail.rstrip('.')}.")
     return Check("Sandbox", True, f"on. Commands write only in the workspace, and cannot see your keys. {allowed}")
 
 

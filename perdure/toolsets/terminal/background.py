@@ -13,6 +13,7 @@ from typing import Literal
 
 from perdure.errors import NotHappened, ToolError
 from perdure.home import home, is_locked
+from perdure.log import logger
 from perdure.processes import living
 from perdure.protocol.limits import MAX_BACKGROUND_BYTES, MAX_BACKGROUND_COMMANDS
 from perdure.protocol.text import preview
@@ -23,7 +24,7 @@ from perdure.tools.results import Output
 from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
-from .sandbox.notes import sandbox_note
+from .sandbox.notes import sandbox_note, set_aside_by
 from .sandbox.private import remove
 from .screen import Screen, finished_part
 from .shell import Shell, lost
@@ -73,6 +74,8 @@ class BackgroundCommand:
         if not (self.folder / "ended").exists():
             return "was lost, as in a restart of the machine. How it ended is not known."
         ending = (self.folder / "ended").read_text()
+        if ending == "exposed":
+            return "was ended, since a person saved one of the agent's own files. It may be started again."
         return f"has exited with code {ending}." if ending.isdigit() else "was ended."
 
     def _unread(self, call_key: str, goes_on: bool) -> tuple[str, Screen]:
@@ -122,6 +125,8 @@ class RunCommands:
     async def end(self) -> None:
         await asyncio.gather(*(command.end() for command in self.commands))
         for command in self.commands:
+            if paths := set_aside_by(command.folder):  # No model may have read this.
+                logger.warning(f"After job {command.id}, the sandbox set aside what could run outside it.", paths=paths)
             shutil.rmtree(command.folder, ignore_errors=True)
         # Unless the run was resumed meanwhile, and has started another.
         if self.folder.exists() and all(each.name == _SHARED for each in self.folder.glob("*/") if each.is_dir()):

@@ -55,6 +55,8 @@ def run(folder: Path, seconds: float, max_bytes: int, argv: list[str], sandbox: 
                 ending = "flood"
             if ending:
                 break
+            if sandbox:
+                sandbox.watch()
     # A helper, such as the `tee` of `> >(tee log)`, needs a moment to follow the shell.
     is_left = ending.isdigit() and not _is_over(command.pid, _GRACE_SECONDS)
     end_session(command.pid)
@@ -70,12 +72,13 @@ def run_in_background(folder: Path, part_bytes: int, argv: list[str], sandbox: "
     os.close(sink)
     (copying := threading.Thread(target=_copy_output, args=(source, folder, part_bytes), daemon=True)).start()
     while command.poll() is None or _groups(command.pid):
-        if _is_stopped(folder):
+        # After a command in the foreground, the run's snapshot shows what became of such a file. A job has none.
+        if (is_exposed := sandbox and sandbox.mounts.is_own_file_exposed()) or _is_stopped(folder):
             end_session(command.pid)
-            ending = "stopped"
+            ending = "exposed" if is_exposed else "stopped"
             break
         if sandbox:
-            sandbox.report()
+            sandbox.watch()
         time.sleep(_BACKGROUND_POLL_SECONDS)
     else:
         ending = _exit_code(command, 0)

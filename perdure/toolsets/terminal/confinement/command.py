@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypedDict
 
+from .mounts import Mounts
 from .network import Network, refused_ports
 from .proxy import Proxy
 from .repositories import disarm, set_aside, writable_git_folders
@@ -34,6 +35,9 @@ class Plan(TypedDict):
     """Folders in the workspace that the command does not see."""
     known_to_git: list[str] | None
     """The hooks and settings that were there before. `None` if a person approved a change to them."""
+    own_files: list[str]
+    repositories: list[str]
+    """Those whose hooks and config are read-only."""
     absent: list[str]
     """Files that the command must not make."""
     modules: list[str]
@@ -51,6 +55,7 @@ class Confinement:
         self._refusals: socket.socket | None = None
         self._plan, self._folder, self._is_job, self._began = plan, folder, is_job, time.time()
         self._proxy = Proxy(plan["allowed_hosts"], plan["barred"], plan["upstream"])
+        self.mounts, self._by_a_person = Mounts(plan["own_files"], plan["repositories"]), set[str]()
         self._told: Report = {"refused": {}, "set_aside": []}
 
     def start(self, argv: list[str], script: IO[bytes], output: int) -> "subprocess.Popen[bytes]":
@@ -79,7 +84,12 @@ class Confinement:
         self._proxy.serve(listener, mirrors)  # Only now, since a process with threads must not fork.
         return command
 
-    def report(self, set_aside: list[str] | None = None) -> None:
+    def watch(self) -> None:
+        """For several times a second, while the command runs."""
+        self._by_a_person |= self.mounts.by_a_person(is_fresh=True)
+        self._report()
+
+    def _report(self, set_aside: list[str] | None = None) -> None:
         """Write down what has been refused so far."""
         if self._refusals:
             self._proxy.missed(refused_ports(self._refusals))
@@ -95,10 +105,12 @@ class Confinement:
         undone = [path for path in map(Path, plan["absent"]) if os.path.lexists(path) and set_aside(path)]
         if plan["known_to_git"] is not None:
             folders = writable_git_folders(list(map(Path, plan["writable"])), plan["skipped"])
-            undone += disarm(folders, set(plan["known_to_git"]))
+            undone += disarm(
+                folders, {*plan["known_to_git"], *self._by_a_person, *self.mounts.by_a_person(is_fresh=False)}
+            )
         for module in map(Path, plan["modules"]):
             with suppress(OSError):
                 for compiled in module.parent.glob(f"__pycache__/{module.stem}.*.pyc"):
                     if compiled.lstat().st_ctime >= self._began - 1:
                         compiled.unlink()
-        self.report(list(map(str, undone)))
+        self._report(list(map(str, undone)))

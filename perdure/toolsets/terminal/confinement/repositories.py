@@ -61,21 +61,28 @@ def git_folders(dot_git: Path) -> list[Path]:
 
 def writable_git_folders(roots: list[Path], skipped: Iterable[str]) -> list[Path]:
     """`roots` are the workspace, and then the git folders outside it that are its own."""
-    found = roots[1:] + [
-        folder for entry in walk(roots[0], skipped) if entry.name == ".git" for folder in git_folders(Path(entry))
-    ]
-    found += [real(each) for root in roots[1:] for each in (*root.glob("worktrees/*"), *root.glob("modules/*"))]
+    found = roots[1:]
+    for entry in walk(roots[0], skipped):
+        if entry.name == ".git":
+            found += git_folders(Path(entry))
+        elif entry.name == "HEAD" and os.path.isdir(Path(entry).with_name("objects")):  # noqa: PTH112 (a bare one)
+            found.append(Path(entry).parent)
+    found += [real(each) for root in found for each in (*root.glob("worktrees/*"), *root.glob("modules/*"))]
     found += [shared for root in roots[1:] for shared in git_folders(root)]
     return [each for each in dict.fromkeys(found) if any(map(each.is_relative_to, roots))]
 
 
 def fingerprints(folders: Iterable[Path]) -> set[str]:
     """Of each hook and setting. They do not say where it is, so a repository may be moved or copied."""
-    found = set()
-    for folder in folders:
-        found |= {_of_hook(hook) for hook in _hooks(folder)}
-        found |= {f"{section} {line}" for file in configs(folder) for section, line in _lines(text_of(file))}
-    return found
+    return {each for folder in folders for each in hook_fingerprints(folder) | config_fingerprints(folder)}
+
+
+def hook_fingerprints(folder: Path) -> set[str]:
+    return {_of_hook(hook) for hook in _hooks(folder)}
+
+
+def config_fingerprints(folder: Path) -> set[str]:
+    return {f"{section} {line}" for file in configs(folder) for section, line in _lines(text_of(file))}
 
 
 def disarm(folders: Iterable[Path], known: set[str]) -> Iterator[Path]:

@@ -23,6 +23,8 @@ def offer(tool: Tool, allowed: list[str]) -> None:
             if "*" in host or not hosts.is_pattern(host):
                 shown = masked_preview(host)
                 verdict.mistake = f'allow_hosts: "{shown}" is not one host. Write it like "example.com" or "db:8080".'
+            elif _is_temporal(host):
+                verdict.mistake = f"allow_hosts: {host} is the Temporal server, which commands may never reach."
         # A reason for each host, since `approve --always` holds for a reason.
         new = [host for host in dict.fromkeys(wanted) if not _is_covered(allowed, host)]
         verdict.risks += [_NO_SANDBOX] if arguments.get("no_sandbox") else [f"it asks to reach {host}" for host in new]
@@ -42,6 +44,12 @@ def withdraw(tool: Tool) -> None:
     """With no sandbox there is nothing to ask for."""
     for name in PARAMETERS:
         del tool.schema["properties"][name]
+
+
+def _is_temporal(wanted: str) -> bool:
+    """Only on loopback, since looking up a name that nobody has approved could carry data out."""
+    host, port = hosts.host_and_port(wanted)
+    return host in hosts.LOOPBACK and port is not None and hosts.is_temporal("127.0.0.1", port)
 
 
 def _is_covered(allowed: list[str], wanted: str) -> bool:

@@ -41,6 +41,8 @@ def _trial(bubblewrap: str) -> str:
             writable=[],
             skipped=[],
             known_to_git=None,
+            own_files=[],
+            repositories=[],
             absent=[],
             modules=[],
         )

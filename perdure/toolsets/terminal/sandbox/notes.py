@@ -1,7 +1,9 @@
 """What the model is told of the sandbox. Programs word its refusals in their own ways, or hide them."""
 
 import json
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ..confinement.command import REPORT, Report
@@ -15,7 +17,7 @@ _SIGNS = {
         "In the sandbox a repository's config is read-only. Use git config --global, which lasts for this run, "
         f"--no-track, or a URL in place of a new remote. Otherwise {_WAY_OUT}"
     ),
-    r"Read-only file system|Device or resource busy|EROFS|EBUSY": (
+    r"Read-only file system|Device or resource busy|EROFS|EBUSY|unable to create temporary object": (
         "The sandbox lets commands write only in the workspace and /tmp, and not to the agent's own files or git's "
         f"hooks and config. If the task needs that, {_WAY_OUT}"
     ),
@@ -26,7 +28,9 @@ _SIGNS = {
         f"The sandbox has no Docker and no sudo. If the task needs that, {_WAY_OUT}"
     ),
 }
-_NOT_FOUND = re.compile(r"(?i)no such file|not found|not exist|permission denied|cannot (access|open|find)|ENOENT")
+_NOT_FOUND = re.compile(
+    r"(?i)no such file|not found|no[nt].exist|permission denied|cannot (access|open|find)|ENOENT|not a git repo"
+)
 _TAIL_CHARS = 20_000
 
 
@@ -37,10 +41,26 @@ def sandbox_note(folder: Path, output: str) -> str:
     output, notes = output[-_TAIL_CHARS:], []
     if (folder / REPORT).exists():
         notes += _of_report(json.loads((folder / REPORT).read_text()))
-    if (unseen := json.loads((folder / UNSEEN).read_text())) and _NOT_FOUND.search(output):
+    complaints = "\n".join(filter(_NOT_FOUND.search, output.splitlines()))
+    if complaints and (unseen := json.loads((folder / UNSEEN).read_text()) or _in_home(complaints)):
         notes.append(f"The sandbox hides {', '.join(unseen)}. If the task needs that, {_WAY_OUT}")
     notes += [note for sign, note in _SIGNS.items() if re.search(sign, output)][:1]
     return " ".join(notes)
+
+
+def set_aside_by(folder: Path) -> list[str]:
+    with suppress(OSError):
+        report: Report = json.loads((folder / REPORT).read_text())
+        return report["set_aside"]
+    return []
+
+
+def _in_home(complaints: str) -> list[str]:
+    """A script's paths show only in what it prints."""
+    named = re.findall(
+        rf"{re.escape(str(Path.home()))}/[^\s'\":]{{1,300}}(?='? ?:? (?:does not exist|No such file))", complaints
+    )
+    return list(filter(os.path.lexists, dict.fromkeys(named)))[:3]
 
 
 def _of_report(report: Report) -> list[str]:

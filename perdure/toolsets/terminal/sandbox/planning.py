@@ -31,6 +31,8 @@ _MAX_MOUNTED_REPOSITORIES = 30
 _MAX_NAMED = 50
 _GIT = Path("/run/git")
 _GIT_VARIABLES = {"GIT_CONFIG_GLOBAL": f"{_GIT}/config", "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
+_READS_A_REMOTE = re.compile(r"(?s)\bgit\b.*\b(clone|fetch|pull|push|remote|submodule|file)\b")
+"""Any other command would take a repository of which only the history shows for one whose files are deleted."""
 _PATH = re.compile(r"(?<![\w.:/~$}-])(?:(?:git\+)?file://)?((?:~|\$HOME|\$\{HOME\}|\.\.)?/[^\s'\"`;|&<>()@#\0]{1,300})")
 
 Confined = Callable[[Path, dict[str, str]], tuple[Plan, dict[str, str]]]
@@ -84,14 +86,14 @@ class Sandbox:
         skipped = list(map(str, view.unseen_in(workspace)))
         folders = repositories.writable_git_folders(writable, skipped)
         named = _paths_named(command, home)
-        if re.search(r"\bgit\b", command.text):
+        if _READS_A_REMOTE.search(command.text):
             git.show_sources(view, [*named, *git.remotes_of(folders)], home, folder)
         approved = self.own_files().touched_by(command.reach, workspace) if command.is_approved else []
         own = {*self.own_files().within(workspace), *private.not_to_be_made(workspace, home), interpreter()}
         own = set(filter(view.is_writable, set(map(_unit_of, own)) - set(map(_unit_of, approved))))
         for path in own:
             view.protect(path)
-        _protect_git(view, folders, command.reach, approved)
+        mounted = _protect_git(view, folders, command.reach, approved)
         private.hide_perdure(view, workspace, self.store_files)  # Again, in case it lies in what has been shown.
         private.hide_sockets(view)
         _note_unseen(view, named, folder)
@@ -105,6 +107,8 @@ class Sandbox:
             writable=list(map(str, writable)),
             skipped=skipped,
             known_to_git=None if changes_git else sorted(repositories.fingerprints(folders)),
+            own_files=[str(path.resolve()) for path in own if path.exists()],
+            repositories=list(map(str, mounted)),
             absent=[str(path) for path in own if not os.path.lexists(path)],
             modules=[str(path) for path in own if path.suffix == ".py"],
         )
@@ -131,17 +135,19 @@ def _add_settings(view: View, command: Command, folder: Path, environment: dict[
         view.show(path)
 
 
-def _protect_git(view: View, git_folders: list[Path], reach: Reach, approved: list[Path]) -> None:
+def _protect_git(view: View, git_folders: list[Path], reach: Reach, approved: list[Path]) -> list[Path]:
+    """Returns the folders in which both hooks and config are now read-only."""
     # A repository may be deleted or moved as a whole, and a mount would stand in the way.
     going = {*reach.destroys, *reach.moves}
-    for folder in git_folders[:_MAX_MOUNTED_REPOSITORIES]:
-        if going.isdisjoint([folder, *folder.parents]):
-            with suppress(OSError):
-                if (folder / "objects").is_dir():
-                    (folder / "hooks").mkdir()
-            for path in (folder / "hooks", *repositories.configs(folder)):
-                if not any(each.is_relative_to(path) for each in approved):
-                    view.protect(path, pinned=False)
+    staying = [each for each in git_folders[:_MAX_MOUNTED_REPOSITORIES] if going.isdisjoint([each, *each.parents])]
+    for folder in staying:
+        with suppress(OSError):
+            if (folder / "objects").is_dir():
+                (folder / "hooks").mkdir()
+        for path in (folder / "hooks", *repositories.configs(folder)):
+            if not any(each.is_relative_to(path) for each in approved):
+                view.protect(path, pinned=False)
+    return [each for each in staying if not (view.is_writable(each / "hooks") or view.is_writable(each / "config"))]
 
 
 def _unit_of(path: Path) -> Path:
@@ -157,6 +163,7 @@ def _paths_named(command: Command, home: Path) -> list[Path]:
     commands = judge(command.text, command.workspace).commands
     words = [re.sub(r"^(~|\$HOME|\$\{HOME\})", lambda _: str(home), word) for word in _PATH.findall(command.text)]
     folders = {command.workspace, *(Path(each.folder) for each in commands)}
+    words = [re.sub(r"[^/]*[*?[].*", "", word) for word in words]  # Of a wildcard, its folder.
     named = [folder / word for word in list(dict.fromkeys(words))[:_MAX_NAMED] for folder in folders]
     named += [Path(each.folder, word) for each in commands if each.name == "git" for word in [*each.args, "."]]
     plain = (Path(os.path.normpath(path)) for path in named if path.is_absolute() and "\0" not in str(path))

@@ -1,5 +1,8 @@
 import pytest
 
+from perdure.home import home
+from perdure.testing import call, until
+from perdure.toolsets.terminal.confinement.mounts import Mounts
 from perdure.toolsets.terminal.confinement.repositories import disarm, fingerprints
 
 COMMIT = "echo more >> README && git add . && git commit -qam second && git log -1 --format=%an"
@@ -121,3 +124,57 @@ def test_the_users_own_hooks_and_settings_stay(tmp_path):
     (tmp_path / "hooks/pre-commit").write_text("make lint")
     (tmp_path / "config").write_text("[core]\n\tpager = less\n")
     assert not list(disarm([tmp_path], fingerprints([tmp_path])))
+
+
+async def test_a_hook_in_a_bare_repository_is_set_aside(machine):
+    await machine.run("git init -q --bare o.git && echo true > o.git/hooks/post-receive")
+    assert (machine.workspace / "o.git/hooks/post-receive.refused").exists()
+
+
+def test_what_a_person_changes_while_a_command_runs_is_told_from_what_it_may_have(tmp_path):
+    def save(text):
+        (tmp_path / "new").write_text(text)
+        (tmp_path / "new").replace(tmp_path / "config")
+
+    (tmp_path / "hooks").mkdir()
+    save("[core]\n")
+    with (tmp_path / "config").open():  # A mount, too, keeps its inode from being used again.
+        mounts = Mounts([], [str(tmp_path)])
+        save("[core]\neditor = vim\n")
+        known = mounts.by_a_person(is_fresh=True)
+        save("[core]\neditor = vim\npager = planted\n")
+        (tmp_path / "hooks/pre-push").write_text("true")
+        known |= mounts.by_a_person(is_fresh=True) | mounts.by_a_person(is_fresh=False)
+    assert list(disarm([tmp_path], known)) == [tmp_path / "config"]
+    assert (tmp_path / "config").read_text() == "[core]\neditor = vim\n# pager = planted\n"
+
+
+async def test_a_job_is_ended_when_a_person_saves_the_agent_file(machine):
+    machine.write("work/agent.toml", "# old")
+    machine.engine.model.replies(
+        call("terminal", command="sleep 600", background=True),
+        call("ask_user", question="?"),
+        call("job", id="1.1"),
+        "done",
+    )
+    await machine.engine.serve(folder=machine.workspace)
+    run = await machine.engine.submit()
+    machine.write("work/new", "# new").replace(machine.workspace / "agent.toml")
+    await until(lambda: list(home("background").glob("*/*/*/ended")))
+    await run.resume("Go on.")
+    assert "a person saved" in machine.results[-1]
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["cd ../shop && git status --short"],
+        ["git clone -q ~/shop q && git -C q push origin HEAD:new"],
+        ["echo git clone ~/shop x > setup.sh", "sh setup.sh"],
+        ["ls ../shop/READ*"],
+    ],
+    ids=["status", "push", "script", "wildcard"],
+)
+async def test_the_model_is_told_how_to_go_on_with_what_lies_outside(machine, commands):
+    machine.repository("shop")
+    assert "no_sandbox=true" in (await machine.run(*commands))[-1]
