@@ -289,8 +289,8 @@ def needs_approval(call: Pending) -> str:
 
 def excerpts(call: Pending) -> str:
     """Each on a new line and in quotes, so that a stranger's words cannot pass for Perdure's."""
-    quoted = {(each.place, json.dumps(each.excerpt, ensure_ascii=False)): 0 for each in call.origins.values()}
-    return "".join(f"\n  In {place}: {excerpt}" for place, excerpt in quoted if place)
+    quoted = dict.fromkeys((each.place, each.excerpt) for each in call.origins.values() if each.place)
+    return "".join(f"\n  In {place}: {json.dumps(excerpt, ensure_ascii=False)}" for place, excerpt in quoted)
 
 
 def _seen(shown: Waiting | Pending) -> str:

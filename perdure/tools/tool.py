@@ -159,6 +159,11 @@ class Tool:
             return dict.fromkeys(self.grounded)
         return {name: [tools] if isinstance(tools, str) else tools for name, tools in self.grounded.items()}
 
+    @property
+    def source_tools(self) -> list[str]:
+        """All those that `grounded` names."""
+        return [name for names in self.sources.values() for name in names or ()]
+
     @cached_property
     def version(self) -> str:
         """Changes with what the model is told of the tool, and with all else that decides what a call does."""

@@ -128,7 +128,7 @@ def _told(doubt: Doubt, run: RunContext) -> str:
 
 
 def _changes_own_files(upcoming: Upcoming) -> Iterable[Objection]:
-    if upcoming.reach and (paths := upcoming.runtime.own_files.touched_by(upcoming.reach, upcoming.workspace)):
+    if upcoming.reach and (paths := upcoming.runtime.toolbox.own_files.touched_by(upcoming.reach, upcoming.workspace)):
         yield Ask(f"it may change {named(paths, upcoming.workspace)}, which can decide what agents may do")
 
 

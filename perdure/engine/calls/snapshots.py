@@ -52,7 +52,7 @@ def _before(
         return None, []
     reach, row = tool.reach(upcoming.arguments, workspace, run) if tool.reach else Reach(), None
     if tool.guard and not reach.only_copies:  # So that a change shows, whatever the snapshots leave out.
-        reach.mentions += filter(Path.exists, runtime.own_files.named)
+        reach.mentions += filter(Path.exists, runtime.toolbox.own_files.named)
     if is_whole or call.is_undo or reach.to_keep(workspace) or reach.to_be_made(workspace):
         is_partial = not (is_whole or (call.is_undo and runtime.agent.snapshots))
         row = recorder.begin(run.uid, run.step, call.id, key, call.generation, workspace, reach, is_partial=is_partial)
@@ -102,7 +102,7 @@ def _take_over_if_own_files_changed(upcoming: Upcoming, context: ToolContext, ro
     changed = {workspace / change.path for change in runtime.recorder.trees.compare(row.before, row.after)} - seen
     if context.internals.call.asks:  # As for a folder that was deleted with approval.
         changed = {path for path in changed if seen.isdisjoint(path.parents)}
-    own = changed & runtime.own_files.within(workspace)
+    own = changed & runtime.toolbox.own_files.within(workspace)
     if paths := sorted(path for path in own if not any(map(is_cache, path.parents))):
         why = f"{named(paths, workspace)} changed during call {row.call}, and can decide what agents may do"
         signal = TakeOver(id=row.id, who="Perdure", text=f"{why}. See the diff, and undo it or resume.")

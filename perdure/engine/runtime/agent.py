@@ -33,7 +33,6 @@ from .answer_checks import AnswerChecks
 from .caps import Caps
 from .claimed_calls import ClaimedCalls
 from .live_text import LiveText
-from .own_files import OwnFiles
 from .quarantine import Quarantine
 from .toolbox import Toolbox
 
@@ -75,10 +74,6 @@ class AgentRuntime:
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None
-
-    @property
-    def own_files(self) -> OwnFiles:
-        return self.toolbox.own_files
 
     @classmethod
     @asynccontextmanager

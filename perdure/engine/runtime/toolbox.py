@@ -61,7 +61,6 @@ class Toolbox:
         self._in_background = BackgroundCommands(store.database.id)
         self.own_files = OwnFiles([])
         """Those of all the agents that this worker serves."""
-        self.has_terminal = any(entry == TERMINAL for entry in agent.tools)
         self.why_no_sandbox = ""
         """Empty if commands run in the sandbox, or there are none."""
 
@@ -145,9 +144,10 @@ class Toolbox:
     def _terminal(self) -> Tool:
         agent, database = self._agent, self._store.database
         sandbox, settings = None, agent.tool.get(TERMINAL, ToolSettings())
-        if self.has_terminal and agent.guard.sandbox is not True:
+        has_terminal = TERMINAL in agent.tools
+        if has_terminal and agent.guard.sandbox is not True:
             self.why_no_sandbox = why_unusable() if agent.guard.sandbox else "the agent has sandbox = false."
-        if self.has_terminal and not self.why_no_sandbox:
+        if has_terminal and not self.why_no_sandbox:
             files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
             servers = [] if database.is_sqlite else [f"{database.url.host or 'localhost'}:{database.url.port or 5432}"]
             sandbox = Sandbox(agent.guard, files, servers, lambda: self.own_files)
@@ -239,8 +239,7 @@ def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[s
             changes["timeout_seconds"] = timeout
         by_name[name] = replace(by_name[name], **changes)
     for tool in by_name.values():
-        sources = (name for names in tool.sources.values() for name in names or ())
-        if missing := next((name for name in sources if name not in by_name and name not in known), None):
+        if missing := next((name for name in tool.source_tools if name not in by_name and name not in known), None):
             raise _unknown(f"tool.{tool.name}.grounded", missing, by_name, "one of this agent's tools")
     servers = [(server.url, server.command) for server in agent.mcp.values()]
     place = f"{agent.workspace} {agent.tool.get(TERMINAL, ToolSettings()).setup} {servers}"

@@ -46,7 +46,7 @@ class OriginGuard:
     ) -> None:
         self._tools, self._workspace_of, self._hosts = tools, workspace_of, agent.guard.allow_hosts
         self._known = agent.guard.known
-        sources = {name for tool in tools.values() for names in tool.sources.values() for name in names or ()}
+        sources = {name for tool in tools.values() for name in tool.source_tools}
         self._tracer = Tracer(runs, agent.instructions, sources, self._targets_of)
 
     def judge(self, call: ToolCall, run: RunContext) -> Doubts:

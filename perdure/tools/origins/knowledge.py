@@ -12,17 +12,8 @@ from perdure.protocol.values import Json
 from ..targets import names
 from ..targets.addresses import as_address, squeezed
 from ..targets.finding import Role, Target, leaves, scalars
-from ..targets.spelling import (
-    Scalar,
-    as_whole,
-    could_be_address,
-    folded,
-    is_long_number,
-    key_of,
-    keys_in,
-    national_forms,
-)
-from .texts import BREAK, Text, values_of
+from ..targets.spelling import Scalar, as_whole, could_be_address, is_long_number, key_of, keys_in, national_forms
+from .texts import Text, arguments_text, values_of
 
 _MAX_KEY_CHARS = 2000
 _MIN_WRITTEN_CHARS = 3
@@ -122,7 +113,7 @@ class Knowledge:
 
     def _passage(self, text: Text, arguments: Json) -> _Passage:
         self.size += 1 + len(text.whole) // _CHARS_A_KEY
-        return _Passage(text.whole, squeezed(text.whole), self.size, folded(BREAK.join(map(str, scalars(arguments)))))
+        return _Passage(text.whole, squeezed(text.whole), self.size, arguments_text(arguments))
 
     def _is_in(self, records: Collection[set[str]], passages: list[_Passage], target: Target) -> bool:
         return any(

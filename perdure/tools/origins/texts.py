@@ -16,6 +16,7 @@ import regex
 from perdure.protocol.batch import Holes
 from perdure.protocol.state import DELEGATE_TOOL
 from perdure.protocol.transcript import Action, Entry, Happening, Pin, Prompt, Result, Said, ToolCall, calls_of
+from perdure.protocol.values import Json
 from perdure.store.objects import Transcripts
 
 from ..targets.addresses import addresses_in, as_address
@@ -169,6 +170,11 @@ def _take_apart(text: Text, data: Any, untrusted: list[str] | bool) -> None:
             text.untrusted += (f"{path[1:]}: {each}".removeprefix(": ") for each in scalars(value))
 
     walk(data, "", untrusted is not True)
+
+
+def arguments_text(arguments: Json) -> str:
+    """A call's values in the form of `Text.whole`, so that one pattern searches both."""
+    return folded(BREAK.join(map(str, scalars(arguments))))
 
 
 def values_of(whole: Scalar) -> list[Scalar]:

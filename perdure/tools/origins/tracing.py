@@ -18,10 +18,10 @@ from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext, Runs
 
 from ..targets.addresses import squeezed
-from ..targets.finding import Target, scalars
-from ..targets.spelling import as_whole, folded
+from ..targets.finding import Target
+from ..targets.spelling import as_whole
 from .knowledge import Knowledge
-from .texts import BREAK, Ran, Reader, Text
+from .texts import BREAK, Ran, Reader, Text, arguments_text
 
 _MAX_CACHED_KEYS = 500_000
 _RUN_KEYS = 50
@@ -99,7 +99,7 @@ class Tracer:
             return {}
         own = Reader(is_child=run.depth > 0).read(run.transcripts, run.transcripts.entries(run.head))
         for each in chain(self._inherited(run), own):
-            given = folded(BREAK.join(map(str, scalars(each.call.arguments)))) if each.call else ""
+            given = arguments_text(each.call.arguments) if each.call else ""
             letters = squeezed(each.whole if isinstance(each, Text) else given)
             for trace in (trace for trace in traces.values() if trace.letters in letters):
                 trace.follow(each, given)

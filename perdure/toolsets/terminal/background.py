@@ -24,7 +24,7 @@ from perdure.tools.results import Output
 from perdure.tools.targets import no_targets
 from perdure.tools.tool import Tool, ToolContext, from_function
 
-from .sandbox.notes import sandbox_note, set_aside_by
+from .sandbox.notes import report_in, sandbox_note
 from .sandbox.private import remove
 from .screen import Screen, finished_part
 from .shell import Shell, lost
@@ -125,7 +125,7 @@ class RunCommands:
     async def end(self) -> None:
         await asyncio.gather(*(command.end() for command in self.commands))
         for command in self.commands:
-            if paths := set_aside_by(command.folder):  # No model may have read this.
+            if paths := report_in(command.folder)["set_aside"]:  # No model may have read this.
                 logger.warning(f"After job {command.id}, the sandbox set aside what could run outside it.", paths=paths)
             shutil.rmtree(command.folder, ignore_errors=True)
         # Unless the run was resumed meanwhile, and has started another.

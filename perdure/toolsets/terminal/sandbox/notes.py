@@ -38,9 +38,7 @@ def sandbox_note(folder: Path, output: str) -> str:
     """For the command that has this folder. Empty if it ran with no sandbox."""
     if not (folder / UNSEEN).exists():
         return ""
-    output, notes = output[-_TAIL_CHARS:], []
-    if (folder / REPORT).exists():
-        notes += _of_report(json.loads((folder / REPORT).read_text()))
+    output, notes = output[-_TAIL_CHARS:], _of_report(report_in(folder))
     complaints = "\n".join(filter(_NOT_FOUND.search, output.splitlines()))
     if complaints and (unseen := json.loads((folder / UNSEEN).read_text()) or _in_home(complaints)):
         notes.append(f"The sandbox hides {', '.join(unseen)}. If the task needs that, {_WAY_OUT}")
@@ -48,11 +46,12 @@ def sandbox_note(folder: Path, output: str) -> str:
     return " ".join(notes)
 
 
-def set_aside_by(folder: Path) -> list[str]:
+def report_in(folder: Path) -> Report:
+    """The supervisor writes one only if it has something to say."""
     with suppress(OSError):
         report: Report = json.loads((folder / REPORT).read_text())
-        return report["set_aside"]
-    return []
+        return report
+    return Report(refused={}, set_aside=[])
 
 
 def _in_home(complaints: str) -> list[str]:
