@@ -42,7 +42,7 @@ def _flags(group: type) -> Iterator[inspect.Parameter]:
     for name, hint in get_type_hints(group, include_extras=True).items():
         for flag in (each for each in getattr(hint, "__metadata__", ()) if isinstance(each, Flag)):
             option = typer.Option(flag.name, metavar=flag.metavar, help=flag.help)
-            kind, default = (bool, False) if flag.kind is bool else (flag.kind | None, None)
+            kind, default = (bool, False) if flag.kind is bool and "/" not in flag.name else (flag.kind | None, None)
             yield inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
             )

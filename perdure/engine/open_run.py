@@ -89,7 +89,7 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
 def _context_of(runtime: AgentRuntime, row: RunRow, state: RunState) -> RunContext:
     transcripts = runtime.store.objects.transcripts(row.family)
     run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
-    run.labels, run.scopes = row.status.labels, row.scopes.split()
+    run.labels, run.scopes, run.mode = row.status.labels, row.scopes.split(), row.mode
     return run
 
 
@@ -143,6 +143,7 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         remind_every=guard.remind_every,
         searchable=searchable,
         trusts_signals=not runtime.is_open_to_all,
+        mode=row.mode,
         timing=agent.timing,
     )
 

@@ -40,6 +40,9 @@ class RunOptions(Limits, total=False):
         float | str | None,
         Flag("--wait-timeout", "How long to wait for a person, such as 4h. 0 asks nobody.", "DURATION"),
     ]
+    rehearse: Annotated[
+        bool | None, Flag("--rehearse/--no-rehearse", "Only note the effects, to see them before `apply`.", kind=bool)
+    ]
 
 
 class Filters(TypedDict, total=False):

@@ -9,7 +9,7 @@ from .commands import ByKind, Release, Stop, TakeOver
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
 from .run_labels import Labels
 from .signals import Verdict
-from .status import Finished
+from .status import Finished, Mode
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
@@ -20,6 +20,8 @@ DELEGATE_TOOL = "delegate_task"
 CODE_TOOL = "execute_code"
 UNDO_TOOL = "perdure.undo"
 """No tool of an agent's can have this name."""
+APPLICATION = ".apply"
+"""After a rehearsal's id, it names the run that applies it."""
 WORKFLOW_TASK_SECONDS = 5
 """Half of Temporal's default. A worker that dies in the middle of a workflow task is replaced after this long."""
 
@@ -40,6 +42,10 @@ class RunInput(Budget):
     labels: Labels = {}
     who: str = Field("", max_length=200)
     wait_timeout: SecondsOrZero | None = None
+    rehearse: bool = False
+    """Only note the effects, for a person to see and apply."""
+    applies: bool = False
+    """Whether it carries out its family's rehearsals, and has no model."""
     tz: str | None = None
     """The zone whose date the model is told, if that is not the worker's."""
     holes: Ref = ""
@@ -102,6 +108,7 @@ class Rules(Value):
     """Whether Temporal has access control of its own. The embedded server has none."""
     turn_budget: Amounts = {}
     """The limits that each follow-up starts with, if it does."""
+    mode: Mode = "real"
     timing: Timing = Timing()
 
 

@@ -14,6 +14,8 @@ from .waits import WAITS, Cap, Pending, Reason, Takeover, Waiting
 
 Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
 Status = Literal["running", "waiting"] | Finished
+Mode = Literal["real", "rehearsal", "application"]
+"""An application is the run that carries out a rehearsal's effects."""
 Model = TypeVar("Model", bound=BaseModel)
 
 AGENT_ATTRIBUTE = "PerdureAgent"
@@ -70,6 +72,10 @@ class RunStatus(BaseModel):
     """When it goes on by itself, if that is known."""
     parent: str | None = None
     """The id of the run that delegated to this one."""
+    rehearsal: bool = False
+    """Whether its effects are only noted."""
+    applies: str | None = None
+    """The id of the rehearsal whose effects it carries out."""
     labels: dict[str, str] = {}
     started_at: datetime | None = None
     ended_at: datetime | None = None

@@ -18,6 +18,7 @@ Outcome = Literal[
     "done",
     "empty",  # It found nothing.
     "duplicate",  # An earlier call with its key has done it.
+    "rehearsed",  # A rehearsal has noted it, and its result is a stand-in.
     "failed",
     "unknown",  # It may have taken effect, although it did not succeed.
     "partly_done",  # A script or a child failed after some of its calls.
@@ -25,7 +26,7 @@ Outcome = Literal[
     "denied",
     "not_run",
 ]
-SUCCESSES = ("done", "empty", "duplicate")
+SUCCESSES = ("done", "empty", "duplicate", "rehearsed")
 
 
 class _Entry(Value):
@@ -182,6 +183,10 @@ class Plan(_Entry):
     reason: str = ""
 
 
+WOULD_ASK = "would ask"
+"""The happening by which a rehearsal notes that a call needs approval. Its `reasons` say why."""
+
+
 class Happening(_Entry):
     """For the record only. Its `kind` is `event`."""
 
@@ -193,6 +198,8 @@ class Happening(_Entry):
     """The call that it is about. Then the fields below hold the facts that `text` tells."""
     tool: str = ""
     remark: str = ""
+    reasons: list[str] = []
+    """Why the call needed approval."""
     arguments: Json | None = None
     """Those that an approval put in the place of the model's."""
 

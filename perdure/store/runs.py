@@ -14,7 +14,7 @@ from perdure.protocol.budget import Usage
 from perdure.protocol.commands import Halt, TakeOver
 from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput, RunState
-from perdure.protocol.status import RunStatus, moment
+from perdure.protocol.status import Mode, RunStatus, moment
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Ref, digest
 
@@ -46,7 +46,7 @@ _UID = sql.bindparam("u", type_=sql.Text)
 _JOINED = sql.select().select_from(runs.join(heads, runs.c.uid == heads.c.uid))
 _HAS_HEAD = sql.exists().where(objects.c.family == runs.c.family, objects.c.ref == sql.bindparam("h")).label("has_head")
 _WHO = _JOINED.add_columns(
-    *runs.c["id", "family", "origin", "depth", "labels", "scopes"], *heads.c["halt", "head"], _HAS_HEAD
+    *runs.c["id", "family", "origin", "depth", "labels", "scopes", "mode"], *heads.c["halt", "head"], _HAS_HEAD
 ).where(runs.c.uid == _UID)
 _ADVANCE = heads.update().where(heads.c.uid == _UID, heads.c.order <= sql.bindparam("p"))
 _UNLOCKED = heads.alias()
@@ -94,6 +94,7 @@ class RunContext:
     labels: dict[str, str] = field(default_factory=dict)
     scopes: list[str] = field(default_factory=list)
     """The labels that its memories are scoped by, as its ancestors' agents demand."""
+    mode: Mode = "real"
     is_late: bool = False
     """Whether the run has moved on. A worker that thaws may find such an attempt waiting, and must start nothing."""
 
@@ -119,6 +120,7 @@ class RunRow:
     cluster: str | None
     """Which Temporal cluster and namespace that was in, if it is known."""
     scopes: str
+    mode: Mode
     status: RunStatus
     order: int
     head: Ref
@@ -147,6 +149,7 @@ class Runs:
         own_labels = relative.status.labels if relative else given.labels
         row |= {"input": given.to_json().decode(), "status": status.model_dump_json(), "standing": status.status}
         row |= {"labels": json.dumps(own_labels), "scopes": relative.scopes if relative else ""}
+        row |= {"mode": _mode_of(given, relative)}
         depth = relative.depth + bool(given.parent) if relative else 0
         halt = relative.halt.to_json().decode() if relative and given.parent and relative.halt else None
 
@@ -308,7 +311,7 @@ class Runs:
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, read_halt(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
-        run.order, run.is_late = at.order, not moved.rowcount
+        run.order, run.mode, run.is_late = at.order, who.mode, not moved.rowcount
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:
@@ -327,6 +330,13 @@ class Runs:
         return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]
 
 
+def _mode_of(given: RunInput, relative: RunRow | None) -> Mode:
+    """A rehearsal's children and forks rehearse too."""
+    if relative:
+        return "application" if given.applies and not given.parent else relative.mode
+    return "rehearsal" if given.rehearse else "real"
+
+
 def _columns_of(status: RunStatus) -> dict[str, object]:
     """The status, and those of its facts that queries ask about."""
     return {
@@ -343,7 +353,8 @@ def _columns_of(status: RunStatus) -> dict[str, object]:
 def _row(found: sql.RowMapping) -> RunRow:
     status = RunStatus.model_validate_json(found["status"])
     status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
-    status.parent = found["parent_id"]
+    status.parent, status.rehearsal = found["parent_id"], found["mode"] == "rehearsal"
+    status.applies = found["origin"] if found["mode"] == "application" else None
     status.labels, status.started_at = json.loads(found["labels"] or "{}"), moment(found["created_at"])
     if status.status != "running" and not (status.ended_at or status.waiting_since):  # Saved by an earlier release.
         setattr(status, "ended_at" if status.finished else "waiting_since", moment(found["updated_at"]))

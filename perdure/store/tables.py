@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = MetaData()
 
@@ -42,6 +42,7 @@ runs = Table(
     Column("cap", Text, nullable=False, server_default=""),
     Column("needs_person", Boolean, nullable=False, server_default=false()),
     Column("is_unverified", Boolean, nullable=False, server_default=false()),
+    Column("mode", Text, nullable=False, server_default="real"),
     Index("runs_by_time", "created_at"),
     *(Index(f"runs_by_{name}", name, "created_at") for name in ("agent", "standing", "finished")),
 )

@@ -5,7 +5,7 @@ import re
 
 from perdure.protocol.captions import plan_lines
 from perdure.protocol.signals import name_wait
-from perdure.protocol.state import Call, Ending, Hold, RunState
+from perdure.protocol.state import APPLICATION, Call, Ending, Hold, RunState
 from perdure.protocol.status import RunStatus, describe_wait, moment
 from perdure.protocol.text import command_line, sentence, visible
 from perdure.protocol.waits import CALL_REASONS, MORE, WAITS, Pending, Reason
@@ -61,9 +61,11 @@ def status_of(state: RunState) -> RunStatus:
         task=state.task,
         budget=state.budget,
         plan=state.plan,
+        rehearsal=state.rules.mode == "rehearsal",
         children=[child_id(state, call) for call in state.calls_in("delegated")],
     )
     status.labels, status.started_at = state.labels, moment(state.started_at) if state.started_at else None
+    status.applies = state.id.removesuffix(APPLICATION) if state.rules.mode == "application" else None
     _add_facts(status, state, hold)
     status.deadline = moment(deadline) if (deadline := deadline_of(state, status)) else None
     status.detail = describe_wait(status)
