@@ -12,6 +12,7 @@ from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
 from perdure.protocol.transcript import Happening
+from perdure.protocol.values import Json
 
 from .dispatcher import Dispatcher
 from .rules import budget, steps
@@ -39,25 +40,27 @@ class Children:
         limits = {
             str(limit): int(amount) if limit in ("steps", "tokens") else amount for limit, amount in share.items()
         }
-        given = {"task": call.text, "uid": child_uid(state.uid, call), "parent": state.uid, **limits}
+        given: Json = {"task": call.text, "uid": child_uid(state.uid, call), "parent": state.uid, **limits}
+        given |= {"is_specialist": bool(call.queue), "wait_timeout": state.rules.wait_timeout}
         try:
-            self._handles[call.id] = await workflow.start_child_workflow(
-                WORKFLOW,
-                RunInput.model_validate(
-                    given | {"is_specialist": bool(call.queue), "wait_timeout": state.rules.wait_timeout}
-                ),
-                task_queue=call.queue or None,
-                id=child_id(state, call),
-                task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
-                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-                static_summary=f"{call.id} · child run",
-            )
+            self._handles[call.id] = await self._launch(call, RunInput.model_validate(given))
         except WorkflowAlreadyStartedError:
             steps.answer(state, call, prompts.NOT_RUN.format(why="another run has the child's id"), "not_run")
             return
         call.state, call.share, call.text = "delegated", share, ""
         call.began_seconds = state.spent.seconds
         state.record(Happening(what="child", text=child_id(state, call)))
+
+    async def _launch(self, call: Call, given: RunInput) -> "workflow.ChildWorkflowHandle[Any, Any]":
+        return await workflow.start_child_workflow(
+            WORKFLOW,
+            given,
+            task_queue=call.queue or None,
+            id=child_id(self._state, call),
+            task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            static_summary=f"{call.id} · child run",
+        )
 
     async def collect(self, call: Call) -> None:
         # However the child ended, even terminated, the store knows its answer and what it spent.
