@@ -8,6 +8,7 @@ from functools import partial
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from perdure.engine.applying.pick_call import pick_call
 from perdure.engine.asking.ask_model import ask_model
 from perdure.engine.asking.compact import compact
 from perdure.engine.asking.summarise import summarise
@@ -51,6 +52,11 @@ class AgentActivities:
     async def ask_model(self, job: jobs.AskInput) -> jobs.AskResult:
         """Asks again and pays again. The reply that the workflow does not get is a dead end in the chain."""
         return await self._run_attempt(partial(ask_model, self._runtime, job), jobs.AskResult(verdict="nothing"))
+
+    @activity.defn
+    async def pick_call(self, job: jobs.PickInput) -> jobs.Picked:
+        """Picks the same call, or checks again. It makes none."""
+        return await self._run_attempt(lambda _: pick_call(self._runtime, job))
 
     @activity.defn
     async def compact(self, job: jobs.CompactInput) -> jobs.ActivityResult:

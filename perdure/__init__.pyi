@@ -33,6 +33,8 @@ from .record.events import ResultEvent as ResultEvent
 from .record.events import RunEvent as RunEvent
 from .record.events import TextEvent as TextEvent
 from .record.events import WaitEvent as WaitEvent
+from .record.rehearsals import Rehearsal as Rehearsal
+from .record.rehearsals import RehearsedEffect as RehearsedEffect
 from .record.steps import CallRecord as CallRecord
 from .record.steps import Note as Note
 from .record.steps import Step as Step

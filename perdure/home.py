@@ -3,6 +3,7 @@
 import fcntl
 import getpass
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ import platformdirs
 
 from .errors import PerdureError
 
-_FOLDERS = ("background", "calls", "launches", "server")
+_FOLDERS = ("background", "calls", "launches", "rehearsals", "server")
 
 
 def home(*inside: str) -> Path:
@@ -55,6 +56,17 @@ def locked(path: Path) -> Iterator[None]:
     with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def remove(folder: Path) -> None:
+    """Also what a program has made read-only, as Go does with its modules."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in [".", *names]):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_locked(path: Path) -> bool:

@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from perdure.protocol.activities import CONTROL, ActivityResult, Cursor, MarkInput, control_queue
+from perdure.protocol.activities import CONTROL, OF_A_CALL, ActivityResult, Cursor, MarkInput, control_queue
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import plain_markdown
 from perdure.protocol.commands import AnyCommand, Release, Resume, Signal, TakeOver
@@ -32,13 +32,15 @@ _OVERHEAD_SECONDS = 2
 _AFTER_A_CRASH = RetryPolicy(initial_interval=timedelta(seconds=0.2), backoff_coefficient=1)
 
 
-def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing) -> "workflow.ActivityHandle[T]":
+def start(
+    name: str, job: Value, returns: type[T], summary: str, timing: Timing, specialist: str = ""
+) -> "workflow.ActivityHandle[T]":
     return workflow.start_activity(
         name,
         job,
         result_type=returns,
         summary=plain_markdown(summary),
-        task_queue=queue_of(name),
+        task_queue=queue_of(name, specialist),
         start_to_close_timeout=_NO_TIMEOUT,
         heartbeat_timeout=timedelta(seconds=timing.heartbeat),
         retry_policy=_AFTER_A_CRASH,
@@ -46,8 +48,9 @@ def start(name: str, job: Value, returns: type[T], summary: str, timing: Timing)
     )
 
 
-def queue_of(activity: str) -> str | None:
-    return control_queue(workflow.info().task_queue) if activity in CONTROL else None
+def queue_of(activity: str, specialist: str = "") -> str:
+    queue = workflow.info().task_queue + specialist * (activity in OF_A_CALL)
+    return control_queue(queue) if activity in CONTROL else queue
 
 
 async def start_locally(name: str, job: Value, returns: type[T], summary: str) -> T | None:
@@ -90,7 +93,7 @@ class Dispatcher:
         )
 
     def start(self, name: str, job: Value, returns: type[T], summary: str) -> "workflow.ActivityHandle[T]":
-        return start(name, job, returns, summary, self.state.rules.timing)
+        return start(name, job, returns, summary, self.state.rules.timing, self.state.specialist)
 
     async def run(self, name: str, job: Value, returns: type[D], summary: str) -> D:
         """Run an activity that nothing interrupts."""

@@ -9,6 +9,8 @@ from perdure.protocol.activities import (
     CallInput,
     CallOutcome,
     CompactInput,
+    Picked,
+    PickInput,
     ReviewInput,
     ReviewResult,
     SummariseInput,
@@ -20,7 +22,7 @@ from perdure.protocol.state import Call
 from perdure.protocol.transcript import Happening
 
 from .dispatcher import Dispatcher
-from .rules import budget, replies, steps
+from .rules import budget, picks, replies, steps
 
 _ends, _interrupts, _outdates_request = map(attrgetter, ("ends_the_run", "interrupts", "outdates_request"))
 
@@ -31,6 +33,13 @@ async def ask_model(dispatcher: Dispatcher) -> None:
     summary = f"{state.step + 1} · ask the model"
     if asked := await dispatcher.race("ask_model", job, AskResult, summary, _outdates_request):
         replies.take_reply(state, asked)
+
+
+async def pick_call(dispatcher: Dispatcher) -> None:
+    state = dispatcher.state
+    job = PickInput(at=dispatcher.cursor(), specialist=state.specialist)
+    if picked := await dispatcher.race("pick_call", job, Picked, f"{state.step + 1} · pick from the rehearsal", _ends):
+        picks.take_pick(state, picked)
 
 
 async def compact(dispatcher: Dispatcher) -> None:

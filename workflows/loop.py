@@ -14,7 +14,7 @@ from .children import Children
 from .dispatcher import Dispatcher
 from .publisher import Publisher, log, log_step
 from .rules import budget, deadlines, signals, steps
-from .rules.moves import AskModel, Compact, Delegate, End, Exhaust, Review, RunCalls, Summarise, Wait, next_move
+from .rules.moves import AskModel, Compact, Delegate, End, Exhaust, Pick, Review, RunCalls, Summarise, Wait, next_move
 from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
@@ -45,6 +45,8 @@ class Loop:
             match next_move(state):
                 case AskModel():
                     await jobs.ask_model(dispatcher)
+                case Pick():
+                    await jobs.pick_call(dispatcher)
                 case RunCalls(batch):
                     await jobs.run_calls(dispatcher, batch)
                 case Delegate(call):

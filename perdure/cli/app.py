@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from .commands import admin, batch, control, follow, many, outside, schedule, start, web, workspace
+from .commands import admin, apply, batch, control, follow, many, outside, schedule, start, web, workspace
 from .invoking import as_command
 
 Commands = list[Callable[..., Any]]
@@ -32,6 +32,7 @@ _GROUPS: dict[str, Commands] = {
         control.approve,
         control.deny,
         control.resolve,
+        apply.apply,
         workspace.undo,
         control.fork,
         outside.event,

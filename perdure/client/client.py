@@ -29,6 +29,7 @@ from .tokens import Tokens
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
+    from perdure.record.rehearsals import Rehearsal
 
     from .attachments import Contents
 
@@ -101,6 +102,32 @@ class Client:
     def run(self, run_id: str) -> Run:
         """A handle on a run. Its methods raise `PerdureError` if there is none with that id."""
         return Run(self.backend, run_id)
+
+    async def rehearsal(self, id: str) -> "Rehearsal":
+        """What a rehearsal, or a batch of them, would do, and how far that has been applied. This needs no worker."""
+        from .applying import Applying
+
+        return await Applying(self.backend, id).read()
+
+    async def apply(
+        self,
+        id: str,
+        *,
+        skip: Sequence[str] = (),
+        also: Sequence[str] = (),
+        seen: str | None = None,
+        who: str | None = None,
+    ) -> "Rehearsal":
+        """Carry out a rehearsal, or a batch of them, and wait. Called again, it goes on and repeats nothing.
+
+        Args:
+            skip: The names of effects to leave out, now and from now on. A run's id stands for all of its own.
+            also: Those to apply, although they were left out before.
+            seen: That of the list which was shown.
+        """
+        from .applying import Applying
+
+        return await Applying(self.backend, id).apply(skip, also, seen, who)
 
     async def event(self, key: str, payload: Any = None, *, id: str | None = None, who: str | None = None) -> Delivered:
         """Deliver an outside event to each call that waits for `key`, or keep it for the next one.

@@ -12,7 +12,7 @@ from perdure.home import login_name
 from perdure.hosting import launches
 from perdure.hosting.connection import connect, send_signal
 from perdure.hosting.restored import BEHIND
-from perdure.protocol.commands import ENDINGS, Answer, Finish, Halt, Resume, Send, Signal, Steer, Stop, TakeOver
+from perdure.protocol.commands import ENDINGS, Answer, Apply, Finish, Halt, Resume, Send, Signal, Steer, Stop, TakeOver
 from perdure.protocol.signals import parse_signal
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line
@@ -136,8 +136,12 @@ class Delivery:
                 # Its sender saw the run as taken over. If only the mark says so yet, the run must hear that first.
                 with suppress(NotDelivered):
                     await self.backend.signal(row.id, row.halt)
-            # Only a message, or a command that was meant for a finished run, may start its workflow again.
-            if status.finished or isinstance(signal, Send) or (isinstance(signal, Resume) and not row.execution):
+            # Only a message, an order, or a command that was meant for a finished run, may start its workflow again.
+            if (
+                status.finished
+                or isinstance(signal, Send | Apply)
+                or (isinstance(signal, Resume) and not row.execution)
+            ):
                 await self.backend.start(row, signal)
             else:
                 await self.backend.signal(row.id, signal)

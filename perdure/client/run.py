@@ -46,6 +46,7 @@ from .status import status_of
 if TYPE_CHECKING:
     from perdure.record.changes import Diff
     from perdure.record.events import RunEvent
+    from perdure.record.rehearsals import Rehearsal
     from perdure.record.story import Story
     from perdure.snapshots.restore import Undone
 
@@ -316,6 +317,17 @@ class Run:
         if not (undone := undone_in(result.text)):
             raise PerdureError(result.text)
         return undone
+
+    async def apply(
+        self, *, skip: Sequence[str] = (), also: Sequence[str] = (), seen: str | None = None, who: str | None = None
+    ) -> "Rehearsal":
+        """As `Client.apply`. It raises `NotDelivered`, with the difference, if things have changed since."""
+        from .applying import Applying
+
+        done = await Applying(self._backend, self.id).apply(skip, also, seen, who)
+        if why := done.refused.get(self.id):
+            raise NotDelivered(why)
+        return done
 
     async def _result_of(self, sent: Command) -> CallResult:
         while True:

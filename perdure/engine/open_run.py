@@ -14,6 +14,7 @@ from perdure.store.claims import call_key
 from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.threads import in_thread
 from perdure.tools.gate import Vetted
+from perdure.tools.running import call_any
 from perdure.toolsets.control import plan_at
 
 from .asking.briefing import Briefing
@@ -45,14 +46,14 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
         await in_thread(runs.note_opened, row.uid, None, runtime.cluster, scopes)
         state = await in_thread(_restore, runtime, row, rules, job.is_retry and not runtime.is_open_to_all)
         state.lost_before = job.order / 1000
-        if state.ending:
-            run = _context_of(runtime, row, state)
+        if state.ending and row.mode != "application":
+            await _prepare_copy(runtime, run := _context_of(runtime, row, state))
             renewed = await Briefing(runtime, run, stored, state).system_prompt()
             state.head = await in_thread(run.transcripts.append, state.head, renewed)
         return state
     await in_thread(runs.note_opened, row.uid, given, runtime.cluster, scopes)
     try:
-        return await _begin(runtime, job, row, rules)
+        return await (_begin_application if row.mode == "application" else _begin)(runtime, job, row, rules)
     except PerdureError as error:
         refused = row.status.model_copy(update={"status": "failed", "detail": str(error), "cause": str(error)})
         await in_thread(runs.refuse, row.uid, refused)
@@ -83,6 +84,18 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
+    return state
+
+
+async def _begin_application(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rules) -> RunState:
+    """It has no budget, since it asks no model. It stands as ended until it is told what to apply."""
+    state = RunState(id=row.id, uid=row.uid, task=row.status.task, rules=rules, budget={}, head="", order=job.order)
+    state.labels, state.started_at = row.status.labels, row.created_at
+    state.ending = Ending(status="stopped", cause="nobody has said what to apply")
+    await in_thread(_make_workspace, runtime, _context_of(runtime, row, state))
+    task = Said(text=job.input.task, source="task", who=job.input.who, at=time.time())
+    at = Cursor(uid=row.uid, order=state.order, head="", new=[task])
+    state.head = (await in_thread(runtime.store.runs.save, at, state, row.status, job.execution)).head
     return state
 
 
@@ -131,7 +144,7 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         on_exhausted="finish" if row.parent else agent.budget.on_exhausted,
         stall_steps=guard.stall_steps,
         on_stall=guard.on_stall,
-        on_unknown_effect=guard.on_unknown_effect,
+        on_unknown_effect="wait" if row.mode == "application" else guard.on_unknown_effect,
         max_failed_steps=guard.max_failed_steps,
         max_children=agent.delegate.max_children,
         max_refunds=agent.code.max_refunds,
@@ -182,11 +195,10 @@ def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
 
 
 async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state: RunState) -> list[Entry]:
-    scrub, workspace = runtime.secrets.scrub, runtime.toolbox.workspace(run)
-    try:
-        workspace.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise PerdureError(f"Cannot make the workspace {workspace}: {error.strerror}.") from None
+    scrub = runtime.secrets.scrub
+    if problem := await _prepare_copy(runtime, run):
+        raise PerdureError(problem)
+    _make_workspace(runtime, run)
     system = await Briefing(runtime, run, given, state).system_prompt()
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
     if given.fork:
@@ -197,6 +209,17 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
         await in_thread(run.transcripts.text, ref)
     task = Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments, holes=given.holes)
     return [*system, task, *pins]
+
+
+def _make_workspace(runtime: AgentRuntime, run: RunContext) -> None:
+    try:
+        (workspace := runtime.toolbox.workspace(run)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PerdureError(f"Cannot make the workspace {workspace}: {error.strerror}.") from None
+
+
+async def _prepare_copy(runtime: AgentRuntime, run: RunContext) -> str:
+    return await call_any(runtime.toolbox.prepare_copy, run) if run.mode == "rehearsal" else ""
 
 
 def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:

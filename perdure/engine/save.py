@@ -32,7 +32,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
         await in_thread(runtime.store.events.keep_waiting, run.uid, [call.id for call in job.state.calls])
     if status.finished:
         await runtime.toolbox.end_run(run)
-    if status.status == "completed" and status.verified is not False and runtime.toolbox.memory and not run.depth:
+    is_sound = status.status == "completed" and status.verified is not False and run.mode == "real"
+    if is_sound and runtime.toolbox.memory and not run.depth:
         said = turns.said_in_turn(await in_thread(run.transcripts.entries, run.head))
         question = turns.question_of([mask(runtime.secrets.scrub(text)) for text in said], QUESTION_CHARS)
         await runtime.toolbox.memory.of(run).keep_run(question, status.answer or "")

@@ -1,10 +1,11 @@
-"""A worker's rounds: ending the background commands of runs that ended unseen, waking runs, and looking out.
+"""A worker's rounds: clearing up after runs that ended unseen, waking runs, and looking out.
 
-The worker that saves a run's end also ends its commands. But that worker may be on another host, and a run that is
-terminated in Temporal is never saved.
+The worker that saves a run's end also ends its commands and drops a rehearsal's copy. But that worker may be on
+another host, and a run that is terminated in Temporal is never saved.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -13,6 +14,7 @@ from temporalio.service import RPCError
 
 from perdure.errors import PerdureError
 from perdure.log import logger
+from perdure.snapshots.copies import Copies
 from perdure.store import Store
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
@@ -22,6 +24,8 @@ from .lookout import Lookout
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
+_QUIET_SECONDS = 60
+"""A rehearsal that has ended may be about to go on."""
 
 
 @asynccontextmanager
@@ -57,6 +61,11 @@ async def sweep(store: Store, temporal: Client) -> None:
         with suppress(OSError):  # Another worker is ending them.
             if await _has_ended(store, temporal, *commands.run(), has_jobs=bool(commands.commands)):
                 await commands.end()
+    for family in await in_thread((copies := Copies(store)).families):
+        rehearsals = [row for row in await in_thread(store.runs.family, family) if row.mode == "rehearsal"]
+        is_quiet = all(row.updated_at < time.time() - _QUIET_SECONDS for row in rehearsals)
+        if is_quiet and all([await _has_ended(store, temporal, row.uid, row.id, has_jobs=True) for row in rehearsals]):
+            await in_thread(copies.drop, family)
 
 
 async def _has_ended(store: Store, temporal: Client, uid: str, run_id: str, *, has_jobs: bool) -> bool:

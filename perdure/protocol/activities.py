@@ -24,6 +24,8 @@ CONTROL = {
     "vouch",
 }
 """The activities that have a queue and slots of their own, so that work cannot crowd them out."""
+OF_A_CALL = {"pick_call", "vet_call", "run_call", "end_call"}
+"""The activities that need the tools of the agent whose call it is."""
 BAD_INPUT = "BadInput"
 """The error type of a run that cannot start."""
 
@@ -109,6 +111,18 @@ class AskResult(ActivityResult):
     """How much of that limit the step needs."""
     denied: bool = False
     """Whether the server refused the key or the request, which time will not mend."""
+
+
+class PickInput(Job):
+    specialist: str = ""
+
+
+class Picked(ActivityResult):
+    verdict: Literal["calls", "again", "done", "refused", "failed", "nothing"] = "nothing"
+    calls: list[Call] = []
+    text: str = ""
+    specialist: str = ""
+    """The one to make these calls, or to pick again."""
 
 
 class CompactInput(Job):

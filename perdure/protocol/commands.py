@@ -341,6 +341,22 @@ class Undo(Signal, json_schema_extra={"examples": [{"to": 0}]}):
             raise Refused(f"run {status.id} is still at work.", f"First: {first}")
 
 
+BEING_APPLIED = "it is being applied already"
+
+
+class Apply(Signal):
+    kind, did = "apply", "applied the rehearsal"
+    hint = "Sent by `perdure apply`, with the calls that its sender has seen and chosen."
+    fits_an_ending = True
+
+    rehearsal: str
+    calls: list[str]
+    skipped: list[str] = []
+
+    def fit(self, status: RunStatus) -> None:
+        """The run decides, since it may not have been opened yet."""
+
+
 class Release(Signal):
     kind, hint = "release", "Sent by a parent run when its takeover ends."
     is_internal = True
@@ -354,7 +370,20 @@ class Recheck(Signal):
 
 
 AnyCommand = (
-    Stop | Finish | TakeOver | Send | Steer | Resume | Approve | Deny | Resolve | CallTool | Undo | Release | Recheck
+    Stop
+    | Finish
+    | TakeOver
+    | Send
+    | Steer
+    | Resume
+    | Approve
+    | Deny
+    | Resolve
+    | CallTool
+    | Undo
+    | Apply
+    | Release
+    | Recheck
 )
 COMMANDS: dict[str, type[AnyCommand]] = {each.kind: each for each in get_args(AnyCommand)}
 Halt = Stop | Finish | TakeOver

@@ -22,6 +22,10 @@ MAX_SNAPSHOT_BYTES = 500_000_000
 """Bytes in a snapshot. With more, none is taken."""
 MAX_SNAPSHOT_FILE_BYTES = 10_000_000
 """Bytes in one file of a snapshot. A larger one is left out."""
+MAX_COPY_FILES = 200_000
+"""Files and folders in a workspace that a rehearsal copies. With more, it does not start."""
+MAX_COPY_BYTES = 4_000_000_000
+"""Bytes in a workspace that a rehearsal copies. With more, it does not start."""
 MAX_IMAGE_PIXELS = 64_000_000
 """Pixels in an image. More are refused."""
 MAX_ATTACHMENTS = 20

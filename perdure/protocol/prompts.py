@@ -100,6 +100,10 @@ UNKNOWN_BEFORE = (
     "A person must check. Do not work around it."
 )
 NO_KEY = "Not run: the tool could not make its key from these arguments. {error}"
+REHEARSED = (
+    "This is a rehearsal, so the call was only noted. Go on as if it had worked, and do not repeat it. "
+    "The above stands for its result: copy that exactly where you need it."
+)
 ANSWER_FOLLOWS = "The answer is in the message below."
 CROSSED = "The user has not seen this question, and wrote the message below meanwhile. Ask again if it is still open."
 UNVERIFIED = "This answer did not pass the specialist's own review."

@@ -19,7 +19,8 @@ WORKFLOW = "AgentRun"
 DELEGATE_TOOL = "delegate_task"
 CODE_TOOL = "execute_code"
 UNDO_TOOL = "perdure.undo"
-"""No tool of an agent's can have this name."""
+CARRY_TOOL = "perdure.carry"
+"""No tool of an agent's can have these names."""
 APPLICATION = ".apply"
 """After a rehearsal's id, it names the run that applies it."""
 WORKFLOW_TASK_SECONDS = 5
@@ -189,6 +190,11 @@ class Call(Value):
         return self.tool == UNDO_TOOL and self.effect == "idempotent"
 
     @property
+    def restores_files(self) -> bool:
+        """Whether it is one of Perdure's own calls that write what snapshots hold."""
+        return self.tool in (UNDO_TOOL, CARRY_TOOL) and self.effect == "idempotent"
+
+    @property
     def script_id(self) -> str:
         """The call whose script made this one, if any."""
         return self.id.rpartition(".")[0] if self.id.count(".") > 1 else ""
@@ -334,6 +340,8 @@ class RunState(Value):
     """Set until the next save: a command that was sent before this time went to a workflow that ended unawares."""
     for_children: list[Annotated[Stop | TakeOver | Release, ByKind]] = []
     ending: Ending | None = None
+    specialist: str = ""
+    """What an application adds to its queue just now, to reach the agent whose calls it makes."""
 
     def record(self, entry: Entry) -> None:
         """Add the entry, stamped with where the run stands."""

@@ -100,6 +100,8 @@ class ToolCall(Value):
     """What the model's server wants back with this call."""
     refusal: Literal["", "name", "arguments", "ungrounded", "blocked"] = ""
     """Why the gate refused it."""
+    applies: str = ""
+    """The key of the rehearsed call that it makes for real."""
 
 
 class Reply(_Entry):
@@ -156,6 +158,10 @@ class Result(_Entry):
     attachments: list[Attachment] = []
     masked: bool = False
     """Whether a secret in it was masked."""
+    tool_version: str = ""
+    """That of the tool, if the call was rehearsed."""
+    defaults: Json = {}
+    """What a rehearsed call would get for the arguments that it leaves out."""
     keep_chars: int | None = None
     """Set by compaction. Zero leaves a stub."""
 
@@ -206,6 +212,16 @@ class Happening(_Entry):
     _from_older = model_validator(mode="before")(older.happening_fields)
 
 
+class Order(_Entry):
+    """What a person has told an application to do. Calls go by their keys."""
+
+    rehearsal: str
+    """Its uid."""
+    calls: list[str]
+    skipped: list[str] = []
+    who: str = ""
+
+
 class Compaction(_Entry):
     """The model's context starts afresh here, with `kept`."""
 
@@ -238,6 +254,7 @@ Entry = Annotated[
     | Annotated[Result, Tag("result")]
     | Annotated[Plan, Tag("plan")]
     | Annotated[Happening, Tag("event")]
+    | Annotated[Order, Tag("order")]
     | Annotated[Compaction, Tag("compaction")],
     Discriminator(_kind),
 ]

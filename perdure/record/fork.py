@@ -39,6 +39,8 @@ def fork_point(store: Store, row: RunRow, step: int, undone: Undone | None = Non
 
     `undone` is what became of putting the workspace's files back as they were at that point.
     """
+    if row.mode == "application":
+        raise PerdureError(f"Run {row.id} applies a rehearsal, and has no model. Fork {row.origin} instead.")
     transcripts = store.objects.transcripts(row.family, preload=True)
     entries = transcripts.entries(row.head)
     last = max((entry.step for entry in entries if isinstance(entry, Reply) and entry.use == "step"), default=0)

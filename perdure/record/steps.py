@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import call_label
 from perdure.protocol.state import UNDO_TOOL
+from perdure.protocol.text import count
 from perdure.protocol.transcript import (
     Action,
     Attachment,
     Compaction,
     Entry,
     Happening,
+    Order,
     Pin,
     Plan,
     Reply,
@@ -135,6 +137,9 @@ def notes_of(entry: Entry) -> list[Note]:
         case Happening():
             edit = "" if entry.arguments is None else f", with {json.dumps(entry.arguments, ensure_ascii=False)}"
             return [Note(entry.what, entry.text + edit, entry.who, entry)]
+        case Order():
+            skipped = f", leaving out {len(entry.skipped)}" * bool(entry.skipped)
+            return [Note("apply", count(len(entry.calls), "effect") + skipped, entry.who)]
         case Compaction():
             problem = f", without a summary: {entry.problem}" if entry.problem else ""
             return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]

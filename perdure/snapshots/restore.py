@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,12 +42,27 @@ def reach_of(trees: Trees, edits: list[Edit], workspace: Path) -> Reach:
 
 def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
     """`now` is a snapshot of the workspace that has just been taken."""
-    undone = Undone(notes=gaps_in(edit for edit in edits if edit.row.ended or edit.row.after != now))
     plan, blocked = _plan(trees, edits, now)
-    named = {name for edit in edits for name in edit.row.facts.named}
+    named = {name for edit in edits for name in edit.row.facts.named}  # No snapshot shows who removed their folders.
+    undone = enact(trees, plan, workspace, {each.path for each in plan if each.path.partition(".before")[0] in named})
+    for change in plan:
+        is_missed = change.path in undone.kept and change.after and change.after.kind == "file"
+        if is_missed and (path := _past_obstacle(workspace, change.path)):
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _make(path, change.after, trees)
+                undone.restored.append(clean(path.relative_to(workspace).as_posix()))
+    undone.kept = {clean(path): why for path, why in sorted((blocked | undone.kept).items())}
+    undone.notes = gaps_in(edit for edit in edits if edit.row.ended or edit.row.after != now)
+    return undone
+
+
+def enact(trees: Trees, plan: list[Change], workspace: Path, orphans: Container[str]) -> Undone:
+    """`plan` has a folder before its contents. The folders of `orphans` are made if they are missing."""
+    undone = Undone()
 
     def make(path: Path, change: Change) -> None:
-        if change.path.partition(".before")[0] in named:  # No snapshot shows who removed its folder.
+        if change.path in orphans:
             path.parent.mkdir(parents=True, exist_ok=True)
         _make(path, change.after, trees)
 
@@ -73,14 +88,6 @@ def undo(trees: Trees, edits: list[Edit], now: str, workspace: Path) -> Undone:
         attempt(change, _set_folder_mode)
         if change.path not in undone.kept:
             (undone.restored if change.after else undone.deleted).insert(0, clean(change.path))
-    for change in plan:
-        is_missed = change.path in undone.kept and change.after and change.after.kind == "file"
-        if is_missed and (path := _past_obstacle(workspace, change.path)):
-            with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                _make(path, change.after, trees)
-                undone.restored.append(clean(path.relative_to(workspace).as_posix()))
-    undone.kept = {clean(path): why for path, why in sorted((blocked | undone.kept).items())}
     return undone
 
 

@@ -14,7 +14,7 @@ from perdure.errors import PerdureError
 from perdure.protocol.values import Value
 
 from .database import Database
-from .tables import blobs, claims, snapshots, sweeps
+from .tables import blobs, claims, runs, snapshots, sweeps
 
 T = TypeVar("T")
 _BATCH = 500
@@ -117,6 +117,9 @@ class Snapshots:
 
     def of_run(self, uid: str) -> list[SnapshotRow]:
         return self._select(snapshots.c.uid == uid)
+
+    def of_family(self, family: str) -> list[SnapshotRow]:
+        return self._select(snapshots.c.uid.in_(sql.select(runs.c.uid).where(runs.c.family == family)))
 
     def beside(self, row: SnapshotRow) -> list[SnapshotRow]:
         """Other runs' calls that were at work in the same folder since this one began."""

@@ -12,6 +12,7 @@ from perdure.agent.settings import GuardSettings
 from perdure.masking import Secrets, mask, masked_preview
 from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
+from perdure.protocol.placeholders import holds_placeholder
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import ToolCall
@@ -121,6 +122,8 @@ class Gate:
             return Vetted(ToolCall(id=call_id, tool=sendable, arguments=arguments), None, "name", message)
         repairs = [f'the name "{masked_preview(name, 80)}" became {tool.name}'] if name != tool.name else []
         arguments, problems = self._validate(tool, arguments, repairs)
+        if problems and run and run.mode == "rehearsal" and holds_placeholder(arguments):
+            problems = _problems_beside_placeholders(tool, arguments)
         vetted = Vetted(ToolCall(id=call_id, tool=tool.name, arguments=arguments, effect=tool.effect), tool)
         vetted.repairs = repairs
         has_effect = tool.effect in ("once", "idempotent")
@@ -172,6 +175,13 @@ class Gate:
             return tool.approval(**keywords)
         except Exception as error:
             return f"its approval rule raised {type(error).__name__}"
+
+
+def _problems_beside_placeholders(tool: Tool, arguments: Json) -> list[str]:
+    """A placeholder fits any type. What takes its place is checked when the call is applied."""
+    known = tool.schema.get("properties", {})
+    properties: Json = {name: {} if holds_placeholder(arguments.get(name)) else known[name] for name in known}
+    return Checker(tool.schema | {"properties": properties}, skips_unresolved=True).problems(arguments)
 
 
 def merge_duplicates(calls: list[Vetted]) -> list[Vetted]:

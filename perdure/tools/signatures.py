@@ -9,7 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
 from perdure.protocol.values import Json
 
@@ -90,6 +90,15 @@ def arguments_model(function: Function, name: str, descriptions: dict[str, str |
             f"the tool {name} has a parameter that JSON cannot give. {str(error).partition('. ')[0].splitlines()[0]}. "
             "Annotate it with another type, or bind it with functools.partial"
         ) from None
+
+
+def returned_fields(function: Function) -> list[str]:
+    """Those of a dataclass, a typed dict or a pydantic model, if it says that it returns one."""
+    with contextlib.suppress(ValueError, TypeError, PydanticUserError):
+        returned = inspect.Parameter("it", _NAMED[0], annotation=_signature(function).return_annotation)
+        schema = TypeAdapter(_type_of(returned, function, "")).json_schema(mode="serialization")
+        return [name for name in schema.get("properties", ()) if name.isidentifier()]
+    return []
 
 
 def bound_values(function: Function) -> list[str]:

@@ -56,6 +56,8 @@ class Internals:
     """What the tool puts here is kept as `Result.seen`."""
     spent: Usage = field(default_factory=Usage)
     """What the call has paid a model."""
+    original: Path | None = None
+    """The real workspace, if the call works in a rehearsal's copy of it."""
 
 
 @dataclass
@@ -110,6 +112,7 @@ class Tool:
     untrusted: list[str] | bool | None = None
     key: Function | None = None
     reconciler: Function | None = None
+    rehearser: Function | None = None
     parameters: type[BaseModel] | None = None
     """Turns JSON arguments into the function's types. Without it, the function gets the JSON."""
     runs_detached: bool = False
@@ -126,12 +129,14 @@ class Tool:
     """Tells which files a call names, from its arguments and the workspace."""
     last_check: Callable[[Json, Path, Holds | None], list[str]] | None = None
     """Why a call needs approval, judged just before it runs, from the snapshot of that moment or from having none."""
+    is_confined: Callable[[Json, Path], bool] | None = None
+    """Whether a call changes nothing but the workspace, so that a rehearsal may make it in a copy of that."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """On a method, `shop.refund` is a tool of that object's, and so are its hook and its approval rule."""
+        """On a method, `shop.refund` is a tool of that object's, and so are its hooks and its approval rule."""
         needs_object = signatures.is_method(self.function) and not isinstance(self.function, classmethod)
         if needs_object and instance is None:
             raise AttributeError(f"the tool {self.name} is a method. Take it from an object, not from its class")
@@ -140,7 +145,7 @@ class Tool:
             is_unbound = isinstance(hook, staticmethod) or signatures.is_method(hook)
             return hook.__get__(instance, owner) if is_unbound else hook
 
-        bound = {name: bind(getattr(self, name)) for name in ("function", "reconciler", "approval", "key")}
+        bound = {name: bind(getattr(self, name)) for name in ("function", "reconciler", "rehearser", "approval", "key")}
         return self if all(hook is getattr(self, name) for name, hook in bound.items()) else replace(self, **bound)
 
     def reconcile(self, hook: F) -> F:
@@ -150,6 +155,14 @@ class Tool:
         `NotHappened`.
         """
         self.reconciler = hook
+        return hook
+
+    def rehearse(self, hook: F) -> F:
+        """Declare what a rehearsal is told in place of the result. The hook takes the tool's arguments.
+
+        It must change nothing. It may raise `ToolError` for a call that would fail.
+        """
+        self.rehearser = hook
         return hook
 
     @property
@@ -196,7 +209,7 @@ class Tool:
         return {str(info.alias): getattr(parsed, name) for name, info in self.parameters.model_fields.items()}
 
     async def invoke(self, function: Function, context: ToolContext, arguments: Json) -> Any:
-        """Call the tool's function, its reconciler or its key."""
+        """Call the tool's function, its key or one of its hooks."""
         keywords = self.keywords(arguments) | dict.fromkeys(signatures.context_names(function), context)
         value, items = await called(function, **keywords), Items()
         try:
@@ -205,6 +218,10 @@ class Tool:
             if items.found and self.effect == "once" and not isinstance(error, ToolError | WaitFor):
                 raise StoppedHalfway(f"{error!r}, after it had given: {preview(str(items.found), 2000)}") from error
             raise
+
+
+def always(*_: object) -> bool:
+    return True
 
 
 class StoppedHalfway(Exception):

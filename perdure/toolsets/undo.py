@@ -15,7 +15,7 @@ from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.runs import RunContext
 from perdure.tools.results import Output
-from perdure.tools.tool import Tool, ToolContext, from_function
+from perdure.tools.tool import Tool, ToolContext, always, from_function
 
 
 def undo_tool(store: Store, recorder: Recorder) -> Tool:
@@ -43,6 +43,6 @@ def undo_tool(store: Store, recorder: Recorder) -> Tool:
         edits = [edit for edit in edits_of(store, store.runs.get(run.uid)) if span.has(edit, run.uid)]
         return restore.reach_of(recorder.trees, edits, workspace)
 
-    tool = from_function(undo, "idempotent", timeout_seconds=None, reach=reach)
+    tool = from_function(undo, "idempotent", timeout_seconds=None, reach=reach, is_confined=always)
     tool.name = UNDO_TOOL
     return tool

@@ -15,6 +15,10 @@ class AskModel: ...
 
 
 @dataclass
+class Pick: ...
+
+
+@dataclass
 class Compact: ...
 
 
@@ -52,7 +56,7 @@ class Summarise: ...
 class End: ...
 
 
-Move = AskModel | Compact | Review | RunCalls | Delegate | Wait | Exhaust | Summarise | End
+Move = AskModel | Pick | Compact | Review | RunCalls | Delegate | Wait | Exhaust | Summarise | End
 
 
 def next_move(state: RunState) -> Move:
@@ -79,6 +83,8 @@ def agent_move(state: RunState) -> Move:
         if budget.out_of_time(state) and calls[0].state in ("ready", "sleeping") and not calls[0].doubted:
             return _exhaust(state, "time")
         return _call_move(state, calls)
+    if state.rules.mode == "application":
+        return Pick()
     if state.answer is not None:
         return Review()
     if limit := budget.spent_limit(state):

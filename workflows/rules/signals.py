@@ -5,8 +5,10 @@ from typing import assert_never
 
 from perdure.protocol import prompts
 from perdure.protocol.commands import (
+    BEING_APPLIED,
     Answer,
     AnyCommand,
+    Apply,
     Approve,
     CallTool,
     Deny,
@@ -26,7 +28,7 @@ from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
 from perdure.protocol.signals import Verdict, release_by, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Happening, Pin, Said, ToolCall
+from perdure.protocol.transcript import Action, Happening, Order, Pin, Said, ToolCall
 from perdure.protocol.values import Json, digest
 from perdure.protocol.waits import CALL_REASONS
 
@@ -93,6 +95,8 @@ def _admit(state: RunState, received: ReceivedSignal) -> None:
         raise SignalRejected(received.problem)
     if state.ending and not signal.fits_an_ending:
         raise SignalRejected("the run has ended")
+    if state.rules.mode == "application" and isinstance(signal, Send | Steer):
+        raise SignalRejected("it applies a rehearsal, and has no model to tell")
     if isinstance(signal, Answer) and signal.seen:
         named = [call for call in awaited_calls(state) if wait_id(state, call) == signal.seen]
         if named and not signal.call and not isinstance(signal, Resume):
@@ -127,6 +131,8 @@ def _obey(state: RunState, received: ReceivedSignal) -> None:
             _call(state, signal)
         case Undo():
             _undo(state, signal)
+        case Apply():
+            _apply(state, signal)
         case _:
             assert_never(signal)
 
@@ -336,6 +342,16 @@ def _undo(state: RunState, signal: Undo) -> None:
     arguments: Json = {"only": signal.only} if signal.only else {"to": signal.to}
     call = _add_call(state, signal, UNDO_TOOL, arguments)
     call.arguments, call.effect, call.interruptible = arguments, "idempotent", False
+
+
+def _apply(state: RunState, signal: Apply) -> None:
+    if state.rules.mode != "application" or not state.ending:
+        raise SignalRejected(BEING_APPLIED if state.rules.mode == "application" else "it applies nothing")
+    state.record(Order(rehearsal=signal.rehearsal, calls=signal.calls, skipped=signal.skipped, who=_who(signal)))
+    for call in state.calls_in("unknown"):
+        call.state = "ready"
+    state.ending = state.hold = None
+    _fresh_start(state)
 
 
 def _add_call(state: RunState, signal: Signal, tool: str, arguments: Json) -> Call:

@@ -124,9 +124,10 @@ def _add_facts(status: RunStatus, state: RunState, hold: Hold | None) -> None:
 
 
 def _ending_detail(state: RunState, ending: Ending) -> str:
-    parts = [sentence(ending.cause)] if ending.cause else []
+    is_worded = state.rules.mode == "application" and ending.status == "blocked"  # It ends with a diff.
+    parts = [ending.cause if is_worded else sentence(ending.cause)] if ending.cause else []
     parts += [f"It is not known whether {call.tool} ({call.id}) took effect." for call in state.calls if call.doubted]
-    if ending.status != "completed":
+    if ending.status != "completed" and state.rules.mode != "application":
         limit = budget.spent_limit(state)
         parts.append(f"To go on: {command_line('resume', state.id, MORE[limit] if limit else '')}")
     return " ".join(parts)

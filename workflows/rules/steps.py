@@ -8,7 +8,7 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import Happening, Outcome, Plan, Result, Said
+from perdure.protocol.transcript import WOULD_ASK, Happening, Outcome, Plan, Result, Said
 
 from . import budget
 
@@ -40,6 +40,10 @@ def admit(state: RunState, calls: list[Call]) -> None:
     for call in calls:
         if call.refusal:
             answer(state, call, call.text, "not_run")
+        elif call.state == "approval" and state.rules.mode == "rehearsal":
+            call.state, why = "ready", "; ".join(filter(None, call.asks))
+            text = f"{call.id} {call.tool}" + (why and f": {why}")
+            state.record(Happening(what=WOULD_ASK, text=text, call=call.id, tool=call.tool, reasons=call.asks))
         elif call.state == "approval" and is_allowed(state, call):
             call.state = "ready"
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
@@ -225,7 +229,7 @@ def close_step(state: RunState) -> Tally | None:
     state.tally = None
     if tally.only_code:
         budget.refund_step(state)
-    if tally.actions and not state.ending:
+    if tally.actions and not state.ending and state.rules.mode != "application":
         _judge(state, tally)
     return tally
 

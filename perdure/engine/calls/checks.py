@@ -24,7 +24,7 @@ from perdure.tools.tool import Tool
 from ..runtime import AgentRuntime
 from .doubts import open_doubts
 
-_TOOL_CHANGED = "the tool has changed since this call was made"
+TOOL_CHANGED = "the tool has changed since this call was made"
 
 
 @dataclass
@@ -98,19 +98,21 @@ def _fits_its_tool(upcoming: Upcoming) -> Iterable[Objection]:
     if call.tool_version == upcoming.tool.version:
         return
     gate = upcoming.runtime.toolbox.gate(upcoming.run)
-    again = gate.vet(call.id, call.tool, arguments, upcoming.workspace, upcoming.run, call.who)
+    who = call.who or "a rehearsal" * (upcoming.run.mode == "application")
+    again = gate.vet(call.id, call.tool, arguments, upcoming.workspace, upcoming.run, who)
     if again.refusal or again.request.arguments != arguments:
-        yield Refuse(f"{prompts.NOT_RUN.format(why=_TOOL_CHANGED)} {again.message}".strip())
+        yield Refuse(f"{prompts.NOT_RUN.format(why=TOOL_CHANGED)} {again.message}".strip())
     yield from map(Ask, again.asks)
     if call.asks and call.tool_version:
-        yield Ask(_TOOL_CHANGED, again=True)
+        yield Ask(TOOL_CHANGED, again=True)
 
 
 def _follows_a_doubt(upcoming: Upcoming) -> Iterable[Objection]:
     """A model that is told "it may have happened" often just tries again, and may word the call anew."""
     if upcoming.tool.effect != "once":
         return
-    is_left_to_model = upcoming.runtime.agent.guard.on_unknown_effect == "tell_model"
+    has_model = upcoming.run.mode != "application"
+    is_left_to_model = has_model and upcoming.runtime.agent.guard.on_unknown_effect == "tell_model"
     for doubt in open_doubts(upcoming.runtime.store, upcoming.run.transcripts.family, upcoming.tool.name):
         if doubt.tool == ANY_TOOL:
             yield Ask("the store was put back to an earlier time, so this may have been done already")

@@ -19,6 +19,7 @@ from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
 from perdure.threads import in_thread
 from perdure.tools.gate import arguments_of
+from perdure.tools.running import call_any
 from perdure.tools.tool import Tool
 
 from ..attempt import Attempt
@@ -29,6 +30,7 @@ from .events import take_event
 from .failures import message_of
 from .invocation import Invocation
 from .keys import effect_key, tell_taken
+from .rehearsing import hold, is_held
 from .snapshots import between_snapshots
 
 _THREAD_PATIENCE_SECONDS = 60
@@ -56,7 +58,10 @@ async def _settle(
     run, arguments = await in_thread(prepare)
     if run.is_late:
         return CallOutcome(verdict="nothing")
-    tool = runtime.undo if call.is_undo else runtime.toolbox.gate(run).tools.get(call.tool) or _missing(call)
+    if run.mode == "rehearsal" and (problem := await call_any(runtime.toolbox.prepare_copy, run)):
+        return CallOutcome(head=run.head, result=Result(outcome="not_run", text=problem))
+    own = runtime.undo if call.is_undo else runtime.carry
+    tool = own if call.restores_files else runtime.toolbox.gate(run).tools.get(call.tool) or _missing(call)
     seconds_left = max(1, job.left["time"]) if "time" in job.left and not call.by_person else None
     invocation = Invocation(runtime, run, call, attempt, tool, arguments, seconds_left)
     about: Attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
@@ -87,6 +92,8 @@ def _missing(call: Call) -> Tool:
 
 async def _run(it: Invocation) -> CallOutcome:
     outcome = CallOutcome(verdict="event", event=it.call.event) if it.call.event else await _in_its_turn(it)
+    if outcome.event and it.run.mode == "rehearsal":  # The event is for a real run to take.
+        return await hold(it)
     if outcome.event:
         return await in_thread(take_event, it.runtime, it.run, it.call, it.context.call_key, outcome.event)
     return outcome
@@ -95,7 +102,7 @@ async def _run(it: Invocation) -> CallOutcome:
 async def _end(it: Invocation) -> CallOutcome:
     if it.call.event:
         return CallOutcome(verdict="event", event=it.call.event)
-    if not it.is_claimed:  # A deploy has made it a read.
+    if not it.is_claimed or is_held(it):  # It cannot have had an effect.
         return CallOutcome(result=Result(outcome="interrupted", text=prompts.INTERRUPTED))
     settle = partial(_claimed, it, may_start=not (it.tool.runs_detached and it.attempt.is_past_limit), stop=True)
     return await between_snapshots(it.upcoming, it.context, settle, may_start=False)
@@ -103,7 +110,7 @@ async def _end(it: Invocation) -> CallOutcome:
 
 async def _in_its_turn(it: Invocation) -> CallOutcome:
     runtime, run, call, attempt = it.runtime, it.run, it.call, it.attempt
-    if it.tool.rate:
+    if it.tool.rate and not is_held(it):
         stays = attempt.number > 1 or call.doubted
         if delay := await runtime.queue_for(f"tool {call.tool}", it.tool.rate, run, call.id, stays=stays):
             return CallOutcome(verdict="later", delay_seconds=delay)
@@ -134,12 +141,14 @@ async def _start(it: Invocation, *, may_start: bool) -> CallOutcome:
     halt = None if it.call.by_person else it.run.halt
     if may_start and not halt and (verdict := await _check(it)):
         return verdict
-    if it.is_claimed:
+    if it.is_claimed and not is_held(it):
         settle = partial(_claimed, it, may_start=may_start)
         return await between_snapshots(it.upcoming, it.context, settle, may_start=may_start and not halt)
     if halt:
         return CallOutcome(verdict="nothing", halt=halt)
-    return await it.perform() if may_start else CallOutcome(result=Result(outcome="failed", text=prompts.KILLS_WORKER))
+    if not may_start:
+        return CallOutcome(result=Result(outcome="failed", text=prompts.KILLS_WORKER))
+    return await (hold(it) if is_held(it) else it.perform())
 
 
 async def _check(it: Invocation) -> CallOutcome | None:

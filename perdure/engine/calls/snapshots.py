@@ -23,7 +23,9 @@ async def between_snapshots(
     upcoming: Upcoming, context: ToolContext, settle: Callable[[], Awaitable[CallOutcome]], *, may_start: bool
 ) -> CallOutcome:
     runtime, tool = upcoming.runtime, upcoming.tool
-    is_whole = runtime.agent.snapshots and bool(_WRITES_FILES & runtime.toolbox.tools.keys())
+    is_whole = (runtime.agent.snapshots or upcoming.run.mode == "rehearsal") and bool(
+        _WRITES_FILES & runtime.toolbox.tools.keys()
+    )
     if not (is_whole or tool.reach):
         return await settle()
     row, asks = await call_any(_before, upcoming, context, is_whole, may_start)
@@ -53,8 +55,8 @@ def _before(
     reach, row = tool.reach(upcoming.arguments, workspace, run) if tool.reach else Reach(), None
     if tool.guard and not reach.only_copies:  # So that a change shows, whatever the snapshots leave out.
         reach.mentions += filter(Path.exists, runtime.toolbox.own_files.named)
-    if is_whole or call.is_undo or reach.to_keep(workspace) or reach.to_be_made(workspace):
-        is_partial = not (is_whole or (call.is_undo and runtime.agent.snapshots))
+    if is_whole or call.restores_files or reach.to_keep(workspace) or reach.to_be_made(workspace):
+        is_partial = not (is_whole or (call.restores_files and runtime.agent.snapshots))
         row = recorder.begin(run.uid, run.step, call.id, key, call.generation, workspace, reach, is_partial=is_partial)
     if call.who:
         return row, []

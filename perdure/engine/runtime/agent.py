@@ -31,6 +31,7 @@ from perdure.toolsets.undo import undo_tool
 
 from .answer_checks import AnswerChecks
 from .caps import Caps
+from .carry import carry_tool
 from .claimed_calls import ClaimedCalls
 from .live_text import LiveText
 from .quarantine import Quarantine
@@ -70,7 +71,7 @@ class AgentRuntime:
         self.ui_link: Callable[..., str | None] = lambda *_: None
         """Gives a page of that Temporal's UI, if its address is known."""
         self.recorder = Recorder(store, self.secrets)
-        self.undo = undo_tool(store, self.recorder)
+        self.undo, self.carry = undo_tool(store, self.recorder), carry_tool(store)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None

@@ -18,9 +18,11 @@ from perdure.masking import Secrets, mask
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.state import DELEGATE_TOOL, Call
 from perdure.protocol.values import Json
+from perdure.snapshots.copies import CannotCopy, Copies
 from perdure.store import Store
 from perdure.store.claims import call_key
 from perdure.store.runs import RunContext
+from perdure.threads import in_thread
 from perdure.tools import results, signatures
 from perdure.tools.gate import Gate
 from perdure.tools.origins.guard import OriginGuard
@@ -59,6 +61,7 @@ class Toolbox:
         self._gates: dict[tuple[bool, bool], Gate] = {}
         self.deps: object = None
         self._in_background = BackgroundCommands(store.database.id)
+        self.copies = Copies(store)
         self.own_files = OwnFiles([])
         """Those of all the agents that this worker serves."""
         self.why_no_sandbox = ""
@@ -102,14 +105,34 @@ class Toolbox:
     async def end_run(self, run: RunContext) -> None:
         """Let go of what the run's tools have left running. A second call does no harm."""
         await self._in_background.of(run).end()
+        if run.mode == "rehearsal":
+            family = await in_thread(self._store.runs.family, run.transcripts.family)
+            if all(row.status.finished for row in family if row.mode == "rehearsal"):
+                await in_thread(self.copies.drop, run.transcripts.family)
 
     def workspace(self, run: RunContext) -> Path:
-        return self._workspace_of(run.origin)
+        """A rehearsal has a copy, unless it could change nothing in the real one."""
+        real = self._workspace_of(run.origin)
+        if run.mode == "rehearsal" and (any(tool.is_confined for tool in self.tools.values()) or not real.is_dir()):
+            return self.copies.place(run.transcripts.family, real)
+        return real
+
+    def prepare_copy(self, run: RunContext) -> str:
+        """If the run works in one. Gives why it cannot be made."""
+        if (real := self._workspace_of(run.origin)) != self.workspace(run):
+            runs_commands = TERMINAL in self.tools and not self.why_no_sandbox
+            try:
+                self.copies.prepare(run.transcripts.family, real, with_caches=runs_commands)
+            except CannotCopy as error:
+                return str(error)
+        return ""
 
     def context(self, run: RunContext, call: Call, arguments: Json) -> ToolContext:
         key = call_key(run.uid, call.id, call.tool, arguments)
         internals = Internals(run, call, scratch(key, call.generation), max_result_tokens=self.max_result_tokens)
-        return ToolContext(key, call.id, run.id, self.workspace(run), 1, internals, labels=run.labels, deps=self.deps)
+        if (workspace := self.workspace(run)) != (real := self._workspace_of(run.origin)):
+            internals.original = real
+        return ToolContext(key, call.id, run.id, workspace, 1, internals, labels=run.labels, deps=self.deps)
 
     def skills_in(self, workspace: Path) -> list[Skill]:
         return find_skills([*map(self._agent.path, self._agent.skills), workspace / WORKSPACE_SKILLS])

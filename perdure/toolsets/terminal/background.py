@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from perdure.errors import NotHappened, ToolError
-from perdure.home import home, is_locked
+from perdure.home import home, is_locked, remove
 from perdure.log import logger
 from perdure.processes import living
 from perdure.protocol.limits import MAX_BACKGROUND_BYTES, MAX_BACKGROUND_COMMANDS
@@ -22,10 +22,9 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import Output
 from perdure.tools.targets import no_targets
-from perdure.tools.tool import Tool, ToolContext, from_function
+from perdure.tools.tool import Tool, ToolContext, always, from_function
 
 from .sandbox.notes import report_in, sandbox_note
-from .sandbox.private import remove
 from .screen import Screen, finished_part
 from .shell import Shell, lost
 from .supervisor import end_session
@@ -185,7 +184,7 @@ class BackgroundCommands:
                 await commands[id].end()
             return await commands[id].report(context.call_key)
 
-        return from_function(job, "idempotent", reuse=False, targets=no_targets, untrusted=True)
+        return from_function(job, "idempotent", reuse=False, targets=no_targets, untrusted=True, is_confined=always)
 
     def shared_by(self, context: ToolContext) -> Path:
         """A folder for what the run's sandboxes share, which goes when its jobs do."""

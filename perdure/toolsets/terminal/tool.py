@@ -61,6 +61,7 @@ def terminal_tool(
         workspace, call = context.workspace, context.internals.call
         reach, shared = policy.reach({"command": command}, workspace), in_background.shared_by(context)
         planned = Command(command, workspace, shared, list(allow_hosts), reach, bool(call.asks or call.by_person))
+        planned.original = context.internals.original
         return Shell(environment, setup, partial(sandbox.plan, planned))
 
     async def terminal(
@@ -95,6 +96,7 @@ def terminal_tool(
     tool.description = " ".join(tool.description.split())
     policy.protect(tool)
     asking.offer(tool, sandbox.settings.allow_hosts) if sandbox else asking.withdraw(tool)
+    tool.is_confined = policy.is_confined if sandbox else None
     tool.reconcile(find_command)
     return tool
 

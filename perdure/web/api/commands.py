@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 
 from perdure.client import CallResult, Run
-from perdure.protocol.commands import COMMANDS, CallTool, Signal, Undo
+from perdure.protocol.commands import COMMANDS, Apply, CallTool, Signal, Undo
 from perdure.snapshots.restore import Undone
 from perdure.store.commands import Command
 
@@ -53,7 +53,7 @@ def _add_route(command: type[Signal]) -> None:
 
 
 for _command in COMMANDS.values():
-    if not _command.is_internal:
+    if not (_command.is_internal or _command is Apply):  # That is sent to another run than its route names.
         _add_route(_command)
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from fastapi import APIRouter, Response
 
 from perdure.errors import NotDelivered, PerdureError
-from perdure.protocol.commands import COMMANDS, Answer, CallTool, Send, Signal, TakeOver, Undo
+from perdure.protocol.commands import COMMANDS, Answer, Apply, CallTool, Send, Signal, TakeOver, Undo
 from perdure.protocol.text import preview
 from perdure.snapshots.history import Span
 
@@ -77,5 +77,5 @@ def _add_form(command: type[Signal]) -> None:
 
 
 for _command in COMMANDS.values():
-    if not (_command.is_internal or issubclass(_command, Answer | CallTool | Undo)):  # Those have their own routes.
+    if not (_command.is_internal or issubclass(_command, Answer | CallTool | Undo | Apply)):  # These have own routes.
         _add_form(_command)

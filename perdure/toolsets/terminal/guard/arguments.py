@@ -107,6 +107,13 @@ def git_command(args: list[str]) -> list[str]:
     return after_options(args, rules.GIT_VALUED)
 
 
+def git_keeps_history(command: list[str]) -> bool:
+    """Whether it writes to the repository itself, as a commit does."""
+    if command[:1] in (["branch"], ["tag"]):
+        return bool(operands(command[1:]))
+    return not rules.RECORDING_GIT.isdisjoint(command[:1]) and not git_changes_only_files(command)
+
+
 def git_changes_only_files(command: list[str]) -> bool:
     """Whether it removes or restores files, and leaves branches as they are."""
     if command[:1] == ["checkout"]:

@@ -13,6 +13,7 @@ from perdure.tools.tool import GuardVerdict, Holds, Tool
 
 from . import rules
 from .allow import AllowList
+from .arguments import git_command, git_keeps_history
 from .judging import Judgement, as_script, judge, reasons_of
 from .outward import outward
 from .reach import reach_of
@@ -73,6 +74,14 @@ class ShellPolicy:
         """This is also asked of past calls, and the record has a person's arguments as they were typed."""
         script = as_script(str(arguments.get("command", "")))
         return list(outward(script, judge(script, workspace, self._setup), workspace, self._allowed.matching(script)))
+
+    def is_confined(self, arguments: Json, workspace: Path) -> bool:
+        """Whether the command, in the sandbox, puts only such files at stake as a snapshot holds."""
+        if arguments.get("no_sandbox") or arguments.get("allow_hosts"):
+            return False
+        verdict = judge(arguments["command"], workspace, self._setup)
+        of_git = (git_command(each.args) for each in verdict.commands if each.name == "git")
+        return all(each.only_files for each in verdict.findings) and not any(map(git_keeps_history, of_git))
 
     def _judge(self, command: str, workspace: Path) -> Judgement:
         """With only the findings that the settings do not lift."""

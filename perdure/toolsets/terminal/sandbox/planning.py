@@ -49,6 +49,13 @@ class Command:
     reach: Reach = field(default_factory=Reach)
     is_approved: bool = False
     """Whether a person made the call, or approved it."""
+    original: Path | None = None
+    """The real workspace, if this one is a rehearsal's copy of it."""
+
+    @property
+    def is_offline(self) -> bool:
+        """A rehearsal runs what would need approval, so that must not reach even the hosts that are allowed."""
+        return bool(self.original) and self.is_approved
 
 
 class Governing(Protocol):
@@ -78,8 +85,11 @@ class Sandbox:
         home = repositories.real(given_home)
         (tmp := command.shared / "tmp").mkdir(parents=True, exist_ok=True)
         view = private.base_view(workspace, home, self.store_files)
-        writable = [workspace, *git.show_own_repository(view, workspace, home, environment)]
-        private.add_own_folders(view, workspace, home, tmp)
+        writable = [
+            workspace,
+            *([] if command.original else git.show_own_repository(view, workspace, home, environment)),
+        ]
+        private.add_own_folders(view, workspace, home, tmp, is_copy=bool(command.original))
         view.follow(given_home)
         show_programs(view, environment, home, self.settings.pass_env)
         _add_settings(view, command, folder, environment, home)
@@ -96,12 +106,14 @@ class Sandbox:
         mounted = _protect_git(view, folders, command.reach, approved)
         private.hide_perdure(view, workspace, self.store_files)  # Again, in case it lies in what has been shown.
         private.hide_sockets(view)
+        if command.original and command.original.is_dir() and not workspace.is_relative_to(command.original):
+            view.cover(command.original, workspace)  # A virtualenv, for one, knows its project by the whole path.
         _note_unseen(view, named, folder)
         changes_git = any(".git" in path.parts for path in approved)
         plan = Plan(
             bubblewrap=[self._program, *view.options(), *bubblewrap.ISOLATION, "--chdir", str(workspace)],
             network=str(command.shared / "network"),
-            allowed_hosts=[*self.settings.allow_hosts, *command.allow_hosts],
+            allowed_hosts=[] if command.is_offline else [*self.settings.allow_hosts, *command.allow_hosts],
             barred=[*hosts.temporal_servers(), *self.store_servers],
             upstream=urllib.request.getproxies(),
             writable=list(map(str, writable)),

@@ -3,14 +3,13 @@
 import os
 import pwd
 import re
-import shutil
-import stat
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from perdure.home import home as perdure_home
+from perdure.home import remove
 from perdure.protocol.values import digest
 
 from ..confinement.repositories import walk
@@ -27,7 +26,7 @@ _LEADS_OUT = re.compile(r"(?i)SSH_AUTH_SOCK|DBUS_.*|(WAYLAND_)?DISPLAY|XAUTHORIT
 _OF_A_PROJECT = re.compile(r"\.(git|gitignore|gitattributes|github|agents|venv|tox|\w+_cache)")
 _READ_AT_LOGIN = ".bashrc .bash_profile .bash_login .profile .zshrc .zshenv .zprofile .gitconfig .ssh".split()
 _KEY_NAME = re.compile(r"(?i)(.*[._-])?(id_\w+|keys?|secrets?|credentials?|tokens?)|.*\.(pem|p12|pfx|ppk|kdbx)")
-_PERDURES = "background calls launches processes sandbox server".split()
+_PERDURES = "background calls launches processes rehearsals sandbox server".split()
 _UNUSED_SECONDS = 14 * 86_400
 
 
@@ -57,15 +56,15 @@ def not_to_be_made(workspace: Path, home: Path) -> list[Path]:
     return [home / name for name in _READ_AT_LOGIN] if workspace == home else []
 
 
-def add_own_folders(view: View, workspace: Path, home: Path, tmp: Path) -> None:
-    """The caches belong to the workspace, whose runs can already change each other's files."""
+def add_own_folders(view: View, workspace: Path, home: Path, tmp: Path, *, is_copy: bool) -> None:
+    """The caches belong to the workspace, whose runs can already change each other's files. A copy's go with it."""
     if not view.is_writable(TMP):
         view.replace(TMP, tmp, writable=True)
     if not view.is_visible(Path("/var/tmp")):
         view.replace(Path("/var/tmp"), tmp, writable=True)
     if workspace != home and (view.is_visible(home) or not home.is_dir()):
         return
-    caches = _caches_of(workspace)
+    caches = workspace.parent if is_copy else _caches_of(workspace)
     for name in _CACHES:
         if not (place := view.follow(home / name)) or home.is_relative_to(place):
             continue
@@ -93,17 +92,6 @@ def environment_for(environment: Mapping[str, str], workspace: Path) -> dict[str
     }
     # The cache is on another mount than the workspace, and uv would warn each time that it cannot link.
     return {"TMPDIR": str(TMP), "UV_LINK_MODE": "copy", "NODE_USE_ENV_PROXY": "1"} | kept
-
-
-def remove(folder: Path) -> None:
-    """Also what a program has made read-only, as Go does with its modules."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in [".", *names]):
-            with suppress(OSError):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _caches_of(workspace: Path) -> Path:

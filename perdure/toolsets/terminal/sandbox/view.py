@@ -12,7 +12,7 @@ _MAX_LINKS = 40
 
 @dataclass(frozen=True)
 class _Mount:
-    kind: Literal["shown", "writable", "hidden", "replaced", "private", "link"]
+    kind: Literal["shown", "writable", "hidden", "replaced", "private", "covered", "link"]
     source: Path = _ROOT
 
 
@@ -41,6 +41,11 @@ class View:
     def replace(self, path: Path, source: Path, *, writable: bool = False) -> None:
         self._mounts[path] = _Mount("private" if writable else "replaced", source)
 
+    def cover(self, path: Path, source: Path) -> None:
+        """Put another folder in the place of this one, and of all that was mounted in it."""
+        self._mounts = {each: mount for each, mount in self._mounts.items() if path not in each.parents}
+        self._mounts[path] = _Mount("covered", source)
+
     def show(self, path: Path) -> None:
         """Make it readable, with the links that lead to it, unless it is itself one of the hidden places."""
         found = self.follow(path)
@@ -62,7 +67,7 @@ class View:
         return None if rest else done
 
     def is_visible(self, path: Path) -> bool:
-        return self._mounts[self._place_of(path)].kind in ("shown", "writable")
+        return self._mounts[self._place_of(path)].kind in ("shown", "writable", "covered")
 
     def is_writable(self, path: Path) -> bool:
         return self._mounts[self._place_of(path)].kind == "writable"
@@ -88,7 +93,7 @@ class View:
                     options += ["--symlink", mount.source, path]
                 case "shown" | "replaced":
                     options += ["--ro-bind-try", mount.source if mount.kind == "replaced" else path, path]
-                case "private":
+                case "private" | "covered":
                     options += ["--bind", mount.source, path]
                 case "writable":
                     # A folder with a mount on it cannot be renamed. The second mount of the whole covers those

@@ -1,0 +1,72 @@
+"""What an application has been told to do, and how far it has got."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+from perdure.protocol.text import map_text
+from perdure.protocol.transcript import Order, Result
+from perdure.rehearsal.noted import Noted, Rehearsed, read_rehearsed, value_of
+from perdure.rehearsal.progress import Progress
+from perdure.rehearsal.stand_ins import Filled, Use, fill, find_uses
+from perdure.store import Store
+from perdure.store.runs import RunContext
+
+from ..runtime import AgentRuntime
+
+
+class Application:
+    def __init__(self, runtime: AgentRuntime, run: RunContext, progress: Progress, order: Order) -> None:
+        self.runtime, self.run, self.progress, self.order = runtime, run, progress, order
+        self.workspace = runtime.toolbox.workspace(run)
+        self.rehearsed, self.uses = _read(runtime.store, order.rehearsal, order.at)
+        chosen = set(order.calls)
+        self.due = [each for each in self.rehearsed.calls if each.key in chosen and not progress.done(each.key)]
+        """The effects that are still to be made."""
+
+    def name(self, noted: Noted) -> str:
+        return f"{noted.tool} ({noted.name_in(self.run.origin)})"
+
+    def before_last_effect(self) -> list[Noted]:
+        return self.rehearsed.calls[: self.rehearsed.calls.index(self.due[-1]) + 1]
+
+    def reads(self) -> Iterator[Noted]:
+        """Those to repeat. One of a file that the rehearsal had changed cannot come out the same."""
+        changed: set[str] = set()
+        for noted in self.before_last_effect():
+            changed |= {each.path for each in noted.changes if any(i and i.kind != "folder" for i in each[1:])}
+            names = str([noted.arguments, noted.value if noted.tool == "search_files" else ""])
+            if noted.kind == "read" and not any(path in names for path in changed):
+                yield noted
+
+    def filled(self, noted: Noted) -> Filled:
+        filled = fill(noted, self.uses[noted.key], self._real, self.run.origin)
+        filled.arguments = self.in_workspace(filled.arguments)
+        return filled
+
+    def results_in_files(self, last: Noted) -> dict[str, str]:
+        """By stand-in, for all that the calls up to this one wrote."""
+        calls = self.rehearsed.calls[: self.rehearsed.calls.index(last) + 1]
+        return {text: real for each in calls if each.changes for text, real in self.filled(each).texts.items()}
+
+    def in_workspace(self, value: Any) -> Any:
+        """With the real workspace where it names the rehearsal's copy."""
+        copy = str(self.runtime.toolbox.copies.place(self.run.transcripts.family, self.workspace))
+        return map_text(value, lambda text: text.replace(copy, str(self.workspace)))
+
+    def value(self, result: Result) -> Any:
+        return value_of(result, self.run.transcripts)
+
+    @cached_property
+    def _real(self) -> dict[str, Any]:
+        """A duplicate has the first call's result only if that may be shown here."""
+        sources = {use.stand_in.source.key for uses in self.uses.values() for use in uses}
+        results = ((key, self.progress.done(key)) for key in sources)
+        return {key: self.value(each) for key, each in results if each and (each.ran or each.data)}
+
+
+@lru_cache(8)
+def _read(store: Store, uid: str, ordered_at: float) -> tuple[Rehearsed, dict[str, list[Use]]]:
+    """An order names only calls that had been made by then, so it can be read once for all its steps."""
+    rehearsed = read_rehearsed(store, store.runs.get(uid))
+    return rehearsed, find_uses(rehearsed)

@@ -1,0 +1,113 @@
+"""An application's next step: repeat the reads, see that nothing has changed, and then make each effect in turn."""
+
+import time
+from itertools import takewhile
+
+from perdure.masking import mask, masked_preview
+from perdure.protocol.activities import Picked, PickInput
+from perdure.protocol.limits import MAX_CALLS_PER_REPLY, MAX_MESSAGE_BYTES
+from perdure.protocol.state import CARRY_TOOL, Call
+from perdure.protocol.text import clean, count, first_of, head_bytes
+from perdure.protocol.transcript import Entry, Happening, Reply, ToolCall
+from perdure.rehearsal.noted import Noted
+from perdure.rehearsal.progress import CHECKED, read_progress
+from perdure.store.runs import RunContext
+from perdure.tools.gate import Vetted
+from perdure.tools.running import call_any
+
+from ..calls.checks import TOOL_CHANGED, Upcoming
+from ..runtime import AgentRuntime
+from .application import Application
+from .staleness import objections
+
+
+async def pick_call(runtime: AgentRuntime, job: PickInput) -> Picked:
+    run = await runtime.enter(job.at)
+    picked = await call_any(_pick, runtime, run, job.specialist) if run.may_ask else Picked(halt=run.halt)
+    picked.head = picked.head or run.head
+    return picked
+
+
+def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
+    progress = read_progress(run.transcripts.entries(run.head))
+    if not progress.order:
+        return Picked(verdict="refused", text="Nobody has said what to apply.")
+    it = Application(runtime, run, progress, progress.order)
+    if failed := next((noted for noted in it.due if noted.key in progress.fresh), None):
+        why = masked_preview(run.transcripts.readable(progress.fresh[failed.key]), 1000)
+        return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
+    if not it.due:
+        return Picked(verdict="done", text=f"Applied {count(len(progress.order.calls), 'effect')}.")
+    reads = [noted for noted in it.reads() if noted.key not in progress.fresh]
+    unchecked = sorted({noted.specialist for noted in it.before_last_effect()} - progress.checked)
+    wanted = reads[0].specialist if reads else unchecked[0] if unchecked else it.due[0].specialist
+    if wanted != specialist:
+        return Picked(verdict="again", specialist=wanted)
+    if reads:
+        return _step(it, list(takewhile(lambda each: each.specialist == wanted, reads[:MAX_CALLS_PER_REPLY])))
+    return _check(it, specialist) if unchecked else _step(it, it.due[:1])
+
+
+def _check(it: Application, specialist: str) -> Picked:
+    if found := first_of(list(objections(it, specialist)), 5):
+        text = "\n".join(["Nothing more was applied, since things have changed since the rehearsal.", *found])
+        return Picked(verdict="refused", text=head_bytes(mask(text), MAX_MESSAGE_BYTES // 8))
+    text = "what the effects rest on is as it was in the rehearsal"
+    checked = Happening(what=CHECKED, text=text, remark=specialist, step=it.run.step, at=time.time())
+    return Picked(verdict="again", specialist=specialist, head=it.run.transcripts.append(it.run.head, [checked]))
+
+
+def _step(it: Application, batch: list[Noted]) -> Picked:
+    step, now = it.run.step + 1, round(time.time(), 2)
+    reply, approvals, calls = Reply(step=step, at=now), list[Entry](), list[Call]()
+    for number, noted in enumerate(batch, 1):
+        if missing := it.filled(noted).missing:
+            source = it.name(missing[0].source)
+            return Picked(
+                verdict="failed", text=f"{it.name(noted)} needs {missing[0].text} of {source}, which gave none"
+            )
+        vetted = _vet(it, noted, f"{step}.{number}")
+        # Applying is the approval of what the list showed, and of nothing that has come up since.
+        shown = [*noted.reasons, ""] if noted.is_effect else []
+        unseen = [ask for ask in vetted.asks if ask not in shown]
+        vetted.asks, vetted.request.applies = list(dict.fromkeys([*unseen, *noted.reasons])), noted.key
+        reply.calls.append(vetted.request)
+        calls.append(call := vetted.as_call(it.run.transcripts))
+        if noted.is_effect and not (unseen or vetted.refusal):
+            call.state, text = "ready", f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
+            about = Happening(what="approve", who=it.order.who, text=text, call=call.id, tool=call.tool)
+            approvals.append(about.model_copy(update={"step": step, "at": now, "reasons": noted.reasons}))
+    head = it.run.transcripts.append(it.run.head, [reply, *approvals])
+    return Picked(verdict="calls", calls=calls, head=head, specialist=batch[0].specialist)
+
+
+def _vet(it: Application, noted: Noted, call_id: str) -> Vetted:
+    """The origins of its values were judged in the rehearsal, which had read what they came from."""
+    runtime, filled = it.runtime, it.filled(noted)
+    if noted.kind == "files":
+        paths = clean(", ".join(first_of([change.path for change in noted.changes if change.is_held], 5)))
+        results = {"results": texts} if (texts := it.results_in_files(noted)) else {}
+        arguments = {"paths": paths or "no file", "rehearsed": noted.key, **results}
+        vetted = Vetted(ToolCall(id=call_id, tool=CARRY_TOOL, arguments=arguments, effect="idempotent"), runtime.carry)
+    elif noted.tool in (gate := runtime.toolbox.gate(it.run)).tools:
+        vetted = gate.vet(call_id, noted.tool, filled.arguments, it.workspace, it.run, it.order.who)
+    else:  # The gate would look for a tool of a similar name.
+        request = ToolCall(id=call_id, tool=noted.tool, arguments=filled.arguments, refusal="name")
+        vetted = Vetted(request, None, "name", f"The agent no longer has the tool {noted.tool}.")
+    if noted.kind == "read" and vetted.tool and vetted.tool.effect != "read":
+        vetted.refusal, vetted.message, vetted.asks = "name", f"{noted.tool} is no longer a read.", []
+    if vetted.tool and not vetted.refusal:
+        call = Call(id=call_id, tool=vetted.tool.name, tool_version=vetted.tool.version)
+        vetted.asks += Upcoming(runtime, it.run, vetted.tool, call, vetted.request.arguments).reasons() + filled.doubts
+        vetted.asks += _new_reasons(it, noted, vetted.tool.version)
+    return vetted
+
+
+def _new_reasons(it: Application, noted: Noted, tool_version: str) -> list[str]:
+    reasons = [TOOL_CHANGED] * (noted.kind == "held" and noted.result.tool_version != tool_version)
+    if noted.kind == "held" and any(not each.result for each in it.progress.tries.get(noted.key, ())):
+        reasons.append("it was tried before, and it is not known how that ended")
+    for source in dict.fromkeys(use.stand_in.source for use in it.uses[noted.key] if use.is_sure):
+        if noted.kind == "held" and (result := it.progress.done(source.key)) and result.untrusted:
+            reasons.append(f"it holds the result of {it.name(source)}, which a stranger may have written")
+    return reasons

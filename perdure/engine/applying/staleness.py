@@ -1,0 +1,68 @@
+"""Why a rehearsal cannot be applied as it stands. All of this is asked before the first effect."""
+
+from collections.abc import Iterator
+
+from perdure.protocol.text import clean, first_of, preview
+from perdure.rehearsal.files import with_real_results
+from perdure.rehearsal.freshness import Freshness, Reading, Stale
+from perdure.rehearsal.noted import Noted
+from perdure.snapshots.carrying import conflicts, item_at
+
+from .application import Application
+
+
+def objections(it: Application, specialist: str) -> Iterator[str]:
+    """Each agent's worker judges that agent's tools and workspace."""
+    own = [noted for noted in it.due if noted.specialist == specialist]
+    for noted in own:
+        if noted.kind == "held" and noted.tool not in it.runtime.toolbox.tools:
+            yield f"The agent no longer has the tool {it.name(noted)}."
+    changes = [change for noted in own for change in noted.changes]
+    _, changes = with_real_results(it.runtime.store, changes, it.results_in_files(it.due[-1]))
+    for path, why in conflicts(changes, it.workspace).items():
+        by = ", ".join(it.name(noted) for noted in own if any(each.path == path for each in noted.changes))
+        yield f"{clean(path)} is not as {by} found it: {why}."
+    yield from _stale_reads(it, specialist)
+
+
+def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
+    freshness, reads, changed = Freshness(), set(it.reads()), set[str]()
+    freshness.note_given(it.rehearsed.given)
+    found: dict[Reading, dict[str, Stale]] = {}
+    for noted in it.before_last_effect():
+        if noted in reads:
+            then, now = it.in_workspace(noted.value), it.value(it.progress.fresh[noted.key])
+            freshness.note_read(Reading(it.name(noted), noted.tool, noted.arguments, then, now))
+        elif noted.kind == "files" and noted.specialist == specialist:
+            for reading in _files_read(it, noted, changed):
+                freshness.note_read(reading)
+        if noted in it.due:
+            for stale in freshness.judge(it.in_workspace(noted.arguments)):
+                found.setdefault(stale.reading, {})[it.name(noted)] = stale
+        elif noted.is_effect and it.progress.done(noted.key):
+            freshness.note_applied(noted.arguments)
+        freshness.note_given(noted.value if noted.kind == "held" else "")
+        changed |= {change.path for change in noted.changes}
+    for reading, by_effect in found.items():
+        yield _told(reading, by_effect)
+
+
+def _files_read(it: Application, noted: Noted, changed: set[str]) -> Iterator[Reading]:
+    """A command is not run again. It counts as a read of the files that it names."""
+    tool, trees = it.runtime.toolbox.tools.get(noted.tool), it.runtime.recorder.trees
+    missing = it.runtime.store.snapshots.missing  # An ignored file is only kept if the call changed it.
+    named = tool.reach(it.in_workspace(noted.arguments), it.workspace, it.run).mentions if tool and tool.reach else []
+    for path in (each for each in named if each.is_relative_to(it.workspace)):
+        name = path.relative_to(it.workspace).as_posix()
+        then, now = trees.find(noted.snapshots[0].before, name), item_at(path)
+        if name not in changed and then and then.kind == "file" and then != now and not missing([then.value]):
+            old, new = trees.content(then.value), path.read_bytes() if now and now.kind == "file" else b""
+            texts = (it.runtime.secrets.scrub(each.decode(errors="replace")) for each in (old, new))
+            yield Reading(f"{clean(name)}, read by {it.name(noted)},", name, {}, *texts)
+
+
+def _told(reading: Reading, by_effect: dict[str, Stale]) -> str:
+    lost = sorted({value for stale in by_effect.values() for value in stale.lost})
+    what = f"uses {preview(', '.join(lost), 200)} from it" if lost else "may have worked a number out from it"
+    lines = [f"What {reading.name} gave has changed, and {', '.join(first_of(list(by_effect), 5))} {what}:"]
+    return "\n".join([*lines, *(f"  {line}" for line in reading.difference(lost))])

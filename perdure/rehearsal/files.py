@@ -1,0 +1,23 @@
+"""A rehearsal's changes to files, with real results in the place of its stand-ins."""
+
+from collections.abc import Iterable, Mapping
+
+from perdure.snapshots.trees import Change, Item, Trees, name_of
+from perdure.store import Store
+
+from .stand_ins import replaced
+
+
+def with_real_results(store: Store, changes: Iterable[Change], texts: Mapping[str, str]) -> tuple[Trees, list[Change]]:
+    """Both sides of each change are rewritten, since an earlier one has left the file so."""
+    rewritten: dict[str, bytes] = {}
+
+    def rewrite(item: Item | None) -> Item | None:
+        if not (texts and item and item.kind == "file") or b"\0" in (content := store.snapshots.get(item.value)):
+            return item
+        content = replaced(content.decode(errors="surrogateescape"), texts).encode(errors="surrogateescape")
+        rewritten[name := name_of(content)] = content
+        return item._replace(value=name)
+
+    changes = [Change(path, rewrite(before), rewrite(after)) for path, before, after in changes]
+    return Trees(lambda name: rewritten[name] if name in rewritten else store.snapshots.get(name)), changes

@@ -1,0 +1,120 @@
+"""The private copy of a workspace in which a rehearsal works.
+
+It is only a cache of the workspace and the rehearsal's snapshots. So any host can make it again, and it goes when the
+rehearsal ends.
+"""
+
+import os
+import shutil
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from perdure.home import home, locked, remove
+from perdure.protocol.limits import MAX_COPY_BYTES, MAX_COPY_FILES
+from perdure.protocol.values import digest
+from perdure.store import Store
+
+from .carrying import carry, changes_of
+from .rebuilt import is_cache
+from .trees import Trees
+
+_SMALLER = "Give the agent a smaller `workspace`."
+
+
+class CannotCopy(Exception):
+    pass
+
+
+class Copies:
+    def __init__(self, store: Store) -> None:
+        self._store, self._folder = store, home().resolve() / "rehearsals" / store.database.id
+
+    def place(self, family: str, workspace: Path) -> Path:
+        """Its parent folder is its own too."""
+        return self._folder / family / digest(str(workspace), chars=8) / "workspace"
+
+    def families(self) -> list[str]:
+        """Those that have a copy on this host."""
+        return [each.name for each in self._folder.glob("*")]
+
+    def drop(self, family: str) -> None:
+        with suppress(FileNotFoundError):  # In one step, so that nobody finds half of it.
+            remove((self._folder / family).rename(self._folder / f"{family}.{os.urandom(4).hex()}"))
+
+    def prepare(self, family: str, workspace: Path, *, with_caches: bool) -> None:
+        """Make the copy unless it is there, and bring it up to date. Raises `CannotCopy` if it is too large.
+
+        Only commands need the caches, such as a virtualenv.
+        """
+        home("rehearsals")
+        (copy := self.place(family, workspace)).parent.mkdir(parents=True, exist_ok=True)
+        with locked(copy.with_name("lock")):
+            if copy.exists():
+                return self._catch_up(family, copy, is_new=False)
+            remove(draft := copy.with_name("draft"))
+            copy.with_name("carried").unlink(missing_ok=True)
+            self._copy(workspace, draft, with_caches)
+            self._catch_up(family, draft, is_new=True)
+            draft.rename(copy)
+        return None
+
+    def _catch_up(self, family: str, copy: Path, *, is_new: bool) -> None:
+        """Make the changes that the rehearsal made in an earlier copy, or on another host."""
+        snapshots, log = self._store.snapshots, copy.with_name("carried")
+        known = set(log.read_text().split()) if log.exists() else set()
+        rows = [row for row in snapshots.of_family(family) if Path(row.workspace).parent.name == copy.parent.name]
+        for row in rows:
+            if row.ended and row.id not in known and (is_new or row.host != socket.gethostname()):
+                carry(trees := Trees(snapshots.get), changes_of(trees, row), copy)
+                with log.open("a") as file:
+                    file.write(f"{row.id}\n")
+
+    def _copy(self, workspace: Path, draft: Path, with_caches: bool) -> None:
+        if Path.home().resolve().is_relative_to(workspace):
+            raise CannotCopy(f"A rehearsal copies its workspace, and {workspace} holds a home folder. {_SMALLER}")
+        own = {path.resolve() for path in (home(), *self._store.database.files)}
+        found = list(_within_limits(_walk(workspace, own, with_caches), workspace))
+        try:
+            draft.mkdir()
+            for path, info in found:
+                target = draft / path.relative_to(workspace)
+                with suppress(FileNotFoundError, PermissionError):
+                    target.mkdir() if stat.S_ISDIR(info.st_mode) else shutil.copy2(path, target, follow_symlinks=False)
+            for path, info in reversed(found):
+                if stat.S_ISDIR(info.st_mode):
+                    (draft / path.relative_to(workspace)).chmod(stat.S_IMODE(info.st_mode))
+        except OSError as error:
+            remove(draft)
+            raise CannotCopy(f"The workspace could not be copied to {self._folder}: {error.strerror}.") from None
+
+
+def _walk(folder: Path, left_out: set[Path], with_caches: bool) -> Iterator[tuple[Path, os.stat_result]]:
+    """A folder comes before its contents."""
+    pending = [folder]
+    while pending:
+        with suppress(OSError):
+            for path in pending.pop().iterdir():
+                with suppress(OSError):
+                    kind = stat.S_IFMT((info := path.lstat()).st_mode)
+                    is_bulk = kind == stat.S_IFDIR and (path.name in (".git", "node_modules") or is_cache(path))
+                    if path in left_out or (is_bulk and not with_caches):
+                        continue
+                    if kind in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                        yield path, info
+                        pending += [path] * (kind == stat.S_IFDIR)
+
+
+def _within_limits(
+    found: Iterator[tuple[Path, os.stat_result]], workspace: Path
+) -> Iterator[tuple[Path, os.stat_result]]:
+    total_bytes = 0
+    for number, (path, info) in enumerate(found, 1):
+        if number > MAX_COPY_FILES or (total_bytes := total_bytes + info.st_size) > MAX_COPY_BYTES:
+            raise CannotCopy(
+                f"A rehearsal copies its workspace, and {workspace} has over {MAX_COPY_FILES:,} files or "
+                f"{MAX_COPY_BYTES // 10**9} GB. {_SMALLER}"
+            )
+        yield path, info
