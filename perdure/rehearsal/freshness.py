@@ -204,16 +204,20 @@ def _marks_of(value: Scalar, label: str) -> Iterator[Mark]:
 
 
 def _marks(line: str) -> Iterator[Mark]:
-    """Each word goes by the last one before it that has no digit."""
+    """Each word goes by the last one before it that has no digit.
+
+    `45,50` may be one number or two cells. So it counts as both, and its parts also go by the whole.
+    """
     label, line = "", folded(line)
-    grouped = {found.start(): found[0] for found in _GROUPED.finditer(line)}
+    grouped = {index: found[0] for found in _GROUPED.finditer(line) for index in range(*found.span())}
     for found in _WORD.finditer(line):
-        yield label, _key_of(word := found[0])
-        if number := grouped.get(found.start()):
-            is_decimal_comma = re.search(r",\d\d?$", number)
+        word, whole = found[0], grouped.get(found.start(), "")
+        yield f"{label} {whole}".strip(), _key_of(word)
+        if whole:
+            is_decimal_comma = re.search(r",\d\d?$", whole)
             yield (
                 label,
-                _key_of(number.replace(".", "").replace(",", ".") if is_decimal_comma else number.replace(",", "")),
+                _key_of(whole.replace(".", "").replace(",", ".") if is_decimal_comma else whole.replace(",", "")),
             )
         if with_unit := _WITH_UNIT.fullmatch(word):
             yield label, _key_of(with_unit[1])

@@ -77,7 +77,7 @@ class DirectDispatcher(Dispatcher):
                 steps.end(state, "budget_exhausted", budget.describe_spent(state, limit))
             case moves.Summarise():
                 await jobs.summarise(self)
-            case moves.Wait() | moves.End():
+            case moves.Wait() | moves.End() | moves.Pick():
                 return False
         return True
 

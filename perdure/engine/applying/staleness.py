@@ -7,6 +7,9 @@ from perdure.rehearsal.files import with_real_results
 from perdure.rehearsal.freshness import Freshness, Reading, Stale
 from perdure.rehearsal.noted import Noted
 from perdure.snapshots.carrying import conflicts, item_at
+from perdure.toolsets.terminal.guard.judging import judge
+from perdure.toolsets.terminal.guard.reach import paths_named
+from perdure.toolsets.terminal.tool import TERMINAL
 
 from .application import Application
 
@@ -48,11 +51,10 @@ def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
 
 
 def _files_read(it: Application, noted: Noted, changed: set[str]) -> Iterator[Reading]:
-    """A command is not run again. It counts as a read of the files that it names."""
-    tool, trees = it.runtime.toolbox.tools.get(noted.tool), it.runtime.recorder.trees
-    missing = it.runtime.store.snapshots.missing  # An ignored file is only kept if the call changed it.
-    named = tool.reach(it.in_workspace(noted.arguments), it.workspace, it.run).mentions if tool and tool.reach else []
-    for path in (each for each in named if each.is_relative_to(it.workspace)):
+    """A command is not run again. It counts as a read of the files that it names, if the store holds them."""
+    trees, missing = it.runtime.recorder.trees, it.runtime.store.snapshots.missing
+    command = it.in_workspace(noted.arguments["command"]) if noted.tool == TERMINAL else ""
+    for path in (each for each in paths_named(command, judge(command, it.workspace)) if it.workspace in each.parents):
         name = path.relative_to(it.workspace).as_posix()
         then, now = trees.find(noted.snapshots[0].before, name), item_at(path)
         if name not in changed and then and then.kind == "file" and then != now and not missing([then.value]):

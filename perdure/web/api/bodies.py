@@ -124,3 +124,12 @@ class NewFork(Body):
     text: str = ""
     id: RunId | None = None
     restore: bool = False
+
+
+class Choice(Body):
+    skip: list[str] = []
+    """The names of effects to leave out, now and from now on."""
+    also: list[str] = []
+    """Those to apply, although they were left out before."""
+    seen: str | None = None
+    """That of the list which was shown. If the list has changed, nothing is applied."""

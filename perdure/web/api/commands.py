@@ -7,11 +7,14 @@ from fastapi import APIRouter, Body, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 
 from perdure.client import CallResult, Run
+from perdure.errors import NotDelivered
 from perdure.protocol.commands import COMMANDS, Apply, CallTool, Signal, Undo
+from perdure.record.rehearsals import Rehearsal
 from perdure.snapshots.restore import Undone
 from perdure.store.commands import Command
 
 from ..access import ClientOf, Writer
+from ..background import in_background
 from . import bodies
 from .replies import CHANGING, ForkStatus, NoResultYet, failures
 
@@ -55,6 +58,31 @@ def _add_route(command: type[Signal]) -> None:
 for _command in COMMANDS.values():
     if not (_command.is_internal or _command is Apply):  # That is sent to another run than its route names.
         _add_route(_command)
+
+
+@router.get("/rehearsal")
+async def rehearsal(run_id: str, client: ClientOf) -> Rehearsal:
+    """List what a rehearsal, or a batch of them, would do, and how far that has been applied."""
+    return await client.rehearsal(run_id)
+
+
+@router.post("/apply", responses={202: {"model": Rehearsal, "description": "It is under way, or waits for a person"}})
+async def apply(
+    run_id: str,
+    client: ClientOf,
+    person: Writer,
+    body: Annotated[bodies.Choice, Body(default_factory=bodies.Choice)],
+    response: Response,
+) -> Rehearsal:
+    """Carry out a rehearsal, or a batch of them. Sent again, it goes on and repeats nothing.
+
+    Look at `stopped`, and for a batch at `refused`. A single run that is refused gets a 409.
+    """
+    done = await in_background(client.apply(run_id, **dict(body), who=person.name), _RESULT_SECONDS)
+    if done and done.id in done.refused and not await client.batches.is_batch(run_id):
+        raise NotDelivered(done.refused[done.id])
+    response.status_code = 200 if done and not done.waiting else 202
+    return done or await client.rehearsal(run_id)
 
 
 @router.post("/fork", status_code=201, responses={200: {"model": ForkStatus, "description": "The id is known"}})

@@ -25,12 +25,9 @@ def reach_of(script: str, verdict: Judgement, is_allowed: Container[int | None])
     """`is_allowed` holds the places of the commands that need no approval."""
     if verdict.only_reads:
         return Reach(only_copies=True)
-    folders, words = dict.fromkeys(each.folder for each in verdict.commands), dict.fromkeys(_PATH_LIKE.findall(script))
-    known = ((each.folder, word) for each in verdict.commands for word in each.args if not _is_blank(Path(word).name))
-    named = [path for folder, word in known for path in _paths(folder, word)]
-    named += [path for folder in folders for word in islice(words, 10 * _MAX_MENTIONS) for path in _paths(folder, word)]
-    reach = Reach(list(islice(filter(os.path.isfile, dict.fromkeys(named)), _MAX_MENTIONS)))
-    reach.folders = list(islice(filter(is_folder, dict.fromkeys(named)), _MAX_MENTIONS))
+    named = paths_named(script, verdict)
+    reach = Reach(list(islice(filter(os.path.isfile, named), _MAX_MENTIONS)))
+    reach.folders = list(islice(filter(is_folder, named), _MAX_MENTIONS))
     reach.only_copies = all(each.name in rules.READERS | rules.COPIERS | {">", ">>"} for each in verdict.commands)
     for command in verdict.commands:
         own = _reach_of(command, reach.mentions)
@@ -43,6 +40,15 @@ def reach_of(script: str, verdict: Judgement, is_allowed: Container[int | None])
         else:
             reach.is_unknown |= own.is_unknown and "mktemp" not in script
     return reach
+
+
+def paths_named(script: str, verdict: Judgement) -> list[Path]:
+    """Each word that could be one."""
+    folders, words = dict.fromkeys(each.folder for each in verdict.commands), dict.fromkeys(_PATH_LIKE.findall(script))
+    known = ((each.folder, word) for each in verdict.commands for word in each.args if not _is_blank(Path(word).name))
+    named = [path for folder, word in known for path in _paths(folder, word)]
+    named += [path for folder in folders for word in islice(words, 10 * _MAX_MENTIONS) for path in _paths(folder, word)]
+    return list(dict.fromkeys(named))
 
 
 def _reach_of(command: Simple, mentions: list[Path]) -> Reach:

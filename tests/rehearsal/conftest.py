@@ -1,0 +1,1 @@
+from tests.rehearsal.shop import shop  # noqa: F401

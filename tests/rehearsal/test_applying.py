@@ -1,0 +1,283 @@
+"""`apply` makes each effect of the list once, and no other."""
+
+import asyncio
+import json
+
+import pytest
+
+from perdure import Agent, NotDelivered, PerdureError, ToolError, tool
+from perdure.testing import call
+from tests.helpers import ROOT, finished, handle, ledger, pay, waiting_for
+from tests.rehearsal.shop import rehearse, stand_in, states
+
+LOOK = call("price", item="lamp") + call("price", item="desk")
+BUY = call("buy", item="lamp", cents=4500) + call("buy", item="desk", cents=9000)
+BOUGHT = [("lamp", 4500), ("desk", 9000)]
+
+
+def book(request):
+    return call("book", receipt=stand_in(request, "number"), memo=f"See {stand_in(request, 'link')}.")
+
+
+@pytest.fixture
+async def bought(stack, shop):
+    await stack.serve(tools=shop.tools)
+    return await rehearse(stack, LOOK, BUY)
+
+
+async def test_it_asks_no_model_and_no_approval_and_a_second_one_repeats_nothing(stack, shop, bought):
+    requests = len(stack.model.requests)
+    done = await bought.apply(who="ada")
+    assert (done.exit_code, states(done)) == (0, {"2.1": "happened", "2.2": "happened"})
+    assert (await bought.apply()).exit_code == 0
+    assert shop.done == BOUGHT
+    assert len(stack.model.requests) == requests
+    assert (await stack.client.run(done.application).status()).applies == bought.id
+
+
+async def test_two_at_once_make_each_effect_once(stack):
+    await stack.serve(tools=[pay])
+    run = await rehearse(stack, call("pay", cents=1) + call("pay", cents=2))
+    assert [each.exit_code for each in await asyncio.gather(run.apply(), run.apply(), run.apply())] == [0, 0, 0]
+    assert ledger(stack) == ["1", "2"]
+
+
+async def test_a_changed_price_refuses_all_of_it_and_shows_the_difference(shop, bought):
+    shop.prices["desk"] = 9900
+    with pytest.raises(NotDelivered, match=r'(?s)buy \(2\.2\) uses 9000.*- "cents": 9000.*\+ "cents": 9900'):
+        await bought.apply()
+    assert shop.done == []
+    assert (await bought.apply(skip=["2.2"])).exit_code == 0
+    assert shop.done == BOUGHT[:1]
+
+
+async def test_what_was_skipped_stays_so_until_it_is_asked_for(shop, bought):
+    await bought.apply(skip=["2.1"])
+    assert states(await bought.apply()) == {"2.1": "skipped", "2.2": "happened"}
+    await bought.apply(also=["2.1"])
+    assert shop.done == BOUGHT[::-1]
+
+
+async def test_a_wrong_name_to_skip_applies_nothing(shop, bought):
+    with pytest.raises(PerdureError, match=r"There are: 2\.1, 2\.2"):
+        await bought.apply(skip=["2.3"])
+    assert shop.done == []
+
+
+async def test_it_stops_at_the_first_failure_and_a_second_one_goes_on(shop, bought):
+    shop.faults["lamp"] = ToolError("The till is closed.")
+    stopped = await bought.apply()
+    assert (stopped.exit_code, states(stopped)) == (1, {"2.1": "failed", "2.2": "open"})
+    assert "The till is closed." in stopped.stopped[bought.id]
+    assert (await bought.apply()).exit_code == 0
+    assert shop.done == BOUGHT
+
+
+async def test_a_second_one_looks_at_the_prices_again(shop, bought):
+    shop.faults["desk"] = ToolError("The till is closed.")
+    await bought.apply()
+    shop.prices["desk"] = 1
+    with pytest.raises(NotDelivered, match="9000"):
+        await bought.apply()
+
+
+async def test_a_call_that_may_have_happened_is_not_made_again_unasked(stack):
+    @tool
+    def send(text: str) -> str:
+        sent.append(text)
+        raise TimeoutError
+
+    sent = []
+    await stack.serve(tools=[send], guard={"on_unknown_effect": "tell_model"})
+    run = await rehearse(stack, call("send", text="Hello"))
+    assert states(await run.apply()) == {"1.1": "unknown"}
+    again = await run.apply()
+    assert (again.exit_code, sent) == (3, ["Hello"])
+    assert "may have taken effect" in again.waiting[run.id]
+
+
+async def test_a_key_that_a_real_run_has_used_holds(stack, shop, bought):
+    stack.model.replies(call("buy", item="lamp", cents=4500), "Done.")
+    await stack.run()
+    assert states(await bought.apply()) == {"2.1": "duplicate", "2.2": "happened"}
+    assert shop.done == BOUGHT
+
+
+async def test_real_results_take_the_place_of_placeholders_in_calls_and_files(stack, shop):
+    def write(request):
+        return call("write_file", path="log", content=f"Receipt {stand_in(request, 'number')}\n")
+
+    await stack.serve(tools=[*shop.tools, "files"])
+    edit = call("edit_file", path="log", old="Receipt", new="No.")
+    run = await rehearse(stack, call("buy", item="lamp", cents=1), book, write, edit)
+    with pytest.raises(NotDelivered, match=r"book \(2\.1\) uses the result of 1\.1"):
+        await run.apply(skip=["1.1"])
+    assert (await run.apply()).exit_code == 0
+    assert shop.done == [("lamp", 1), (701, "See r/lamp.")]
+    assert (stack.folder / "log").read_text() == "No. 701\n"
+
+
+async def test_a_reason_that_the_list_did_not_show_asks_a_person(stack):
+    @tool(approval=lambda **_: is_frozen and "the account is frozen")
+    def wire(cents: int) -> None: ...
+
+    is_frozen = False
+    await stack.serve(tools=[wire])
+    run = await rehearse(stack, call("wire", cents=1))
+    is_frozen = True
+    waiting = await run.apply()
+    assert "the account is frozen" in waiting.waiting[run.id]
+    await stack.client.run(waiting.application).approve()
+    assert states(await run.apply()) == {"1.1": "happened"}
+
+
+async def test_files_are_carried_over_in_their_turn_and_can_be_undone(stack):
+    @tool
+    def mail(context, path: str) -> None:
+        mailed.append((context.workspace / path).read_text())
+
+    mailed = []
+    await stack.serve(tools=[mail, "files"])
+    write = call("write_file", path="out/report", content="first")
+    run = await rehearse(
+        stack, write, call("mail", path="out/report"), call("write_file", path="out/report", content="second")
+    )
+    done = await run.apply()
+    assert (mailed, (stack.folder / "out/report").read_text()) == (["first"], "second")
+    await stack.client.run(done.application).undo(0)
+    assert not (stack.folder / "out").exists()
+
+
+async def test_a_file_that_a_person_has_changed_since_refuses_it_and_stays(stack, shop):
+    (notes := stack.folder / "notes").write_text("one\n")
+    await stack.serve(tools=[*shop.tools, "files"])
+    run = await rehearse(
+        stack, call("buy", item="lamp", cents=1), call("edit_file", path="notes", old="one", new="two")
+    )
+    notes.write_text("one, and mine\n")
+    with pytest.raises(NotDelivered, match=r"notes is not as edit_file \(2\.1\) found it"):
+        await run.apply()
+    assert (shop.done, notes.read_text()) == ([], "one, and mine\n")
+
+
+@pytest.mark.parametrize("read", [call("read_file", path="prices.csv"), call("terminal", command="cat prices.csv")])
+async def test_a_price_that_changed_in_a_file_refuses_it(stack, shop, read, bubblewrap):
+    (prices := stack.folder / "prices.csv").write_text("item,price\nlamp,45.00\ndesk,90.00\n")
+    await stack.serve(tools=[*shop.tools, "files", "terminal"])
+    run = await rehearse(stack, read, call("buy", item="lamp", cents=4500))
+    prices.write_text("item,price\nlamp,46.00\ndesk,90.00\n")
+    with pytest.raises(NotDelivered, match=r"lamp,46\.00"):
+        await run.apply()
+    prices.write_text("item,price\nsofa,1.00\nlamp,45.00\ndesk,95.00\n")
+    assert (await run.apply()).exit_code == 0
+
+
+async def test_a_command_is_not_run_again(stack, bubblewrap):
+    await stack.serve()
+    run = await rehearse(stack, call("terminal", command="echo $RANDOM$RANDOM | tee number; chmod +x number"))
+    await run.apply()
+    assert (stack.folder / "number").read_text().strip() == stack.model.requests[-1].results[0]
+    assert (stack.folder / "number").stat().st_mode & 0o100
+
+
+async def test_a_change_to_the_agents_own_file_still_asks(stack):
+    await stack.serve(stack.write_agent('tools = ["files"]'))
+    run = await rehearse(stack, call("edit_file", path="agent.toml", old='"files"', new='"terminal"'))
+    assert "can decide what agents may do" in (await run.apply()).waiting[run.id]
+
+
+async def test_a_specialists_calls_are_made_by_that_specialist(stack, shop):
+    def script(request):
+        if "buy" in request.tools:
+            return [call("price", item="lamp"), call("buy", item="lamp", cents=4500), "Done."][request.turn]
+        return [call("delegate_task", task="Buy", agent="buyer"), call("pay", cents=1), "Done."][request.turn]
+
+    stack.model.script = script
+    await stack.serve(tools=[pay], delegate={"agents": [Agent(name="buyer", tools=shop.tools, folder=stack.folder)]})
+    await finished(run := await stack.submit(rehearse=True))
+    shop.prices["lamp"] = 1
+    with pytest.raises(NotDelivered, match="4500"):
+        await run.apply()
+    shop.prices["lamp"] = 4500
+    assert states(await run.apply()) == {f"{run.id}.1.1:2.1": "happened", "2.1": "happened"}
+    assert (shop.done, ledger(stack)) == (BOUGHT[:1], ["1"])
+
+
+async def test_what_a_fork_shares_with_its_original_is_applied_once(stack):
+    await stack.serve(tools=[pay])
+    run = await rehearse(stack, call("pay", cents=1), call("pay", cents=2))
+    stack.model.replies("", call("pay", cents=3), "Done.")
+    await finished(fork := (await run.fork(1)).run)
+    await run.apply()
+    await fork.apply()
+    assert ledger(stack) == ["1", "2", "3"]
+
+
+async def test_a_list_that_has_grown_since_it_was_shown_is_refused(stack):
+    await stack.serve(tools=[pay])
+    run = await rehearse(stack, call("pay", cents=1), "Done.", call("pay", cents=2))
+    shown = await stack.client.rehearsal(run.id)
+    await run.send("More")
+    await finished(run)
+    with pytest.raises(NotDelivered, match="changed since it was shown"):
+        await run.apply(seen=shown.seen)
+
+
+async def test_only_a_completed_rehearsal_can_be_applied(stack):
+    stack.model.replies(call("pay", cents=1), call("ask_user", question="More?"))
+    await stack.serve(tools=[pay, "ask"])
+    await waiting_for(run := await stack.submit(rehearse=True), "question")
+    with pytest.raises(NotDelivered, match="is waiting"):
+        await run.apply()
+    await waiting_for(real := await stack.submit(), "question")
+    with pytest.raises(NotDelivered, match="no rehearsal"):
+        await real.apply()
+
+
+async def test_a_crash_in_an_effect_waits_for_a_person_and_so_does_a_terminated_application(stack):
+    stack.write_agent(
+        'tools = ["tools.py"]\ntiming.heartbeat = 1',
+        f"import sys; sys.path.append({str(ROOT)!r}); from tests.helpers import pay",
+    )
+    worker = await stack.start_worker(kill_during="pay")
+    run = await rehearse(stack, call("pay", cents=1), call("pay", cents=2))
+    applying = asyncio.create_task(run.apply())
+    await worker.exited()
+    await stack.start_worker()
+    application = stack.client.run((await applying).application)
+    await (await handle(stack, application.id)).terminate()
+    assert "It is not known whether pay took effect" in (await run.apply()).waiting[run.id]
+    await application.resolve(happened="paid")
+    assert ((await run.apply()).exit_code, ledger(stack)) == (0, ["1", "2"])
+
+
+async def test_a_batch_is_applied_but_for_the_rows_that_are_refused_or_skipped(stack, shop):
+    def script(request):
+        item = request.messages[1]["content"]
+        return [call("price", item=item), call("buy", item=item, cents=shop.prices[item]), "Done."][request.turn]
+
+    shop.prices |= {"sofa": 7, "rug": 8}
+    (stack.folder / "items.csv").write_text("item\n" + "\n".join(shop.prices))
+    stack.model.script = script
+    await stack.serve(tools=shop.tools)
+    await stack.client.batches.start(
+        stack.folder / "items.csv", "{item}", id=stack.name, agent=stack.name, rehearse=True
+    )
+    await stack.client.batches.wait(stack.name)
+    shop.prices["desk"] = 1
+    done = await stack.command("apply", stack.name, "--skip", f"{stack.name}-3", "--yes", "--json")
+    assert (done.returncode, list(json.loads(done.stdout)["refused"])) == (2, [f"{stack.name}-2"])
+    assert shop.done == [("lamp", 4500), ("rug", 8)]
+    assert (await stack.client.batches.get(stack.name)).counts == {"completed": 4}
+
+
+async def test_the_command_shows_the_list_asks_first_and_hosts_what_perdure_run_began(stack):
+    stack.write_agent(
+        'tools = ["tools.py"]', f"import sys; sys.path.append({str(ROOT)!r}); from tests.helpers import pay"
+    )
+    stack.model.replies(call("pay", cents=5), "Done.")
+    assert (await stack.command("run", "Pay", "--rehearse", "--id", stack.name)).returncode == 0
+    unasked = await stack.command("apply", stack.name)
+    assert (unasked.returncode, ledger(stack)) == (2, [])
+    assert '1.1 pay {"cents": 5}' in unasked.stderr
+    assert ((await stack.command("apply", stack.name, "--yes")).returncode, ledger(stack)) == (0, ["5"])
