@@ -345,7 +345,7 @@ BEING_APPLIED = "it is being applied already"
 
 
 class Apply(Signal):
-    kind, did = "apply", "applied the rehearsal"
+    kind, did, toast = "apply", "applied the rehearsal", "Applied."
     hint = "Sent by `perdure apply`, with the calls that its sender has seen and chosen."
     fits_an_ending = True
 

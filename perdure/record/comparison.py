@@ -69,6 +69,17 @@ def lines_of(diff: str) -> list[Line]:
     return lines
 
 
+def files_of(diff: str) -> list[tuple[str, list[Line]]]:
+    """Each file of a diff in git's form, with its lines."""
+    files = []
+    for part in re.split(r"(?m)^diff --git ", diff)[1:]:
+        head, mark, body = part.partition("\n--- ")
+        names, *remarks = head.rstrip("\n").split("\n")
+        lines = [Line("remark", text[0].upper() + text[1:]) for text in remarks]
+        files.append((names[: len(names) // 2].strip('"').removeprefix("a/"), lines + lines_of(body) * bool(mark)))
+    return files
+
+
 def _lines(trees: Trees, change: Change) -> list[Line]:
     if not change.is_held:
         return []

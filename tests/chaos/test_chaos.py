@@ -1,11 +1,18 @@
 from perdure import RunStatus
 from perdure.testing import Request, ScriptedModel
+from tests.chaos.rehearsals import Rehearsed, judge_rehearsed
 from tests.chaos.trial import Case, judge, trial
 
 
 def test_a_dozen_runs_come_through_one_fault_of_each_kind():
     report = trial(seed=1, runs=12, faults=9)
     assert report["problems"] == [] and len(report["faults"]) == 9 and report["effects"]["pay"]
+    assert report["rehearsals"] == {"applied": 2, "refused": 1}
+
+
+def test_the_judge_of_rehearsals_sees_each_kind_of_problem():
+    case = Rehearsed("a1 pay buy", False, False, listed=["pay:a1:0"], early=["buy:a1:1"], exit_code=1)
+    assert len({each.partition(":")[0] for each in judge_rehearsed(case, ["buy:a1:1", "pay:a10:0"])}) == 4
 
 
 def test_the_judge_sees_each_kind_of_problem():

@@ -13,10 +13,12 @@ from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from perdure import NotDelivered, PerdureError
+from perdure import PerdureError
 from perdure.hosting.server import EmbeddedServer
 from perdure.testing import Stack
 from perdure.testing.isolation import scratch_world
+from tests.chaos.people import insistently
+from tests.chaos.rehearsals import Rehearsed, all_entries, attend_rehearsed, judge_rehearsed, make_rehearsed
 from tests.chaos.release import begin_on_release
 from tests.chaos.world import FAULTS, NAME, World, entries_of
 from tests.helpers import ledger
@@ -55,17 +57,6 @@ def make_case(number, dice):
     case = Case(" ".join([f"r{number}", *steps]), len(steps) - 1 if is_short else 30, dice.random() < 0.5)
     case.is_retried = "child" not in steps and dice.random() < 0.3
     return case
-
-
-async def insistently(command):
-    """As a script would, while a server is down."""
-    while True:
-        try:
-            return await command()
-        except NotDelivered:
-            return False
-        except PerdureError:
-            await asyncio.sleep(0.5)
 
 
 async def submit(stack, case):
@@ -178,7 +169,7 @@ async def run_trial(stack, world, cases, faults):
 
     async def attend_in_turn(case):
         async with room:
-            await attend(stack, case)
+            await (attend_rehearsed if isinstance(case, Rehearsed) else attend)(stack, case)
 
     # Runs start in step with the faults, so that each fault finds work to hit.
     for number, fault in enumerate(plan, 1):
@@ -192,21 +183,25 @@ async def run_trial(stack, world, cases, faults):
         foreground.cancel()
     for foreground in done:
         foreground.result()
+    rehearsed, entries = [case for case in cases if isinstance(case, Rehearsed)], all_entries(stack)
+    cases = [case for case in cases if isinstance(case, Case)]
     return {
         "runs": Counter(case.status.status if case.status else "unfinished" for case in cases),
         "faults": world.faults,
-        "effects": Counter(entry.partition(":")[0] for entry in ledger(stack)),
+        "effects": Counter(entry.partition(":")[0] for entry in entries),
+        "rehearsals": Counter({0: "applied", 2: "refused"}.get(case.exit_code, "other") for case in rehearsed),
         "messages": sum(len(case.delivered) for case in cases),
         "runs under a caller's retry policy": sum(case.is_retried for case in cases),
         "racing answers": sum(len(case.answers) for case in cases),
         "unknown outcomes settled by a person": sum((case.verdicts for case in cases), Counter()),
         "requests": len(stack.model.requests),
-        "problems": judge(cases, ledger(stack), stack.model),
+        "problems": judge(cases, entries, stack.model)
+        + [each for case in rehearsed for each in judge_rehearsed(case, entries)],
     }
 
 
 def trial(seed, runs, faults, sabotage=False, upgraded=0):
-    """The first `upgraded` runs begin on the last release."""
+    """The first `upgraded` runs begin on the last release. Among the others comes a rehearsal for every four runs."""
 
     async def in_stack():
         async with Stack(folder, model) as stack:
@@ -214,6 +209,8 @@ def trial(seed, runs, faults, sabotage=False, upgraded=0):
 
     dice = random.Random(seed)
     cases = [make_case(number, dice) for number in range(runs)]
+    for number in range(runs // 4):
+        cases.insert(dice.randint(upgraded, len(cases)), make_rehearsed(number, dice))
     with (
         scratch_world() as (folder, model),
         Postgres() as postgres,

@@ -87,7 +87,9 @@ class World:
             return call("delegate_task", task=f"{entry.replace(':', '-')} pay sync")
         if step == "shell":
             return call("terminal", command=f"sleep 0.5; echo {entry} >> ledger; echo {entry}")
-        return call(step, entry=entry)
+        if step == "note":
+            return call("terminal", command=f"sleep 0.5; echo {entry} >> notes-{entry.split(':')[1]}")
+        return call(step, entry=entry, **{"cents": 4500} if step == "buy" else {})
 
     async def inflict(self, fault):
         self.faults[fault] += 1

@@ -33,7 +33,7 @@ def test_each_command_is_a_signal_with_its_hint():
 
 def test_each_command_that_people_send_has_a_route():
     routes = {route.name for route in api.commands.router.routes}
-    assert routes == {"fork", *COMMANDS} - {"release", "recheck"}
+    assert routes == {"fork", "rehearsal", *COMMANDS} - {"release", "recheck"}
 
 
 @pytest.mark.parametrize("halt", [Stop(id="1"), TakeOver(id="2", who="ada"), Finish(text="Mine")])

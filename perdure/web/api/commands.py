@@ -78,7 +78,7 @@ async def apply(
 
     Look at `stopped`, and for a batch at `refused`. A single run that is refused gets a 409.
     """
-    done = await in_background(client.apply(run_id, **dict(body), who=person.name), _RESULT_SECONDS)
+    done = await in_background(run_id, client.apply(run_id, **dict(body), who=person.name), _RESULT_SECONDS)
     if done and done.id in done.refused and not await client.batches.is_batch(run_id):
         raise NotDelivered(done.refused[done.id])
     response.status_code = 200 if done and not done.waiting else 202

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 from perdure.protocol.captions import gist
 from perdure.protocol.text import count, preview, sentence, visible
 from perdure.protocol.values import digest
-from perdure.record.comparison import lines_of
+from perdure.record.comparison import files_of, lines_of
 
 from . import fields, fingerprints, wording
 from .forms import new_once, subject_of
@@ -67,6 +67,7 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {
         "markdown": markdown,
         "diff_lines": lines_of,
+        "diff_files": files_of,
         "counted": count,
         "preview": preview,
         "sentence": sentence,

@@ -46,12 +46,25 @@ TOASTS = {kind: each.toast for kind, each in COMMANDS.items()} | {
     "fork_restored": "This is the new run. Its conversation says which files were put back, for the original too.",
     "fork_in_part": "This is the new run. Some files were not put back, and its conversation names them.",
     "start": "Started.",
+    "applying": "It is being applied. This page shows how far it has got.",
+    "apply_in_part": "Not all of it was applied. This page says why.",
     "queued": "Saved. It takes effect as soon as a worker picks it up.",
     "pause": "Paused. Runs that have started go on.",
     "unpause": "The schedule is on again.",
     "skipped": "No run was started. The list says why.",
     "stop_batch": "Stopped. No more rows will start.",
 }
+APPLIED = {
+    "open": ("quiet", "Not applied"),
+    "skipped": ("quiet", "Left out"),
+    "under_way": ("active", "Under way"),
+    "happened": ("good", "Applied"),
+    "duplicate": ("good", "Done before"),
+    "failed": ("bad", "Failed"),
+    "unknown": ("attention", "Outcome unknown"),
+    "denied": ("bad", "Denied"),
+}
+"""The tone and the words for each state of a rehearsed effect."""
 
 _DEEDS = {kind: each.did for kind, each in COMMANDS.items() if each.did} | {
     "pinned": "pinned a note",
@@ -72,6 +85,7 @@ _HAPPENINGS = {
 }
 _ANSWERED = "It has been answered, and goes on as soon as a worker picks that up."
 _TOOLS = {"terminal": "Run a command", "ask_user": "Ask", "delegate_task": "Delegate", "perdure.undo": "Undo"}
+_TOOLS |= {"perdure.carry": "Change files"}
 _WEEK = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _DAYS = {"*": "day", "1-5": "weekday", "mon-fri": "weekday"}
 _DAYS |= {written: day for number, day in enumerate(_WEEK) for written in (str(number), day[:3].lower())}

@@ -171,7 +171,7 @@ async function load(url, onSlow, options = {}) {
 }
 
 async function refresh() {
-  if (document.hidden || $("#sign-in")) return;
+  if (document.hidden || $("#sign-in, form.still")) return; // A list that is being ticked stays as it was read.
   const mine = ++version;
   const loaded = await load(location.href, () => ($("#offline").hidden = false)).catch(() => null);
   $("#offline").hidden = loaded !== null && loaded.response.status < 500;
