@@ -55,6 +55,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.streams
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .

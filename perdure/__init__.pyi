@@ -39,6 +39,10 @@ from .record.steps import CallRecord as CallRecord
 from .record.steps import Note as Note
 from .record.steps import Step as Step
 from .record.story import Story as Story
+from .replay.running import replay_saved as replay_saved
+from .replay.verdicts import Difference as Difference
+from .replay.verdicts import Replay as Replay
+from .replay.verdicts import Replayed as Replayed
 from .serving import serve as serve
 from .snapshots.restore import Undone as Undone
 from .store.commands import Command as Command

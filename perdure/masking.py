@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, unquote
 
 from .environment import is_harmless
@@ -37,7 +37,7 @@ class Secrets:
         self._names = {name for name in os.environ if SECRET_NAME.search(name)} - passed | {*key_names, "PERDURE_STORE"}
         withheld = {name: os.environ.get(name, "").strip() for name in self._names - {"PERDURE_STORE"}}
         withheld = {name: value for name, value in withheld.items() if len(value) >= _MIN_SECRET_CHARS}
-        self.unmasked = sorted(name for name, value in withheld.items() if _is_ordinary(value))
+        self.unmasked = sorted(name for name, value in withheld.items() if is_ordinary(value))
         """Variables whose values turn up in ordinary text, where masking them would do damage."""
         self._withheld = {value for name, value in withheld.items() if name not in self.unmasked}
         in_urls = {each for name, value in os.environ.items() if name not in passed for each in _url_secrets(value)}
@@ -64,7 +64,7 @@ class Secrets:
         return {name: value for name, value in os.environ.items() if name == "PATH" or is_passed(name, value)}
 
 
-def _is_ordinary(value: str) -> bool:
+def is_ordinary(value: str) -> bool:
     """Such as `postgres`, `not-needed`, `10000000` or the path of a key's file."""
     is_word = len(value) <= _MAX_WORD_CHARS and bool(_WORD.fullmatch(value))
     return is_word or (value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value)))  # noqa: PTH110, PTH111
@@ -73,7 +73,7 @@ def _is_ordinary(value: str) -> bool:
 def _url_secrets(value: str) -> list[str]:
     """The password in a URL such as `DATABASE_URL`."""
     password = found["password"] if (found := _URL_PASSWORD.match(value)) else ""
-    return [each for each in (password, unquote(password)) if len(each) >= _MIN_SECRET_CHARS and not _is_ordinary(each)]
+    return [each for each in (password, unquote(password)) if len(each) >= _MIN_SECRET_CHARS and not is_ordinary(each)]
 
 
 def _spellings(value: str) -> set[str]:
@@ -82,9 +82,14 @@ def _spellings(value: str) -> set[str]:
     return {value, *escaped, quote(value, safe="", errors="surrogateescape")}
 
 
-def mask(text: str) -> str:
+def mask(text: str, placeholder: Callable[[str], str] = lambda _: MASK) -> str:
     """Also mask whatever looks like a secret. For previews, where a false alarm costs nothing."""
-    return _LOOKS_SECRET.sub(lambda found: (found["lead"] or found["user"] or "") + MASK, text)
+
+    def masked(found: re.Match[str]) -> str:
+        lead = found["lead"] or found["user"] or ""
+        return lead + placeholder(found[0].removeprefix(lead))
+
+    return _LOOKS_SECRET.sub(masked, text)
 
 
 def masked_preview(text: str, max_chars: int = 120) -> str:

@@ -30,6 +30,6 @@ def test_each_type_that_the_client_returns_can_be_imported():
     returns = [
         str(member.__annotations__["return"]) for each in (perdure.Client, perdure.Run) for member in members(each)
     ]
-    named = set(re.findall(r"\b[A-Z]\w+", " ".join(returns))) - {"None", "Self", "Sequence", "AsyncIterator"}
+    named = set(re.findall(r"\b[A-Z]\w+", " ".join(returns))) - {"None", "Self", "Path", "Sequence", "AsyncIterator"}
     assert "Story" in named
     assert named - set(perdure.__all__) == set()

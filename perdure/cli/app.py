@@ -5,12 +5,12 @@ from typing import Any
 
 import typer
 
-from .commands import admin, apply, batch, control, follow, many, outside, schedule, start, web, workspace
+from .commands import admin, apply, batch, control, follow, many, outside, replay, schedule, start, web, workspace
 from .invoking import as_command
 
 Commands = list[Callable[..., Any]]
 _GROUPS: dict[str, Commands] = {
-    "Start": [start.run, start.submit, batch.batch, start.worker, web.web],
+    "Start": [start.run, start.submit, batch.batch, replay.replay, start.worker, web.web],
     "Follow": [
         follow.wait,
         follow.watch,

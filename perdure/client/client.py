@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from perdure.errors import PerdureError
 from perdure.protocol.commands import Resume
-from perdure.protocol.options import Filters, RunOptions
+from perdure.protocol.options import Filters, RunOptions, Selection
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
@@ -30,6 +31,7 @@ from .tokens import Tokens
 if TYPE_CHECKING:
     from perdure.agent import Agent
     from perdure.record.rehearsals import Rehearsal
+    from perdure.replay.verdicts import Replay
 
     from .attachments import Contents
 
@@ -139,6 +141,47 @@ class Client:
     async def free_key(self, tool: str, key: str, *, reason: str = "", who: str | None = None) -> None:
         """Let the next call of this tool with this key take effect, although an earlier one did or may have."""
         await free_key(self.backend, tool, key, reason, who)
+
+    async def replay(
+        self,
+        *ids: str,
+        agent: "Agent | str | Path | None" = None,
+        times: int = 1,
+        total_usd: float | None = None,
+        of: str | None = None,
+        limit: int | None = None,
+        **filters: Unpack[Selection],
+    ) -> "Replay":
+        """Give past tasks to `agent`, on their recorded results, and compare the effects. It runs no tool.
+
+        `ids` name runs or batches. With none, it takes the completed runs that match, of `agent` or the one named `of`.
+        """
+        from perdure.replay.running import present_agent, replay_cases
+
+        from .replaying import find_cases
+
+        present = present_agent(agent)
+        cases, _ = await find_cases(self.backend, ids, of or present.name, filters, limit)
+        return await replay_cases(cases, present, times, total_usd)
+
+    async def save_cases(
+        self,
+        folder: str | Path,
+        *ids: str,
+        agent: "Agent | str | Path | None" = None,
+        of: str | None = None,
+        limit: int | None = None,
+        **filters: Unpack[Selection],
+    ) -> Sequence[Path]:
+        """Write the runs that `replay` would take as files, for `replay_saved`. Gives those that were not there yet."""
+        from perdure.replay.files import save_cases
+        from perdure.replay.running import present_agent
+
+        from .replaying import find_cases
+
+        present = present_agent(agent)
+        cases, _ = await find_cases(self.backend, ids, of or present.name, filters, limit)
+        return await in_thread(save_cases, cases, Path(folder), present)
 
     async def prune(self, older_than: float | str = "30d", *, dry_run: bool = False) -> Sequence[str]:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""

@@ -45,9 +45,10 @@ class RunOptions(Limits, total=False):
     ]
 
 
-class Filters(TypedDict, total=False):
+class Selection(TypedDict, total=False):
+    """The filters of a command whose `agent` means something else."""
+
     status: Annotated[str | None, Flag("--status", "Only runs with this status, such as failed.")]
-    agent: Annotated[str | None, Flag("--agent", "Only this agent's runs. Its file will do.", "NAME")]
     labels: Annotated[Mapping[str, str] | None, _LABEL]
     since: Annotated[
         float | str | datetime | None, Flag("--since", "Only runs that started this recently, such as 12h.", "DURATION")
@@ -60,6 +61,10 @@ class Filters(TypedDict, total=False):
     waiting: Annotated[bool, Flag("--waiting", "Only runs that wait.", kind=bool)]
     search: str | None
     """A part of the id or the task, in any case."""
+
+
+class Filters(Selection, total=False):
+    agent: Annotated[str | None, Flag("--agent", "Only this agent's runs. Its file will do.", "NAME")]
 
 
 def check_keywords(given: Mapping[str, object], known: type) -> None:

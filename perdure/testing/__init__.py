@@ -4,8 +4,22 @@ Add `pytest_plugins = ["perdure.testing.fixtures"]` to your conftest.py for the 
 """
 
 from .model import ScriptedModel
+from .replaying import replay_tests
 from .replies import Raw, Reply, call, error, say, think
 from .requests import Request
 from .stack import Stack, Worker, until
 
-__all__ = ["Raw", "Reply", "Request", "ScriptedModel", "Stack", "Worker", "call", "error", "say", "think", "until"]
+__all__ = [
+    "Raw",
+    "Reply",
+    "Request",
+    "ScriptedModel",
+    "Stack",
+    "Worker",
+    "call",
+    "error",
+    "replay_tests",
+    "say",
+    "think",
+    "until",
+]

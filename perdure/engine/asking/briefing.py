@@ -73,6 +73,8 @@ def date_note(runtime: AgentRuntime, run: RunContext, context: Context) -> list[
 
 def today(runtime: AgentRuntime, run: RunContext) -> date:
     """In the zone of the run's schedule, or else in the worker's."""
+    if runtime.fixed_date:
+        return runtime.fixed_date(run)
     zone = _zone_of(runtime.store.runs, run.transcripts.family) if "schedule" in run.labels else None
     return datetime.now(zone).date() if zone else date.today()
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import date
 from typing import Any
 
 from perdure.agent import Agent
@@ -75,6 +76,8 @@ class AgentRuntime:
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
         self.embedder: Endpoint | None = None
+        self.fixed_date: Callable[[RunContext], date] | None = None
+        """Gives the date that a replay is told."""
 
     @classmethod
     @asynccontextmanager
