@@ -32,6 +32,7 @@ from .direct import DirectDispatcher
 from .recording import kind_of
 from .verdicts import Difference
 
+TOTAL_IS_SPENT = "the dollars for all cases together are spent"
 _WHO = "A person"
 
 
@@ -78,7 +79,7 @@ class Player(DirectDispatcher):
             self._tell(self._messages.popleft())
             self._last_heard = state.step
         if reason := waiting_for(state):
-            play.give_up(status_of(state).cause or f"it would wait for {reason}")
+            play.give_up(TOTAL_IS_SPENT if reason == "cap" else status_of(state).cause or f"it would wait for {reason}")
         if play.stop and not state.ending:
             steps.end(state, "stopped", "the replay cannot go on")
 

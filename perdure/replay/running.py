@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.errors import PerdureError
-from perdure.protocol.budget import Usage, describe
+from perdure.protocol.budget import Usage
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.store.runs import family_of
@@ -17,7 +17,7 @@ from perdure.threads import in_thread
 from .cases import Case
 from .direct import opened
 from .files import case_files, load_case
-from .playing import Play, Player
+from .playing import TOTAL_IS_SPENT, Play, Player
 from .stage import QUEUE, Stage, open_stage
 from .verdicts import Difference, Replay, Replayed, verdict_of
 
@@ -58,8 +58,7 @@ async def replay_cases(
     async def once(stage: Stage, case: Case) -> Replayed:
         nonlocal spent
         async with room:
-            is_spent = total_usd and spent.of("usd") >= total_usd
-            done = await _replay(stage, case, total_usd, may_start=not is_spent)
+            done = await _replay(stage, case, may_start=spent.of("usd") < (total_usd or math.inf))
         spent += done.usage
         on_done()
         return done
@@ -69,12 +68,12 @@ async def replay_cases(
     return Replay(agent=agent.name, cases=[_together([each.result() for each in same]) for same in tasks])
 
 
-async def _replay(stage: Stage, case: Case, total_usd: float | None, *, may_start: bool) -> Replayed:
+async def _replay(stage: Stage, case: Case, *, may_start: bool) -> Replayed:
     uid, state = uuid.uuid4().hex, None
     play = stage.plays[family_of(uid)] = Play(case, stage.store.objects.transcripts(family_of(uid)))
     try:
         if not may_start:
-            raise PerdureError(f"the total of {describe('usd', total_usd or 0)} is spent")
+            raise PerdureError(TOTAL_IS_SPENT)
         state = await _open(stage, play, uid)
         await Player(state, QUEUE, stage.runtimes, play, case.messages).come_to_rest()
     except Exception as error:  # The other cases are paid for.
