@@ -22,6 +22,7 @@ from perdure.protocol.transcript import (
     edited_arguments,
 )
 from perdure.protocol.values import Json
+from perdure.record.rehearsals import application_of, read_list
 from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.tools.origins.texts import REREADING_TOOL
@@ -77,6 +78,14 @@ def case_of(store: Store, row: RunRow) -> Case:
     )
 
 
+def _left_out(store: Store, row: RunRow) -> set[tuple[str, str]]:
+    """The calls that a person did not apply, each after its run's uid if that is a child. A fork inherits calls."""
+    if row.mode != "rehearsal" or not application_of(store, row):
+        return set()
+    skipped = (each for each in read_list(store, row).effects if each.state == "skipped")
+    return {(each.uid if store.runs.get(each.uid).parent else "", each.call) for each in skipped}
+
+
 def _is_first_pin(pin: Pin) -> bool:
     return pin.source == "person" and not (pin.who or pin.step)
 
@@ -84,7 +93,7 @@ def _is_first_pin(pin: Pin) -> bool:
 class _Reader:
     def __init__(self, store: Store, row: RunRow) -> None:
         self._store, self.transcripts = store, store.objects.transcripts(row.family, preload=True)
-        self._left_out: set[tuple[str, str]] = set()
+        self._left_out = _left_out(store, row)
         self.memories: dict[str, Memories] = {}
 
     def files(self, attachments: list[Attachment]) -> list[File]:
@@ -107,7 +116,7 @@ class _Reader:
                 result = results.get(call.id) or Result(outcome="unknown", text=prompts.UNANSWERED)
                 if recorded := self._recorded(call, result):
                     recorded.edited = edits.get(call.id) if edits.get(call.id) != call.arguments else None
-                    recorded.denied = call.id in denied or (row.uid, call.id) in self._left_out
+                    recorded.denied = call.id in denied or (row.uid if row.parent else "", call.id) in self._left_out
                     recorded.by_person = recorded.kind == "question" and recorded.text in answers
                     found.append(recorded)
         return found

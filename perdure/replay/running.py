@@ -93,6 +93,7 @@ async def _open(stage: Stage, play: Play, uid: str) -> RunState:
     case, runtime = play.case, stage.runtimes[QUEUE]
     attachments = await in_thread(play.attach, case.attachments)
     given = RunInput(task=case.task, pins=case.pins, labels=case.labels, attachments=attachments, uid=uid)
+    given.rehearse = any(each.outcome == "rehearsed" for each in case.calls)  # Its placeholders then fit any type.
     await in_thread(stage.store.runs.create, RunStatus(id=uid, agent=runtime.agent.name), QUEUE, given)
     return await opened(runtime, given, uid, QUEUE)
 

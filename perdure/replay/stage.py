@@ -44,7 +44,8 @@ async def open_stage(agent: Agent, total_usd: float | None) -> AsyncIterator[Sta
         stack.callback(stage.store.close)
         team = team_of(agent, QUEUE)
         keys = [name for member in team for name in member.agent.key_names()]
-        agents = [_for_replay(member.agent, folder) for member in team]
+        (empty := folder / "workspace").mkdir()
+        agents = [_for_replay(member.agent, empty) for member in team]
         if total_usd:  # The store is new, so its day is this replay.
             cap = min(total_usd, agent.budget.usd_per_day or total_usd)
             agents[0].budget = agent.budget.model_copy(update={"usd_per_day": cap})
@@ -57,11 +58,11 @@ async def open_stage(agent: Agent, total_usd: float | None) -> AsyncIterator[Sta
         yield stage
 
 
-def _for_replay(agent: Agent, scratch: Path) -> Agent:
+def _for_replay(agent: Agent, empty: Path) -> Agent:
     """A fallback would pass for the model that is on trial. A workspace is only read, for its notes and skills."""
     changes: Json = {"fallback_model": [], "embedding_model": None}
     if "{run_id}" in str(agent.workspace) or not agent.workspace_of("").is_dir():
-        changes["workspace"] = scratch / "workspaces" / "{run_id}"
+        changes["workspace"] = empty
     return agent.model_copy(update=changes)
 
 
@@ -86,9 +87,10 @@ class _InertTool(Tool):
     @classmethod
     def of(cls, tool: Tool) -> "_InertTool":
         kept = {each.name: getattr(tool, each.name) for each in fields(tool)}
-        # A result that the run reused is in the record as a read of its own.
-        changes: Json = {"function": _never, "reconciler": None, "key": None, "approval": False, "reuse": False}
-        return cls(**kept | changes)
+        no_code: Json = {"function": _never, "reconciler": None, "rehearser": None, "key": None, "approval": False}
+        # A result that the run reused is in the case as a read of its own. And no workspace needs to be copied.
+        changes: Json = {"reuse": False, "is_confined": None}
+        return cls(**kept | no_code | changes)
 
     def with_made_defaults(self, arguments: Json) -> Json:
         return arguments

@@ -1,6 +1,7 @@
 """A replay's model is told what the run's was, and nothing outside changes."""
 
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import date
 from unittest.mock import patch
@@ -8,8 +9,9 @@ from unittest.mock import patch
 import PIL.Image
 import pytest
 
-from perdure import Agent, ToolError, tool
+from perdure import Agent, ToolError, WaitFor, tool
 from perdure.testing import call
+from tests.helpers import ROOT
 
 REFUND = call("refund", order="A-17", cents=9000)
 
@@ -191,3 +193,27 @@ async def test_a_command_that_only_reads_is_a_read(engine, replay):
     await engine.run()
     assert (await replay("Done.")).verdict == "same"
     assert (await replay(call("terminal", command="cat a.txt"), "Done.")).verdict == "diverged"
+
+
+async def test_an_mcp_server_gets_no_call(engine, replay):
+    await engine.serve(
+        tools=[], mcp={"books": {"command": [sys.executable, str(ROOT / "tests/toolsets/mcp_server.py")]}}
+    )
+    engine.model.replies(call("notes_fail"), "Done.")
+    await engine.run()
+    assert (await replay()).verdict == "same"
+    assert (engine.folder / "ledger").read_text() == "tried\n"
+
+
+async def test_an_event_is_not_waited_for_again(stack):
+    @tool(effect="read")
+    def await_build() -> None:
+        """Wait for the build."""
+        raise WaitFor(stack.name)
+
+    await stack.serve(agent := Agent(name=stack.name, tools=[await_build], folder=stack.folder))
+    await stack.client.event(stack.name, {"passed": True})
+    stack.model.replies(call("await_build"), lambda request: request.results[0])
+    answer = (await stack.run()).answer
+    [case] = (await stack.client.replay(agent=agent)).cases
+    assert (case.verdict, case.answer, "passed" in answer) == ("same", answer, True)
