@@ -18,6 +18,7 @@ from .errors import ToolError as ToolError
 from .errors import TryAgain as TryAgain
 from .errors import Unavailable as Unavailable
 from .protocol.budget import Usage as Usage
+from .protocol.effects import EffectRecord as EffectRecord
 from .protocol.status import RunStatus as RunStatus
 from .protocol.transcript import Stage as Stage
 from .protocol.transcript import ToolCall as ToolCall

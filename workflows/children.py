@@ -10,6 +10,7 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
 from perdure.protocol.budget import Usage
+from perdure.protocol.captions import marked
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS, Call, RunInput, child_uid
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
@@ -59,7 +60,7 @@ class Children:
             id=child_id(self._state, call),
             task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=f"{call.id} · child run",
+            static_summary=marked(f"{call.id} · child run", self._dispatcher.state.rules.mode == "rehearsal"),
         )
 
     async def collect(self, call: Call) -> None:

@@ -8,7 +8,7 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
-from perdure.protocol.captions import plain_markdown
+from perdure.protocol.captions import marked, plain_markdown
 from perdure.protocol.firings import FIRING, Fired, FireInput, ScheduleRef
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 
@@ -35,6 +35,7 @@ class FiringWorkflow:
             retry_policy=_RETRIES,
         )
         if fired.run_id:
+            summary = marked(f"schedule {schedule.name}", bool(fired.input and fired.input.rehearse))
             with suppress(WorkflowAlreadyStartedError):  # After a reset.
                 await workflow.start_child_workflow(
                     WORKFLOW,
@@ -42,7 +43,7 @@ class FiringWorkflow:
                     id=fired.run_id,
                     task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-                    static_summary=plain_markdown(f"schedule {schedule.name}"),
+                    static_summary=plain_markdown(summary),
                 )
         if fired.notice:
             await notification.send(fired.notice)

@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.activities import control_queue
-from perdure.protocol.captions import plain_markdown
+from perdure.protocol.captions import marked, plain_markdown
 from perdure.protocol.notices import NOTICE_LIFETIME, NOTIFICATION, Addressee, DeliverInput, Notice, Receipt, notice_of
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.status import RunStatus
@@ -22,6 +22,7 @@ _PAUSES = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=ti
 async def send(notice: Notice) -> None:
     """Returns once Temporal has the notice. Nothing waits for its delivery."""
     about = notice.status.id if notice.status else notice.skips and notice.skips.schedule
+    summary = marked(f"notice · {about} · {notice.event}", bool(notice.status and notice.status.rehearsal))
     with suppress(WorkflowAlreadyStartedError):  # After a reset.
         await workflow.start_child_workflow(
             NOTIFICATION,
@@ -32,7 +33,7 @@ async def send(notice: Notice) -> None:
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
             execution_timeout=NOTICE_LIFETIME,
             task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
-            static_summary=plain_markdown(f"notice · {about} · {notice.event}"),
+            static_summary=plain_markdown(summary),
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from .commands import admin, apply, batch, control, follow, many, outside, replay, schedule, start, web, workspace
+from .commands import admin, apply, batch, control, effects, follow, many, outside, replay, schedule, start, web, workspace
 from .invoking import as_command
 
 Commands = list[Callable[..., Any]]
@@ -17,6 +17,7 @@ _GROUPS: dict[str, Commands] = {
         follow.status,
         follow.list_,
         follow.show,
+        effects.effects,
         workspace.diff,
         follow.report,
         follow.export,

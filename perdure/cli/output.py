@@ -10,8 +10,9 @@ from perdure.errors import PerdureError
 from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.captions import plan_lines
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, next_step
 from perdure.protocol.text import count, utc, visible
+from perdure.protocol.transcript import SUCCESSES, Outcome
 from perdure.protocol.values import Json
 from perdure.protocol.waits import Pending
 
@@ -64,7 +65,12 @@ def fail(error: PerdureError, *, as_json: bool) -> None:
 
 def state(status: RunStatus) -> str:
     unverified = ", not verified" if status.verified is False else ""
-    return f"waiting for {status.waiting_for}" if status.waiting_for else status.status + unverified
+    standing = f"waiting for {status.waiting_for}" if status.waiting_for else status.status + unverified
+    return f"rehearsal, {standing}" if status.rehearsal else standing
+
+
+def sign_of(outcome: Outcome) -> str:
+    return "○ rehearsed:" if outcome == "rehearsed" else "✓" if outcome in SUCCESSES else "✗"
 
 
 def spending(usage: Usage) -> str:
@@ -99,13 +105,14 @@ def print_status(status: RunStatus, link: str | None) -> None:
     lines = [headline(status), f"Agent: {status.agent}", f"Task: {status.task}" if status.task else ""]
     times = {"Started": status.started_at, "Waiting since": status.waiting_since, "Ended": status.ended_at}
     lines += [f"{name}: {utc(time)}" for name, time in times.items() if time]
+    lines += [f"Applies the rehearsal: {status.applies}"] * bool(status.applies)
     lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
     lines += [*pending_lines(status), status.detail]
     lines += [
         f"{name}: {url}" for name, url in {"Web": web_link("runs", status.id), "Temporal UI": link}.items() if url
     ]
-    emit("\n".join(filter(None, lines)) + (f"\n\n{status.answer}" if status.answer else ""))
+    emit("\n\n".join(filter(None, ["\n".join(filter(None, lines)), status.answer, next_step(status)])))
 
 
 def tell_status(status: RunStatus) -> None:
@@ -123,4 +130,6 @@ def print_outcome(status: RunStatus, as_json: bool) -> int:
         emit_json(status.output)
     elif status.answer:
         emit(status.answer)
+    if hint := next_step(status):
+        tell(hint)
     return status.exit_code

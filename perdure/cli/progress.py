@@ -15,7 +15,7 @@ from perdure.record.events import CallEvent, CommandEvent, NoteEvent, ReplyEvent
 from perdure.record.steps import Note
 from perdure.record.undoing import describe_undone, undone_in
 
-from .output import console, styled, tell
+from .output import console, sign_of, styled, tell
 
 _LIVE_LINES = 6
 _BAR_CELLS = 12
@@ -70,7 +70,7 @@ def _lines(event: RunEvent, width: int) -> list[tuple[str, str]]:
             return [(f"{call.id:>6} {label}{f' (by {event.who})' if event.who else ''}", "bold")]
         case ResultEvent():
             text = masked_preview(event.text, width)
-            return [(f"{event.call:>6} {'✓' if event.ok else '✗'} {text}", "dim" if event.ok else "red")]
+            return [(f"{event.call:>6} {sign_of(event.outcome)} {text}", "dim" if event.ok else "red")]
         case NoteEvent(what="plan"):
             return [(f"{'':6} {line}", "cyan") for line in plan_lines(event.plan)]
         case NoteEvent() | CommandEvent() if event.what not in ("task", "summary"):
@@ -85,7 +85,7 @@ def _footer(arriving: str, status: RunStatus) -> Group:
 
 
 def _bars(status: RunStatus) -> Text:
-    line = Text(no_wrap=True, overflow="ellipsis")
+    line = Text("rehearsal  " * status.rehearsal, no_wrap=True, overflow="ellipsis")
     for limit, amount in status.budget.items():
         share = min(1, status.usage.of(limit) / amount)
         full = round(share * _BAR_CELLS)

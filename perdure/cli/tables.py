@@ -11,18 +11,21 @@ from rich.text import Text
 
 from perdure.masking import masked_preview
 from perdure.protocol.budget import Usage, describe
+from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import count, csv_cell, first_of
+from perdure.protocol.text import count, csv_cell, first_of, preview, utc
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
 from perdure.record.steps import Note, Step
 from perdure.record.story import Story
 
-from .output import STYLES, console, emit, print_status, state, styled, to_json
+from .output import STYLES, console, emit, print_status, sign_of, state, styled, to_json
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60
+_ARGUMENT_CHARS = 400
+_OUTCOME_STYLES = {"happened": "green", "failed": "red", "unknown": "yellow", "rehearsed": "cyan"}
 
 
 def new_table(*columns: Column) -> Table:
@@ -63,11 +66,29 @@ def print_csv(statuses: Sequence[RunStatus]) -> None:
     names = sorted({name for status in statuses for name in status.labels})
     writer = csv.writer(sys.stdout, lineterminator="\n")
     own = ["id", "agent", "status", "waiting_for", "started_at", "ended_at"]
+    own += ["rehearsal"] * any(status.rehearsal for status in statuses)
     writer.writerow([*own, "steps", "tokens", "usd", *(f"label:{name}" for name in names), "task", "answer"])
     for status in statuses:
         fields, usage = status.model_dump(mode="json", include=set(own)), status.usage
+        fields["rehearsal"] = "yes" * status.rehearsal
         cells = [*map(fields.get, own), usage.steps, usage.tokens, usage.usd, *map(status.labels.get, names)]
         writer.writerow(map(csv_cell, [*cells, status.task, status.answer]))
+
+
+def print_effects(effects: Sequence[EffectRecord]) -> None:
+    """Each takes a few lines, since its arguments would not fit in a column."""
+    for each in effects:
+        where = preview(f"{each.run} {each.call} {each.tool}", 400) + " (rehearsal)" * each.rehearsal
+        line = styled(f"{utc(each.at)}  ").append(f"{each.outcome:9}  ", _OUTCOME_STYLES.get(each.outcome, "dim"))
+        arguments = to_json(each.arguments)
+        if (hidden := len(arguments) - _ARGUMENT_CHARS) > 0:
+            arguments = f"{arguments[:_ARGUMENT_CHARS]}… [{hidden:,} more. --json has all.]"
+        people = {"submitted": each.submitter, "denied" if each.outcome == "denied" else "approved": each.approver}
+        by = ", ".join(f"{deed} by {who}" for deed, who in people.items() if who)
+        line.append(styled(where, "bold")).append(styled(f"\n  {arguments}"))
+        if about := preview("; ".join(filter(None, [by, each.reason])), 400):
+            line.append(styled(f"\n  {about}", "dim"))
+        console(stderr=False).print(line, soft_wrap=True)
 
 
 def sparkline(values: Sequence[int]) -> str:
@@ -111,7 +132,7 @@ def _happenings(step: Step, width: int) -> Text:
             lines.append((str(each), "magenta" if each.who else "yellow"))
             continue
         lines.append((each.label + (f" (by {each.who})" if each.who else ""), "bold"))
-        outcome = f"{'✗' if each.failed else '✓'} {each.text}" if each.result else "… no result yet"
+        outcome = f"{sign_of(each.result.outcome)} {each.text}" if each.result else "… no result yet"
         lines.append((outcome, "red" if each.failed else "dim"))
     return styled("\n").join(styled(masked_preview(text, width), style) for text, style in lines)
 

@@ -19,13 +19,16 @@ def print_schedules(schedules: Sequence[Schedule]) -> None:
         following = "paused" if each.paused else _time(each.next[0], each) if each.next else "never"
         following += "" if each.has_worker else " (no worker)"
         last = _outcome(each.firings[0]) if each.firings else ""
-        table.add_row(*map(styled, (each.name, each.agent, _when(each), following)), styled(last, STYLES.get(last, "")))
+        table.add_row(
+            *map(styled, (each.name + " (rehearsal)" * each.rehearsal, each.agent, _when(each), following)),
+            styled(last, STYLES.get(last, "")),
+        )
     print_table(table)
     _warn(schedules)
 
 
 def print_schedule(schedule: Schedule) -> None:
-    emit(f"{schedule.name}: {_when(schedule)}{', paused' * schedule.paused}")
+    emit(f"{schedule.name}: {_when(schedule)}{', rehearsal' * schedule.rehearsal}{', paused' * schedule.paused}")
     emit(f"Agent: {schedule.agent}\nTask: {preview(schedule.task, 300)}")
     if schedule.next:
         emit("Next: " + "\n      ".join(_time(at, schedule) for at in schedule.next))
@@ -61,4 +64,4 @@ def _time(at: datetime, schedule: Schedule) -> str:
 
 
 def _outcome(firing: Firing) -> str:
-    return "skipped" if firing.skipped else firing.status or "not found"
+    return "skipped" if firing.skipped else "rehearsal, " * firing.rehearsal + (firing.status or "not found")

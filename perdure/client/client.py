@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from perdure.errors import PerdureError
 from perdure.protocol.commands import Resume
+from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters, RunOptions, Selection
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
@@ -19,6 +20,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend
 from .batches import Batches
+from .effects import find_effects, in_month
 from .listing import find_runs
 from .outside import Delivered, deliver_event, free_key
 from .overview import Overview
@@ -207,6 +209,23 @@ class Client:
         if limit is not None and limit < 1:
             raise PerdureError("The limit must be at least 1, or None for all runs.")
         return [status for _, status in await find_runs(self.backend, filters, limit, before)]
+
+    async def effects(
+        self,
+        id: str | None = None,
+        *,
+        tool: str | None = None,
+        month: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Sequence[EffectRecord]:
+        """Each call with an effect, the newest first. Those of one run or batch, named by `id`, come the oldest first.
+
+        `month` is such as "2026-03", in UTC. It, `since` and `until` go by the effect's time, and the other filters by
+        its run. For the next page, give the `cursor` of this one's last effect as `before`.
+        """
+        return await find_effects(self.backend, id, tool, in_month(filters, month), limit, before)
 
     async def delete(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> Sequence[str]:
         """Delete the runs that match, each with its children and forks and all that they stored. Gives the ids.

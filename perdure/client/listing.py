@@ -39,7 +39,7 @@ async def find_runs(
     while True:
         rows = await in_thread(backend.store.runs.page, wanted, limit, last)
         pairs = zip(rows, await statuses_of(backend, rows), strict=True)
-        found += [(row, status) for row, status in pairs if _fits(status, wanted)]
+        found += [(row, status) for row, status in pairs if fits(status, wanted)]
         if limit is None or len(rows) < limit or len(found) >= limit:
             return found[:limit]
         last = rows[-1]
@@ -55,7 +55,7 @@ async def statuses_of(backend: Backend, rows: Iterable[RunRow]) -> list[RunStatu
     return await asyncio.gather(*map(status, rows))
 
 
-def _fits(status: RunStatus, wanted: RunFilter) -> bool:
+def fits(status: RunStatus, wanted: RunFilter) -> bool:
     return wanted.status in (None, "open", status.status) and (status.went_wrong or not wanted.went_wrong)
 
 

@@ -26,6 +26,7 @@ from perdure.protocol.commands import (
     TakeOver,
     Undo,
 )
+from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Limits, check_keywords
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean
@@ -39,6 +40,7 @@ from perdure.threads import in_thread
 from . import notices
 from .backend import Backend, Unreachable
 from .delivery import Delivery, new_signal
+from .effects import find_effects
 from .following.waiting import until_at_rest
 from .starting import check_id, checked_input, keep_attachments, read_attachments, start_run
 from .status import status_of
@@ -286,6 +288,10 @@ class Run:
     async def commands(self) -> Sequence[Command]:
         """Each command that the run was sent, with its verdict, the oldest first."""
         return await in_thread(self._backend.store.commands.of_run, (await self._backend.row(self.id)).uid)
+
+    async def effects(self) -> Sequence[EffectRecord]:
+        """Each call with an effect, the oldest first: its own, its children's and those of its application."""
+        return await find_effects(self._backend, self.id, None, {}, None, None)
 
     async def diff(self, step: int | None = None) -> "Diff":
         """What the run, or one step of it, did to the workspace. This needs no worker."""

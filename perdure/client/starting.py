@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import PerdureError
+from perdure.home import login_name
 from perdure.masking import masked_preview
 from perdure.protocol.limits import MAX_ID_CHARS
 from perdure.protocol.options import RunOptions, check_keywords
@@ -68,6 +69,15 @@ def check_id(run_id: str | None) -> None:
         )
 
 
+def check_mode(existing: str, is_rehearsal: bool, rehearse: bool) -> None:
+    """Whoever gives an id again must not take a rehearsal for the real thing, nor the other way round."""
+    if is_rehearsal and not rehearse:
+        advice = "To carry out its effects, use `perdure apply`. To start afresh, give another id."
+        raise PerdureError(f"Nothing was started: {existing} exists, and is a rehearsal. {advice}")
+    if rehearse and not is_rehearsal:
+        raise PerdureError(f"Nothing was started: {existing} exists, and is no rehearsal. Give this one another id.")
+
+
 async def start_run(
     backend: Backend,
     given: RunInput,
@@ -83,12 +93,14 @@ async def start_run(
     if batch and not await in_thread(backend.store.runs.find, batch.name):
         raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
-    given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
+    given.uid, given.store, given.who = uuid.uuid4().hex, backend.store.database.id, given.who or login_name()
     if files and not await in_thread(backend.store.runs.find, run_id or ""):
         given.attachments = await in_thread(keep_attachments, backend.store, family_of(given.uid), files)
     task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
     status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
     row = await in_thread(backend.store.runs.create, status, queue, given, relative)
+    if not relative:
+        check_mode(f"run {row.id}", row.status.rehearsal, given.rehearse)
     if not row.execution:  # It is new, or its first submitter died before Temporal heard of it.
         await backend.start(row)
     return row

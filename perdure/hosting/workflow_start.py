@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 
-from perdure.protocol.captions import plain_markdown
+from perdure.protocol.captions import marked, plain_markdown
 from perdure.protocol.commands import Signal
 from perdure.protocol.state import WORKFLOW, WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import preview
@@ -36,7 +36,7 @@ async def start_workflow(
         id_conflict_policy=conflict,
         task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
         memo={STORE_MEMO: store.database.id},
-        static_summary=plain_markdown(preview(row.status.task, 100)),
+        static_summary=plain_markdown(marked(preview(row.status.task, 100), row.status.rehearsal)),
         static_details=_HOSTED_DETAILS if launches.Launch.of(row.queue) else None,
         start_signal=signal.kind if signal else None,
         start_signal_args=[signal] if signal else [],

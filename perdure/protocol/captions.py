@@ -27,6 +27,10 @@ def gist(tool: str, arguments: Json) -> str:
     return next(filter(str.strip, map(str, telling)), "")
 
 
+def marked(text: str, is_rehearsal: bool) -> str:
+    return " · ".join(filter(None, ["Rehearsal" * is_rehearsal, text]))
+
+
 def plan_lines(stages: list[Stage]) -> list[str]:
     return [f"[{_STAGE_MARKS[stage.status]}] {stage.title}" for stage in stages]
 

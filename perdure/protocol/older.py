@@ -3,6 +3,7 @@
 The sentences are those that the releases wrote, so they stay as they are when `prompts.py` changes.
 """
 
+import ast
 import re
 from typing import Any
 
@@ -14,6 +15,17 @@ _FAILURES = {
 }
 _REPEATS = {"This call was in the reply twice.": "twin", "This is the result of the same call a moment ago.": "reused"}
 _ABOUT_A_CALL = re.compile(r"(?P<call>p?[\d.]+) (?P<tool>[^\s,:]+)[,:]? ?(?P<remark>.*)", re.DOTALL)
+_EDITED = re.compile(r"changed the arguments to (\{.*) before it ran\.")
+
+
+def edit_in(note: str) -> dict[str, Any] | None:
+    """The arguments that a result's note says a person gave its call. Empty if it has only their start."""
+    if not (found := _EDITED.search(note)):
+        return None
+    try:
+        return dict(ast.literal_eval(found[1]))
+    except (SyntaxError, TypeError, ValueError):
+        return {}
 
 
 def result_fields(stored: Any) -> Any:

@@ -160,6 +160,8 @@ class Call(Value):
     edit: Json | None = None
     who: str = ""
     """The person who made the call or edited its arguments."""
+    allowed_by: str = ""
+    """The person whose `approve --always` of an earlier call lets it run."""
     twins: list[str] = []
     """The ids of its duplicates in the same reply, which get its result."""
     reuse_key: str = ""
@@ -322,6 +324,8 @@ class RunState(Value):
     reads: dict[str, Read] = {}
     plan: list[Stage] = []
     allowed: list[str] = []
+    allowed_by: dict[str, str] = {}
+    """Who allowed each of those."""
     taken_over: bool = False
     takeover: Takeover | None = None
     """The latest one."""
@@ -345,10 +349,9 @@ class RunState(Value):
 
     def record(self, entry: Entry) -> None:
         """Add the entry, stamped with where the run stands."""
-        at = 0 if isinstance(entry, Result) else round(self.now, 2)
         if isinstance(entry, Said) and entry.source == "person" and self.ending and self.ending.status == "completed":
             entry = entry.model_copy(update={"follow_up": True})
-        self.unsaved.append(entry.model_copy(update={"step": self.step, "at": at}))
+        self.unsaved.append(entry.model_copy(update={"step": self.step, "at": round(self.now, 2)}))
 
     def calls_in(self, *states: str) -> list[Call]:
         return [call for call in self.calls if call.state in states]

@@ -114,6 +114,15 @@ class RunStatus(BaseModel):
         return 7 if self.status == "completed" and self.verified is False else _EXIT_CODES.get(self.status, 3)
 
 
+def how_to_apply(name: str) -> str:
+    return f"This was a rehearsal. To carry out its effects: {command_line('apply', name)}"
+
+
+def next_step(status: RunStatus) -> str:
+    """What follows a rehearsal that has completed."""
+    return how_to_apply(status.id) if status.rehearsal and status.status == "completed" and not status.parent else ""
+
+
 def describe_wait(status: RunStatus) -> str:
     """The `detail` of an open run."""
     deadline = f"\nThe deadline is {utc(status.deadline)}." if status.deadline else ""

@@ -124,6 +124,8 @@ class Reply(_Entry):
     """The images that this model was not sent."""
     forgets_reasoning: bool = False
     """Whether the server refused the reasoning of earlier replies, which is then never sent again."""
+    agent_version: str = ""
+    """That of the agent which made its calls."""
     counted_tokens: int = 0
     reported_tokens: int = 0
 
@@ -275,6 +277,14 @@ def calls_of(entry: Entry) -> list[ToolCall]:
     return entry.calls if isinstance(entry, Reply) else []
 
 
+def with_times(entries: list[Entry], start: float = 0) -> list[Entry]:
+    """Formats 1 and 2 gave a result no time. Such an entry gets that of the one before it."""
+    timed: list[Entry] = []
+    for entry in entries:
+        timed.append(entry if entry.at else entry.model_copy(update={"at": timed[-1].at if timed else start}))
+    return timed
+
+
 def edited_arguments(entries: list[Entry]) -> dict[str, Json]:
     """By call, the arguments that a person put in the place of the model's, and that passed the gate."""
     edits: dict[str, list[Json]] = {}
@@ -283,4 +293,13 @@ def edited_arguments(entries: list[Entry]) -> dict[str, Json]:
             edits.setdefault(event.call, []).append(event.arguments)
         elif event.what == "not approved" and edits.get(event.call):
             edits[event.call].pop()
+    for result in (entry for entry in entries if isinstance(entry, Result) and entry.call not in edits):
+        if (edit := older.edit_in(result.note)) is not None:
+            edits[result.call] = [edit]
     return {call: each[-1] for call, each in edits.items() if each}
+
+
+def calls_as_run(entries: list[Entry]) -> dict[str, ToolCall]:
+    """By id, each with the arguments that a person gave it, if one did."""
+    edited, calls = edited_arguments(entries), (call for entry in entries for call in calls_of(entry))
+    return {call.id: call.model_copy(update={"arguments": edited.get(call.id, call.arguments)}) for call in calls}

@@ -1,16 +1,20 @@
 """What `Run.events` gives. Each has a `kind`, and a `cursor` from which a later call goes on."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
 from perdure.protocol.status import RunStatus
-from perdure.protocol.transcript import Stage, ToolCall
+from perdure.protocol.transcript import Outcome, Stage, ToolCall
+from perdure.protocol.values import Json
 
 
 class _Event(BaseModel):
     cursor: str = ""
     step: int = 0
+    at: datetime | None = None
+    """When it happened, unless it is text that is still arriving."""
 
 
 class TextEvent(_Event):
@@ -33,7 +37,7 @@ class ReplyEvent(_Event):
 
 
 class CallEvent(_Event):
-    """A call was asked for: by the model or its script, or by the person in `who`."""
+    """A call was asked for: by the model or its script, or by the person in `who`. Its result says what ran."""
 
     kind: Literal["call"] = "call"
     call: ToolCall
@@ -47,6 +51,10 @@ class ResultEvent(_Event):
     call: str
     ok: bool
     text: str
+    outcome: Outcome = "done"
+    """With `rehearsed` the call was only noted, and `text` is a stand-in."""
+    arguments: Json | None = None
+    """Those that it ran with, if a person changed them."""
 
 
 class CommandEvent(_Event):

@@ -5,12 +5,14 @@ how far each has been read.
 import re
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
+from itertools import islice, takewhile
 from typing import Self
 
 from perdure.errors import PerdureError
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Entry, Plan, Reply, Result
+from perdure.protocol.transcript import Action, Entry, Plan, Reply, Result, with_times
+from perdure.protocol.values import Json
 from perdure.store import Store
 from perdure.store.milestones import read_milestones
 from perdure.store.objects import Transcripts
@@ -28,6 +30,7 @@ from .events import (
     WaitEvent,
 )
 from .steps import notes_of
+from .story import changed_arguments
 
 
 @dataclass
@@ -75,29 +78,39 @@ class Feed:
         if self.cursor.ended:
             return []
         self.cursor = replace(self.cursor, ended=1)
-        return [EndEvent(cursor=str(self.cursor), step=status.usage.steps, status=status)]
+        return [EndEvent(cursor=str(self.cursor), step=status.usage.steps, at=status.ended_at, status=status)]
 
     def _advance(self, row: RunRow) -> Iterator[RunEvent]:
         """The cursor is moved past each event before that is given."""
         transcripts, at = self._store.objects.transcripts(row.family), self.cursor
         side_notes = self._store.runs.side_notes(row.uid, at.side_notes)
         milestones = read_milestones(self._store.database, row.uid, at.milestones)
-        for entry in [*transcripts.entries(row.head, at.entries), None]:
-            while side_notes and (not entry or 0 < entry.at >= side_notes[0].at):
-                at.side_notes += 1
-                yield NoteEvent(step=side_notes[0].step, what=side_notes[0].what, text=side_notes.pop(0).text)
+        entries, edited = self._new_entries(row, transcripts)
+        for entry in [*entries, None]:
+            while side_notes and (not entry or entry.at >= side_notes[0].at):
+                at.side_notes, note = at.side_notes + 1, side_notes.pop(0)
+                yield NoteEvent(step=note.step, at=moment(note.at), what=note.what, text=note.text)
             while milestones and milestones[0].entries <= at.entries:
                 status = milestones.pop(0).status
                 at.milestones, at.ended = at.milestones + 1, int(status.finished)
-                yield (EndEvent if status.finished else WaitEvent)(step=status.usage.steps, status=status)
+                kind = EndEvent if status.finished else WaitEvent
+                yield kind(step=status.usage.steps, at=status.ended_at or status.waiting_since, status=status)
             if entry:
-                for event in list(_events_of(entry, transcripts))[at.within :]:
-                    at.within, at.ended, event.step = at.within + 1, 0, entry.step
+                for event in list(_events_of(entry, transcripts, edited))[at.within :]:
+                    at.within, at.ended, event.step, event.at = at.within + 1, 0, entry.step, moment(entry.at)
                     yield event
                 at.entries, at.within = at.entries + 1, 0
 
+    def _new_entries(self, row: RunRow, transcripts: Transcripts) -> tuple[list[Entry], dict[str, Json]]:
+        """With the arguments that people gave to calls, perhaps earlier in the same step."""
+        if not (new := transcripts.entries(row.head, self.cursor.entries)):
+            return [], {}
+        earlier = islice(transcripts.entries_back(row.head), len(new), None)
+        entries = [*list(takewhile(lambda entry: entry.step == new[0].step, earlier))[::-1], *new]
+        return with_times(entries, row.created_at)[-len(new) :], changed_arguments(self._store, row.uid, entries)
 
-def _events_of(entry: Entry, transcripts: Transcripts) -> Iterator[RunEvent]:
+
+def _events_of(entry: Entry, transcripts: Transcripts, edited: dict[str, Json]) -> Iterator[RunEvent]:
     match entry:
         case Reply(use="step"):
             yield ReplyEvent(text=entry.text, reasoning=entry.reasoning, calls=len(entry.calls))
@@ -105,7 +118,8 @@ def _events_of(entry: Entry, transcripts: Transcripts) -> Iterator[RunEvent]:
         case Action():
             yield CallEvent(call=entry.call, who=entry.who)
         case Result():
-            yield ResultEvent(call=entry.call, ok=entry.ok, text=transcripts.readable(entry))
+            text, arguments = transcripts.readable(entry), edited.get(entry.call)
+            yield ResultEvent(call=entry.call, ok=entry.ok, text=text, outcome=entry.outcome, arguments=arguments)
     for note in notes_of(entry):
         if note.who or note.kind in ("task", "message", "attached"):
             yield CommandEvent(what=note.kind, text=note.text, who=note.who)

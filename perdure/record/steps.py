@@ -67,6 +67,11 @@ class CallRecord:
         return self.result is not None and not self.result.ok
 
     @property
+    def is_rehearsed(self) -> bool:
+        """Whether a rehearsal only noted it, so that its result is a stand-in."""
+        return self.result is not None and self.result.outcome == "rehearsed"
+
+    @property
     def is_in_doubt(self) -> bool:
         """Whether it may have taken effect, although it did not succeed."""
         return self.result is not None and self.result.outcome == "unknown"
@@ -112,6 +117,7 @@ class Step:
         calls = [
             {"call": c.request.id, "tool": c.request.tool, "arguments": c.request.arguments, "who": c.who or None}
             | {"ok": c.result.ok if c.result else None, "result": c.text if c.result else None}
+            | {"outcome": c.result and c.result.outcome, "at": c.result and c.result.at, "asked": c.asked}
             for c in self.calls
         ]
         return {
@@ -151,7 +157,8 @@ def notes_of(entry: Entry) -> list[Note]:
     return []
 
 
-def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
+def arrange(entries: list[Entry], transcripts: Transcripts, changed: dict[str, Json] | None = None) -> list[Step]:
+    """`changed` has the arguments that ran in the place of those asked for, if more is known than the entries say."""
     steps: dict[int, Step] = {0: Step(0)}
     calls: dict[str, CallRecord] = {}
     for entry in entries:
@@ -171,7 +178,8 @@ def arrange(entries: list[Entry], transcripts: Transcripts) -> list[Step]:
             if call.request.tool == UNDO_TOOL and (undone := undone_in(transcripts.whole(entry))):
                 call.undone, call.text = undone, describe_undone(undone)
             step.happenings.append(call)
-    for call_id, arguments in edited_arguments(entries).items():
+    for call_id, arguments in (edited_arguments(entries) if changed is None else changed).items():
         if call := calls.get(call_id):
-            call.asked, call.request = call.request.arguments, call.request.model_copy(update={"arguments": arguments})
+            call.asked = None if call.who not in ("", "script") else call.request.arguments
+            call.request = call.request.model_copy(update={"arguments": arguments})
     return [steps[number] for number in sorted(steps)]

@@ -1,22 +1,34 @@
 """A run's record, or some steps of it."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 
 from perdure.errors import PerdureError
 from perdure.models.messages import RequestSettings, ToolSpec
+from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Entry, Happening, Reply, Result, Said
+from perdure.protocol.transcript import (
+    Action,
+    Entry,
+    Happening,
+    Reply,
+    Result,
+    Said,
+    calls_of,
+    edited_arguments,
+    with_times,
+)
 from perdure.protocol.values import Json, Ref
 from perdure.store import Store
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
 from .changes import Diff, list_changes
-from .steps import Step, arrange
+from .steps import CallRecord, Step, arrange
 
 
 @dataclass
@@ -42,6 +54,8 @@ class Story:
     """A page of the console reads only some steps, and then no `changes`."""
     last_step: int = 0
     """The number of the run's latest step."""
+    read_effects: Callable[[], list[EffectRecord]] = list
+    """Gives its own rows of the ledger."""
 
     def exchanges(self, number: int) -> list[Json]:
         """Each request of a step, as it was sent, with its reply."""
@@ -60,17 +74,35 @@ class Story:
         return found[::-1]
 
     def export(self) -> Iterator[Json]:
-        """Every entry, with results and attachments in full."""
+        """Every entry, with results and attachments in full and the arguments that ran. Then each effect."""
+        records = {record.request.id: record for step in self.steps for record in step.calls}
         for entry in [*self.entries, *self.side_notes]:
             line: Json = {"kind": entry.kind} | entry.model_dump(
                 exclude={"kept", "shape", "ref", "whole", "keep_chars"}
             )
             for each in line.get("attachments", ()):
                 each["data"] = self.transcripts.text(each["ref"])
+            for call in [line["call"]] if isinstance(entry, Action) else line.get("calls", ()):
+                call |= _as_run(records[call["id"]])
             yield line | self._in_full(entry) if isinstance(entry, Result) else line
+        for effect in self.read_effects():
+            yield {"kind": "effect"} | effect.model_dump(exclude={"cursor"}) | {"at": effect.at.timestamp()}
 
     def _in_full(self, result: Result) -> Json:
         return {"text": self.transcripts.whole(result), "ok": result.ok, "ran": result.ran}
+
+
+def _as_run(record: CallRecord) -> Json:
+    return {"arguments": record.request.arguments} | ({} if record.asked is None else {"asked": record.asked})
+
+
+def changed_arguments(store: Store, uid: str, entries: list[Entry]) -> dict[str, Json]:
+    """By call, those that ran in the place of what was asked for. The gate may mend what a person writes."""
+    asked = {call.id: call.arguments for entry in entries for call in calls_of(entry)}
+    approved = {entry.call for entry in entries if isinstance(entry, Happening) and entry.what == "approve"}
+    own = {entry.call.id for entry in entries if isinstance(entry, Action) and entry.who}
+    ran = edited_arguments(entries) | store.ledger.arguments_of(uid, approved | own)
+    return {call: arguments for call, arguments in ran.items() if arguments != asked.get(call, arguments)}
 
 
 def read_story(
@@ -88,13 +120,15 @@ def read_story(
         return not (isinstance(entry, Reply) and entry.use == "step" and entry.step < first)
 
     entries = list(filter(is_shown, takewhile(is_late_enough, transcripts.entries_back(row.head))))[::-1]
+    entries, changed = with_times(entries, row.created_at), changed_arguments(store, row.uid, entries)
     side_notes = list(filter(is_shown, read_side_notes(store, row)))
-    arranged = [step for step in arrange([*side_notes, *entries], transcripts) if step.number >= first]
+    arranged = [step for step in arrange([*side_notes, *entries], transcripts, changed) if step.number >= first]
     children = [child.status for child in store.runs.children(row.uid)]
     story = Story(status, arranged, entries, side_notes, children, transcripts, row.head)
     story.task, story.last_step, story.live = store.runs.input_of(row.uid).task or status.task, row.step, row.live
     story.is_whole = not first and last == row.step
     story.changes = list_changes(store, row) if story.is_whole else Diff()
+    story.read_effects = partial(store.ledger.of_run, row.uid)
     if shape := next((step.reply.shape for step in reversed(arranged) if step.reply), None):
         story.tools = RequestSettings.model_validate_json(transcripts.text(shape)).tools
     return story

@@ -5,6 +5,7 @@ from .claims import Claims
 from .commands import Commands
 from .database import Database
 from .events import Events
+from .ledger.reading import Ledger
 from .memories import Memories
 from .objects import Objects
 from .pools import Pools
@@ -26,6 +27,7 @@ class Store:
         self.runs = Runs(self.database, self.objects, self.commands)
         self.seals = Seals(self.database)
         self.claims = Claims(self.database)
+        self.ledger = Ledger(self.database, self.objects)
         self.snapshots = Snapshots(self.database)
         self.projects = Projects(self.database)
         self.rates = Rates(self.database)

@@ -155,7 +155,8 @@ class StoredBatches:
 
     def shed(self, batch: StoredBatch) -> None:
         """If it has no run left, drop its texts, its attachments and the cells of the rows that never ran."""
-        bare = batch.plan.model_copy(update={"given": RunInput(task=SHED_TASK, labels={BATCH_LABEL: batch.name})})
+        given = RunInput(task=SHED_TASK, labels={BATCH_LABEL: batch.name}, rehearse=batch.plan.given.rehearse)
+        bare = batch.plan.model_copy(update={"given": given})
         has_run = sql.exists().where(rows.c.batch == batch.name, runs.c.uid == rows.c.uid)
         same = sql.select(batches.c.uid).where(batches.c.name == batch.name, batches.c.updated_at == batch.updated_at)
 

@@ -14,21 +14,20 @@ import sqlalchemy as sql
 
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.commands import Halt
+from perdure.protocol.effects import Deed, outcome_of_claim
 from perdure.protocol.signals import read_halt
-from perdure.protocol.values import Json, digest
+from perdure.protocol.values import digest
 
 from .database import Database
 from .effect_keys import EffectKey, EffectKeys, Holder
+from .ledger import writing as ledger
+from .ledger.writing import call_key as call_key
 from .tables import claims, heads
 
 ENDED = "ended"
 ANY_TOOL = "*"
 """Stands in a doubt for calls that the store has forgotten."""
 _STARTED = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
-
-
-def call_key(uid: str, call_id: str, tool: str, arguments: Json) -> str:
-    return digest(uid, call_id, tool, arguments)
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,8 @@ class ClaimRequest:
     effect_key: EffectKey | None = None
     call: str = ""
     tool: str = ""
+    deed: Deed | None = None
+    """What the ledger is told when the call starts."""
 
 
 class Doubt(NamedTuple):
@@ -125,6 +126,8 @@ class Claims:
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
             fresh |= {"doubted": row.doubted and not reopened}
             db.execute(update.values(**lease, **fresh, **whose, watched_at=time.time()))
+            if request.deed:
+                ledger.enter_anew(self._database, db, request.key, request.uid, request.deed, "unknown")
             return Claim("granted")
 
         return self._database.write(decide)
@@ -157,18 +160,28 @@ class Claims:
         Returns whether the run was told that the outcome is unknown.
         """
         update = self._held(request).values(lease_until=0, holder="", process=process).returning(claims.c.doubted)
-        return bool(self._database.write(lambda db: db.scalar(update)))
+
+        def write(db: sql.Connection) -> bool:
+            was_doubted = db.scalar(update)
+            # An idempotent call is released to be made again, even if it may have happened.
+            if was_doubted is not None and not process and request.deed and request.deed.call.effect == "once":
+                ledger.settle(db, request.key, "failed")
+            return bool(was_doubted)
+
+        return self._database.write(write)
 
     def record(self, key: str, outcome: CallOutcome) -> bool:
         """Keep the outcome, even without the lease. Returns whether the run was told that it is unknown."""
         first = sql.func.coalesce(claims.c.outcome, outcome.to_json().decode())
-        update = claims.update().where(claims.c.key == key).values(outcome=first).returning(claims.c.doubted)
+        update = claims.update().where(claims.c.key == key).values(outcome=first)
 
         def write(db: sql.Connection) -> bool:
-            was_doubted = bool(db.scalar(update))
+            if not (row := db.execute(update.returning(*claims.c["doubted", "outcome"])).first()):
+                return False
+            ledger.settle(db, key, outcome_of_claim(CallOutcome.model_validate_json(row.outcome)))
             if outcome.is_in_doubt:
                 db.execute(claims.update().where(claims.c.key == key).values(doubted=True))
-            return was_doubted
+            return bool(row.doubted)
 
         return self._database.write(write)
 

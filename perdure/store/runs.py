@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -24,11 +24,13 @@ from .database import Database
 from .effect_keys import leave_hashes
 from .events import stop_waiting
 from .filters import RunFilter, json_field
+from .ledger import writing as ledger
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
 from .tables import (
     claims,
     commands,
+    effects,
     heads,
     labels,
     milestones,
@@ -190,6 +192,11 @@ class Runs:
     def open_on(self, queue: str) -> list[RunRow]:
         return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))
 
+    def open_among(self, ids: Collection[str]) -> list[RunRow]:
+        """There may be more ids than a statement can hold."""
+        open_ids = self._database.values(sql.select(runs.c.id).where(runs.c.finished == sql.false()))
+        return self._select(runs.c.id.in_([each for each in open_ids if each in ids]))
+
     def family(self, family: str) -> list[RunRow]:
         return self._select(runs.c.family == family)[::-1]
 
@@ -291,6 +298,7 @@ class Runs:
                 return False
             leave_hashes(db, members)
             forget_rows(db, members)
+            ledger.forget(db, effects.c.uid.in_(members))
             stop_waiting(db, waiters.c.uid.in_(members))
             for table in (commands, labels, milestones, side_notes, seals, snapshots, turns, heads):
                 db.execute(table.delete().where(table.c.uid.in_(members)))
@@ -312,6 +320,8 @@ class Runs:
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, read_halt(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
         run.order, run.mode, run.is_late = at.order, who.mode, not moved.rowcount
+        if not run.is_late:
+            ledger.follow(self._database, db, at.uid, transcripts, head, at.new)
         return run
 
     def _lift(self, db: sql.Connection, uid: str, signal_id: str) -> None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0007"
+REVISION = "0008"
 
 metadata = MetaData()
 
@@ -43,6 +43,7 @@ runs = Table(
     Column("needs_person", Boolean, nullable=False, server_default=false()),
     Column("is_unverified", Boolean, nullable=False, server_default=false()),
     Column("mode", Text, nullable=False, server_default="real"),
+    Column("is_in_ledger", Boolean, nullable=False, server_default=false(), default=True, index=True),
     Index("runs_by_time", "created_at"),
     *(Index(f"runs_by_{name}", name, "created_at") for name in ("agent", "standing", "finished")),
 )
@@ -110,6 +111,31 @@ claims = Table(
     Column("call", Text),
     Column("tool", Text),
     Index("claims_in_doubt", "family", "doubted"),
+)
+
+# The ledger. A row's `key` is that of its call's claim, if it has one.
+effects = Table(
+    "effects",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("uid", Text, nullable=False, index=True),
+    Column("at", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("call", "agent", "mode", "tool", "outcome")),
+    *(Column(name, Text, nullable=False) for name in ("submitter", "approver", "reason", "agent_version", "arguments")),
+    Index("effects_by_time", "at", "number"),
+    *(Index(f"effects_by_{name}", name, "at", "number") for name in ("agent", "tool")),
+)
+
+# The labels of each effect's run, to find effects by them in the order of time.
+effect_labels = Table(
+    "effect_labels",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("effect_labels_by_time", "name", "value", "at", "number"),
 )
 
 blobs = Table("blobs", metadata, Column("hash", Text, primary_key=True), Column("body", LargeBinary, nullable=False))

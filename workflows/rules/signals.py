@@ -168,6 +168,7 @@ def _note(state: RunState, signal: Signal, text: str = "") -> None:
 def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str) -> None:
     text = f"{call.id} {call.tool}" + (remark and joint + remark)
     facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": getattr(signal, "arguments", None)}
+    facts["reasons"] = [] if isinstance(signal, Resolve) else list(call.asks)
     state.record(Happening(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
 
 
@@ -301,7 +302,8 @@ def _approve(state: RunState, signal: Approve, call: Call) -> None:
     else:
         call.state, call.edit, call.who = "unvetted", signal.arguments, _who(signal)
     if signal.always:
-        state.allowed += [f"{call.tool}: {ask}" for ask in call.asks]
+        state.allowed += (allowed := [f"{call.tool}: {ask}" for ask in call.asks])
+        state.allowed_by |= dict.fromkeys(allowed, _who(signal))
         steps.admit(state, state.calls_in("approval"))
     state.reads = {}
 

@@ -138,6 +138,7 @@ def details_page(status: RunStatus) -> str:
     spent = [status.usage.out_of(limit, amount) for limit, amount in status.budget.items()]
     signals = WAITS[status.waiting_for].signals if status.waiting_for else _WHILE_RUNNING
     lines = [
+        "**Rehearsal:** its effects are only noted." * status.rehearsal,
         f"**State:** {status.status}" + (f" for {status.waiting_for}" if status.waiting_for else ""),
         _quoted([status.detail, *(f"{p.call} {p.tool} {json.dumps(p.arguments)}" for p in status.pending)]),
         "" if status.finished else f"**Send the signal** {signals}. {_EMBEDDED}",

@@ -45,7 +45,8 @@ def admit(state: RunState, calls: list[Call]) -> None:
             text = f"{call.id} {call.tool}" + (why and f": {why}")
             state.record(Happening(what=WOULD_ASK, text=text, call=call.id, tool=call.tool, reasons=call.asks))
         elif call.state == "approval" and is_allowed(state, call):
-            call.state = "ready"
+            allowers = (state.allowed_by.get(f"{call.tool}: {ask}", "") for ask in reversed(call.asks))
+            call.state, call.allowed_by = "ready", next(allowers, "")
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
         end(state, "blocked", blocked.text)
 

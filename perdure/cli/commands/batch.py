@@ -13,6 +13,7 @@ import typer
 from perdure.errors import PerdureError
 from perdure.protocol.budget import describe
 from perdure.protocol.options import RunOptions
+from perdure.protocol.status import how_to_apply
 from perdure.protocol.text import command_line, count, utc
 
 from ..options import AgentFile, AsJson, agent_to_start, warn_if_unserved
@@ -109,7 +110,7 @@ async def _write_results(client: "Client", ended: "Batch", output: Path | None, 
 async def batch_status(client: "Client", name: str, as_json: bool) -> None:
     found = await client.batches.get(name)
     lines = [_headline(found), f"Agent: {found.agent}", f"Template: {found.template}"]
-    lines += [f"Started: {utc(found.started_at)}", found.detail]
+    lines += [f"Started: {utc(found.started_at)}", found.detail, _next_step(found)]
     emit_json(found) if as_json else emit("\n".join(filter(None, lines)))
 
 
@@ -165,10 +166,17 @@ def _headline(found: "Batch") -> str:
     counts = ", ".join(f"{number:,} {status.replace('not_run', 'not run')}" for status, number in found.counts.items())
     total = f" of {describe('usd', found.total_usd)}" if found.total_usd else ""
     cost = f"; {describe('usd', found.usd)}{total}" if found.usd or total else ""
-    return f"Batch {found.name}: {found.status} ({count(found.rows, 'row')}: {counts}{cost})"
+    state = "rehearsal, " * found.rehearsal + found.status
+    return f"Batch {found.name}: {state} ({count(found.rows, 'row')}: {counts}{cost})"
 
 
 def _tell_batch(found: "Batch") -> None:
     tell(_headline(found), STYLES["completed"] if not found.exit_code else "yellow")
     if found.detail:
         tell(found.detail)
+    if hint := _next_step(found):
+        tell(hint)
+
+
+def _next_step(found: "Batch") -> str:
+    return how_to_apply(found.name) if found.rehearsal and found.status == "completed" else ""

@@ -47,6 +47,8 @@ async def watch(client: "Client", run_id: RunId, as_json: AsJson = False) -> int
     if await client.batches.is_batch(run_id):
         return await watch_batch(client, run_id, as_json)
     progress, told = Progress(run := client.run(run_id)), ""
+    if (await run.last_saved()).rehearsal:
+        tell(f"Run {run.id} is a rehearsal.", "dim")
     try:
         while True:
             try:

@@ -29,7 +29,7 @@ async def run(
     as_json: AsJson = False,
 ) -> int:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client.starting import checked_input, read_attachments
+    from perdure.client.starting import check_mode, checked_input, read_attachments
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
@@ -37,6 +37,7 @@ async def run(
     given, files = checked_input(options, task=task), read_attachments(options.get("attach"))
     earlier = await client.queue_of(run_id) if run_id else None
     if run_id and earlier and (status := await client.run(run_id).status()).finished:
+        check_mode(f"run {status.id}", status.rehearsal, given.rehearse)
         tell(f"Run {status.id} exists, so nothing new was started.")
         return print_outcome(status, as_json)
     queue = earlier or launches.Launch.here(agent, model, workspace).save()
@@ -110,5 +111,6 @@ def worker(
 
 
 async def _announce(started: "Run") -> None:
-    name = f"Run {started.id}" + ("" if started.is_new else " exists, so nothing new was started")
+    kind = "Rehearsal" if (await started.last_saved()).rehearsal else "Run"
+    name = f"{kind} {started.id}" + ("" if started.is_new else " exists, so nothing new was started")
     tell(": ".join(filter(None, [name, await started.link()])), "dim")

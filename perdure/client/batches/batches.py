@@ -117,7 +117,7 @@ class Batches:
         """The rows in order, as they stand now. For the next page, give the last one's `number` as `after`."""
         stored = await self._stored(name)
         outcomes = await in_thread(self._batches.rows.outcomes, stored.name, after, limit)
-        return [await row_result(self._backend, stored.plan.columns, outcome) for outcome in outcomes]
+        return [await row_result(self._backend, stored.plan, outcome) for outcome in outcomes]
 
     async def write(self, name: str, to: str | Path | BinaryIO) -> None:
         """Write the results to a .csv, .xlsx or .jsonl file, which is replaced in one step, or to a stream as CSV."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.errors import PerdureError
+from perdure.home import login_name
 from perdure.protocol.batch import BATCH_LABEL, Template, column_key
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.options import RunOptions
@@ -20,7 +21,7 @@ from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 
 from ..queues import name_of
-from ..starting import check_id, checked_input, keep_attachments, labelled, read_attachments
+from ..starting import check_id, check_mode, checked_input, keep_attachments, labelled, read_attachments
 from .reading import read_table
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def read_request(
     check_id(name or "")
     if len(name) > MAX_BATCH_NAME_CHARS:
         raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
-    given = checked_input(labelled(options, BATCH_LABEL, name), task=template)
+    given = checked_input(labelled(options, BATCH_LABEL, name), task=template, who=login_name())
     with checking():
         parsed = Template(given.task)
     if unknown := next((each for each in trust if column_key(each) not in parsed.names), None):
@@ -102,6 +103,7 @@ def enter_batch(store: Store, request: NewBatch, parallel: int | None, total_usd
 
 
 def _check_same(store: Store, batch: StoredBatch, request: NewBatch) -> None:
+    check_mode(f"batch {batch.name}", batch.plan.given.rehearse, request.plan.given.rehearse)
     afresh = f"To run every row afresh, use another --id, or first: {command_line('delete', batch.name)}"
     given = request.plan.fingerprints
     if changed := [what for what, mark in batch.plan.fingerprints.items() if given.get(what) != mark]:

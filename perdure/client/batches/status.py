@@ -16,7 +16,7 @@ from perdure.protocol.budget import describe
 from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.text import count
 from perdure.store.batch_rows import Group, RowOutcome
-from perdure.store.batches import StoredBatch
+from perdure.store.batches import BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 from perdure.threads import in_thread
 
@@ -54,6 +54,8 @@ class Batch(BaseModel):
     guessed_encoding: str | None = None
     """What its file was read as, if that was a guess."""
     labels: dict[str, str] = {}
+    rehearsal: bool = False
+    """Whether its runs only note their effects."""
     parallel: int = 1
     usd: float = 0
     """What its runs have spent, as far as prices are known."""
@@ -88,6 +90,7 @@ class BatchResult(BaseModel):
     verified: bool | None = None
     usd: float | None = None
     detail: str = ""
+    rehearsal: bool = False
 
 
 async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
@@ -113,6 +116,7 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
         columns=plan.columns,
         guessed_encoding=plan.guessed_encoding,
         labels=plan.given.labels,
+        rehearsal=plan.given.rehearse,
         parallel=stored.parallel,
         usd=round(pool.spent, 9),
         total_usd=pool.cap,
@@ -194,10 +198,12 @@ async def _statuses(backend: Backend, ids: Iterable[str]) -> list[RunStatus]:
     return list(filter(None, await asyncio.gather(*map(look, ids))))
 
 
-async def row_result(backend: Backend, columns: list[str], outcome: RowOutcome) -> BatchResult:
-    cells = dict(zip(columns, outcome.row.cells or [""] * len(columns), strict=True))
+async def row_result(backend: Backend, plan: BatchPlan, outcome: RowOutcome) -> BatchResult:
+    cells = dict(zip(plan.columns, outcome.row.cells or [""] * len(plan.columns), strict=True))
     if not (run := outcome.run):
-        return BatchResult(number=outcome.row.number, cells=cells, status=outcome.status)
+        return BatchResult(number=outcome.row.number, cells=cells, status=outcome.status, rehearsal=plan.given.rehearse)
     run = run if run.finished else await status_of(backend, run.id)
-    facts = run.model_dump(include={"status", "answer", "output", "verified", "detail"})
+    facts = run.model_dump(include={"status", "answer", "output", "verified", "detail"}) | {
+        "rehearsal": plan.given.rehearse
+    }
     return BatchResult(number=outcome.row.number, cells=cells, run=run.id, usd=run.usage.usd, **facts)

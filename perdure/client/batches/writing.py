@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from perdure.errors import PerdureError
 from perdure.protocol.batch import CsvDialect, column_key
+from perdure.protocol.captions import marked
 from perdure.protocol.text import csv_cell, visible
 from perdure.toolsets.text_file import replacing_file
 
@@ -88,4 +89,5 @@ async def _grid(columns: list[str], results: AsyncIterator[BatchResult]) -> Asyn
     yield [*columns, *own]
     async for result in results:
         answer = result.answer if result.output is None else json.dumps(result.output, ensure_ascii=False)
-        yield [*result.cells.values(), result.status, answer, result.usd, result.run, result.detail]
+        detail = marked(result.detail, result.rehearsal)
+        yield [*result.cells.values(), result.status, answer, result.usd, result.run, detail]

@@ -13,6 +13,7 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Unavailable
+from perdure.home import login_name
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.hosting.timetable import Stray, Timetable, erase, strays
 from perdure.masking import mask
@@ -75,7 +76,7 @@ class Schedules:
         """
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
-        given = checked_input(labelled(options, _LABEL, name), task=task)
+        given = checked_input(labelled(options, _LABEL, name), task=task, who=login_name())
         definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = checked_times(cron, tz, every)
         uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
@@ -84,6 +85,7 @@ class Schedules:
         row = await in_thread(self._keep, name, uid, definition, options)
         if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
             definition.agent = row.definition.agent
+        definition.input.who = options.get("who") or row.definition.input.who
         if row.definition.model_copy(update={"revision": definition.revision}) != definition:
             raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
@@ -204,6 +206,7 @@ class Schedules:
         given, timetable = row.definition, await self._timetable(row)
         schedule = Schedule(name=row.name, task=mask(given.input.task), **given.model_dump(exclude={"input"}))
         schedule.agent, schedule.has_worker = name_of(given.agent), await self._backend.is_served(row.definition.agent)
+        schedule.rehearsal = given.input.rehearse
         with _asking(row.name):
             described = await timetable.describe()
         schedule.paused = bool(described and described.schedule.state.paused)
@@ -223,6 +226,7 @@ class Schedules:
                 is_over = run and run.status.finished and not run.unheard
                 status = run.status if run and is_over else await status_of(self._backend, row.run)
                 firing.status, firing.cause = status.status, status.cause if status.went_wrong else None
+                firing.rehearsal = status.rehearsal
         return firing
 
     async def _row(self, name: str) -> ScheduleRow:

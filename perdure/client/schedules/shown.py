@@ -19,6 +19,8 @@ class Firing(BaseModel):
     """Why that run went wrong, if it did."""
     skipped: str | None = None
     """Why it started none."""
+    rehearsal: bool = False
+    """Whether its run is one."""
 
 
 class Schedule(BaseModel):
@@ -31,6 +33,8 @@ class Schedule(BaseModel):
     tz: str | None = None
     every: float | None = None
     """In seconds."""
+    rehearsal: bool = False
+    """Whether the runs that it starts only note their effects."""
     paused: bool = False
     has_worker: bool = False
     next: list[datetime] = []

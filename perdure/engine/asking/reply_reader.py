@@ -85,7 +85,7 @@ class ReplyReader:
         if must_plan and vetted[0].request.tool != "update_plan":
             return self._discard(reply, prompts.NO_PLAN)
         calls = [call.as_call(self.run.transcripts) for call in merge_duplicates(vetted)]
-        reply.calls = [call.request for call in vetted]
+        reply.calls, reply.agent_version = [call.request for call in vetted], self.runtime.version
         reply.repairs = [f"{call.request.id}: {repair}" for call in vetted for repair in call.repairs]
         return AskResult(calls=calls, text=masked_preview(done.text or done.reasoning)), [reply]
 

@@ -13,7 +13,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import SummariseInput, SummaryResult
 from perdure.protocol.captions import call_label, plan_lines
 from perdure.protocol.text import count
-from perdure.protocol.transcript import Reply, Result, Said
+from perdure.protocol.transcript import Reply, Result, Said, calls_as_run
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.toolsets.control import plan_at
@@ -63,7 +63,8 @@ async def _closing_reply(runtime: AgentRuntime, run: RunContext, job: SummariseI
 def _from_record(run: RunContext, cause: str) -> str:
     entries = turns.current_turn(run.transcripts.entries(run.head))
     replies = [entry for entry in entries if isinstance(entry, Reply) and entry.use in ("step", "partial")]
-    calls = {call.id: call for reply in replies for call in reply.calls}
+    as_run = calls_as_run(entries)
+    calls = {call.id: as_run[call.id] for reply in replies for call in reply.calls}
     results = (entry for entry in reversed(entries) if isinstance(entry, Result) and entry.call in calls)
     uses = Counter(call.tool for call in calls.values()).most_common(8)
     lines = [f"The run ended after {count(run.step, 'step')}, without an answer: {cause.rstrip('.')}."]
@@ -71,7 +72,8 @@ def _from_record(run: RunContext, cause: str) -> str:
         lines += [f"Calls: {', '.join(f'{tool} ×{times}' for tool, times in uses)}. The last results:"]
     for result in reversed(list(islice(results, _RECENT_RESULTS))):
         call, text = calls[result.call], masked_preview(run.transcripts.shown(result) or result.note, 200)
-        lines.append(f"- {call_label(call.tool, call.arguments)} {'gave' if result.ok else 'failed'}: {text}")
+        how = "was rehearsed" if result.outcome == "rehearsed" else "gave" if result.ok else "failed"
+        lines.append(f"- {call_label(call.tool, call.arguments)} {how}: {text}")
     if plan := plan_at(run.transcripts, run.head):
         lines += ["The plan:", *plan_lines(plan)]
     if said := next((reply.text for reply in reversed(replies) if reply.text), None):

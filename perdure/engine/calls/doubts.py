@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perdure.protocol.transcript import Result, ToolCall, calls_of
+from perdure.protocol.transcript import Entry, Result, ToolCall, calls_as_run, calls_of
 from perdure.store import Store
 from perdure.store.claims import Doubt, call_key
 from perdure.store.runs import UnknownRun
@@ -25,14 +25,15 @@ def _calls(store: Store, family: str, tool: str) -> Iterator[Doubt]:
 
 
 def recorded(store: Store, uid: str, call_id: str) -> tuple[ToolCall | None, Result | None]:
-    """A call and its result, as far as its run's record has them."""
+    """A call as it ran and its result, as far as its run's record has them."""
     try:
-        row, result = store.runs.get(uid), None
+        row, result, later = store.runs.get(uid), None, list[Entry]()
     except UnknownRun:
         return None, None
     for entry in store.objects.transcripts(row.family).entries_back(row.head):
         if isinstance(entry, Result) and entry.call == call_id:
             result = entry
-        if call := next((call for call in calls_of(entry) if call.id == call_id), None):
-            return call, result
+        later.append(entry)
+        if any(call.id == call_id for call in calls_of(entry)):
+            return calls_as_run(later[::-1])[call_id], result
     return None, None

@@ -26,6 +26,7 @@ from ..attempt import Attempt
 from ..runtime import AgentRuntime
 from ..runtime.claimed_calls import ClaimedCall, Detached
 from ..runtime.quarantine import MAX_TRIES_ALONE, SUSPECT_AFTER_LOSSES
+from .deeds import deed_to_enter
 from .events import take_event
 from .failures import message_of
 from .invocation import Invocation
@@ -174,7 +175,7 @@ async def _claimed(it: Invocation, *, may_start: bool, stop: bool = False) -> Ca
             return CallOutcome(result=Result(outcome="not_run", text=masked_preview(text, 500)))
         may_start = False
     request = ClaimRequest(key, run.uid, run.order, run.transcripts.family, call.generation, "", this_process(), lease)
-    request = replace(request, effect_key=shared, call=call.id, tool=call.tool)
+    request = replace(request, effect_key=shared, call=call.id, tool=call.tool, deed=await in_thread(deed_to_enter, it))
     tool = replace(it.tool, effect=it.effect)
     claimed = ClaimedCall(request, tool, it.context, partial(it.perform, shared), it.reconcile, it.after_record)
     claimed.may_start, claimed.heed_halt, claimed.stop = may_start, not call.by_person, stop

@@ -7,10 +7,10 @@ from collections import Counter
 from perdure.links import web_link
 from perdure.log import logger
 from perdure.masking import masked_preview
-from perdure.protocol.captions import plain_chat
+from perdure.protocol.captions import marked, plain_chat
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
 from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt, Skips
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, next_step
 from perdure.protocol.text import count, sentence
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
@@ -45,7 +45,7 @@ class Courier:
         if why := _why_stale(notice, row, attempt):
             return Receipt(outcome="dropped", cause=why)
         try:
-            await self._send(target.key, notice.id, self._body(notice, row))
+            await self._send(target.key, notice.id, await in_thread(self._body, notice, row))
         except Undelivered as error:
             problem = f"[[notify]] target {target.number} {error}"
             if not isinstance(error, Gone) and attempt < MAX_NOTICE_ATTEMPTS:
@@ -80,14 +80,19 @@ class Courier:
         agent = self._runtime.agent.name
         if skips := notice.skips:
             link = self._link(skips.run) if skips.run else web_link("schedules") or self._runtime.ui_link("schedules")
-            facts, lines = skips.model_dump(mode="json") | {"agent": agent}, _about_skips(skips)
+            schedule, lines = self._runtime.store.schedules.find(skips.schedule), _about_skips(skips)
+            facts = skips.model_dump(mode="json") | {"agent": agent}
+            facts["rehearsal"] = bool(schedule and schedule.definition.input.rehearse)
         else:
             assert notice.status
             # A run that could not be opened knew little of itself.
-            known = row.status.model_dump(include={"parent", "task", "labels", "started_at"}) if row else {}
+            known = (
+                row.status.model_dump(include={"parent", "task", "labels", "started_at", "rehearsal"}) if row else {}
+            )
             status = notice.status.model_copy(update=known | {"agent": agent})
             facts = status.model_dump(mode="json") | {"reminder": notice.reminder, "truncated": notice.is_cut}
             link, lines = self._link(status.id), _about_run(status, notice.reminder)
+        lines[0] = marked(lines[0], bool(facts["rehearsal"]))  # The first line is also the subject.
         # A chat fetches a link to show a preview, and a model's link could so carry data out. Only ours stays whole.
         told = plain_chat(self._runtime.secrets.scrub("\n".join(filter(None, lines)))).replace("://", ":\u200b//")
         text = f"{told}\n{plain_chat(link)}" if link else told
@@ -125,6 +130,7 @@ def _about_run(status: RunStatus, reminder: int) -> list[str]:
         *(masked_preview(f"{c.call} {c.tool} {json.dumps(c.arguments, ensure_ascii=False)}", 200) for c in calls),
         masked_preview(status.answer or "", 500),
         status.detail,
+        next_step(status),
     ]
 
 

@@ -9,7 +9,7 @@ from perdure.models.text_api import json_values
 from perdure.protocol import prompts
 from perdure.protocol.activities import ReviewInput, ReviewResult
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Entry, Happening, Pin, Result, Said, calls_of
+from perdure.protocol.transcript import Entry, Happening, Pin, Result, Said, calls_as_run
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
@@ -129,7 +129,7 @@ async def _compare(
     runtime: AgentRuntime, run: RunContext, job: ReviewInput, attempt: Attempt, entries: list[Entry]
 ) -> list[str]:
     utility = utility_model(runtime, run, job, attempt, 0, 0)
-    calls = {call.id: call for entry in entries for call in calls_of(entry)}
+    calls = calls_as_run(entries)
     cited = citations.cited_calls(job.answer)
     results = [e for e in entries if isinstance(e, Result) and e.call in calls]
     chosen = sorted(results, key=lambda result: result.call in cited)[-_MAX_OBSERVATIONS:]

@@ -37,6 +37,7 @@ from .claimed_calls import ClaimedCalls
 from .live_text import LiveText
 from .quarantine import Quarantine
 from .toolbox import Toolbox
+from .version import agent_version
 
 _SHORT_SECONDS = 0.05
 
@@ -78,6 +79,7 @@ class AgentRuntime:
         self.embedder: Endpoint | None = None
         self.fixed_date: Callable[[RunContext], date] | None = None
         """Gives the date that a replay is told."""
+        self._versioned: tuple[object, str] = None, ""
 
     @classmethod
     @asynccontextmanager
@@ -146,6 +148,14 @@ class AgentRuntime:
     def require_prices(self) -> None:
         if unpriced := next((m for m in (*self.models, self.utility, self.embedder) if m and not m.has_price), None):
             raise PerdureError(no_price(unpriced.name))
+
+    @property
+    def version(self) -> str:
+        """It is worked out again when an MCP server has changed its tools."""
+        if self._versioned[0] is not (tools := self.toolbox.tools):
+            models, schema = [each.name for each in (*self.models, self.utility) if each], self.answer_checks.schema
+            self._versioned = tools, agent_version(self.agent, models, tools.values(), schema, self.secrets)
+        return self._versioned[1]
 
     def model(self, index: int) -> Endpoint:
         return self.models[min(index, len(self.models) - 1)]

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import ToolCall
 from perdure.snapshots.restore import Undone
@@ -28,6 +29,12 @@ class Failure(BaseModel):
 
 class RunPage(BaseModel):
     runs: list[RunStatus]
+    next: str | None
+    """The `cursor` of the next page, if there is one."""
+
+
+class EffectPage(BaseModel):
+    effects: list[EffectRecord]
     next: str | None
     """The `cursor` of the next page, if there is one."""
 

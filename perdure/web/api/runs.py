@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from perdure.protocol.limits import MAX_PAGE_RUNS
+from perdure.protocol.options import Filters
 from perdure.protocol.run_labels import labels_from
 from perdure.protocol.status import Finished, RunStatus
 from perdure.protocol.text import Seconds
@@ -34,6 +35,10 @@ class RunQuery(BaseModel):
     cursor: str | None = None
     """The `next` of the page before."""
 
+    def filters(self) -> Filters:
+        given = Filters(status=self.status, agent=self.agent, labels=labels_from(self.label), since=self.since)
+        return given | Filters(waiting=self.waiting, went_wrong=self.went_wrong)
+
 
 @router.post("", status_code=201, responses=CHANGING | {200: {"model": RunStatus, "description": "The id is known"}})
 async def submit(body: NewRun, client: ClientOf, person: Writer, response: Response) -> RunStatus:
@@ -46,8 +51,7 @@ async def submit(body: NewRun, client: ClientOf, person: Writer, response: Respo
 @router.get("", responses=failures(404))
 async def list_runs(query: Annotated[RunQuery, Query()], client: ClientOf) -> RunPage:
     """List runs, the newest first."""
-    filters = query.model_dump(include={"status", "agent", "since", "waiting", "went_wrong"})
-    found = await client.list(limit=query.limit + 1, before=query.cursor, labels=labels_from(query.label), **filters)
+    found = await client.list(limit=query.limit + 1, before=query.cursor, **query.filters())
     page = list(found[: query.limit])
     return RunPage(runs=page, next=page[-1].id if len(found) > len(page) else None)
 

@@ -1,6 +1,7 @@
 """Finding runs, and starting one."""
 
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
@@ -25,8 +26,8 @@ _MIN_DAYS, _MAX_DAYS = 14, 31
 @router.get("/runs")
 async def show(request: Request, client: ClientOf, _: Reader) -> Response:
     asked = {name: request.query_params.get(name, "").strip() for name in ("q", "status", "agent", "since", "label")}
-    filters = _period(asked["since"])
-    filters |= Filters(search=asked["q"], agent=asked["agent"] or None, labels=_labels(asked["label"]))
+    filters = period(asked["since"])
+    filters |= Filters(search=asked["q"], agent=asked["agent"] or None, labels=labels_in(asked["label"]))
     filters |= Filters(went_wrong=True) if asked["status"] == "wrong" else Filters(status=asked["status"] or None)
     runs, older = await page_of_runs(request, client, filters)
     costs, served = await client.overview.costs(**filters), await client.overview.agents()
@@ -43,24 +44,23 @@ async def start_form(request: Request, client: ClientOf, _: Reader) -> Response:
 
 @router.post("/start")
 async def start(form: Posted) -> Response:
-    client, agent, labels = form.client, form["agent"], _labels(form["labels"])
+    client, agent, labels = form.client, form["agent"], labels_in(form["labels"])
     if agent not in await client.overview.agents():
         raise PerdureError("No worker is running that agent, so the run was not started.")
     if (needed := (await client.overview.needed_labels()).get(agent)) and needed not in labels:
         raise PerdureError(f"This agent needs the label {needed}. Under “Labels”, write {needed}= and its value.")
-    run = await client.submit(
-        form["task"], agent=agent, labels=labels, id=form.new_run_id, who=form.who, **form.limits()
-    )
+    options: dict[str, Any] = form.limits() | {"labels": labels, "who": form.who, "rehearse": bool(form["rehearse"])}
+    run = await client.submit(form["task"], agent=agent, id=form.new_run_id, **options)
     return form.done("start", at=path_of("runs", run.id))
 
 
-def _labels(text: str) -> dict[str, str]:
+def labels_in(text: str) -> dict[str, str]:
     """One on each line."""
     pairs = (line.partition("=") for line in text.split("\n") if line.strip())
     return labels_from("".join(map(str.strip, pair)) for pair in pairs)
 
 
-def _period(name: str) -> Filters:
+def period(name: str) -> Filters:
     """A calendar month in UTC, or else a duration up to now."""
     this_month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
     if name == "last-month":

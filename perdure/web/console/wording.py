@@ -11,6 +11,7 @@ from perdure.protocol.commands import COMMANDS
 from perdure.protocol.delays import DELAYS
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import duration, sentence
+from perdure.protocol.transcript import WOULD_ASK
 from perdure.record.steps import CallRecord, Note
 from perdure.store.commands import Command
 
@@ -33,6 +34,17 @@ TONES = {
     "failed": "bad",
 }
 """The CSS class of each status's colour."""
+EFFECTS = {
+    "happened": ("good", "Happened"),
+    "failed": ("bad", "Failed"),
+    "unknown": ("attention", "Outcome unknown"),
+    "denied": ("quiet", "Denied"),
+    "duplicate": ("quiet", "Done before"),
+    "rehearsed": ("rehearsal", "Rehearsed"),
+}
+"""The colour and the words of each outcome in the ledger."""
+PERIODS = {"1h": "Past hour", "24h": "Past 24 hours", "7d": "Past 7 days", "30d": "Past 30 days"}
+PERIODS |= {"this-month": "This month", "last-month": "Last month"}
 LIMITS = {"steps": "Steps", "tokens": "Tokens", "usd": "Cost", "time": "Working time"}
 TOP_UPS = {"steps": ("steps", 30), "tokens": ("tokens", 100_000), "usd": ("dollars", 1), "time": ("minutes", 30)}
 """Each limit's unit in a form, and the amount that is suggested."""
@@ -82,6 +94,7 @@ _HAPPENINGS = {
     "restore": "Before this fork began",
     "deadline": "Nobody answered in time",
     "not approved": "The changes did not pass the checks",
+    WOULD_ASK: "Approval would be needed",
 }
 _ANSWERED = "It has been answered, and goes on as soon as a worker picks that up."
 _TOOLS = {"terminal": "Run a command", "ask_user": "Ask", "delegate_task": "Delegate", "perdure.undo": "Undo"}
