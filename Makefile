@@ -54,6 +54,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.stop
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.listing
+	$(BIN)/python -m benchmarks.effects
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.streams

@@ -60,7 +60,7 @@ class Children:
             id=child_id(self._state, call),
             task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=marked(f"{call.id} · child run", self._dispatcher.state.rules.mode == "rehearsal"),
+            static_summary=marked(f"{call.id} · child run", self._state.rules.mode == "rehearsal"),
         )
 
     async def collect(self, call: Call) -> None:

@@ -51,7 +51,7 @@ class Selection(TypedDict, total=False):
     status: Annotated[str | None, Flag("--status", "Only runs with this status, such as failed.")]
     labels: Annotated[Mapping[str, str] | None, _LABEL]
     since: Annotated[
-        float | str | datetime | None, Flag("--since", "Only runs that started this recently, such as 12h.", "DURATION")
+        float | str | datetime | None, Flag("--since", "Only what started this recently, such as 12h.", "DURATION")
     ]
     """The earliest start: a time, or how long ago, in seconds or as a text."""
     until: float | str | datetime | None
