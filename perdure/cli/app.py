@@ -5,7 +5,21 @@ from typing import Any
 
 import typer
 
-from .commands import admin, apply, batch, control, effects, follow, many, outside, replay, schedule, start, web, workspace
+from .commands import (
+    admin,
+    apply,
+    batch,
+    control,
+    effects,
+    follow,
+    many,
+    outside,
+    replay,
+    schedule,
+    start,
+    web,
+    workspace,
+)
 from .invoking import as_command
 
 Commands = list[Callable[..., Any]]

@@ -11,7 +11,6 @@ from perdure.errors import PerdureError
 from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters
-from perdure.protocol.state import APPLICATION
 from perdure.protocol.text import clean, csv_cell
 from perdure.store.ledger.reading import EffectFilter
 from perdure.store.runs import RunRow
@@ -76,7 +75,7 @@ def _with_descendants(top: RunRow, family: list[RunRow]) -> list[str]:
     """A rehearsal's application counts as one. The family is in the order of its starts."""
     uids = {top.uid}
     for row in family:
-        if row.parent in uids or (row.mode == "application" and row.id == top.id + APPLICATION):
+        if row.parent in uids or (row.mode == "application" and not top.parent):
             uids.add(row.uid)
     return list(uids)
 

@@ -190,6 +190,21 @@ async def test_a_call_that_nobody_approved_in_time_is_denied(stack):
     assert await other.effects() == []
 
 
+async def test_a_rehearsal_lists_what_it_would_do_and_then_what_its_application_did(stack):
+    stack.model.replies(call("write_file", path="a", content="x") + call("pay", cents=1), "done")
+    await stack.serve(tools=[pay, "files"], guard={"approve": ["pay"]})
+    await finished(run := await stack.submit(rehearse=True, who="ada"))
+    await run.apply(who="bob")
+    effects, always = await run.effects(), "the tool always needs approval"
+    assert facts(effects, "tool", "outcome", "submitter", "approver", "reason") == [
+        ("write_file", "rehearsed", "ada", None, None),
+        ("pay", "rehearsed", "ada", None, always),
+        ("perdure.carry", "happened", "ada", "bob", None),
+        ("pay", "happened", "ada", "bob", always),
+    ]
+    assert len({effect.agent_version for effect in effects} - {None}) == 1
+
+
 def version(tools=(pay,), **settings):
     agent = Agent(**settings)
     return agent_version(agent, ["model"], tools, None, Secrets(agent.key_names(), []))
