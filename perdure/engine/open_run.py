@@ -184,7 +184,9 @@ def _calls_under_way(runtime: AgentRuntime, row: RunRow) -> list[Call]:
     for entry in transcripts.entries_back(row.head):
         if isinstance(entry, Result):
             answered.add(entry.call)
-        for request in reversed(calls_of(entry)):
+        ran = runtime.store.ledger.arguments_of(row.uid, [each.id for each in calls_of(entry)])
+        for asked in reversed(calls_of(entry)):
+            request = asked.model_copy(update={"arguments": ran.get(asked.id, asked.arguments)})  # After any edit.
             key = call_key(row.uid, request.id, request.tool, request.arguments)
             if request.id not in answered and (generation := runtime.store.claims.started_generation(key)) is not None:
                 calls.insert(0, call := Vetted(request).as_call(transcripts))

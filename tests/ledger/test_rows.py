@@ -148,6 +148,24 @@ async def test_an_effect_of_a_run_that_was_terminated_is_listed_and_its_late_res
     await until(has_happened)
 
 
+async def test_an_edited_call_of_a_terminated_run_is_found_again_when_that_is_resumed(stack):
+    @tool(approval=True)
+    async def slow(cents: int) -> str:
+        """Take long."""
+        return await until(lambda: (stack.folder / "go").exists() and f"paid {cents}")
+
+    stack.model.replies(call("slow", cents=9000), lambda request: request.results[0])
+    await stack.serve(tools=[slow])
+    await waiting_for(run := await stack.submit(), "approval")
+    await run.approve(arguments={"cents": 4500})
+    await until(run.effects)
+    await (await handle(stack, run.id)).terminate()
+    (stack.folder / "go").touch()
+    await run.resume()
+    assert "paid 4500" in (await finished(run)).answer
+    assert facts(await run.effects(), "arguments", "outcome") == [({"cents": 4500}, "happened")]
+
+
 async def test_a_call_whose_worker_was_killed_is_listed_with_no_worker_left(stack):
     stack.write_agent('tools = ["tools.py"]', "from tests.helpers import pay")
     stack.model.replies(call("pay", cents=7))

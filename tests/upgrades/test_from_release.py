@@ -120,11 +120,14 @@ async def test_runs_in_every_state_go_on(stack, kind, postgres, release, monkeyp
     (stack.folder / "go").touch()
     async with await Client.connect() as client:
         runs = {task: client.run(f"{stack.name}-{task}") for task in tasks}
+        before = {(each.run, each.outcome) for each in await client.effects(tool="pay")}
+        assert before == {(runs["finished"].id, "happened"), (runs["unknown_effect"].id, "unknown")}
         for task, answer in ANSWERS.items():
             if task not in ("finished", "sleep"):
                 await waiting_for(runs[task], "approval" if task == "child" else task)
             await answer(runs[task])
         ended = dict(zip(tasks, await asyncio.gather(*map(finished, runs.values())), strict=True))
+        assert [each.outcome for each in await client.effects()] == ["happened"] * 5
     assert {task: status.status for task, status in ended.items()} == dict.fromkeys(tasks, "completed")
     assert sorted(ledger(stack)) == ["approval", "by-child", "command", "finished", "unknown_effect"]
     assert "ended" in ended["command"].answer
