@@ -205,6 +205,16 @@ async def unattended(stack):
     yield [history async for history in others.map_histories()]
 
 
+async def rehearsing(stack):
+    """A rehearsal that is applied in part, and one that waits to be."""
+    await stack.serve(tools=[pay, page, "files"], guard={"approve": ["pay"]})
+    steps = call("page", number=1), call("write_file", path="paid.txt", content="2"), call("pay", cents=1) + call("pay", cents=2)
+    await finished(await asked(stack, *steps, "done", id="unapplied", rehearse=True))
+    await finished(run := await asked(stack, *steps, "done", id="rehearsed", rehearse=True))
+    await run.apply(skip=["3.1"])
+    yield await histories(stack, run.id) + await histories(stack, "rehearsed.apply")
+
+
 async def _awaits(run, key):
     status = await run.status()
     return status.waiting_for in ("event", "cap") and status.event_key == key
@@ -212,7 +222,7 @@ async def _awaits(run, key):
 
 async def record(folder, model, target):
     recorded = []
-    for scenario in (people, endings, moves, service, unattended):
+    for scenario in (people, endings, moves, service, rehearsing, unattended):
         async with Stack(folder, model) as stack:
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]

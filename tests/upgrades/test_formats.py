@@ -22,7 +22,7 @@ from perdure.store import tables
 from perdure.store.memories import Shelf
 from perdure.testing import call
 from perdure.workflows import jobs
-from tests.helpers import ledger, pay
+from tests.helpers import ledger, page, pay
 from tests.upgrades.record import refund
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
@@ -122,3 +122,13 @@ async def test_what_format_2_added_opens_whole(stack, monkeypatch):
         stack.model.replies(call("refund", order="A-17"), lambda request: request.results[0])
         await stack.serve(tools=[refund])
         assert "already done" in (await (await client.submit("Refund A-17", agent="service")).wait()).answer
+
+
+async def test_a_stored_rehearsal_can_be_applied(stack, monkeypatch):
+    use_store_of(FORMATS[2], monkeypatch)
+    async with await Client.connect() as client:
+        stack.name = "rehearsing"
+        await stack.serve(tools=[pay, page, "files"], guard={"approve": ["pay"]})
+        assert [each.state for each in (await client.rehearsal("rehearsed")).effects] == ["happened", "skipped", "happened"]
+        assert (await client.apply("unapplied")).exit_code == 0
+        assert (ledger(stack), (stack.folder / "paid.txt").read_text()) == (["1", "2"], "2")
