@@ -1,6 +1,8 @@
 """Each example's agent file and tools, driven by a scripted model."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 
@@ -138,3 +140,25 @@ async def test_parent_workflow(stack):
     await stack.serve(folder := copy(stack, "parent_workflow"))
     parent = stack.spawn(str(folder / "main.py"), "A typo on the home page")
     assert await parent.exited() == 0 and "queue it" in parent.log.read_text()
+
+
+async def test_payables(stack):
+    def script(request):
+        invoice = request.messages[1]["content"].split()[-1].rstrip(".")
+        if request.turn != 1:
+            return "Paid." if request.turn else call("find_invoice", invoice=invoice)
+        most = 100_000 if "never more" in request.text else 10**9
+        return call("pay", invoice=invoice, cents=min(most, json.loads(request.results[0])["cents"]))
+
+    stack.model.script = script
+    shutil.copytree(ROOT / "examples/payables", stack.folder, dirs_exist_ok=True)
+    await stack.start_worker()
+    typed = [shlex.split(line)[2:] for line in (stack.folder / "agent.toml").read_text().splitlines()[2:6]]
+    assert (await stack.command(*typed[0])).returncode == 0
+    assert not (stack.folder / "ledger.txt").exists()
+    assert (await stack.command(*typed[1], "--yes")).returncode == 0
+    assert (stack.folder / "ledger.txt").read_text() == "NF-1041 148000\nQP-77 18950\nTL-903 42000\n"
+    assert (await stack.command(*typed[2])).returncode == 0
+    assert (await stack.command("replay", "cases")).returncode == 0
+    caught = await stack.command(*typed[3])
+    assert (caught.returncode, "148000 → 100000" in caught.stdout) == (1, True)

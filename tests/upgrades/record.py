@@ -208,7 +208,11 @@ async def unattended(stack):
 async def rehearsing(stack):
     """A rehearsal that is applied in part, and one that waits to be."""
     await stack.serve(tools=[pay, page, "files"], guard={"approve": ["pay"]})
-    steps = call("page", number=1), call("write_file", path="paid.txt", content="2"), call("pay", cents=1) + call("pay", cents=2)
+    steps = (
+        call("page", number=1),
+        call("write_file", path="paid.txt", content="2"),
+        call("pay", cents=1) + call("pay", cents=2),
+    )
     await finished(await asked(stack, *steps, "done", id="unapplied", rehearse=True))
     await finished(run := await asked(stack, *steps, "done", id="rehearsed", rehearse=True))
     await run.apply(skip=["3.1"])

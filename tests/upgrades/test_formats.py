@@ -129,6 +129,10 @@ async def test_a_stored_rehearsal_can_be_applied(stack, monkeypatch):
     async with await Client.connect() as client:
         stack.name = "rehearsing"
         await stack.serve(tools=[pay, page, "files"], guard={"approve": ["pay"]})
-        assert [each.state for each in (await client.rehearsal("rehearsed")).effects] == ["happened", "skipped", "happened"]
+        assert [each.state for each in (await client.rehearsal("rehearsed")).effects] == [
+            "happened",
+            "skipped",
+            "happened",
+        ]
         assert (await client.apply("unapplied")).exit_code == 0
         assert (ledger(stack), (stack.folder / "paid.txt").read_text()) == (["1", "2"], "2")
