@@ -124,7 +124,7 @@ class Applying:
 
     async def _order(self, row: RunRow, calls: list[str], skipped: list[str], who: str) -> str | None:
         """Gives the application's id, unless someone else's order came first."""
-        signal = new_signal(Apply, who, rehearsal=row.uid, calls=calls, skipped=skipped)
+        signal = new_signal(Apply, who, rehearsal=row.uid, chosen=calls, skipped=skipped)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         application = await in_thread(self._create, row, who)
         try:

@@ -350,7 +350,7 @@ class Apply(Signal):
     fits_an_ending = True
 
     rehearsal: str
-    calls: list[str]
+    chosen: list[str]
     skipped: list[str] = []
 
     def fit(self, status: RunStatus) -> None:

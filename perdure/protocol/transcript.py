@@ -219,7 +219,7 @@ class Order(_Entry):
 
     rehearsal: str
     """Its uid."""
-    calls: list[str]
+    chosen: list[str]
     skipped: list[str] = []
     who: str = ""
 

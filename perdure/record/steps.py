@@ -145,7 +145,7 @@ def notes_of(entry: Entry) -> list[Note]:
             return [Note(entry.what, entry.text + edit, entry.who, entry)]
         case Order():
             skipped = f", leaving out {len(entry.skipped)}" * bool(entry.skipped)
-            return [Note("apply", count(len(entry.calls), "effect") + skipped, entry.who)]
+            return [Note("apply", count(len(entry.chosen), "effect") + skipped, entry.who)]
         case Compaction():
             problem = f", without a summary: {entry.problem}" if entry.problem else ""
             return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]

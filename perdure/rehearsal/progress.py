@@ -43,7 +43,7 @@ def read_progress(entries: list[Entry]) -> Progress:
         match entry:
             case Order():
                 progress.order, progress.fresh, progress.checked = entry, {}, set()
-                progress.skipped = progress.skipped.union(entry.skipped).difference(entry.calls)
+                progress.skipped = progress.skipped.union(entry.skipped).difference(entry.chosen)
             case Happening(what="resume"):
                 progress.fresh, progress.checked = {}, set()
             case Happening() if entry.what == CHECKED:

@@ -147,7 +147,9 @@ async def service(stack):
     steps = [error(500), call("write_file", path="new.txt", content="New"), call("refund", order="B-02"), "I give up."]
     steps += [call("refund", order="A-17"), call("remember", text="They like lamps")]
     steps += [call("delegate_task", task="Read", agent="reader"), "Read.", "done"]
-    await finished(run := await asked(stack, *steps, id="talk", labels={"customer": "c-7"}, attach=[notes]))
+    await finished(
+        run := await asked(stack, *steps, task="Refund A-17", id="talk", labels={"customer": "c-7"}, attach=[notes])
+    )
     yield await histories(stack, "talk") + await histories(stack, "talk.6.1")
     await run.undo(0)
     await until(run.is_settled)

@@ -357,11 +357,14 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
     await stack.client.schedules.add(stack.name, MARKUP, agent=stack.name, every="30d")
     (rows := stack.folder / "rows.jsonl").write_text(json.dumps({"cell": MARKUP}))
     await stack.client.batches.start(rows, MARKUP + "{cell}", id=stack.name, agent="unserved")
+    await waiting_for(rehearsal := await stack.submit(MARKUP, rehearse=True), "question")
+    await rehearsal.finish(MARKUP)
+    await finished(rehearsal)
     run = await stack.submit(MARKUP, labels={"customer": MARKUP}, who=MARKUP)
     own = f"/runs/{run.id}"
     showing = ["/runs", own, *(f"{own}/{part}" for part in ("steps/1", "steps/2", "files", "usage"))]
     showing += [f"/{section}{name}" for section in ("schedules", "batches") for name in ("", f"/{stack.name}")]
-    showing += ["/effects", f"/effects?tool=write_file&label=customer={MARKUP}"]
+    showing += [f"/rehearsals/{rehearsal.id}", "/effects", f"/effects?tool=write_file&label=customer={MARKUP}"]
     showing += [f"/runs?q={MARKUP}&agent={MARKUP}&label=a={MARKUP}"]
     paths = [*showing, "/", "/start", f"/sign-in?next=/{MARKUP.replace(' ', '')}", f"/runs?since={MARKUP}"]
     visited = [each.partition("?")[0] for each in paths]

@@ -20,7 +20,7 @@ class Application:
         self.runtime, self.run, self.progress, self.order = runtime, run, progress, order
         self.workspace = runtime.toolbox.workspace(run)
         self.rehearsed, self.uses = _read(runtime.store, order.rehearsal, order.at)
-        chosen = set(order.calls)
+        chosen = set(order.chosen)
         self.due = [each for each in self.rehearsed.calls if each.key in chosen and not progress.done(each.key)]
         """The effects that are still to be made."""
 

@@ -37,7 +37,7 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         why = masked_preview(run.transcripts.readable(progress.fresh[failed.key]), 1000)
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
-        return Picked(verdict="done", text=f"Applied {count(len(progress.order.calls), 'effect')}.")
+        return Picked(verdict="done", text=f"Applied {count(len(progress.order.chosen), 'effect')}.")
     reads = [noted for noted in it.reads() if noted.key not in progress.fresh]
     unchecked = sorted({noted.specialist for noted in it.before_last_effect()} - progress.checked)
     wanted = reads[0].specialist if reads else unchecked[0] if unchecked else it.due[0].specialist
