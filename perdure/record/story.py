@@ -58,15 +58,17 @@ class Story:
     """Gives its own rows of the ledger."""
 
     def exchanges(self, number: int) -> list[Json]:
-        """Each request of a step, as it was sent, with its reply."""
+        """Each request of a step, as it was sent, with its reply. An application sends none, and has `None` there."""
         from perdure.context.view import Context
         from perdure.models.wire import request_body
 
         found = []
         for node in self.transcripts.nodes_back(self.head):
             if isinstance(reply := node.entries[0], Reply) and reply.step == number:
-                settings = RequestSettings.model_validate_json(self.transcripts.text(reply.shape))
-                body = request_body(settings, Context.load(self.transcripts, node.parent).messages(reply.prompt))
+                body = None
+                if reply.shape:
+                    settings = RequestSettings.model_validate_json(self.transcripts.text(reply.shape))
+                    body = request_body(settings, Context.load(self.transcripts, node.parent).messages(reply.prompt))
                 shown = {"use", "model", "text", "reasoning", "calls", "repairs", "usage"}
                 found.append({"request": body, "reply": reply.model_dump(include=shown)})
         if not found:
