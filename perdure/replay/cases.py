@@ -3,7 +3,7 @@
 import base64
 import json
 from datetime import date
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -14,7 +14,7 @@ from perdure.protocol.status import Finished
 from perdure.protocol.transcript import Outcome
 from perdure.protocol.values import Json
 
-FORMAT = 1
+FORMAT: Final = 1
 
 
 class _Part(BaseModel):
@@ -41,8 +41,8 @@ class File(_Part):
 class Message(_Part):
     """What reached the run after its task."""
 
-    kind: Literal["follow_up", "steer", "pin", "note", "date"]
-    """A follow-up comes after an answer, and a note is Perdure's own."""
+    kind: Literal["follow_up", "steer", "pin", "note", "date", "finish"]
+    """A follow-up comes after an answer, a note is Perdure's own, and a finish is a person's answer to the task."""
     after_steps: int = Field(0, ge=0)
     """Since the task, or the message before."""
     text: str = Field(min_length=1)
@@ -68,9 +68,11 @@ class Recorded(_Part):
     """One call, with what came of it."""
 
     kind: Literal["read", "effect", "question"]
+    specialist: str = ""
+    """The one that made it. Its tools are its own, whatever they are called."""
     tool: str
     arguments: Json
-    """As the model gave them."""
+    """As the model gave them. In a rehearsal, with the defaults that its list showed."""
     edited: Json | None = None
     """Those that a person put in their place."""
     denied: bool = False
@@ -99,6 +101,7 @@ class Case(_Part):
     format: Literal[1]
     id: str = Field(min_length=1)
     agent: str = ""
+    rehearsal: bool = False
     date: date
     """The one that the model was told."""
     labels: Labels = {}

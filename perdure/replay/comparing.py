@@ -21,11 +21,15 @@ class Match:
 
 
 class Comparison:
-    def __init__(self, case: Case) -> None:
+    """Of the calls of the agent itself, or of one specialist."""
+
+    def __init__(self, case: Case, specialist: str) -> None:
+        self._specialist = specialist
         self._open: dict[str, list[Recorded]] = defaultdict(list)
         """By tool, those that no call has matched yet."""
         for each in case.calls:
-            self._open[each.tool].append(each)
+            if each.specialist == specialist:
+                self._open[each.tool].append(each)
         self._read: list[Recorded] = []
         self._extra: list[tuple[Tool, Json]] = []
         self._noted: list[Difference] = []
@@ -42,9 +46,9 @@ class Comparison:
         if recorded.kind == "read" and recorded.outcome != "not_run":
             self._read.append(recorded)
         if match.as_edited:
-            self._noted.append(_between("now_as_edited", tool, recorded.arguments, arguments))
+            self._noted.append(self._between("now_as_edited", tool, recorded.arguments, arguments))
         elif match.differing:
-            self._noted.append(_between("reworded", tool, recorded.arguments, arguments))
+            self._noted.append(self._between("reworded", tool, recorded.arguments, arguments))
         return match
 
     def _find(self, tool: Tool, arguments: Json) -> Match | None:
@@ -78,20 +82,23 @@ class Comparison:
         for tool, arguments in self._extra:
             if nearest := self._nearest(tool, arguments):
                 self._close(nearest)
-                found.append(_between("changed", tool, _expected(nearest), arguments))
+                found.append(self._between("changed", tool, _expected(nearest), arguments))
             else:
-                found.append(Difference(kind="extra", tool=tool.name, replayed=arguments))
+                found.append(self.difference("extra", tool.name, None, arguments))
         for each in (each for same in self._open.values() for each in same if is_whole):
             if each.denied or (each.kind == "effect" and each.outcome != "not_run"):
                 kind: Kind = "denied_is_gone" if each.denied else "dropped"
-                found.append(Difference(kind=kind, tool=each.tool, recorded=_expected(each)))
+                found.append(self.difference(kind, each.tool, _expected(each), None))
+        return found
+
+    def difference(self, kind: Kind, tool: str, recorded: Json | None, replayed: Json | None) -> Difference:
+        return Difference(kind=kind, specialist=self._specialist, tool=tool, recorded=recorded, replayed=replayed)
+
+    def _between(self, kind: Kind, tool: Tool, recorded: Json, replayed: Json) -> Difference:
+        found = self.difference(kind, tool.name, recorded, replayed)
+        found.arguments = list(dict.fromkeys(each.path[0] for each in mismatches(tool, recorded, replayed)))
         return found
 
 
 def _expected(recorded: Recorded) -> Json:
     return recorded.arguments if recorded.edited is None else recorded.edited
-
-
-def _between(kind: Kind, tool: Tool, recorded: Json, replayed: Json) -> Difference:
-    names = list(dict.fromkeys(each.path[0] for each in mismatches(tool, recorded, replayed)))
-    return Difference(kind=kind, tool=tool.name, recorded=recorded, replayed=replayed, arguments=names)

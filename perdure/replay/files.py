@@ -14,7 +14,7 @@ from perdure.protocol.text import clean, map_text, visible
 from perdure.protocol.values import Json, digest, explain
 
 from .cases import FORMAT, Case
-from .secrets import masked
+from .secrets import masked_case
 
 
 def save_cases(cases: Iterable[Case], folder: Path, agent: Agent) -> list[Path]:
@@ -24,7 +24,7 @@ def save_cases(cases: Iterable[Case], folder: Path, agent: Agent) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for case in cases:
             if not (path := folder / _file_name(case.id)).exists():
-                data = masked(case.model_dump(exclude_defaults=True), secrets) | {"id": case.id}
+                data = masked_case(case, secrets) | {"id": case.id}
                 text = json.dumps(data, ensure_ascii=False, indent=2, default=str)
                 path.write_text(f"{visible(text)}\n", encoding="utf-8")
                 written.append(path)

@@ -13,7 +13,7 @@ from perdure.engine.runtime import AgentRuntime
 from perdure.masking import masked_preview
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallInput, CallOutcome
-from perdure.protocol.commands import AnyCommand, Approve, Send, Steer
+from perdure.protocol.commands import AnyCommand, Approve, Finish, Send, Steer
 from perdure.protocol.state import Call, RunState
 from perdure.protocol.text import preview
 from perdure.protocol.transcript import Attachment, Said
@@ -32,6 +32,8 @@ from .direct import DirectDispatcher
 from .recording import kind_of
 from .verdicts import Difference
 
+QUEUE = "replay"
+"""That of the agent itself. Each specialist has its own."""
 TOTAL_IS_SPENT = "the dollars for all cases together are spent"
 _WHO = "A person"
 
@@ -47,7 +49,18 @@ class Play:
     day: date = field(init=False)
 
     def __post_init__(self) -> None:
-        self.day, self.comparison = self.case.date, Comparison(self.case)
+        self.day, self._comparisons = self.case.date, dict[str, Comparison]()
+        for each in self.case.calls:
+            self.comparison(each.specialist)
+
+    def comparison(self, specialist: str) -> Comparison:
+        if specialist not in self._comparisons:
+            self._comparisons[specialist] = Comparison(self.case, specialist)
+        return self._comparisons[specialist]
+
+    def differences(self) -> list[Difference]:
+        found = [found for each in self._comparisons.values() for found in each.finish(is_whole=not self.stop)]
+        return [*found, self.stop] if self.stop else found
 
     def give_up(self, cause: str) -> None:
         self.stop = self.stop or Difference(kind="unfinished", cause=cause)
@@ -96,6 +109,9 @@ class Player(DirectDispatcher):
                 self._play.day = date.fromisoformat(message.text)
             case "note":
                 self.state.record(Said(text=message.text, source="perdure", lasting="note"))
+            case "finish":
+                if not self.state.ending:
+                    self._send(Finish(text=message.text, who=_WHO))
             case "pin":
                 self._send(Steer(text=message.text, pin=True, who=_WHO))
             case _:
@@ -125,13 +141,14 @@ class Player(DirectDispatcher):
 
     def _answer(self, run: RunContext, call: Call, arguments: Json, kind: str) -> CallOutcome:
         play, tool = self._play, self.runtime.toolbox.tools[call.tool]
-        if match := play.comparison.take(tool, arguments):
+        comparison = play.comparison("" if self.queue == QUEUE else self.runtime.agent.name)
+        if match := comparison.take(tool, arguments):
             return self._as_recorded(run, call, arguments, match)
         if kind != "effect":
-            play.stop = play.stop or Difference(kind="unrecorded", tool=call.tool, replayed=arguments)
+            play.stop = play.stop or comparison.difference("unrecorded", call.tool, None, arguments)
             return self.runtime.keep_output(run, call.id, Output("", "not_run"))
         # The verdict is settled. With the result of the call that this one replaces, the rest can still be compared.
-        nearest = play.comparison.note_extra(tool, arguments)
+        nearest = comparison.note_extra(tool, arguments)
         is_usable = nearest and nearest.outcome in ("done", "rehearsed")
         output = _output_of(nearest) if nearest and is_usable else Output("null", is_json=True, note=prompts.DONE)
         output.progress_key = digest(call.tool, arguments)

@@ -30,7 +30,7 @@ from perdure.toolsets.skills import SKILL_TOOL
 from perdure.toolsets.terminal.guard.judging import judge
 from perdure.toolsets.terminal.tool import TERMINAL
 
-from .cases import Case, File, Memories, Message, Recorded, compact_json
+from .cases import FORMAT, Case, File, Memories, Message, Recorded, compact_json
 
 _QUESTION_TOOL = "ask_user"
 _LATER_NOTES = (prompts.EDITED, prompts.REUSED, prompts.TRY_ANOTHER_WAY, prompts.STALL_WARNING)
@@ -62,9 +62,10 @@ def case_of(store: Store, row: RunRow) -> Case:
     day = next((entry.day for entry in entries if isinstance(entry, Prompt)), "")
     calls = reader.calls(row, entries)
     return Case(
-        format=1,
+        format=FORMAT,
         id=row.id,
         agent=status.agent,
+        rehearsal=status.rehearsal,
         date=date.fromisoformat(day) if day else date.fromtimestamp(row.created_at),
         labels=status.labels,
         task=task.text,
@@ -93,7 +94,7 @@ def _is_first_pin(pin: Pin) -> bool:
 class _Reader:
     def __init__(self, store: Store, row: RunRow) -> None:
         self._store, self.transcripts = store, store.objects.transcripts(row.family, preload=True)
-        self._left_out = _left_out(store, row)
+        self._lead, self._left_out = row.status.agent, _left_out(store, row)
         self.memories: dict[str, Memories] = {}
 
     def files(self, attachments: list[Attachment]) -> list[File]:
@@ -115,6 +116,7 @@ class _Reader:
             for call in calls_of(entry):
                 result = results.get(call.id) or Result(outcome="unknown", text=prompts.UNANSWERED)
                 if recorded := self._recorded(call, result):
+                    recorded.specialist = "" if row.status.agent == self._lead else row.status.agent
                     recorded.edited = edits.get(call.id) if edits.get(call.id) != call.arguments else None
                     recorded.denied = call.id in denied or (row.uid if row.parent else "", call.id) in self._left_out
                     recorded.by_person = recorded.kind == "question" and recorded.text in answers
@@ -136,7 +138,7 @@ class _Reader:
         return Recorded(
             kind="effect" if result.outcome == "rehearsed" else kind,
             tool=call.tool,
-            arguments=call.arguments,
+            arguments=call.arguments | result.defaults,
             outcome=result.outcome,
             result=value,
             is_json=result.is_json and isinstance(value, str),
@@ -165,6 +167,8 @@ class _Reader:
                 return Message(kind="date", text=entry.day)
             case Said(lasting="fork"):
                 return Message(kind="note", text=entry.text)
+            case Happening(what="finish") if entry.text.strip():
+                return Message(kind="finish", text=entry.text)
             case Pin(source="person") if not _is_first_pin(entry):
                 return Message(kind="pin", text=entry.text)
             case Result() if entry.call.startswith("p") and (call := calls.get(entry.call)):

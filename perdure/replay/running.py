@@ -8,6 +8,7 @@ from pathlib import Path
 
 from perdure.agent import Agent, load_agent
 from perdure.errors import PerdureError
+from perdure.masking import Secrets
 from perdure.protocol.budget import Usage
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import RunStatus
@@ -17,8 +18,9 @@ from perdure.threads import in_thread
 from .cases import Case
 from .direct import opened
 from .files import case_files, load_case
-from .playing import TOTAL_IS_SPENT, Play, Player
-from .stage import QUEUE, Stage, open_stage
+from .playing import QUEUE, TOTAL_IS_SPENT, Play, Player
+from .secrets import masked
+from .stage import Stage, open_stage
 from .verdicts import Difference, Replay, Replayed, verdict_of
 
 _AT_ONCE = 8
@@ -65,7 +67,9 @@ async def replay_cases(
 
     async with open_stage(agent, total_usd) as stage, asyncio.TaskGroup() as group:
         tasks = [[group.create_task(once(stage, case)) for _ in range(times)] for case in cases]
-    return Replay(agent=agent.name, cases=[_together([each.result() for each in same]) for same in tasks])
+    found, secrets = [_together([each.result() for each in same]) for same in tasks], Secrets(agent.key_names())
+    shown = await in_thread(lambda: [_masked(each, case, secrets) for each, case in zip(found, cases, strict=True)])
+    return Replay(agent=agent.name, cases=shown)
 
 
 async def _replay(stage: Stage, case: Case, *, may_start: bool) -> Replayed:
@@ -82,10 +86,16 @@ async def _replay(stage: Stage, case: Case, *, may_start: bool) -> Replayed:
     ending = state.ending if state else None
     if not ending or ending.status != "completed" or (ending.verified is False and case.ended != "unverified"):
         play.give_up(ending.cause if ending else "")
-    differences = [*play.comparison.finish(is_whole=not play.stop), *filter(None, [play.stop])]
+    differences = play.differences()
     verdict, answer, usage = verdict_of(differences), ending and ending.answer, state.spent if state else Usage()
     return Replayed(
-        id=case.id, verdict=verdict, verdicts=[verdict], differences=differences, answer=answer, usage=usage
+        id=case.id,
+        rehearsal=case.rehearsal,
+        verdict=verdict,
+        verdicts=[verdict],
+        differences=differences,
+        answer=answer,
+        usage=usage,
     )
 
 
@@ -93,7 +103,7 @@ async def _open(stage: Stage, play: Play, uid: str) -> RunState:
     case, runtime = play.case, stage.runtimes[QUEUE]
     attachments = await in_thread(play.attach, case.attachments)
     given = RunInput(task=case.task, pins=case.pins, labels=case.labels, attachments=attachments, uid=uid)
-    given.rehearse = any(each.outcome == "rehearsed" for each in case.calls)  # Its placeholders then fit any type.
+    given.rehearse = case.rehearsal  # Its placeholders then fit any type.
     await in_thread(stage.store.runs.create, RunStatus(id=uid, agent=runtime.agent.name), QUEUE, given)
     return await opened(runtime, given, uid, QUEUE)
 
@@ -105,3 +115,11 @@ def _together(times: list[Replayed]) -> Replayed:
     worst = next(each for each in times if each.verdict == verdict_of(differences))
     together = {"verdicts": [each.verdict for each in times], "usage": sum((each.usage for each in times), Usage())}
     return worst.model_copy(update={"differences": differences, **together})
+
+
+def _masked(found: Replayed, case: Case, secrets: Secrets) -> Replayed:
+    """It ends up in the logs of CI. What is a secret may only show in the case."""
+    texts = [each.model_dump(include={"recorded", "replayed", "cause"}) for each in found.differences]
+    shown = masked({"case": case.model_dump(), "texts": texts, "answer": found.answer}, secrets)
+    differences = [each.model_copy(update=own) for each, own in zip(found.differences, shown["texts"], strict=True)]
+    return found.model_copy(update={"differences": differences, "answer": shown["answer"]})

@@ -20,10 +20,8 @@ from perdure.tools.tool import Tool
 from perdure.toolsets.memory import LongTermMemory, RunMemory
 
 from .cases import Memories
-from .playing import Play
+from .playing import QUEUE, Play
 from .recording import kind_of
-
-QUEUE = "replay"
 
 
 @dataclass

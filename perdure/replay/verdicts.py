@@ -38,6 +38,8 @@ class Difference(BaseModel):
     """One way in which a replay departs from its case."""
 
     kind: Kind
+    specialist: str = ""
+    """Whose call it is, if not the agent's own."""
     tool: str = ""
     recorded: Json | None = None
     """The arguments of the case's call."""
@@ -52,7 +54,9 @@ class Difference(BaseModel):
         """In words. It holds what a model wrote, so escape it."""
         if self.kind == "unfinished":
             return f"did not finish: {self.cause}"
-        old, new, lead = self.recorded or {}, self.replayed or {}, f"{_WORDS.get(self.kind, self.kind)}: {self.tool}"
+        whose = f"{self.specialist}'s " if self.specialist else ""
+        old, new = self.recorded or {}, self.replayed or {}
+        lead = f"{_WORDS.get(self.kind, self.kind)}: {whose}{self.tool}"
         if not self.arguments:
             return f"{lead} {_shown(old or new)}"
         equal = {name: value for name, value in new.items() if name not in self.arguments}
@@ -81,12 +85,19 @@ class Replayed(BaseModel):
     """What became of one case. If it was replayed several times, the worst of them counts."""
 
     id: str
+    rehearsal: bool = False
+    """Whether its run was one."""
     verdict: Verdict
     verdicts: list[Verdict]
     """One for each time."""
     differences: list[Difference]
     answer: str | None
     usage: Usage
+
+    @property
+    def title(self) -> str:
+        """Its id, and the mark of a rehearsal."""
+        return self.id + " (rehearsal)" * self.rehearsal
 
     def describe(self) -> str:
         """Its differences, in words."""
@@ -122,7 +133,7 @@ class Replay(BaseModel):
         """As JUnit XML. A case that is not the same is a failure, or an error if it did not finish."""
         suite = xml.Element("testsuite", name=_for_xml(f"replay {self.agent}"), tests=str(len(self.cases)))
         for case in self.cases:
-            names = {"classname": _for_xml(f"replay.{self.agent}"), "name": _for_xml(case.id)}
+            names = {"classname": _for_xml(f"replay.{self.agent}"), "name": _for_xml(case.title)}
             element, text = xml.SubElement(suite, "testcase", names, time=f"{case.usage.seconds:.3f}"), case.describe()
             if case.verdict != "same":
                 tag = "error" if any(each.kind == "unfinished" for each in case.differences) else "failure"

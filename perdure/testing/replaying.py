@@ -24,6 +24,6 @@ def replay_tests(folder: str | Path, *, agent: Agent | str | Path | None = None,
     def test(case: Path) -> None:
         [found] = asyncio.run(replay_saved(case, agent=agent, times=times)).cases
         if found.verdict != "same":
-            pytest.fail(visible(f"{found.id}: {found.verdict}\n{found.describe()}"), pytrace=False)
+            pytest.fail(visible(f"{found.title}: {found.verdict}\n{found.describe()}"), pytrace=False)
 
     return test

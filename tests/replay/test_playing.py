@@ -121,6 +121,33 @@ async def test_the_effects_of_children_and_specialists_count(engine, shop, repla
     assert (same.verdict, same.usage.steps, changed.verdict) == ("same", 4, "changed")
 
 
+async def test_the_same_call_by_another_specialist_is_another_effect(engine, shop, replay):
+    banks = [Agent(name=name, tools=shop.tools) for name in ("north", "south")]
+    await engine.serve(tools=["delegate"], delegate={"agents": banks})
+
+    def through(bank):
+        return lambda each: REFUND if "refund" in each.tools else call("delegate_task", task="Refund.", agent=bank)
+
+    engine.model.replies(through("north"), "Done.")
+    await engine.run()
+    case = await replay(through("south"), "Done.")
+    assert [(each.kind, each.specialist) for each in case.differences] == [("dropped", "north"), ("extra", "south")]
+    assert "extra: south's refund" in case.describe()
+
+
+async def test_a_run_that_a_person_finished_ends_at_that_step(engine, shop, is_told_the_same):
+    engine.model.replies(call("balance"), call("ask_user", question="Shall I?"), REFUND, "Done.")
+    await (await engine.submit()).finish("No need.")
+    assert await is_told_the_same()
+
+
+async def test_an_agent_may_answer_before_a_person_finished_its_run(engine, shop, replay):
+    engine.model.replies(call("balance"), call("ask_user", question="Shall I?"))
+    await (await engine.submit()).finish("No need.")
+    case = await replay("Nothing to do.")
+    assert (case.verdict, case.answer) == ("same", "Nothing to do.")
+
+
 async def test_a_child_that_diverges_ends_the_case(engine, shop, replay):
     engine.model.replies("Done.")
     await engine.run("Lead.")

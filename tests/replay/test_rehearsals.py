@@ -40,6 +40,29 @@ async def test_held_calls_are_effects_and_their_placeholders_fit_again(engine, r
     assert not (engine.folder / "paid.txt").exists()
 
 
+async def test_a_default_that_has_changed_since_the_rehearsal_is_caught(engine, replay):
+    def pay_in(default):
+        @tool
+        def pay(cents: int, currency: str = default) -> None:
+            """Pay."""
+
+        return pay
+
+    await engine.serve(tools=[pay_in("EUR")])
+    engine.model.replies(PAY, "Done.")
+    await engine.run(rehearse=True)
+    assert (await replay()).verdict == "same"
+    await engine.serve(tools=[pay_in("USD")])
+    assert (await replay()).verdict == "changed"
+
+
+async def test_the_verdict_on_a_rehearsal_is_marked(engine):
+    await engine.serve(tools=[pay])
+    engine.model.replies("Nothing is due.")
+    await engine.run(id="june", rehearse=True)
+    assert 'name="june (rehearsal)"' in (await engine.client.replay(agent=engine.agent)).junit()
+
+
 async def test_what_a_person_did_not_apply_counts_as_denied(stack):
     await stack.serve(agent := Agent(name=stack.name, tools=[pay, mail], folder=stack.folder))
     stack.model.replies(PAY, MAIL, "Done.")

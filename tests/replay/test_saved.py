@@ -2,13 +2,18 @@
 
 import json
 import os
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
+import sqlalchemy as sql
 
-from perdure import PerdureError, replay_saved, tool
+from perdure import Agent, Client, PerdureError, replay_saved, tool
 from perdure.replay.files import load_case
+from perdure.store import Store, tables
 from perdure.testing import call
+from tests.direct import DirectBackend
+from tests.upgrades.test_formats import FORMATS, use_store_of
 
 REFUND = call("refund", order="A-17", cents=9000)
 TOOLS = '''
@@ -68,6 +73,19 @@ async def test_a_broken_case_is_named_with_its_fault(saved, old, new, told):
         load_case(saved)
 
 
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+async def test_each_ended_run_of_a_recorded_store_is_a_case(quick_home, folder, monkeypatch, tmp_path):
+    use_store_of(folder, monkeypatch)
+    with closing(Store()) as store:
+        client = Client(DirectBackend(store))
+        rows = [store.runs.get(uid) for uid in store.database.values(sql.select(tables.heads.c.uid))]
+        ids = [row.id for row in rows if row.status.finished and row.head and row.mode != "application"]
+        paths = await client.save_cases(tmp_path / "cases", *ids, agent=Agent())
+    cases = {case.id: case for case in map(load_case, paths)}
+    assert sorted(cases) == sorted(ids)
+    assert [(each.edited, each.denied) for each in cases["people"].calls[:2]] == [({"cents": 3}, False), (None, True)]
+
+
 async def test_an_empty_folder_is_no_pass(tmp_path):
     with pytest.raises(PerdureError, match="no cases"):
         await replay_saved(tmp_path)
@@ -94,11 +112,29 @@ async def test_secrets_are_masked_and_still_match(engine):
     os.environ["SHOP_API_KEY"] = secrets[3]
     [path] = await engine.client.save_cases(engine.folder / "cases", agent=engine.agent)
     assert [each for each in secrets if each in path.read_text()] == []
-    assert (await replay_saved(path, agent=engine.agent)).passed
     engine.model.replies(call("log_in", login="[masked-2]"), copy_the_token("[masked-1]"), "Done.")
     assert (await replay_saved(path, agent=engine.agent)).passed
     engine.model.replies(call("log_in", login="[masked-2]"), copy_the_token("[masked-2]"), "Done.")
     assert not (await replay_saved(path, agent=engine.agent)).passed
+
+
+async def test_no_difference_or_answer_shows_a_secret(engine):
+    @tool(effect="read")
+    def log_in() -> dict:
+        """Log in."""
+        return {"access_token": "s3ssion-77x"}
+
+    @tool
+    def pay(session: str, cents: int) -> None:
+        """Pay."""
+
+    await engine.serve(tools=[log_in, pay])
+    engine.model.replies(call("log_in"), call("pay", session="s3ssion-77x", cents=1), "Done.")
+    await engine.run()
+    engine.model.replies(call("log_in"), call("pay", session="s3ssion-77x", cents=2), "Paid in s3ssion-77x.")
+    found = await engine.client.replay(agent=engine.agent)
+    assert 'changed: pay {"session":"[masked-1]"}' in found.junit()
+    assert "s3ssion" not in found.junit() + found.model_dump_json()
 
 
 async def test_a_batch_is_replayed_saved_and_tried_where_there_is_no_store(stack):

@@ -132,9 +132,9 @@ def _print(found: "Replay") -> None:
         share = f" ({case.verdicts.count(case.verdict)} of {times})" * (times > 1)
         cost = "" if usage.usd is None else describe("usd", usage.usd)
         verdict = styled(case.verdict + share, _STYLES[case.verdict])
-        table.add_row(styled(case.id), verdict, str(usage.steps), f"{usage.tokens:,}", cost)
+        table.add_row(styled(case.title), verdict, str(usage.steps), f"{usage.tokens:,}", cost)
     print_table(table)
     for case in (case for case in found.cases if case.differences):
-        emit(f"\n{case.id}: {case.verdict}\n  " + case.describe().replace("\n", "\n  "))
+        emit(f"\n{case.title}: {case.verdict}\n  " + case.describe().replace("\n", "\n  "))
     counts = ", ".join(f"{number:,} {verdict}" for verdict, number in found.counts.items())
     emit(f"\n{count(len(found.cases), 'case')}: {counts} ({spending(found.usage)})")
