@@ -19,7 +19,9 @@ from perdure.threads import in_thread
 from .backend import Backend
 from .listing import fits, statuses_of, store_filter
 
-_COLUMNS = "run call tool arguments outcome at submitter approver reason agent_version".split()
+_COLUMNS = "run call tool arguments outcome at submitter approver reason agent_version rehearsal".split()
+_BEFORE_A_FORMULA = re.compile(r'[;\t\n](?=[\s"]*[=+@-])')
+"""Where numbers have a decimal comma, a spreadsheet parts cells at these, also within our quotes."""
 
 
 async def find_effects(
@@ -57,8 +59,9 @@ def write_effects(file: TextIO, effects: Iterable[EffectRecord]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(_COLUMNS)
     for effect in effects:
-        fields = effect.model_dump(mode="json") | {"arguments": json.dumps(effect.arguments, ensure_ascii=False)}
-        writer.writerow(csv_cell(fields[name]) for name in _COLUMNS)
+        arguments = _BEFORE_A_FORMULA.sub(r"\\u003b", json.dumps(effect.arguments, ensure_ascii=False))
+        fields = effect.model_dump(mode="json") | {"arguments": arguments, "rehearsal": json.dumps(effect.rehearsal)}
+        writer.writerow(_BEFORE_A_FORMULA.sub(r"\g<0>'", csv_cell(fields[name])) for name in _COLUMNS)
 
 
 async def _narrow_to(backend: Backend, name: str, wanted: EffectFilter) -> None:

@@ -23,7 +23,8 @@ _OUTCOMES: dict[str, EffectOutcome] = {
     "duplicate": "duplicate",
     "rehearsed": "rehearsed",
 }
-_ALWAYS_ASKS = "the tool always needs approval"
+_NO_REASON_GIVEN = "the tool's settings ask for approval"
+"""For every call, or by a rule that gives no text."""
 
 
 class EffectRecord(BaseModel):
@@ -76,7 +77,7 @@ def outcome_of_claim(outcome: CallOutcome) -> EffectOutcome:
 
 
 def as_reason(asks: Iterable[str]) -> str:
-    return "; ".join(dict.fromkeys(ask or _ALWAYS_ASKS for ask in asks))
+    return "; ".join(dict.fromkeys(ask or _NO_REASON_GIVEN for ask in asks))
 
 
 def deed_of(call_id: str, entries_back: Iterable[Entry]) -> Deed | None:

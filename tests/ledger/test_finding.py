@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from datetime import UTC, datetime
 from itertools import count
 
@@ -144,3 +145,21 @@ async def test_no_cell_of_the_csv_is_a_formula(store, client):
     write_effects(file := io.StringIO(), await client.effects())
     [row] = csv.DictReader(io.StringIO(file.getvalue()))
     assert (row["approver"], row["reason"], row["arguments"]) == ("'@bob", "'=1+1\\u001b[2J", '{"to": "=cmd"}')
+
+
+async def test_no_cell_is_a_formula_where_semicolons_part_cells(store, client):
+    denial = Happening(what="deny", call="1.1", who="bob", remark="no;=1+1\n=2+2")
+    hold(store, new_run(store, "a"), notes=[denial], to="x;=3+3;")
+    write_effects(file := io.StringIO(), await client.effects())
+    cells = [cell for row in csv.reader(io.StringIO(file.getvalue()), delimiter=";") for cell in row]
+    assert [cell for cell in cells if cell.startswith("=")] == []
+    [row] = csv.DictReader(io.StringIO(file.getvalue()))
+    assert json.loads(row["arguments"]) == {"to": "x;=3+3;"}
+
+
+async def test_the_csv_tells_a_rehearsals_failure_from_a_real_one(store, client):
+    for run in (new_run(store, "real"), new_run(store, "tried", rehearse=True)):
+        store.claims.record(start(store, run).key, CallOutcome(result=Result(outcome="failed")))
+    write_effects(file := io.StringIO(), await client.effects())
+    rows = csv.DictReader(io.StringIO(file.getvalue()))
+    assert {row["run"]: row["rehearsal"] for row in rows} == {"real": "false", "tried": "true"}

@@ -7,7 +7,7 @@ import pytest
 from perdure import PerdureError
 from perdure.protocol.state import APPLICATION
 from perdure.record.report import render
-from perdure.testing import until
+from perdure.testing import call, until
 from tests.helpers import finished, handle
 from tests.ledger.test_finding import hold, new_run
 from tests.unattended.receiver import Receiver
@@ -34,6 +34,15 @@ async def test_a_rehearsed_call_does_not_read_as_done(stack):
     assert "○ rehearsed" in (await stack.command("show", run.id)).stdout
     assert ">rehearsed<" in (report := render(await run.story())) and ">rehearsal<" in report
     assert [event.outcome async for event in run.events(follow=False) if event.kind == "result"] == ["rehearsed"]
+
+
+async def test_a_fork_does_not_say_that_a_rehearsals_later_calls_were_made(stack):
+    stack.model.replies(call("read_file", path="a.txt"), call("write_file", path="a.txt", content="a"), "done")
+    await stack.serve()
+    await finished(run := await stack.submit(rehearse=True))
+    told = (await stack.command("fork", run.id, "--at", "1")).stderr
+    assert told.startswith("Rehearsal ")
+    assert "These later calls were rehearsed" in told
 
 
 @pytest.mark.parametrize("first", [True, False])

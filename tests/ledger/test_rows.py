@@ -37,7 +37,7 @@ async def test_an_effect_has_the_arguments_that_ran_its_time_and_who_stood_behin
     [effect] = await run.effects()
     assert (effect.run, effect.call, effect.tool, effect.arguments) == (run.id, "1.2", "pay", {"cents": 4500})
     assert (effect.outcome, effect.submitter, effect.approver) == ("happened", "ada", "bob")
-    assert effect.reason == "the tool always needs approval"
+    assert effect.reason == "the tool's settings ask for approval"
     assert before <= effect.at <= datetime.now(UTC)
     assert effect.agent_version == engine.client.backend.runtime.version
 
@@ -213,7 +213,7 @@ async def test_a_rehearsal_lists_what_it_would_do_and_then_what_its_application_
     await stack.serve(tools=[pay, "files"], guard={"approve": ["pay"]})
     await finished(run := await stack.submit(rehearse=True, who="ada"))
     await run.apply(who="bob")
-    effects, always = await run.effects(), "the tool always needs approval"
+    effects, always = await run.effects(), "the tool's settings ask for approval"
     assert facts(effects, "tool", "outcome", "submitter", "approver", "reason") == [
         ("write_file", "rehearsed", "ada", None, None),
         ("pay", "rehearsed", "ada", None, always),

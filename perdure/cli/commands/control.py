@@ -254,8 +254,11 @@ async def fork(
     if forked.undone:
         tell_undone(forked.undone)
     how = f"goes on from step {at} of {run_id}" if forked.run.is_new else "exists, so nothing new was started"
-    tell(f"Run {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
-    if forked.later_effects:
+    is_rehearsal = (await forked.run.status()).rehearsal
+    tell(f"{'Rehearsal' if is_rehearsal else 'Run'} {forked.run.id} {how}. {await forked.run.link() or ''}".strip())
+    if forked.later_effects and is_rehearsal:
+        tell(f"These later calls were rehearsed, and stay on the list of {run_id}:", "yellow")
+    elif forked.later_effects:
         tell(f"These later calls are not undone{', apart from those files' * restore}:", "yellow")
     for effect in forked.later_effects:
         tell(f"  {effect.id} {effect.tool} {preview(to_json(effect.arguments), 200)}")

@@ -66,8 +66,8 @@ class _OlderRun:
         found = [self.claims.pop(self._key(deed), None) for deed, _, _ in deeds]
         for claim, (deed, result, at) in zip(found, deeds, strict=True):
             if result and result.outcome in HELD_BACK and not claim:
-                if held_back(deed, result):
-                    yield self._key(deed), deed, outcome_of_result(result), at
+                if held := held_back(deed, result):
+                    yield self._key(held), held, outcome_of_result(result), at
             elif claim := claim or self._mended(deed, result):
                 outcome = outcome_of_claim(_outcome(claim))
                 is_settled = outcome == "unknown" and result and result.ok  # By a person, or an event.

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sql
@@ -76,9 +77,10 @@ def follow(
 
 def held_back(deed: Deed, result: Result) -> Deed | None:
     """The row of a call that never started. A read has one only in a rehearsal, since `apply` will make it."""
-    if result.outcome == "denied" and not deed.is_denied:
-        deed.approver, deed.reason = "", "nobody answered in time"
-    return deed if deed.call.effect in ("once", "idempotent") or result.outcome == "rehearsed" else None
+    if deed.call.effect not in ("once", "idempotent") and result.outcome != "rehearsed":
+        return None
+    is_expired = result.outcome == "denied" and not deed.is_denied
+    return replace(deed, approver="", reason="nobody answered in time") if is_expired else deed
 
 
 def forget(db: sql.Connection, which: sql.ColumnElement[bool]) -> None:
@@ -89,9 +91,9 @@ def forget(db: sql.Connection, which: sql.ColumnElement[bool]) -> None:
 def _hold_back(database: Database, db: sql.Connection, uid: str, deed: Deed, result: Result) -> None:
     key, outcome = call_key(uid, deed.call.id, deed.call.tool, deed.call.arguments), outcome_of_result(result)
     at = min(result.at or time.time(), time.time())  # The workflow's clock may be ahead of the claims'.
-    if held_back(deed, result):
+    if held := held_back(deed, result):
         forget(db, (effects.c.key == key) & (effects.c.outcome == "failed"))  # An earlier try that did nothing.
-        enter(database, db, key, uid, deed, outcome, at)
+        enter(database, db, key, uid, held, outcome, at)
 
 
 def _submitter(db: sql.Connection, run: Any) -> str:
