@@ -147,7 +147,7 @@ async def test_payables(stack):
         invoice = request.messages[1]["content"].split()[-1].rstrip(".")
         if request.turn != 1:
             return "Paid." if request.turn else call("find_invoice", invoice=invoice)
-        most = 100_000 if "never more" in request.text else 10**9
+        most = 100_000 if "at most 100000" in request.text else 10**9
         return call("pay", invoice=invoice, cents=min(most, json.loads(request.results[0])["cents"]))
 
     stack.model.script = script
