@@ -138,7 +138,15 @@ def _happenings(step: Step, width: int) -> Text:
 
 
 def print_exchange(exchange: Json) -> None:
-    request, reply = dict(exchange["request"]), exchange["reply"]
+    if exchange["request"]:
+        _print_request(dict(exchange["request"]))
+    reply = exchange["reply"]
+    emit(f"=== Reply ({reply['use']}) {to_json(reply['usage'])}")
+    calls = [f"{call['id']} {call['tool']} {to_json(call['arguments'])}" for call in reply["calls"]]
+    emit("\n".join(filter(None, [reply["reasoning"], reply["text"], *calls, *reply["repairs"]])))
+
+
+def _print_request(request: Json) -> None:
     messages, tools = request.pop("messages", None) or request.pop("input"), request.pop("tools", [])
     emit(f"=== Request {to_json(request)}")
     for tool in tools:
@@ -149,6 +157,3 @@ def print_exchange(exchange: Json) -> None:
         text = f"--- {message.get('role', 'item')} {to_json(rest) if rest else ''}\n"
         text += content if isinstance(content, str) else to_json(content)
         emit(re.sub(r"(;base64,)[\w+/=]{100,}", r"\1…", text).strip())
-    emit(f"=== Reply ({reply['use']}) {to_json(reply['usage'])}")
-    calls = [f"{call['id']} {call['tool']} {to_json(call['arguments'])}" for call in reply["calls"]]
-    emit("\n".join(filter(None, [reply["reasoning"], reply["text"], *calls, *reply["repairs"]])))

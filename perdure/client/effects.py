@@ -11,7 +11,7 @@ from perdure.errors import PerdureError
 from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters
-from perdure.protocol.text import clean, csv_cell
+from perdure.protocol.text import BEFORE_A_FORMULA, clean, csv_cell
 from perdure.store.ledger.reading import EffectFilter
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -20,8 +20,6 @@ from .backend import Backend
 from .listing import fits, statuses_of, store_filter
 
 _COLUMNS = "run call tool arguments outcome at submitter approver reason agent_version rehearsal".split()
-_BEFORE_A_FORMULA = re.compile(r'[;\t\n](?=[\s"]*[=+@-])')
-"""Where numbers have a decimal comma, a spreadsheet parts cells at these, also within our quotes."""
 
 
 async def find_effects(
@@ -59,9 +57,9 @@ def write_effects(file: TextIO, effects: Iterable[EffectRecord]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(_COLUMNS)
     for effect in effects:
-        arguments = _BEFORE_A_FORMULA.sub(r"\\u003b", json.dumps(effect.arguments, ensure_ascii=False))
+        arguments = BEFORE_A_FORMULA.sub(r"\\u003b", json.dumps(effect.arguments, ensure_ascii=False))
         fields = effect.model_dump(mode="json") | {"arguments": arguments, "rehearsal": json.dumps(effect.rehearsal)}
-        writer.writerow(_BEFORE_A_FORMULA.sub(r"\g<0>'", csv_cell(fields[name])) for name in _COLUMNS)
+        writer.writerow(csv_cell(fields[name]) for name in _COLUMNS)
 
 
 async def _narrow_to(backend: Backend, name: str, wanted: EffectFilter) -> None:

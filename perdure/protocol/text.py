@@ -108,8 +108,14 @@ Seconds = Annotated[float, Field(gt=0, le=_MAX_SECONDS), BeforeValidator(parse_s
 SecondsOrZero = Annotated[float, Field(ge=0, le=_MAX_SECONDS), BeforeValidator(parse_seconds), _AS_WRITTEN]
 
 
+BEFORE_A_FORMULA = re.compile(r'[;\t\n](?=[\s"]*[=+@-])')
+"""Where numbers have a decimal comma, a spreadsheet parts cells at these, also within our quotes."""
+
+
 def csv_cell(value: str | float | None) -> str:
     """A spreadsheet would run a text that starts like a formula, unless it is a plain number."""
     if isinstance(value, str):
-        return "'" * bool(re.match(r"(?![+-]\d[\d.,]*$)\s*[=+@-]", value)) + visible(value)
+        return "'" * bool(re.match(r"(?![+-]\d[\d.,]*$)\s*[=+@-]", value)) + BEFORE_A_FORMULA.sub(
+            r"\g<0>'", visible(value)
+        )
     return "" if value is None else f"{value:.9f}".rstrip("0").rstrip(".")

@@ -163,7 +163,7 @@ class Result(_Entry):
     tool_version: str = ""
     """That of the tool, if the call was rehearsed."""
     defaults: Json = {}
-    """What a rehearsed call would get for the arguments that it leaves out."""
+    """What a call with an effect got, or would get, for the arguments that it left out."""
     keep_chars: int | None = None
     """Set by compaction. Zero leaves a stub."""
 

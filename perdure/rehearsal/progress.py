@@ -17,6 +17,7 @@ def application_uid(family: str) -> str:
 @dataclass
 class Try:
     call: str
+    tool: str
     result: Result | None = None
 
 
@@ -50,7 +51,7 @@ def read_progress(entries: list[Entry]) -> Progress:
                 progress.checked.add(entry.remark)
             case Reply():
                 for call in entry.calls:
-                    open_tries[call.id] = call.applies, (made := Try(call.id))
+                    open_tries[call.id] = call.applies, (made := Try(call.id, call.tool))
                     progress.tries.setdefault(call.applies, []).append(made)
             case Result() if entry.call in open_tries:
                 key, made = open_tries.pop(entry.call)

@@ -72,7 +72,7 @@ class Recorded(_Part):
     """The one that made it. Its tools are its own, whatever they are called."""
     tool: str
     arguments: Json
-    """As the model gave them. In a rehearsal, with the defaults that its list showed."""
+    """As the model gave them, with an effect's defaults."""
     edited: Json | None = None
     """Those that a person put in their place."""
     denied: bool = False

@@ -188,6 +188,10 @@ class Tool:
         filled: Json = with_defaults(arguments, self.schema, self.schema)
         return filled
 
+    def defaults_for(self, arguments: Json) -> Json:
+        """What the function gets for those that are left out."""
+        return {name: value for name, value in self.with_defaults(arguments).items() if name not in arguments}
+
     def with_made_defaults(self, arguments: Json) -> Json:
         """A `default_factory` may give something else by the time that the call is approved, so it is asked now."""
         if not self.parameters:

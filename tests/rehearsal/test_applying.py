@@ -203,12 +203,15 @@ async def test_a_specialists_calls_are_made_by_that_specialist(stack, shop):
     assert (shop.done, ledger(stack)) == (BOUGHT[:1], ["1"])
 
 
-async def test_what_a_fork_shares_with_its_original_is_applied_once(stack):
+async def test_what_a_fork_shares_with_its_original_is_applied_once_and_the_rest_asks(stack):
     await stack.serve(tools=[pay])
     run = await rehearse(stack, call("pay", cents=1), call("pay", cents=2))
     stack.model.replies("", call("pay", cents=3), "Done.")
     await finished(fork := (await run.fork(1)).run)
     await run.apply()
+    waiting = await fork.apply()
+    assert "another fork" in waiting.waiting[fork.id]
+    await stack.client.run(waiting.application).approve()
     await fork.apply()
     assert ledger(stack) == ["1", "2", "3"]
 

@@ -41,7 +41,8 @@ async def apply(
     chosen = choose(listed, skip or (), also or ())
     for effect in listed.effects:
         tell(_described(effect, is_chosen=effect.name in chosen), "" if effect.name in chosen else "dim")
-    for line in listed.notes:
+    unlisted = listed.refused.keys() - {each.run for each in listed.effects}
+    for line in [*listed.notes, *(why for run_id, why in listed.refused.items() if run_id in unlisted and chosen)]:
         tell(line, "yellow")
     if chosen or any(not each.is_applied and each.state != "skipped" for each in listed.effects):
         _confirm(len(chosen), yes)
@@ -66,7 +67,7 @@ def _described(effect: "RehearsedEffect", *, is_chosen: bool) -> str:
     state = state if is_chosen or effect.is_applied else "skipped"
     lines = [f"{effect.name} {effect.tool} {to_json(arguments)}" + (state and f" ({state})")]
     if is_chosen:
-        lines += [f"It would have asked{reason and ': ' + to_json(reason)[1:-1]}" for reason in effect.reasons]
+        lines += [f"It would have asked{why and ': ' + ' '.join(why.split())}" for why in effect.reasons]
         lines += [f"{to_json(text)} stands for the result of {source}" for text, source in effect.stand_ins.items()]
         lines += effect.notes
     return "\n  ".join(lines) + quoted(effect.diff or "") * is_chosen

@@ -58,6 +58,17 @@ class Application:
         return value_of(result, self.run.transcripts)
 
     @cached_property
+    def tools_of_other_forks(self) -> set[str]:
+        """Those that have been applied for them. A fork is mostly another way to do the same thing."""
+        others = (tries for key, tries in self.progress.tries.items() if key not in self.uses)
+        return {
+            each.tool
+            for tries in others
+            for each in tries
+            if not each.result or each.result.outcome == "unknown" or each.result.ok
+        }
+
+    @cached_property
     def _real(self) -> dict[str, Any]:
         """A duplicate has the first call's result only if that may be shown here."""
         sources = {use.stand_in.source.key for uses in self.uses.values() for use in uses}

@@ -107,6 +107,8 @@ def _new_reasons(it: Application, noted: Noted, tool_version: str) -> list[str]:
     reasons = [TOOL_CHANGED] * (noted.kind == "held" and noted.result.tool_version != tool_version)
     if noted.kind == "held" and any(not each.result for each in it.progress.tries.get(noted.key, ())):
         reasons.append("it was tried before, and it is not known how that ended")
+    if noted.kind == "held" and noted.tool in it.tools_of_other_forks:
+        reasons.append("another fork of this rehearsal has had a call of this tool applied, so this may do it twice")
     for source in dict.fromkeys(use.stand_in.source for use in it.uses[noted.key] if use.is_sure):
         if noted.kind == "held" and (result := it.progress.done(source.key)) and result.untrusted:
             reasons.append(f"it holds the result of {it.name(source)}, which a stranger may have written")

@@ -33,10 +33,7 @@ async def hold(it: Invocation) -> CallOutcome:
     output.progress_key = digest(it.call.tool, it.arguments)
     outcome = await in_thread(it.runtime.keep_output, it.run, it.call.id, output)
     assert outcome.result
-    outcome.result.tool_version = it.tool.version
-    outcome.result.defaults = {
-        name: value for name, value in it.tool.with_defaults(it.arguments).items() if name not in it.arguments
-    }
+    outcome.result.tool_version, outcome.result.defaults = it.tool.version, it.tool.defaults_for(it.arguments)
     return outcome
 
 
