@@ -1,6 +1,6 @@
 """Reading what a rehearsal or a batch of them would do, and applying it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from perdure.errors import PerdureError, Refused
@@ -36,15 +36,30 @@ class Applying:
     async def read(self) -> Rehearsal:
         return await self._whole(*await self._parts())
 
-    async def apply(self, skip: Sequence[str], also: Sequence[str], seen: str | None, who: str | None) -> Rehearsal:
+    async def apply(
+        self,
+        skip: Sequence[str],
+        also: Sequence[str],
+        seen: str | None,
+        who: str | None,
+        on_progress: Callable[[RunStatus], None] | None = None,
+    ) -> Rehearsal:
         """Row by row, up to the first that fails or needs a person. One that is refused holds up no other."""
         parts, refused = await self._parts()
         listed = await self._whole(parts, refused)
         if seen not in (None, listed.seen):
             raise Refused(f"{self._name} has changed since it was shown. Look at it again.")
-        chosen = choose(listed, skip, also)
+        chosen, who = choose(listed, skip, also), who or login_name()
+        for part in parts[1:]:  # What is left out must stay so, even if its row is not reached this time.
+            if any(
+                each.name not in chosen and each.state != "skipped" and not each.is_applied
+                for each in part.listed.effects
+            ):
+                await self._apply(part, chosen, who, only_skips=True)
+                part.listed = await in_thread(read_list, self._store, part.row, self._name)
         for part in parts:
-            status = await self._apply(part, chosen, who or login_name())
+            if (status := await self._apply(part, chosen, who)) and on_progress:
+                on_progress(status)
             if status and status.status not in ("completed", "blocked"):
                 break
         done = await self.read()
@@ -87,7 +102,7 @@ class Applying:
         whole = Rehearsal(id=self._name, refused=refused)
         for part in parts:
             whole.effects += part.listed.effects
-            whole.notes += part.listed.notes
+            whole.notes += [each for each in part.listed.notes if each not in whole.notes]
             is_over = all(each.is_applied or each.state == "skipped" for each in part.listed.effects)
             if (status := await self._application(part.row)) and part.row.id == self._name:
                 whole.application = status.id
@@ -105,11 +120,11 @@ class Applying:
             return None
         return found.status if found.status.finished and not found.unheard else await status_of(self._backend, found.id)
 
-    async def _apply(self, part: _Part, chosen: set[str], who: str) -> RunStatus | None:
+    async def _apply(self, part: _Part, chosen: set[str], who: str, *, only_skips: bool = False) -> RunStatus | None:
         """Gives nothing if there is nothing to do. An application that is under way is followed to its end first."""
         while True:
             left = [each for each in part.listed.effects if not each.is_applied]
-            calls = [each.key for each in left if each.name in chosen]
+            calls = [each.key for each in left if each.name in chosen and not only_skips]
             skipped = [each.key for each in left if each.name not in chosen and each.state != "skipped"]
             if (status := await self._application(part.row)) and not status.finished:
                 if skipped:
@@ -158,8 +173,8 @@ def choose(listed: Rehearsal, skip: Sequence[str], also: Sequence[str]) -> set[s
     chosen = {each.name for each in left if each.state != "skipped" or each.name in wanted} - unwanted
     lacking = {each.name for each in left} - chosen
     for effect in (each for each in left if each.name in chosen):
-        if source := next((name for name in effect.stand_ins.values() if name in lacking), None):
-            raise Refused(f"{effect.tool} ({effect.name}) uses the result of {source}. Leave out both, or neither.")
+        if source := next((name for name in effect.needs if name in lacking), None):
+            raise Refused(f"{effect.tool} ({effect.name}) builds on {source}. Leave out both, or neither.")
     return chosen
 
 

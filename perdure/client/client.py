@@ -1,7 +1,7 @@
 """Submitting runs, finding them, and tidying up after them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -121,6 +121,7 @@ class Client:
         also: Sequence[str] = (),
         seen: str | None = None,
         who: str | None = None,
+        on_progress: Callable[[RunStatus], None] | None = None,
     ) -> "Rehearsal":
         """Carry out a rehearsal, or a batch of them, and wait. Called again, it goes on and repeats nothing.
 
@@ -128,10 +129,11 @@ class Client:
             skip: The names of effects to leave out, now and from now on. A run's id stands for all of its own.
             also: Those to apply, although they were left out before.
             seen: That of the list which was shown.
+            on_progress: Is given the status of each application that has come to rest.
         """
         from .applying import Applying
 
-        return await Applying(self.backend, id).apply(skip, also, seen, who)
+        return await Applying(self.backend, id).apply(skip, also, seen, who, on_progress)
 
     async def event(self, key: str, payload: Any = None, *, id: str | None = None, who: str | None = None) -> Delivered:
         """Deliver an outside event to each call that waits for `key`, or keep it for the next one.

@@ -79,6 +79,7 @@ class Signal(Value):
     def fit(self, status: RunStatus) -> None:
         """Raises `Refused`, saying what to do instead, unless a run with this status can take it."""
         if status.finished:
+            _point_to_apply(status)
             resume = command_line("resume", status.id, '"a follow-up"' if status.status == "completed" else "")
             raise Refused(f"run {status.id} has finished ({status.status}).", f"To go on: {resume}")
 
@@ -237,6 +238,8 @@ class Resume(Answer, Budget):
             raise _too_late(status)
         if self.seen is not None or status.needs_person or status.finished:
             self._bind(status)
+        if status.status == "completed":
+            _point_to_apply(status)
         if status.status == "completed" and not self.text.strip():
             follow_up = command_line("resume", status.id, '"a follow-up"')
             raise Refused(f"run {status.id} has completed.", f"To give it more to do: {follow_up}")
@@ -401,6 +404,12 @@ def _by_kind(stored: Any) -> Any:
 ByKind = BeforeValidator(_by_kind)
 """For a field that may hold one of several commands."""
 StoredHalt = Annotated[Halt, ByKind]
+
+
+def _point_to_apply(status: RunStatus) -> None:
+    """An application takes no follow-up."""
+    if status.applies:
+        raise Refused(f"run {status.id} has finished.", f"To see what is left: {command_line('apply', status.applies)}")
 
 
 def _too_late(status: RunStatus) -> Refused:

@@ -6,7 +6,7 @@ from typing import Any
 from .text import texts_in
 from .values import digest
 
-PLACEHOLDER = re.compile(r"pending-(?P<key>[0-9a-f]{8})(?P<fields>(?:\[\w+\])*)")
+PLACEHOLDER = re.compile(r"pending-(?P<key>[0-9a-f]{8})(?P<fields>(?:\[\w+\])*)", re.IGNORECASE)
 
 
 def noted_key(uid: str, call_id: str) -> str:

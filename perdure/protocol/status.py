@@ -115,7 +115,7 @@ class RunStatus(BaseModel):
 
 
 def how_to_apply(name: str) -> str:
-    return f"This was a rehearsal. To carry out its effects: {command_line('apply', name)}"
+    return f"This was a rehearsal. To see and apply its effects: {command_line('apply', name)}"
 
 
 def next_step(status: RunStatus) -> str:

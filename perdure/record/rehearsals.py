@@ -1,24 +1,25 @@
 """What a rehearsal would do, for a person to read before they apply it."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
 from perdure.masking import masked_preview
-from perdure.protocol.text import clean, first_of
+from perdure.protocol.text import clean, first_of, texts_in
 from perdure.protocol.values import Json, digest
 from perdure.rehearsal.noted import Noted, read_rehearsed
 from perdure.rehearsal.progress import Progress, application_uid, read_progress
 from perdure.rehearsal.stand_ins import Use, find_uses
 from perdure.snapshots.history import Edit, gaps_in
-from perdure.snapshots.rebuilt import FILES, FOLDERS, is_among
 from perdure.snapshots.trees import Trees
 from perdure.snapshots.unified import unified
 from perdure.store import Store
 from perdure.store.runs import RunRow, UnknownRun
+from perdure.toolsets.terminal.tool import TERMINAL
 
 State = Literal["open", "skipped", "under_way", "happened", "duplicate", "failed", "unknown", "denied"]
-_STATES: dict[str, State] = {"duplicate": "duplicate", "denied": "denied", "failed": "failed", "not_run": "failed"}
+_STATES: dict[str, State] = {"duplicate": "duplicate", "denied": "denied", "failed": "failed", "not_run": "open"}
 
 
 class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
@@ -36,8 +37,9 @@ class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
     """The values that real results will replace, each with the name of the call that gives it."""
     diff: str | None = None
     """What it did to the copy of the workspace. Only that is applied: the call itself is not made again."""
+    needs: list[str] = []
+    """The names of the effects whose results or files it uses."""
     notes: list[str] = []
-    """What cannot be applied of it."""
     state: State = "open"
     """How far applying it has got."""
     result: str = ""
@@ -91,17 +93,34 @@ def read_list(store: Store, row: RunRow, seen_from: str = "") -> Rehearsal:
     rehearsed, application = read_rehearsed(store, row), application_of(store, row)
     progress = read_progress(store.objects.transcripts(row.family).entries(application.head) if application else [])
     found, uses, trees = Rehearsal(id=seen_from or row.id), find_uses(rehearsed), Trees(store.snapshots.get)
+    authors: dict[str, str] = {}
     for noted in rehearsed.calls:
         if noted.is_effect:
             found.effects.append(effect := _effect(noted, uses[noted.key], trees, found.id))
             _add_progress(effect, noted, progress, is_open=bool(application and not application.status.finished))
-        name = noted.name_in(found.id)
-        found.notes += [f"{name}: {gap}" for gap in gaps_in(Edit(0, each) for each in noted.snapshots)]
-        if any(each.facts.goes_on for each in noted.snapshots):
-            found.notes.append(
-                f"{name} started a job. That is not started again, and what it wrote later is not applied."
-            )
+            files = [change.path for change in noted.changes if any(i and i.kind != "folder" for i in change[1:])]
+            named = files or [word for text in texts_in(noted.arguments) for word in (text, *text.split())]
+            earlier = filter(None, (authors.get(name.removeprefix("./")) for name in named))
+            effect.needs = list(dict.fromkeys([*effect.stand_ins.values(), *earlier]))
+            authors |= dict.fromkeys(files, effect.name)
+        found.notes += [f"{noted.name_in(found.id)} {noted.tool}: {gap}" for gap in _gaps_of(noted)]
+    ran = next((index for index, each in enumerate(rehearsed.calls) if each.snapshots and each.tool == TERMINAL), None)
+    if ran is not None and any(each.kind == "held" for each in rehearsed.calls[ran:]):
+        found.notes.append(
+            "Commands ran before these effects. Of what they read, only the files they name are checked."
+        )
     return found
+
+
+def _gaps_of(noted: Noted) -> Iterator[str]:
+    """What the call did in the copy that cannot be applied."""
+    yield from gaps_in(Edit(0, each) for each in noted.snapshots)
+    if paths := [change.path for change in noted.changes if not change.is_held]:
+        yield f"No snapshot holds what it did to {clean(', '.join(first_of(paths)))}, so that is not applied."
+    if any(each.facts.changes_history for each in noted.snapshots):
+        yield "What it committed or tagged is not applied."
+    if any(each.facts.goes_on for each in noted.snapshots):
+        yield "Its job is not started again, and what that wrote later is not applied."
 
 
 def _effect(noted: Noted, uses: list[Use], trees: Trees, seen_from: str) -> RehearsedEffect:
@@ -118,9 +137,8 @@ def _effect(noted: Noted, uses: list[Use], trees: Trees, seen_from: str) -> Rehe
     )
     if noted.kind == "files":
         effect.diff = "".join(part for change in noted.changes if change.is_held for part in unified(trees, change))
-        unheld = (change.path for change in noted.changes if not change.is_held)
-        if paths := [path for path in unheld if not is_among(path.rpartition("/")[2], FOLDERS + FILES)]:
-            effect.notes.append(f"Not applied, since no snapshot holds it: {clean(', '.join(first_of(paths)))}")
+    elif noted.tool == TERMINAL:
+        effect.notes.append("It has not been tried, and runs on the workspace as that is by then.")
     return effect
 
 
@@ -132,4 +150,5 @@ def _add_progress(effect: RehearsedEffect, noted: Noted, progress: Progress, *, 
     elif tries:
         effect.state = "under_way" if is_open else "unknown"
     if noted.key in progress.skipped and not effect.is_applied:
+        effect.notes += ["It was tried, and may have taken effect."] * (effect.state == "unknown")
         effect.state = "skipped"

@@ -47,7 +47,7 @@ class Noted:
     @property
     def is_effect(self) -> bool:
         """Whether there is something to apply."""
-        return self.kind == "held" or bool(self.changes)
+        return self.kind == "held" or any(change.is_held for change in self.changes)
 
     @property
     def specialist(self) -> str:

@@ -21,7 +21,8 @@ from .noted import Noted, Rehearsed
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 _WORD = re.compile(r"\w+(?:[-./@:]\w+)*")
-_ODD = re.compile(r"\d|[A-Z]{3}|\w[-_./@:]\w")
+_ODD = re.compile(r"\d|[A-Z]{5}|\w[-_./@:]\w")
+_OF_AN_ID = re.compile(r"(^|_)(id|number|no|ref|reference|key|code|receipt)$")
 _MIN_ODD_CHARS = 3
 _MISSING = object()
 
@@ -59,7 +60,6 @@ class Filled:
     """What took the place of each stand-in that cannot be mistaken for anything else."""
     doubts: list[str] = field(default_factory=list)
     """What a person must look at."""
-    missing: list[StandIn] = field(default_factory=list)
 
 
 def find_uses(rehearsed: Rehearsed) -> dict[str, list[Use]]:
@@ -67,7 +67,7 @@ def find_uses(rehearsed: Rehearsed) -> dict[str, list[Use]]:
     uses, held = dict[str, list[Use]](), dict[str, Noted]()
     known, made_up = list(rehearsed.given), dict[str, list[tuple[StandIn, bool]]]()
     for noted in rehearsed.calls:
-        leaves = list(_leaves(noted.arguments)) if noted.is_effect else []
+        leaves = [*_leaves(noted.arguments), *_keys(noted.arguments)] if noted.is_effect else []
         uses[noted.key] = [use for place, value in leaves for use in _placeholders(place, str(value), held)]
         uses[noted.key] += [use for place, value in leaves for use in _made_up(noted, place, str(value), made_up)]
         known.append(_as_text([noted.arguments, noted.value if noted.kind == "read" else ""]))
@@ -85,16 +85,15 @@ def fill(noted: Noted, uses: list[Use], real: Mapping[str, Any], run_id: str) ->
     for use in uses:
         stand_in, source = use.stand_in, use.stand_in.source
         value = stand_in.real(real[source.key]) if source.key in real else _MISSING
-        if value is _MISSING and use.is_sure:
-            filled.missing.append(stand_in)
-        elif use.is_sure:
+        if use.is_sure and value is not _MISSING:
             at.setdefault(use.place, {})[stand_in.text] = value
             filled.texts |= {stand_in.text: _as_text(value)} if _is_odd(stand_in.text) else {}
-        elif source.key in real and _as_text(value) != stand_in.text:
-            instead = "" if value is _MISSING else f", which turned out as {preview(json.dumps(value), 100)}"
+        elif use.is_sure or (source.key in real and _as_text(value) != stand_in.text):
+            found = real.get(source.key) if value is _MISSING else value
+            instead = "is not known" if found is None else f"turned out as {preview(json.dumps(found), 200)}"
             filled.doubts.append(
                 f"{preview(json.dumps(stand_in.text), 100)} in {use.place[0]} may stand for the result of "
-                f"{source.tool} ({source.name_in(run_id)}){instead}"
+                f"{source.tool} ({source.name_in(run_id)}), which {instead}"
             )
     filled.arguments = _put(noted.arguments, at, ())
     return filled
@@ -107,18 +106,18 @@ def replaced(text: str, texts: Mapping[str, str]) -> str:
 
 def _placeholders(place: Place, text: str, held: Mapping[str, Noted]) -> Iterator[Use]:
     for found in PLACEHOLDER.finditer(text):
-        if source := held.get(found["key"]):
+        if source := held.get(found["key"].lower()):
             fields = (int(name) if name.isdecimal() else name for name in re.findall(r"\w+", found["fields"]))
             yield Use(StandIn(found[0], source, tuple(fields)), place, is_sure=True)
 
 
 def _made_up(noted: Noted, place: Place, text: str, made_up: dict[str, list[tuple[StandIn, bool]]]) -> Iterator[Use]:
     """`made_up` has the calls that gave each value, and whether it was new to the run."""
-    found = [each for each in made_up if _is_in(each, text)]
+    found = [each for each in made_up if _is_in(each, text) or (_is_odd(each) and _is_in(each.lower(), text.lower()))]
     for value in (each for each in found if not any(each != other and each in other for other in found)):
         likeliest, is_new = _likeliest(noted, [each for each, _ in made_up[value]]), made_up[value][0][1]
         is_alone = len({each.source for each in likeliest}) == 1
-        is_plain = _is_odd(value) or (value == text and _is_named_alike(place, likeliest[0].place))
+        is_plain = (_is_odd(value) and value in text) or (value == text and _is_named_alike(place, likeliest[0].place))
         yield from (Use(each, place, is_new and is_alone and is_plain) for each in likeliest[: 1 if is_alone else None])
 
 
@@ -133,8 +132,8 @@ def _stand_ins_of(noted: Noted) -> Iterator[StandIn]:
     for place, value in _leaves(noted.value):
         if not PLACEHOLDER.search(text := str(value)):
             yield StandIn(text, noted, place)
-            words = (word for word in _WORD.findall(text) if (word != text and re.search(r"\d", word)) or _is_odd(word))
-            yield from (StandIn(word, noted, place, text) for word in dict.fromkeys(words) if word != text)
+            words = dict.fromkeys(filter(_could_be_id, _WORD.findall(text)))
+            yield from (StandIn(word, noted, place, text) for word in words if word != text)
 
 
 def _aligned(word: str, made_up: str, real: str) -> Any:
@@ -144,14 +143,15 @@ def _aligned(word: str, made_up: str, real: str) -> Any:
         return word
     index = olds.index(word)
     for _, start, end, first, last in difflib.SequenceMatcher(None, olds, news, autojunk=False).get_opcodes():
-        if start <= index < end and end - start == last - first == 1:
+        if start <= index < end and end - start == last - first == 1 and _could_be_id(news[first]):
             return news[first]
     return _MISSING
 
 
 def _put(value: Any, at: dict[Place, dict[str, Any]], place: Place) -> Any:
     if isinstance(value, dict):
-        return {name: _put(item, at, (*place, name)) for name, item in value.items()}
+        names = {name: _as_text(_put(name, at, (*place, name))) if place else name for name in value}
+        return {names[name]: _put(item, at, (*place, name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_put(item, at, (*place, index)) for index, item in enumerate(value)]
     if str(value) in (reals := at.get(place, {})):
@@ -167,6 +167,17 @@ def _leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
         yield from ((place, each) for each in scalars(value))
 
 
+def _keys(value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
+    """Those inside an argument, each at the place of its value."""
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from [((*place, step), step)] if place and isinstance(step, str) else []
+        yield from _keys(item, (*place, step))
+
+
+def _could_be_id(word: str) -> bool:
+    return _is_odd(word) or bool(re.search(r"\d", word))
+
+
 def _is_odd(text: str) -> bool:
     """Whether it would hardly turn up by chance, as a plain word or a small number might."""
     is_amount = re.fullmatch(r"-?\d{1,5}(\.\d+)?", text)
@@ -176,7 +187,7 @@ def _is_odd(text: str) -> bool:
 def _is_named_alike(argument: Place, in_result: Place) -> bool:
     """As `order_id` and `id` are."""
     names = [[str(step).lower() for step in place if isinstance(step, str)] for place in (argument, in_result)]
-    return all(names) and f"_{names[0][-1]}".endswith(f"_{names[1][-1]}")
+    return all(names) and bool(_OF_AN_ID.search(names[1][-1])) and f"_{names[0][-1]}".endswith(f"_{names[1][-1]}")
 
 
 def _is_in(value: str, text: str) -> bool:
@@ -186,6 +197,8 @@ def _is_in(value: str, text: str) -> bool:
 def _as_whole(text: str) -> str:
     if PLACEHOLDER.fullmatch(text):
         return re.escape(text)
+    if _is_odd(text):  # It may be a part of a file's name.
+        return rf"(?<![^\W_]){re.escape(text)}(?![^\W_]|[-.]\d)"
     return rf"(?<!\w)(?<!\w[-.]){re.escape(text)}(?!\w|-\w|\.\d)"
 
 

@@ -12,7 +12,7 @@ from .rebuilt import is_among
 from .restore import Undone, enact
 from .trees import Change, Item, Trees, name_of
 
-_CACHES = ("__pycache__", ".*_cache", "*.pyc")
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "*.pyc")
 _CHANGED = "something else has changed it since"
 
 

@@ -21,6 +21,8 @@ from .carrying import carry, changes_of
 from .rebuilt import is_cache
 from .trees import Trees
 
+_NAME = "workspace"
+_CLOCK_SLACK_SECONDS = 0.01
 _SMALLER = "Give the agent a smaller `workspace`."
 
 
@@ -34,7 +36,7 @@ class Copies:
 
     def place(self, family: str, workspace: Path) -> Path:
         """Its parent folder is its own too."""
-        return self._folder / family / digest(str(workspace), chars=8) / "workspace"
+        return self._folder / family / digest(str(workspace), chars=8) / _NAME
 
     def families(self) -> list[str]:
         """Those that have a copy on this host."""
@@ -82,13 +84,26 @@ class Copies:
             for path, info in found:
                 target = draft / path.relative_to(workspace)
                 with suppress(FileNotFoundError, PermissionError):
-                    target.mkdir() if stat.S_ISDIR(info.st_mode) else shutil.copy2(path, target, follow_symlinks=False)
+                    if stat.S_ISLNK(info.st_mode) and (named := path.readlink()).is_relative_to(workspace):
+                        target.symlink_to(draft.with_name(_NAME) / named.relative_to(workspace))
+                    elif stat.S_ISDIR(info.st_mode):
+                        target.mkdir()
+                    else:
+                        shutil.copy2(path, target, follow_symlinks=False)
             for path, info in reversed(found):
                 if stat.S_ISDIR(info.st_mode):
                     (draft / path.relative_to(workspace)).chmod(stat.S_IMODE(info.st_mode))
         except OSError as error:
             remove(draft)
             raise CannotCopy(f"The workspace could not be copied to {self._folder}: {error.strerror}.") from None
+
+
+def has_new_history(copy: Path, since: float) -> bool:
+    """Whether git has moved a branch or a tag there, which no snapshot shows."""
+    with suppress(OSError):
+        refs = [*copy.glob(".git/HEAD"), *copy.glob(".git/refs/heads/**/*"), *copy.glob(".git/refs/tags/**/*")]
+        return any(each.lstat().st_mtime > since - _CLOCK_SLACK_SECONDS for each in refs if each.is_file())
+    return False
 
 
 def _walk(folder: Path, left_out: set[Path], with_caches: bool) -> Iterator[tuple[Path, os.stat_result]]:

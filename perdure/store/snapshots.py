@@ -33,6 +33,8 @@ class Facts(Value):
     """Whether they hold nothing else."""
     goes_on: bool = False
     """Whether the call left a job running."""
+    changes_history: bool = False
+    """Whether a rehearsal's call moved a branch or a tag in its copy."""
     changes: list[str] = []
     """The paths that the call set out to change."""
     only_copies: bool = False

@@ -92,11 +92,12 @@ def arguments_model(function: Function, name: str, descriptions: dict[str, str |
         ) from None
 
 
-def returned_fields(function: Function) -> list[str]:
+def returned_fields(function: Function, but: type) -> list[str]:
     """Those of a dataclass, a typed dict or a pydantic model, if it says that it returns one."""
     with contextlib.suppress(ValueError, TypeError, PydanticUserError):
         returned = inspect.Parameter("it", _NAMED[0], annotation=_signature(function).return_annotation)
-        schema = TypeAdapter(_type_of(returned, function, "")).json_schema(mode="serialization")
+        kind = _type_of(returned, function, "")
+        schema = {} if kind is but else TypeAdapter(kind).json_schema(mode="serialization")
         return [name for name in schema.get("properties", ()) if name.isidentifier()]
     return []
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import subprocess
 
 import pytest
 
-from perdure import Agent, NotDelivered, PerdureError, ToolError, tool
+from perdure import Agent, NotDelivered, OutcomeUnknown, PerdureError, ToolError, tool
 from perdure.testing import call
 from tests.helpers import ROOT, finished, handle, ledger, pay, waiting_for
 from tests.rehearsal.shop import rehearse, stand_in, states
@@ -44,7 +45,7 @@ async def test_two_at_once_make_each_effect_once(stack):
 
 async def test_a_changed_price_refuses_all_of_it_and_shows_the_difference(shop, bought):
     shop.prices["desk"] = 9900
-    with pytest.raises(NotDelivered, match=r'(?s)buy \(2\.2\) uses 9000.*- "cents": 9000.*\+ "cents": 9900'):
+    with pytest.raises(NotDelivered, match=r'(?s)buy \(2\.2\) uses 9000.*\n  - "cents": 9000.*\n  \+ "cents": 9900'):
         await bought.apply()
     assert shop.done == []
     assert (await bought.apply(skip=["2.2"])).exit_code == 0
@@ -105,16 +106,21 @@ async def test_a_key_that_a_real_run_has_used_holds(stack, shop, bought):
 
 async def test_real_results_take_the_place_of_placeholders_in_calls_and_files(stack, shop):
     def write(request):
-        return call("write_file", path="log", content=f"Receipt {stand_in(request, 'number')}\n")
+        return call(
+            "write_file", path=f"log-{stand_in(request, 'number')}", content=f"Receipt {stand_in(request, 'number')}\n"
+        )
 
     await stack.serve(tools=[*shop.tools, "files"])
-    edit = call("edit_file", path="log", old="Receipt", new="No.")
+
+    def edit(request):
+        return call("edit_file", path=f"log-{stand_in(request, 'number')}", old="Receipt", new="No.")
+
     run = await rehearse(stack, call("buy", item="lamp", cents=1), book, write, edit)
-    with pytest.raises(NotDelivered, match=r"book \(2\.1\) uses the result of 1\.1"):
+    with pytest.raises(NotDelivered, match=r"book \(2\.1\) builds on 1\.1"):
         await run.apply(skip=["1.1"])
     assert (await run.apply()).exit_code == 0
     assert shop.done == [("lamp", 1), (701, "See r/lamp.")]
-    assert (stack.folder / "log").read_text() == "No. 701\n"
+    assert (stack.folder / "log-701").read_text() == "No. 701\n"
 
 
 async def test_a_reason_that_the_list_did_not_show_asks_a_person(stack):
@@ -142,6 +148,9 @@ async def test_files_are_carried_over_in_their_turn_and_can_be_undone(stack):
     run = await rehearse(
         stack, write, call("mail", path="out/report"), call("write_file", path="out/report", content="second")
     )
+    for skip in (["1.1", "3.1"], ["1.1", "2.1"]):
+        with pytest.raises(NotDelivered, match=r"builds on 1\.1"):
+            await run.apply(skip=skip)
     done = await run.apply()
     assert (mailed, (stack.folder / "out/report").read_text()) == (["first"], "second")
     await stack.client.run(done.application).undo(0)
@@ -284,3 +293,84 @@ async def test_the_command_shows_the_list_asks_first_and_hosts_what_perdure_run_
     assert (unasked.returncode, ledger(stack)) == (2, [])
     assert '1.1 pay {"cents": 5}' in unasked.stderr
     assert ((await stack.command("apply", stack.name, "--yes")).returncode, ledger(stack)) == (0, ["5"])
+
+
+async def test_what_is_skipped_in_a_row_that_is_not_reached_stays_so(stack, shop):
+    (stack.folder / "items.csv").write_text("item\nlamp\ndesk\n")
+    stack.model.script = lambda request: (
+        "Done." if request.turn else call("buy", item=request.messages[1]["content"], cents=1)
+    )
+    await stack.serve(tools=shop.tools)
+    await stack.client.batches.start(
+        stack.folder / "items.csv", "{item}", id=stack.name, agent=stack.name, rehearse=True
+    )
+    await stack.client.batches.wait(stack.name)
+    shop.faults["lamp"] = ToolError("The till is closed.")
+    assert (await stack.client.apply(stack.name, skip=[f"{stack.name}-2"])).exit_code == 1
+    assert (await stack.client.apply(stack.name)).exit_code == 0
+    assert shop.done == [("lamp", 1)]
+
+
+async def test_a_command_that_fails_stops_it_and_is_not_run_again_unasked(stack):
+    await stack.serve(tools=[pay, "terminal"], guard={"sandbox": False})
+    run = await rehearse(stack, call("terminal", command="echo ran >> ledger; exit 3"), call("pay", cents=1))
+    assert stack.model.requests[1].results[0].startswith("pending-")
+    assert "exit code 3" in (await run.apply()).stopped[run.id]
+    assert ((await run.apply()).exit_code, ledger(stack)) == (3, ["ran"])
+
+
+async def test_it_looks_at_the_prices_again_after_it_has_waited_for_a_person(stack, shop, bought):
+    shop.faults["lamp"] = OutcomeUnknown()
+    application = stack.client.run((await bought.apply()).application)
+    shop.prices["desk"] = 1
+    await application.resolve(happened="Bought.")
+    assert ((await finished(application)).status, shop.done) == ("blocked", [])
+
+
+async def test_only_a_read_of_the_very_file_that_it_wrote_goes_unchecked(stack, shop):
+    @tool(effect="read")
+    def total(context) -> str:
+        return (context.workspace / "prices.csv").read_text()
+
+    (stack.folder / "docs").mkdir()
+    (prices := stack.folder / "docs/prices.csv").write_text("lamp,4500")
+    await stack.serve(tools=[*shop.tools, total, "files"])
+    reads = call("read_file", path="docs/prices.csv") + call("read_file", path="./prices.csv") + call("total")
+    run = await rehearse(stack, call("write_file", path="prices.csv", content="desk,9000"), reads, BUY)
+    prices.write_text("lamp,9900")
+    with pytest.raises(NotDelivered, match="9900"):
+        await run.apply()
+    prices.write_text("lamp,4500")
+    assert (await run.apply()).exit_code == 0
+
+
+async def test_the_workspaces_own_path_works_in_the_copy_and_the_copys_is_not_applied(stack, bubblewrap):
+    (stack.folder / "old").write_text("old")
+    (stack.folder / "link").symlink_to(stack.folder / "old")
+    await stack.serve()
+    writes = call("write_file", path=f"{stack.folder}/new", content="new") + call(
+        "write_file", path="link", content="mine"
+    )
+    run = await rehearse(stack, writes, call("terminal", command="ln -s $PWD/new made; readlink link > where"))
+    assert (stack.folder / "old").read_text() == "old"
+    assert (await run.apply()).exit_code == 0
+    texts = [(stack.folder / name).read_text() for name in ("made", "old", "where")]
+    assert texts == ["new", "mine", f"{stack.folder}/old\n"]
+
+
+async def test_git_gets_the_index_and_the_commit_of_a_real_run_or_the_list_says_what_it_misses(stack, bubblewrap):
+    def git(command):
+        return subprocess.run(
+            ["bash", "-ec", command], cwd=stack.folder, check=True, capture_output=True, text=True
+        ).stdout
+
+    git("git init -q; git config user.name A; git config user.email a@example.com; mkdir build")
+    git("echo build > .gitignore; echo 'git tag v1' > tag.sh; touch old build/a; git add -A; git commit -qm First")
+    await stack.serve()
+    commands = ("sh tag.sh", "rm -rf build", "git mv old new", "git commit -qm Moved")
+    done = await (await rehearse(stack, *(call("terminal", command=each) for each in commands))).apply()
+    assert (git("git status --short"), git("git log -1 --format=%s")) == ("", "Moved\n")
+    assert done.notes[:2] == [
+        "1.1 terminal: What it committed or tagged is not applied.",
+        "2.1 terminal: No snapshot holds what it did to build, so that is not applied.",
+    ]

@@ -33,6 +33,7 @@ def filled(arguments, *earlier):
             {"ref": "R-81", "text": "See R-81, not R-01."},
         ),
         ({"id": "REHEARSED"}, {"id": 81}, {"refs": ["REHEARSED"]}, {"refs": [81]}),
+        ("DRAFT-7", "R-81", {"files": {"DRAFT-7": "a_DRAFT-7-copy.pdf"}}, {"files": {"R-81": "a_R-81-copy.pdf"}}),
         ({"id": 0}, {"id": 81}, {"order_id": 0}, {"order_id": 81}),
         ("Paid, receipt R-0.", "Paid, receipt R-81.", {"ref": "R-0"}, {"ref": "R-81"}),
         ("Paid, receipt R-0.", "It is paid.", {"text": "Paid, receipt R-0."}, {"text": "It is paid."}),
@@ -41,12 +42,16 @@ def filled(arguments, *earlier):
 )
 def test_what_is_sure_to_be_the_hooks_is_replaced(made_up, real, arguments, wanted):
     done = filled(arguments, ({}, made_up, real))
-    assert (done.arguments, done.doubts, done.missing) == (wanted or arguments, [], [])
+    assert (done.arguments, done.doubts) == (wanted or arguments, [])
 
 
 @pytest.mark.parametrize(
     ("made_up", "real", "arguments"),
     [
+        ({"quantity": 1}, {"quantity": 50}, {"quantity": 1}),
+        ({"currency": "EUR"}, {"currency": "USD"}, {"memo": "45 EUR paid"}),
+        ("ref DRAFT-7", "ref declined", {"ref": "DRAFT-7"}),
+        ("draft-7", "r-81", {"ref": "DRAFT-7"}),
         ({"id": 1}, {"id": 81}, {"count": 1}),
         ({"status": "paid"}, {"status": "declined"}, {"text": "It is paid now."}),
         ({"invoice": "INV-7"}, {"invoice": "INV-8"}, {"invoice": "INV-7"}),
@@ -64,5 +69,5 @@ def test_a_hook_that_gives_each_call_the_same_is_told_apart_by_what_the_calls_ar
     assert len(filled({"text": "See R-0"}, *paid).doubts) == 2
 
 
-def test_a_field_that_the_real_result_lacks_is_missed():
-    assert filled({"ref": "R-0"}, ({}, {"id": "R-0"}, {"error": 1})).missing
+def test_a_field_that_the_real_result_lacks_is_asked_about():
+    assert "turned out as" in filled({"ref": "R-0"}, ({}, {"id": "R-0"}, {"error": 1})).doubts[0]

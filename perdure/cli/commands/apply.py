@@ -14,6 +14,7 @@ from ..output import emit_json, quoted, tell, to_json
 
 if TYPE_CHECKING:
     from perdure.client import Client
+    from perdure.protocol.status import RunStatus
     from perdure.record.rehearsals import Rehearsal, RehearsedEffect
 
 _STATES = {"happened": "applied", "duplicate": "done before", "open": "not applied", "under_way": "under way"}
@@ -51,7 +52,14 @@ async def apply(
     async with hosted("" if is_batch else await client.run(name).unhosted_queue() or "") as runtime:
         if chosen and queue and not await client.backend.is_served(queue):
             tell("No worker serves its agent, so this waits for one: perdure worker", "yellow")
-        done = await client.apply(name, skip=skip or (), also=also or (), seen=listed.seen, who=who)
+        done = await client.apply(
+            name,
+            skip=skip or (),
+            also=also or (),
+            seen=listed.seen,
+            who=who,
+            on_progress=_tell_row if is_batch else None,
+        )
         if runtime and done.application:
             await let_notices_go(client.run(done.application))
     _conclude(done)
@@ -69,8 +77,11 @@ def _described(effect: "RehearsedEffect", *, is_chosen: bool) -> str:
     if is_chosen:
         lines += [f"It would have asked{why and ': ' + ' '.join(why.split())}" for why in effect.reasons]
         lines += [f"{to_json(text)} stands for the result of {source}" for text, source in effect.stand_ins.items()]
-        lines += effect.notes
-    return "\n  ".join(lines) + quoted(effect.diff or "") * is_chosen
+    return "\n  ".join(lines + effect.notes) + quoted(effect.diff or "") * is_chosen
+
+
+def _tell_row(status: "RunStatus") -> None:
+    tell(f"{status.applies}: {status.answer or 'not all of it was applied.'}", "dim")
 
 
 def _confirm(number: int, yes: bool) -> None:

@@ -1,16 +1,20 @@
 """What an application has been told to do, and how far it has got."""
 
+import os
+import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-from perdure.protocol.text import map_text
+from perdure.protocol.text import map_text, texts_in
 from perdure.protocol.transcript import Order, Result
 from perdure.rehearsal.noted import Noted, Rehearsed, read_rehearsed, value_of
 from perdure.rehearsal.progress import Progress
 from perdure.rehearsal.stand_ins import Filled, Use, fill, find_uses
 from perdure.store import Store
 from perdure.store.runs import RunContext
+from perdure.toolsets.files import read_file, search_files
 
 from ..runtime import AgentRuntime
 
@@ -19,6 +23,7 @@ class Application:
     def __init__(self, runtime: AgentRuntime, run: RunContext, progress: Progress, order: Order) -> None:
         self.runtime, self.run, self.progress, self.order = runtime, run, progress, order
         self.workspace = runtime.toolbox.workspace(run)
+        self.copy = str(runtime.toolbox.copies.place(run.transcripts.family, self.workspace))
         self.rehearsed, self.uses = _read(runtime.store, order.rehearsal, order.at)
         chosen = set(order.chosen)
         self.due = [each for each in self.rehearsed.calls if each.key in chosen and not progress.done(each.key)]
@@ -31,13 +36,20 @@ class Application:
         return self.rehearsed.calls[: self.rehearsed.calls.index(self.due[-1]) + 1]
 
     def reads(self) -> Iterator[Noted]:
-        """Those to repeat. One of a file that the rehearsal had changed cannot come out the same."""
-        changed: set[str] = set()
+        """Those to repeat. One that names what the rehearsal had changed cannot come out the same."""
+        changed: set[Path] = set()
         for noted in self.before_last_effect():
-            changed |= {each.path for each in noted.changes if any(i and i.kind != "folder" for i in each[1:])}
-            names = str([noted.arguments, noted.value if noted.tool == "search_files" else ""])
-            if noted.kind == "read" and not any(path in names for path in changed):
+            changed |= {self.workspace / each.path for each in noted.changes}
+            if noted.kind == "read" and not (changed and self._names_one_of(noted, changed)):
                 yield noted
+
+    def _names_one_of(self, read: Noted, changed: set[Path]) -> bool:
+        names = [each for each in texts_in(self.in_workspace(read.arguments)) if re.search(r"[./]", each)]
+        if read.tool == search_files.name:
+            names = [line.partition(":")[0] for line in str(read.value).splitlines()]
+        elif read.tool == read_file.name:  # It also lists a folder.
+            names, changed = [read.arguments.get("path", "")], changed | {each.parent for each in changed}
+        return not changed.isdisjoint(Path(os.path.normpath(self.workspace / n)) for n in names)
 
     def filled(self, noted: Noted) -> Filled:
         filled = fill(noted, self.uses[noted.key], self._real, self.run.origin)
@@ -51,8 +63,7 @@ class Application:
 
     def in_workspace(self, value: Any) -> Any:
         """With the real workspace where it names the rehearsal's copy."""
-        copy = str(self.runtime.toolbox.copies.place(self.run.transcripts.family, self.workspace))
-        return map_text(value, lambda text: text.replace(copy, str(self.workspace)))
+        return map_text(value, lambda text: text.replace(self.copy, str(self.workspace)))
 
     def value(self, result: Result) -> Any:
         return value_of(result, self.run.transcripts)

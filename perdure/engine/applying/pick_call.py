@@ -1,24 +1,28 @@
 """An application's next step: repeat the reads, see that nothing has changed, and then make each effect in turn."""
 
 import time
-from itertools import takewhile
+from itertools import islice, takewhile
 
-from perdure.masking import mask, masked_preview
+from perdure.masking import mask
 from perdure.protocol.activities import Picked, PickInput
 from perdure.protocol.limits import MAX_CALLS_PER_REPLY, MAX_MESSAGE_BYTES
 from perdure.protocol.state import CARRY_TOOL, Call
-from perdure.protocol.text import clean, count, first_of, head_bytes
+from perdure.protocol.text import clean, count, first_of, head_bytes, preview
 from perdure.protocol.transcript import Entry, Happening, Reply, ToolCall
 from perdure.rehearsal.noted import Noted
-from perdure.rehearsal.progress import CHECKED, read_progress
+from perdure.rehearsal.progress import AS_REHEARSED, CHECKED, read_progress
 from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted
 from perdure.tools.running import call_any
+from perdure.toolsets.terminal.tool import TERMINAL
 
 from ..calls.checks import TOOL_CHANGED, Upcoming
 from ..runtime import AgentRuntime
 from .application import Application
 from .staleness import objections
+
+_MAX_TOLD = 5
+_MAX_TOLD_CHARS = 1000
 
 
 async def pick_call(runtime: AgentRuntime, job: PickInput) -> Picked:
@@ -34,7 +38,8 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         return Picked(verdict="refused", text="Nobody has said what to apply.")
     it = Application(runtime, run, progress, progress.order)
     if failed := next((noted for noted in it.due if noted.key in progress.fresh), None):
-        why = masked_preview(run.transcripts.readable(progress.fresh[failed.key]), 1000)
+        text = mask(run.transcripts.readable(progress.fresh[failed.key]))
+        why = preview(text[-_MAX_TOLD_CHARS:] if failed.tool == TERMINAL else text, _MAX_TOLD_CHARS)
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
         return Picked(verdict="done", text=f"Applied {count(len(progress.order.chosen), 'effect')}.")
@@ -49,7 +54,7 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
 
 
 def _check(it: Application, specialist: str) -> Picked:
-    if found := first_of(list(objections(it, specialist)), 5):
+    if found := list(islice(objections(it, specialist), _MAX_TOLD)):
         text = "\n".join(["Nothing more was applied, since things have changed since the rehearsal.", *found])
         return Picked(verdict="refused", text=head_bytes(mask(text), MAX_MESSAGE_BYTES // 8))
     text = "what the effects rest on is as it was in the rehearsal"
@@ -61,11 +66,6 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
     step, now = it.run.step + 1, round(time.time(), 2)
     reply, approvals, calls = Reply(step=step, at=now), list[Entry](), list[Call]()
     for number, noted in enumerate(batch, 1):
-        if missing := it.filled(noted).missing:
-            source = it.name(missing[0].source)
-            return Picked(
-                verdict="failed", text=f"{it.name(noted)} needs {missing[0].text} of {source}, which gave none"
-            )
         vetted = _vet(it, noted, f"{step}.{number}")
         # Applying is the approval of what the list showed, and of nothing that has come up since.
         shown = [*noted.reasons, ""] if noted.is_effect else []
@@ -75,7 +75,9 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
         calls.append(call := vetted.as_call(it.run.transcripts))
         if noted.is_effect and not (unseen or vetted.refusal):
             call.state, text = "ready", f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
-            about = Happening(what="approve", who=it.order.who, text=text, call=call.id, tool=call.tool)
+            about = Happening(
+                what="approve", who=it.order.who, text=text, call=call.id, tool=call.tool, remark=AS_REHEARSED
+            )
             approvals.append(about.model_copy(update={"step": step, "at": now, "reasons": noted.reasons}))
     head = it.run.transcripts.append(it.run.head, [reply, *approvals])
     return Picked(verdict="calls", calls=calls, head=head, specialist=batch[0].specialist)
@@ -105,8 +107,9 @@ def _vet(it: Application, noted: Noted, call_id: str) -> Vetted:
 
 def _new_reasons(it: Application, noted: Noted, tool_version: str) -> list[str]:
     reasons = [TOOL_CHANGED] * (noted.kind == "held" and noted.result.tool_version != tool_version)
-    if noted.kind == "held" and any(not each.result for each in it.progress.tries.get(noted.key, ())):
-        reasons.append("it was tried before, and it is not known how that ended")
+    tries = [each.result for each in it.progress.tries.get(noted.key, ()) if noted.kind == "held"]
+    if any(not result or (result.ran and noted.tool == TERMINAL) for result in tries):
+        reasons.append("it was tried before, and may have done some of its work")
     if noted.kind == "held" and noted.tool in it.tools_of_other_forks:
         reasons.append("another fork of this rehearsal has had a call of this tool applied, so this may do it twice")
     for source in dict.fromkeys(use.stand_in.source for use in it.uses[noted.key] if use.is_sure):

@@ -7,6 +7,8 @@ from perdure.rehearsal.files import with_real_results
 from perdure.rehearsal.freshness import Freshness, Reading, Stale
 from perdure.rehearsal.noted import Noted
 from perdure.snapshots.carrying import conflicts, item_at
+from perdure.snapshots.unified import content_of
+from perdure.tools.targets.finding import scalars
 from perdure.toolsets.terminal.guard.judging import judge
 from perdure.toolsets.terminal.guard.reach import paths_named
 from perdure.toolsets.terminal.tool import TERMINAL
@@ -21,9 +23,14 @@ def objections(it: Application, specialist: str) -> Iterator[str]:
         if noted.kind == "held" and noted.tool not in it.runtime.toolbox.tools:
             yield f"The agent no longer has the tool {it.name(noted)}."
     changes = [change for noted in own for change in noted.changes]
-    _, changes = with_real_results(it.runtime.store, changes, it.results_in_files(it.due[-1]))
+    _, changes = with_real_results(
+        it.runtime.store, changes, {it.copy: str(it.workspace)} | it.results_in_files(it.due[-1])
+    )
     for path, why in conflicts(changes, it.workspace).items():
-        by = ", ".join(it.name(noted) for noted in own if any(each.path == path for each in noted.changes))
+        by = (
+            ", ".join(it.name(noted) for noted in own if any(each.path == path for each in noted.changes))
+            or "the rehearsal"
+        )
         yield f"{clean(path)} is not as {by} found it: {why}."
     yield from _stale_reads(it, specialist)
 
@@ -31,23 +38,39 @@ def objections(it: Application, specialist: str) -> Iterator[str]:
 def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
     freshness, reads, changed = Freshness(), set(it.reads()), set[str]()
     freshness.note_given(it.rehearsed.given)
+    written: list[Noted] = []
     found: dict[Reading, dict[str, Stale]] = {}
     for noted in it.before_last_effect():
-        if noted in reads:
+        freshness.note_given(noted.result.defaults)
+        if noted in reads and not _was_of_own_writing(it, noted, written):
             then, now = it.in_workspace(noted.value), it.value(it.progress.fresh[noted.key])
             freshness.note_read(Reading(it.name(noted), noted.tool, noted.arguments, then, now))
         elif noted.kind == "files" and noted.specialist == specialist:
             for reading in _files_read(it, noted, changed):
                 freshness.note_read(reading)
         if noted in it.due:
-            for stale in freshness.judge(it.in_workspace(noted.arguments)):
+            for stale in freshness.judge(it.in_workspace(noted.arguments) | noted.result.defaults):
                 found.setdefault(stale.reading, {})[it.name(noted)] = stale
         elif noted.is_effect and it.progress.done(noted.key):
-            freshness.note_applied(noted.arguments)
+            freshness.note_applied(noted.arguments | noted.result.defaults)
         freshness.note_given(noted.value if noted.kind == "held" else "")
         changed |= {change.path for change in noted.changes}
+        written += [noted] * bool(noted.changes)
     for reading, by_effect in found.items():
         yield _told(reading, by_effect)
+
+
+def _was_of_own_writing(it: Application, read: Noted, written: list[Noted]) -> bool:
+    """Whether it fails now, and had given nothing but what the rehearsal had put in files."""
+    if it.progress.fresh[read.key].ok:
+        return False
+    items = (change.after for noted in written for change in noted.changes)
+    texts = [
+        content_of(it.runtime.recorder.trees, each).decode(errors="replace")
+        for each in items
+        if each and each.kind == "file"
+    ]
+    return bool(texts) and all(any(str(value).strip() in text for text in texts) for value in scalars(read.value))
 
 
 def _files_read(it: Application, noted: Noted, changed: set[str]) -> Iterator[Reading]:

@@ -5,6 +5,7 @@ import inspect
 import math
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from perdure.errors import NotHappened, OutcomeUnknown
@@ -18,6 +19,7 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.progress import progress_key
 from perdure.tools.results import Output, as_output
+from perdure.tools.targets import no_targets
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool
 from perdure.tools.waiting import WaitFor
 
@@ -41,6 +43,9 @@ class Invocation:
         run, call = self.run, self.call
         self.context = self.runtime.toolbox.context(run, call, self.arguments)
         self.context.attempt, self.context.internals.seconds_left = self.attempt.number, self.seconds_left
+        original, path = self.context.internals.original, Path(str(self.arguments.get("path")))
+        if original and self.tool.targets is no_targets and path.is_relative_to(original):  # For the file tools.
+            self.arguments = self.arguments | {"path": str(path.relative_to(original))}
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
         self.is_claimed = self.effect in ("once", "idempotent")

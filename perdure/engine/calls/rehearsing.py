@@ -54,5 +54,5 @@ async def _ask_hook(it: Invocation) -> Output | None:
 def _placeholders(it: Invocation) -> Output:
     """One for each field of the result, if the tool says which it has."""
     key = noted_key(it.run.uid, it.call.id)
-    fields = {name: placeholder(key, name) for name in signatures.returned_fields(it.tool.function)}
+    fields = {name: placeholder(key, name) for name in signatures.returned_fields(it.tool.function, but=Output)}
     return Output(json.dumps(fields) if fields else placeholder(key), is_json=bool(fields), note=prompts.REHEARSED)

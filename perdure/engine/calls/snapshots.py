@@ -6,6 +6,7 @@ from pathlib import Path
 from perdure.errors import NotHappened
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.commands import TakeOver
+from perdure.snapshots.copies import has_new_history
 from perdure.snapshots.reach import Reach
 from perdure.snapshots.rebuilt import is_cache
 from perdure.snapshots.recorder import OFF
@@ -88,6 +89,8 @@ async def _end(upcoming: Upcoming, context: ToolContext, row: SnapshotRow | None
     if not row:
         return
     runtime, run = upcoming.runtime, upcoming.run
+    if context.internals.original:
+        row.facts.changes_history = await call_any(has_new_history, context.workspace, row.at)
     row = await call_any(runtime.recorder.end, row)
     if row.problem not in ("", OFF):
         text = f"No snapshot was taken, so not all of this can be undone: {row.problem}."

@@ -18,19 +18,21 @@ from perdure.tools.tool import Tool, ToolContext, from_function
 
 
 def carry_tool(store: Store) -> Tool:
-    def changes_of(run: RunContext, key: str) -> list[Change]:
-        rows = (row for row in store.snapshots.of_family(run.transcripts.family) if noted_key(row.uid, row.call) == key)
-        return [change for row in rows for change in carrying.changes_of(Trees(store.snapshots.get), row)]
+    def changes_of(run: RunContext, workspace: Path, key: str, results: Json | None) -> tuple[Trees, list[Change]]:
+        rows = [row for row in store.snapshots.of_family(run.transcripts.family) if noted_key(row.uid, row.call) == key]
+        changes = [change for row in rows for change in carrying.changes_of(Trees(store.snapshots.get), row)]
+        return with_real_results(store, changes, {row.workspace: str(workspace) for row in rows} | (results or {}))
 
     def carry(context: ToolContext, paths: str, rehearsed: str, results: dict[str, str] | None = None) -> str:
-        trees, changes = with_real_results(store, changes_of(context.internals.run, rehearsed), results or {})
+        trees, changes = changes_of(context.internals.run, context.workspace, rehearsed, results)
         kept = carrying.conflicts(changes, context.workspace) or carrying.carry(trees, changes, context.workspace).kept
         if kept:
             raise ToolError("Not changed: " + ", ".join(first_of([f"{path} ({why})" for path, why in kept.items()])))
         return f"Changed {paths}."
 
     def reach(arguments: Json, workspace: Path, run: RunContext) -> Reach:
-        paths = [workspace / change.path for change in changes_of(run, arguments["rehearsed"]) if change.is_held]
+        _, changes = changes_of(run, workspace, arguments["rehearsed"], arguments.get("results"))
+        paths = [workspace / change.path for change in changes if change.is_held]
         return Reach(changes=paths, destroys=[path for path in paths if not os.path.lexists(path)], only_copies=True)
 
     tool = from_function(carry, "idempotent", timeout_seconds=None, reach=reach)

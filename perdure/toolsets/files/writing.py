@@ -16,7 +16,7 @@ from perdure.protocol.limits import MAX_RESULT_BYTES
 from perdure.protocol.text import count
 from perdure.protocol.values import Json
 from perdure.snapshots.reach import Reach
-from perdure.tools.tool import ToolContext, always, tool
+from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import is_document, is_pdf
 from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed, read_bytes, replace_file
 
@@ -201,8 +201,13 @@ def _reach(arguments: Json, workspace: Path, _: object) -> Reach:
     return Reach()
 
 
+def _is_confined(arguments: Json, _: Path) -> bool:
+    """No snapshot holds what is written in a repository's own folder."""
+    return ".git" not in Path(arguments["path"]).parts
+
+
 for _tool in (write_file, edit_file):
-    _tool.reach, _tool.is_local, _tool.is_confined = _reach, True, always
+    _tool.reach, _tool.is_local, _tool.is_confined = _reach, True, _is_confined
 
 
 @write_file.reconcile

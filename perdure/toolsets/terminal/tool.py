@@ -113,7 +113,7 @@ async def _attach(context: ToolContext, command: str, show_live: ShowLive) -> Ou
         publishing.cancel()
     if not (folder / "ended").exists():
         raise lost(folder)
-    return await in_thread(_read_output, folder, command, context.workspace)
+    return await in_thread(_read_output, folder, command, context)
 
 
 async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
@@ -133,7 +133,7 @@ async def _publish(output: Path, run: RunContext, show_live: ShowLive) -> None:
             await in_thread(show, shown_bytes := size)
 
 
-def _read_output(folder: Path, command: str, workspace: Path) -> Output:
+def _read_output(folder: Path, command: str, context: ToolContext) -> Output:
     with (folder / "output").open("rb") as file:
         screen = Screen.of(file.read(MAX_RESULT_BYTES))
     text, ending = screen.text, (folder / "ended").read_text()
@@ -142,7 +142,7 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
         text = _without_repeats(text) if ending == "asking" else text
         note = f"{_TOO_LONG * (ending == 'timeout')} {of_sandbox}".strip()
         return Output(f"{text}\n[{_ENDINGS[ending]}]".lstrip(), "failed", note=note)
-    verdict, said = judge(command, workspace), text.strip()
+    verdict, said = judge(command, context.workspace), text.strip()
     if ending == "0":
         # A command that changes things and succeeds has done something, even in silence. Others must bring new output.
         progress_key = said if verdict.only_reads else command + text
@@ -152,6 +152,8 @@ def _read_output(folder: Path, command: str, workspace: Path) -> Output:
     silence = prompts.NOTHING_FOUND if found_nothing else "The command printed nothing."
     notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note, of_sandbox]
     note = " ".join(filter(None, notes))
+    if ending != "0" and not verdict.only_reads and context.internals.run.mode == "application":
+        return Output(text, "failed", note=note)  # No model is there to read the exit code.
     return Output(text, "empty" if found_nothing else "done", progress_key, paused=verdict.sleeps, note=note)
 
 

@@ -108,10 +108,12 @@ def git_command(args: list[str]) -> list[str]:
 
 
 def git_keeps_history(command: list[str]) -> bool:
-    """Whether it writes to the repository itself, as a commit does."""
+    """Whether it writes to the index or the history, as a commit does."""
     if command[:1] in (["branch"], ["tag"]):
         return bool(operands(command[1:]))
-    return not rules.RECORDING_GIT.isdisjoint(command[:1]) and not git_changes_only_files(command)
+    return not rules.RECORDING_GIT.isdisjoint(command[:1]) and not (
+        command[0] == "checkout" and git_changes_only_files(command)
+    )
 
 
 def git_changes_only_files(command: list[str]) -> bool:

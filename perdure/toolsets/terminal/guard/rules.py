@@ -126,7 +126,7 @@ READERS = _names(
     "whoami xxd zcat zgrep"
 )
 SEARCHERS = _names("ack ag egrep fd fgrep find grep locate ls pgrep rg which zgrep")
-RECORDING_GIT = set("add am checkout cherry-pick commit init merge pull push rebase reset revert switch".split())
+RECORDING_GIT = set("add am checkout cherry-pick commit init merge mv pull push rebase reset revert rm switch".split())
 READING_GIT = _names("blame cat-file describe diff grep log ls-files rev-parse shortlog show status")
 WRITE_TO_LAST = _names("cp install ln rsync scp")
 WRITE_TO_ALL = _names("chattr chgrp chmod chown ed mkdir mv patch rm rmdir setfacl shred tee touch truncate unlink")

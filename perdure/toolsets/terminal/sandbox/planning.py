@@ -106,12 +106,13 @@ class Sandbox:
         mounted = _protect_git(view, folders, command.reach, approved)
         private.hide_perdure(view, workspace, self.store_files)  # Again, in case it lies in what has been shown.
         private.hide_sockets(view)
+        start = workspace
         if command.original and command.original.is_dir() and not workspace.is_relative_to(command.original):
-            view.cover(command.original, workspace)  # A virtualenv, for one, knows its project by the whole path.
+            view.cover(start := command.original, workspace)  # A virtualenv, for one, knows its project's whole path.
         _note_unseen(view, named, folder)
         changes_git = any(".git" in path.parts for path in approved)
         plan = Plan(
-            bubblewrap=[self._program, *view.options(), *bubblewrap.ISOLATION, "--chdir", str(workspace)],
+            bubblewrap=[self._program, *view.options(), *bubblewrap.ISOLATION, "--chdir", str(start)],
             network=str(command.shared / "network"),
             allowed_hosts=[] if command.is_offline else [*self.settings.allow_hosts, *command.allow_hosts],
             barred=[*hosts.temporal_servers(), *self.store_servers],
