@@ -45,6 +45,7 @@ class Applying:
         on_progress: Callable[[RunStatus], None] | None = None,
     ) -> Rehearsal:
         """Row by row, up to the first that fails or needs a person. One that is refused holds up no other."""
+        skip, also = ([each] if isinstance(each, str) else each for each in (skip, also))
         parts, refused = await self._parts()
         listed = await self._whole(parts, refused)
         if seen not in (None, listed.seen):
@@ -63,6 +64,7 @@ class Applying:
             if status and status.status not in ("completed", "blocked"):
                 break
         done = await self.read()
+        done.refused = {name: why for name, why in done.refused.items() if name == done.id or name not in skip}
         if not done.exit_code and (left := [e for e in done.effects if e.name in chosen and not e.is_applied]):
             done.stopped[left[0].run] = "Someone else ended its application early, or left an effect out."
         return done
@@ -165,10 +167,7 @@ class Applying:
 
 def choose(listed: Rehearsal, skip: Sequence[str], also: Sequence[str]) -> set[str]:
     """The names of the effects to apply. One that was left out before stays so, unless `also` has it."""
-    unwanted, wanted = (
-        {each.name for name in ([names] if isinstance(names, str) else names) for each in _named(listed, name)}
-        for names in (skip, also)
-    )
+    unwanted, wanted = ({each.name for name in names for each in _named(listed, name)} for names in (skip, also))
     left = [each for each in listed.effects if not each.is_applied]
     chosen = {each.name for each in left if each.state != "skipped" or each.name in wanted} - unwanted
     lacking = {each.name for each in left} - chosen
@@ -183,7 +182,7 @@ def _named(listed: Rehearsal, name: str) -> list[RehearsedEffect]:
     exact = [each for each in listed.effects if name in (each.name, f"{each.run}:{each.call}")]
     of_run = [each for each in listed.effects if each.run == name or each.run.startswith(f"{name}.")]
     alike = [each for each in listed.effects if each.call == name]
-    if found := exact or of_run or alike * (len(alike) == 1):
+    if (found := exact or of_run or alike * (len(alike) == 1)) or name in listed.refused:
         return found
     names = ", ".join(first_of([each.name for each in alike or listed.effects])) or "none"
     raise PerdureError(f'Nothing was applied: "{preview(name, 80)}" does not name one effect. There are: {names}.')

@@ -311,6 +311,18 @@ async def test_what_is_skipped_in_a_row_that_is_not_reached_stays_so(stack, shop
     assert shop.done == [("lamp", 1)]
 
 
+async def test_a_row_that_did_not_complete_is_refused_unless_it_is_skipped(stack):
+    (stack.folder / "rows.csv").write_text("cents\n1\n2\n")
+    stack.model.replies(call("pay", cents=1), lambda request: "Done." * (request.messages[1]["content"] == "1"))
+    await stack.serve(tools=[pay])
+    await stack.client.batches.start(
+        stack.folder / "rows.csv", "{cents}", id=stack.name, agent=stack.name, rehearse=True
+    )
+    await stack.client.batches.wait(stack.name)
+    assert list((await stack.client.apply(stack.name)).refused) == [f"{stack.name}-2"]
+    assert ((await stack.client.apply(stack.name, skip=f"{stack.name}-2")).exit_code, ledger(stack)) == (0, ["1"])
+
+
 async def test_a_command_that_fails_stops_it_and_is_not_run_again_unasked(stack):
     await stack.serve(tools=[pay, "terminal"], guard={"sandbox": False})
     run = await rehearse(stack, call("terminal", command="echo ran >> ledger; exit 3"), call("pay", cents=1))

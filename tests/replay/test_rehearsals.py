@@ -40,7 +40,8 @@ async def test_held_calls_are_effects_and_their_placeholders_fit_again(engine, r
     assert not (engine.folder / "paid.txt").exists()
 
 
-async def test_a_default_that_has_changed_since_the_rehearsal_is_caught(engine, replay):
+@pytest.mark.parametrize("rehearse", [True, False])
+async def test_a_default_that_has_changed_since_is_caught(engine, replay, rehearse):
     def pay_in(default):
         @tool
         def pay(cents: int, currency: str = default) -> None:
@@ -50,7 +51,7 @@ async def test_a_default_that_has_changed_since_the_rehearsal_is_caught(engine, 
 
     await engine.serve(tools=[pay_in("EUR")])
     engine.model.replies(PAY, "Done.")
-    await engine.run(rehearse=True)
+    await engine.run(rehearse=rehearse)
     assert (await replay()).verdict == "same"
     await engine.serve(tools=[pay_in("USD")])
     assert (await replay()).verdict == "changed"
