@@ -4,14 +4,13 @@ import re
 from typing import Any
 
 from .text import texts_in
-from .values import digest
 
 PLACEHOLDER = re.compile(r"pending-(?P<key>[0-9a-f]{8})(?P<fields>(?:\[\w+\])*)", re.IGNORECASE)
 
 
-def noted_key(uid: str, call_id: str) -> str:
-    """Names a rehearsed call within its family."""
-    return digest(uid, call_id, chars=8)
+def noted_key(call_key: str) -> str:
+    """Names a rehearsed call, with its tool and its arguments, within its family."""
+    return call_key[:8]
 
 
 def placeholder(key: str, field: str = "") -> str:

@@ -104,6 +104,7 @@ REHEARSED = (
     "This is a rehearsal, so the call was only noted. Go on as if it had worked, and do not repeat it. "
     "The above stands for its result: copy that exactly where you need it."
 )
+PUT_OFF = "Put off until the rehearsal's reads have been looked at again."
 ANSWER_FOLLOWS = "The answer is in the message below."
 CROSSED = "The user has not seen this question, and wrote the message below meanwhile. Ask again if it is still open."
 UNVERIFIED = "This answer did not pass the specialist's own review."

@@ -164,6 +164,8 @@ class Call(Value):
     """The person whose `approve --always` of an earlier call lets it run."""
     twins: list[str] = []
     """The ids of its duplicates in the same reply, which get its result."""
+    effect_key: str = ""
+    """One that an application gives it, for a tool that has none. It holds across a Temporal reset."""
     reuse_key: str = ""
     quick: bool = False
     """Only in histories of formats 1 and 2, which tried such a read as a local activity first."""

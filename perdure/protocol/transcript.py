@@ -25,6 +25,7 @@ Outcome = Literal[
     "interrupted",
     "denied",
     "not_run",
+    "put_off",  # An application makes it anew, once it has looked at the reads again.
 ]
 SUCCESSES = ("done", "empty", "duplicate", "rehearsed")
 
@@ -138,6 +139,14 @@ class Action(_Entry):
     signal: str = ""
 
 
+class Held(Value):
+    """What a rehearsal knew of a call that it did not make."""
+
+    key: str
+    tool_version: str
+    effect: Effect
+
+
 class Result(_Entry):
     call: str = ""
     outcome: Outcome = "done"
@@ -160,8 +169,7 @@ class Result(_Entry):
     attachments: list[Attachment] = []
     masked: bool = False
     """Whether a secret in it was masked."""
-    tool_version: str = ""
-    """That of the tool, if the call was rehearsed."""
+    held: Held | None = None
     defaults: Json = {}
     """What a call with an effect got, or would get, for the arguments that it left out."""
     keep_chars: int | None = None
@@ -176,7 +184,7 @@ class Result(_Entry):
     @property
     def ran(self) -> bool:
         """False if the call certainly never started."""
-        return self.outcome not in ("duplicate", "denied", "not_run")
+        return self.outcome not in ("duplicate", "denied", "not_run", "put_off")
 
 
 class Stage(Value):

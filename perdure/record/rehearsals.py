@@ -31,6 +31,7 @@ class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
     call: str
     tool: str
     arguments: Json
+    """Once it is applied, those that it ran with."""
     reasons: list[str] = []
     """Why it would have needed approval. An empty one says that its tool always does."""
     stand_ins: dict[str, str] = {}
@@ -73,7 +74,7 @@ class Rehearsal(BaseModel, use_attribute_docstrings=True):
     @property
     def seen(self) -> str:
         """Names this list. An `apply` that gives it is refused if the rehearsal has gone on since."""
-        return digest([(each.uid, each.call) for each in self.effects], chars=10)
+        return digest([each.key for each in self.effects], chars=10)
 
     @property
     def exit_code(self) -> int:
@@ -144,6 +145,8 @@ def _effect(noted: Noted, uses: list[Use], trees: Trees, seen_from: str) -> Rehe
 
 def _add_progress(effect: RehearsedEffect, noted: Noted, progress: Progress, *, is_open: bool) -> None:
     tries = progress.tries.get(noted.key, [])
+    if noted.kind == "held" and (done := progress.done(noted.key)):
+        effect.arguments = tries[-1].call.arguments | done.defaults
     if result := progress.done(noted.key) or (tries[-1].result if tries else None):
         effect.state = _STATES.get(result.outcome, "happened" if result.ok else "unknown")
         effect.result = masked_preview(noted.transcripts.readable(result), 300)

@@ -9,7 +9,7 @@ import json
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -30,6 +30,7 @@ _MAX_CONSTANT = 10
 _MAX_OPERANDS = 12
 _RECENT_SECONDS = 365 * 86_400
 _SHOWN_LINES = 16
+_MAX_ALIGNED_LINES = 2000
 _ANY = frozenset[tuple[str, str]]()
 
 
@@ -59,12 +60,16 @@ class Reading:
     def prose(self) -> str:
         return " ".join(" ".join(map(str, scalars(self.then))).lower().split())
 
-    def difference(self, lost: Iterable[str]) -> list[str]:
+    def difference(self, lost: list[str]) -> list[str]:
         """As the lines of a diff. The parts that hold these values come first."""
         old, new = (
             (each if isinstance(each, str) else json.dumps(each, indent=1, ensure_ascii=False)).splitlines()
             for each in (self.then, self.now)
         )
+        if max(len(old), len(new)) > _MAX_ALIGNED_LINES:  # That takes quadratic time.
+            old, new = ([*(Counter(one) - Counter(other))] for one, other in ((old, new), (new, old)))
+            old.sort(key=lambda line: not any(each in line.lower() for each in lost))
+            old, new = old[: _SHOWN_LINES // 2], new[: _SHOWN_LINES // 2]
         hunks = "\n".join(list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]).split("\n@@")
         hunks.sort(key=lambda hunk: not any(re.search(rf"(?im)^-.*{re.escape(each)}", hunk) for each in lost))
         lines = [line for hunk in hunks for line in hunk.split("\n")[1:]]
@@ -121,9 +126,12 @@ class Freshness:
         """With those that were worked out. An amount may have been read in euros, and given in cents."""
         values, worked_out = set(flags_in(arguments)), list[Decimal]()
         for path, value in leaves(arguments):
-            words, marks = str(value).lower().split(), [each for _, each in marks_of(value)]
-            is_whole = len(words) <= _MAX_NAME_WORDS or any(" ".join(words) in each.prose for each in self._readings)
-            values |= {each for each in marks if is_whole or re.search(r"[\d@]", each)}
+            marks = [each for _, each in marks_of(value)]
+            is_name = len(str(value).split()) <= _MAX_NAME_WORDS and len(marks) <= 3 * _MAX_NAME_WORDS
+            values |= {each for each in marks if is_name or re.search(r"[\d@]", each)}
+            for piece in () if is_name else [str(value), *re.split(r"[,\n]", str(value))]:  # As of a postal address.
+                if (words := " ".join(piece.lower().split())) and any(words in each.prose for each in self._readings):
+                    values |= {each for _, each in marks_of(piece)}
             figures = [each for each in marks if NUMBER.fullmatch(each)] if _MONEY.fullmatch(str(value)) else []
             if figures and not self._is_traced(figure := max(figures, key=len)):
                 values |= (scaled := {normal(f"{Decimal(figure).scaleb(power):f}") for power in (2, -2)})

@@ -12,14 +12,17 @@ from typing import Any, Literal
 from perdure.protocol.activities import top_queue
 from perdure.protocol.placeholders import noted_key
 from perdure.protocol.state import DELEGATE_TOOL
+from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import WOULD_ASK, Action, Entry, Happening, Pin, Prompt, Reply, Result, Said, ToolCall
 from perdure.protocol.values import Json
 from perdure.snapshots.carrying import changes_of
 from perdure.snapshots.trees import Change, Trees
 from perdure.store import Store
+from perdure.store.claims import call_key
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 from perdure.store.snapshots import SnapshotRow
+from perdure.tools.repairs import BrokenArguments, check_value
 
 _OF_THE_RUN_ITSELF = ("read_result", "load_skill")
 
@@ -42,12 +45,20 @@ class Noted:
 
     @cached_property
     def key(self) -> str:
-        return noted_key(self.run.uid, self.call)
+        if self.result.held:
+            return self.result.held.key
+        return noted_key(
+            self.snapshots[0].key if self.snapshots else call_key(self.run.uid, self.call, self.tool, self.arguments)
+        )
 
     @property
     def is_effect(self) -> bool:
         """Whether there is something to apply."""
         return self.kind == "held" or any(change.is_held for change in self.changes)
+
+    @property
+    def is_held_read(self) -> bool:
+        return self.result.held is not None and self.result.held.effect == "read"
 
     @property
     def specialist(self) -> str:
@@ -73,10 +84,10 @@ class Rehearsed:
 def value_of(result: Result, transcripts: Transcripts) -> Any:
     """A result as data, if it has that form, or else its text."""
     text = transcripts.text(result.data) if result.data else transcripts.whole(result)
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text)
+    with suppress(ValueError, RecursionError, BrokenArguments):
+        check_value(value := json.loads(text))
         if result.is_json or result.data or isinstance(value, dict | list):
-            return value
+            return map_text(value, clean)
     return text
 
 
@@ -126,6 +137,7 @@ class _Reader:
         if result.outcome == "rehearsed":
             return noted
         if rows := self._snapshots.get((run.uid, call.id)):
+            rows = [row for row in rows if row.key == rows[-1].key]  # A Temporal reset may have left another's.
             noted.kind, noted.at, noted.snapshots = "files", rows[0].at, rows
             noted.changes = [change for row in rows for change in changes_of(self._trees, row)]
             return noted

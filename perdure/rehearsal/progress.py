@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from perdure.protocol.transcript import Entry, Happening, Order, Reply, Result, calls_of
+from perdure.protocol.transcript import Entry, Happening, Order, Reply, Result, ToolCall
 from perdure.protocol.values import digest
 
 AS_REHEARSED = "as rehearsed"
@@ -18,8 +18,7 @@ def application_uid(family: str) -> str:
 
 @dataclass
 class Try:
-    call: str
-    tool: str
+    call: ToolCall
     result: Result | None = None
 
 
@@ -35,34 +34,39 @@ class Progress:
     """The results since a person last set it going, or answered it."""
     checked: set[str] = field(default_factory=set)
     """The agents that have been checked since then."""
+    approved: dict[str, Happening] = field(default_factory=dict)
+    """A person's approvals of calls that were put off for a new check, until those are made."""
 
     def done(self, key: str) -> Result | None:
         return next((each.result for each in self.tries.get(key, ()) if each.result and each.result.ok), None)
 
 
 def read_progress(entries: list[Entry]) -> Progress:
-    progress, open_tries = Progress(), dict[str, tuple[str, Try]]()
-    effects = {call.id for entry in entries for call in calls_of(entry) if call.effect != "read"}
+    progress, open_tries = Progress(), dict[str, Try]()
     for entry in entries:
         match entry:
             case Order():
-                progress.order, progress.fresh, progress.checked = entry, {}, set()
+                progress.order, progress.fresh, progress.checked, progress.approved = entry, {}, set(), {}
                 progress.skipped = progress.skipped.union(entry.skipped).difference(entry.chosen)
-            case Happening() if _ends_a_wait(entry, effects):  # The world may have moved on meanwhile.
-                progress.fresh, progress.checked = {}, set()
             case Happening() if entry.what == CHECKED:
                 progress.checked.add(entry.remark)
+            case Happening() if _ends_a_wait(entry, open_tries):  # The world may have moved on meanwhile.
+                progress.fresh, progress.checked = {}, set()
+                if entry.what == "approve":
+                    progress.approved[open_tries[entry.call].call.applies] = entry
             case Reply():
                 for call in entry.calls:
-                    open_tries[call.id] = call.applies, (made := Try(call.id, call.tool))
-                    progress.tries.setdefault(call.applies, []).append(made)
-            case Result() if entry.call in open_tries:
-                key, made = open_tries.pop(entry.call)
-                progress.fresh[key] = made.result = entry
+                    progress.tries.setdefault(call.applies, []).append(open_tries.setdefault(call.id, Try(call)))
+            case Result(outcome="put_off") if made := open_tries.pop(entry.call, None):
+                progress.tries[made.call.applies].remove(made)
+            case Result() if made := open_tries.pop(entry.call, None):
+                progress.fresh[made.call.applies] = made.result = entry
+                progress.approved.pop(made.call.applies, None)
     return progress
 
 
-def _ends_a_wait(event: Happening, effects: set[str]) -> bool:
+def _ends_a_wait(event: Happening, open_tries: dict[str, Try]) -> bool:
     """A read that is approved must not set all reads going again."""
-    is_answer = event.what in ("approve", "resolve") and event.call in effects and event.remark != AS_REHEARSED
-    return is_answer or event.what == "resume"
+    if event.what in ("approve", "resolve") and event.remark != AS_REHEARSED:
+        return event.call in open_tries and open_tries[event.call].call.effect != "read"
+    return event.what in ("resume", "event")

@@ -1,10 +1,13 @@
 """A result taken apart into records of labelled values, so that two results can be compared whatever their order."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
+
+import regex
 
 from perdure.tools.targets.finding import scalars
 from perdure.tools.targets.spelling import Scalar, folded, key_of, keys_in
@@ -16,11 +19,15 @@ Record = frozenset[Mark]
 ASKED, ADDRESS = "?", "@"
 """The labels of what the read was asked, and of an account or an address that is written with spaces."""
 NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30})?", re.ASCII)
-_WORD = re.compile(r"(?:(?<!\w)-(?=\d))?\w+(?:(?:[-./@+]|(?<=\d):(?=\d))\w+)*")
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_PART = rf"[^\W{_UNSPACED}]+"
+_WORD = regex.compile(rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?{_PART}(?:(?:[-./@+]|(?<=\d):(?=\d)){_PART})*")
+"""In a script with no spaces, each sign counts as one."""
 _GROUPED = re.compile(r"(?<![\d.])\d{1,3}(?:(?:,\d{3})+(?:\.\d+)?|(?:\.\d{3})*,\d\d?)(?!\d)")
 _WITH_UNIT = re.compile(r"(\d+(?:\.\d+)?)([a-zA-Z]{1,3})")
 _CURRENCY = re.compile(r" ?([A-Z]{3}\b|[€$£¥%])")
 _ID = re.compile(r"[a-z]+[-_/]?\d[\w-]*")
+_MAX_FIELDS = 20
 _LINE_NUMBER = re.compile(r"^ *\d+\t")
 normal = lru_cache(10_000)(key_of)
 
@@ -60,7 +67,9 @@ def _of_data(value: Any, path: str, outer: Record) -> Iterator[Record]:
     marks, inner = set(outer), list[tuple[Any, str]]()
 
     def take(part: Any, label: str, *, is_row: bool = False) -> None:
-        if isinstance(part, dict):
+        if isinstance(part, dict) and len(part) > _MAX_FIELDS and all(isinstance(each, dict) for each in part.values()):
+            inner.extend(({name: item}, f"{label}[]") for name, item in part.items())  # A table by id.
+        elif isinstance(part, dict):
             for name, item in part.items():
                 marks.add((label, normal(name)))  # An id may be a key.
                 marks.update((label, flag) for flag in flags_in(item, name) if isinstance(item, bool))
@@ -87,7 +96,8 @@ def _of_line(line: str) -> Iterator[Mark]:
 
     So a figure that moves to another column, or gains a minus, is another. `45,50` counts as one number and as two.
     """
-    words, between, line, end = ["", ""], "", folded(line), 0
+    line = line if line.isascii() else re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), folded(line))
+    words, between, end = ["", ""], "", 0
     grouped = {index: found for found in _GROUPED.finditer(line) for index in range(*found.span())}
     for found in _WORD.finditer(line):
         word, between, end = found[0], between + "".join(line[end : found.start()].split()), found.end()

@@ -25,6 +25,8 @@ _ODD = re.compile(r"\d|[A-Z]{5}|\w[-_./@:]\w")
 _OF_AN_ID = re.compile(r"(^|_)(id|number|no|ref|reference|key|code|receipt)$")
 _MIN_ODD_CHARS = 3
 _MISSING = object()
+_KEY = -1
+"""After the place of a value, it stands for its key."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _aligned(word: str, made_up: str, real: str) -> Any:
 
 def _put(value: Any, at: dict[Place, dict[str, Any]], place: Place) -> Any:
     if isinstance(value, dict):
-        names = {name: _as_text(_put(name, at, (*place, name))) if place else name for name in value}
+        names = {name: _as_text(_put(name, at, (*place, name, _KEY))) if place else name for name in value}
         return {names[name]: _put(item, at, (*place, name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_put(item, at, (*place, index)) for index, item in enumerate(value)]
@@ -168,9 +170,9 @@ def _leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
 
 
 def _keys(value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
-    """Those inside an argument, each at the place of its value."""
+    """Those inside an argument."""
     for step, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield from [((*place, step), step)] if place and isinstance(step, str) else []
+        yield from [((*place, step, _KEY), step)] if place and isinstance(step, str) else []
         yield from _keys(item, (*place, step))
 
 

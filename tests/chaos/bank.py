@@ -11,7 +11,8 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self, bank_port):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         # Each worker leaves a subscription open when it is killed, and those must not use up a pool.
-        unlimited = httpx2.Limits(max_connections=None)
+        # Nor is a connection used again, which the bank may be closing just then.
+        unlimited = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         self.bank = httpx2.Client(base_url=f"http://127.0.0.1:{bank_port}", timeout=60, limits=unlimited)
         self.failures = []
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"

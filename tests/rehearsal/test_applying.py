@@ -5,10 +5,11 @@ import json
 import subprocess
 
 import pytest
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from perdure import Agent, NotDelivered, OutcomeUnknown, PerdureError, ToolError, tool
+from perdure import Agent, NotDelivered, OutcomeUnknown, PerdureError, ToolError, WaitFor, serve, tool
 from perdure.testing import call
-from tests.helpers import ROOT, finished, handle, ledger, pay, waiting_for
+from tests.helpers import ROOT, finished, handle, histories, ledger, pay, waiting_for
 from tests.rehearsal.shop import rehearse, stand_in, states
 
 LOOK = call("price", item="lamp") + call("price", item="desk")
@@ -123,8 +124,9 @@ async def test_real_results_take_the_place_of_placeholders_in_calls_and_files(st
     assert (stack.folder / "log-701").read_text() == "No. 701\n"
 
 
-async def test_a_reason_that_the_list_did_not_show_asks_a_person(stack):
-    @tool(approval=lambda **_: is_frozen and "the account is frozen")
+@pytest.mark.parametrize("reason", ["the account is frozen", True])
+async def test_a_reason_that_the_list_did_not_show_asks_a_person(stack, reason):
+    @tool(approval=lambda **_: is_frozen and reason)
     def wire(cents: int) -> None: ...
 
     is_frozen = False
@@ -132,7 +134,7 @@ async def test_a_reason_that_the_list_did_not_show_asks_a_person(stack):
     run = await rehearse(stack, call("wire", cents=1))
     is_frozen = True
     waiting = await run.apply()
-    assert "the account is frozen" in waiting.waiting[run.id]
+    assert "wire needs approval" in waiting.waiting[run.id]
     await stack.client.run(waiting.application).approve()
     assert states(await run.apply()) == {"1.1": "happened"}
 
@@ -386,3 +388,89 @@ async def test_git_gets_the_index_and_the_commit_of_a_real_run_or_the_list_says_
         "1.1 terminal: What it committed or tagged is not applied.",
         "2.1 terminal: No snapshot holds what it did to build, so that is not applied.",
     ]
+
+
+@pytest.fixture
+async def asking(stack, shop, bought):
+    """An application whose first effect waits for a reason that has come up since."""
+    stack.client.backend.store.claims.note_forgotten("other", (await stack.client.backend.row(bought.id)).family, 0)
+    return stack.client.run((await bought.apply(skip=["2.2"])).application)
+
+
+async def test_a_call_that_a_person_approves_is_checked_again_first(shop, asking):
+    shop.prices["lamp"] = 1
+    await asking.approve()
+    assert ((await finished(asking)).status, shop.done) == ("blocked", [])
+
+
+async def test_an_edited_call_is_listed_as_it_ran_and_its_approver_is_who_edited_it(stack, shop, bought, asking):
+    await asking.approve(arguments={"item": "lamp", "cents": 7}, who="bob")
+    await finished(asking)
+    assert shop.done == [("lamp", 7)]
+    assert (await stack.client.rehearsal(bought.id)).effects[0].arguments["cents"] == 7
+    assert [(each.outcome, each.approver) for each in await asking.effects()] == [("happened", "bob")]
+
+
+async def test_an_effect_after_an_event_that_the_rehearsal_did_not_have_asks(stack):
+    @tool(effect="read")
+    def build() -> dict:
+        raise WaitFor("build")
+
+    await stack.serve(tools=[build, pay])
+    run = await rehearse(stack, call("build"), call("pay", cents=1))
+    await stack.client.event("build", {"passed": False})
+    assert '{"passed": false}' in (await run.apply()).waiting[run.id]
+
+
+async def test_a_temporal_reset_of_an_application_repeats_nothing(stack, shop):
+    await stack.serve(tools=[shop.price, pay])
+    run = await rehearse(stack, call("price", item="lamp"), call("pay", cents=4500))
+    shop.prices["lamp"] = 1
+    application = (await stack.client.apply(run.id)).application
+    [first] = await histories(stack, application)
+    shop.prices["lamp"] = 4500
+    await run.apply()
+    temporal = (await stack.client.backend.connection()).client
+    execution = {"workflow_id": application, "run_id": first.run_id}
+    task = next(each.event_id for each in first.events if each.HasField("workflow_task_completed_event_attributes"))
+    reset = ResetWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=execution,
+        workflow_task_finish_event_id=task,
+        request_id=stack.name,
+    )
+    await temporal.workflow_service.reset_workflow_execution(reset)
+    await (await handle(stack, application)).result()
+    assert (ledger(stack), states(await stack.client.rehearsal(run.id))) == (["4500"], {"2.1": "duplicate"})
+
+
+async def test_a_specialist_that_has_gone_refuses_only_its_own_effects(stack, shop):
+    def script(request):
+        if "buy" in request.tools:
+            return [call("price", item="lamp"), call("buy", item="lamp", cents=4500), "Done."][request.turn]
+        return [call("delegate_task", task="Buy", agent="buyer"), call("pay", cents=1), "Done."][request.turn]
+
+    stack.model.script = script
+    lead = {"name": stack.name, "tools": [pay], "folder": stack.folder}
+    async with serve(Agent(**lead, delegate={"agents": [Agent(name="buyer", tools=shop.tools, folder=stack.folder)]})):
+        await finished(run := await stack.submit("Pay 1", rehearse=True))
+    await stack.serve(tools=[pay])
+    with pytest.raises(NotDelivered, match="no longer has the specialist"):
+        await run.apply()
+    assert ((await run.apply(skip=[f"{run.id}.1.1"])).exit_code, ledger(stack)) == (0, ["1"])
+
+
+async def test_a_refusal_shows_no_secret_and_takes_any_json(stack):
+    @tool(effect="read")
+    def look() -> str:
+        return results.pop(0)
+
+    @tool
+    def use(token: str) -> None: ...
+
+    token = "AKIA" + "IOSFODNN7EXAMPLQ"
+    results = [f'{{"token": "{token}"}}', '{"token": "\\ud800"}', "[" * 900 + "]" * 900]
+    await stack.serve(tools=[look, use])
+    run = await rehearse(stack, call("look"), call("use", token=token))
+    for _ in range(2):
+        assert token.lower() not in (await stack.client.apply(run.id)).refused[run.id].lower()

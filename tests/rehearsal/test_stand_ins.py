@@ -34,6 +34,7 @@ def filled(arguments, *earlier):
         ),
         ({"id": "REHEARSED"}, {"id": 81}, {"refs": ["REHEARSED"]}, {"refs": [81]}),
         ("DRAFT-7", "R-81", {"files": {"DRAFT-7": "a_DRAFT-7-copy.pdf"}}, {"files": {"R-81": "a_R-81-copy.pdf"}}),
+        ("DRAFT-7", "R-81", {"cancel": {"DRAFT-7": False}}, {"cancel": {"R-81": False}}),
         ({"id": 0}, {"id": 81}, {"order_id": 0}, {"order_id": 81}),
         ("Paid, receipt R-0.", "Paid, receipt R-81.", {"ref": "R-0"}, {"ref": "R-81"}),
         ("Paid, receipt R-0.", "It is paid.", {"text": "Paid, receipt R-0."}, {"text": "It is paid."}),

@@ -71,3 +71,13 @@ async def test_on_a_phone_a_person_reads_the_list_and_the_diff_unticks_one_and_a
     await press(tab, "Apply what is ticked")
     await sees(tab, "Changed notes.txt.")
     assert (shop.done, (stack.folder / "notes.txt").read_text()) == ([("lamp", 4500)], f"{LONG}\n")
+
+
+async def test_a_page_from_before_a_skip_does_not_take_it_back(visit, rehearsed):
+    shop, run = rehearsed
+    old = await visit(f"/rehearsals/{run.id}")
+    await run.apply(skip=["2.2"])
+    await old.press("Apply what is ticked")
+    assert shop.done == [("lamp", 4500)]
+    await (await visit(f"/rehearsals/{run.id}")).press("Apply what is ticked", **{"apply 2.2": "skipped"})
+    assert shop.done == [("lamp", 4500), ("desk", 9000)]

@@ -247,6 +247,9 @@ def _resume(state: RunState, signal: Resume, questions: list[Call]) -> None:
         _answer_question(state, questions[0], signal)
     elif text:
         _say(state, signal)
+    for call in state.calls_in("ready") if state.rules.mode == "application" else ():
+        if not (call.doubted or call.event or call.by_person):
+            steps.answer(state, call, prompts.PUT_OFF, "put_off")
     for call in state.calls_in("unknown", "awaiting"):
         call.state = "ready"
     _release(state, signal)
@@ -297,7 +300,9 @@ def _answer_question(state: RunState, question: Call, signal: Send | Resume) -> 
 
 def _approve(state: RunState, signal: Approve, call: Call) -> None:
     _note_answer(state, signal, call, "for the rest of the run" * signal.always, ", ")
-    if signal.arguments is None:
+    if state.rules.mode == "application" and call.effect != "read" and not call.doubted:
+        steps.answer(state, call, prompts.PUT_OFF, "put_off")
+    elif signal.arguments is None:
         call.state = "ready"
     else:
         call.state, call.edit, call.who = "unvetted", signal.arguments, _who(signal)
@@ -352,7 +357,7 @@ def _apply(state: RunState, signal: Apply) -> None:
     state.record(Order(rehearsal=signal.rehearsal, chosen=signal.chosen, skipped=signal.skipped, who=_who(signal)))
     for call in state.calls_in("unknown"):
         call.state = "ready"
-    state.ending = state.hold = None
+    state.ending, state.hold, state.specialist = None, None, state.specialist * bool(state.calls)
     _fresh_start(state)
 
 

@@ -35,6 +35,7 @@ async def apply(
 ) -> int:
     """Carry out what a rehearsal would have done, once you have seen it. Given again, it repeats nothing."""
     from perdure.client.applying import choose
+    from perdure.protocol.state import APPLICATION
 
     from ..foreground import hosted, let_notices_go
 
@@ -48,6 +49,8 @@ async def apply(
     if chosen or any(not each.is_applied and each.state != "skipped" for each in listed.effects):
         _confirm(len(chosen), yes)
     is_batch = await client.batches.is_batch(name)
+    if chosen and not is_batch:
+        tell(f"To follow it from elsewhere: {command_line('watch', listed.application or name + APPLICATION)}", "dim")
     queue = await client.queue_of(listed.effects[0].run) if listed.effects else None
     async with hosted("" if is_batch else await client.run(name).unhosted_queue() or "") as runtime:
         if chosen and queue and not await client.backend.is_served(queue):

@@ -51,6 +51,15 @@ class Application:
             names, changed = [read.arguments.get("path", "")], changed | {each.parent for each in changed}
         return not changed.isdisjoint(Path(os.path.normpath(self.workspace / n)) for n in names)
 
+    def unread_before(self, effect: Noted) -> Iterator[tuple[Noted, Result]]:
+        """The reads that were held since the last held effect, each with its real result. No model has judged those."""
+        earlier = reversed(self.rehearsed.calls[: self.rehearsed.calls.index(effect)])
+        for noted in (each for each in earlier if each.kind == "held" and not effect.is_held_read):
+            if not noted.is_held_read and noted.key not in self.progress.skipped:
+                return
+            if noted.is_held_read and (result := self.progress.done(noted.key)):
+                yield noted, result
+
     def filled(self, noted: Noted) -> Filled:
         filled = fill(noted, self.uses[noted.key], self._real, self.run.origin)
         filled.arguments = self.in_workspace(filled.arguments)
@@ -73,7 +82,7 @@ class Application:
         """Those that have been applied for them. A fork is mostly another way to do the same thing."""
         others = (tries for key, tries in self.progress.tries.items() if key not in self.uses)
         return {
-            each.tool
+            each.call.tool
             for tries in others
             for each in tries
             if not each.result or each.result.outcome == "unknown" or each.result.ok

@@ -1,14 +1,17 @@
 """An application's next step: repeat the reads, see that nothing has changed, and then make each effect in turn."""
 
+import json
 import time
+from collections.abc import Iterator
 from itertools import islice, takewhile
 
-from perdure.masking import mask
+from perdure.masking import mask, masked_preview
 from perdure.protocol.activities import Picked, PickInput
 from perdure.protocol.limits import MAX_CALLS_PER_REPLY, MAX_MESSAGE_BYTES
 from perdure.protocol.state import CARRY_TOOL, Call
 from perdure.protocol.text import clean, count, first_of, head_bytes, preview
 from perdure.protocol.transcript import Entry, Happening, Reply, ToolCall
+from perdure.protocol.values import Json
 from perdure.rehearsal.noted import Noted
 from perdure.rehearsal.progress import AS_REHEARSED, CHECKED, read_progress
 from perdure.store.runs import RunContext
@@ -27,7 +30,10 @@ _MAX_TOLD_CHARS = 1000
 
 async def pick_call(runtime: AgentRuntime, job: PickInput) -> Picked:
     run = await runtime.enter(job.at)
-    picked = await call_any(_pick, runtime, run, job.specialist) if run.may_ask else Picked(halt=run.halt)
+    try:
+        picked = await call_any(_pick, runtime, run, job.specialist) if run.may_ask else Picked(halt=run.halt)
+    except (ValueError, ArithmeticError, RecursionError) as error:  # Another attempt would end the same way.
+        picked = Picked(verdict="failed", text=masked_preview(f"A result could not be compared: {error!r}", 500))
     picked.head = picked.head or run.head
     return picked
 
@@ -43,8 +49,10 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
         return Picked(verdict="done", text=f"Applied {count(len(progress.order.chosen), 'effect')}.")
-    reads = [noted for noted in it.reads() if noted.key not in progress.fresh]
-    unchecked = sorted({noted.specialist for noted in it.before_last_effect()} - progress.checked)
+    if orphan := next((noted for noted in it.due if noted.specialist not in runtime.team), None):
+        return Picked(verdict="refused", text=f"The agent no longer has the specialist that made {it.name(orphan)}.")
+    reads = [noted for noted in it.reads() if noted.key not in progress.fresh and noted.specialist in runtime.team]
+    unchecked = sorted({noted.specialist for noted in it.before_last_effect()} & runtime.team - progress.checked)
     wanted = reads[0].specialist if reads else unchecked[0] if unchecked else it.due[0].specialist
     if wanted != specialist:
         return Picked(verdict="again", specialist=wanted)
@@ -66,24 +74,26 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
     step, now = it.run.step + 1, round(time.time(), 2)
     reply, approvals, calls = Reply(step=step, at=now), list[Entry](), list[Call]()
     for number, noted in enumerate(batch, 1):
-        vetted = _vet(it, noted, f"{step}.{number}")
+        approval = it.progress.approved.get(noted.key)
+        vetted = _vet(it, noted, f"{step}.{number}", approval.arguments if approval else None)
         # Applying is the approval of what the list showed, and of nothing that has come up since.
-        shown = [*noted.reasons, ""] if noted.is_effect else []
-        unseen = [ask for ask in vetted.asks if ask not in shown]
-        vetted.asks, vetted.request.applies = list(dict.fromkeys([*unseen, *noted.reasons])), noted.key
+        shown = list(dict.fromkeys([*noted.reasons, *(approval.reasons if approval else ())]))
+        unseen = [] if approval and approval.arguments else [ask for ask in vetted.asks if ask not in shown]
+        vetted.asks, vetted.request.applies = list(dict.fromkeys([*unseen, *shown, *vetted.asks])), noted.key
         reply.calls.append(vetted.request)
         calls.append(call := vetted.as_call(it.run.transcripts))
+        if call.effect == "once":
+            call.effect_key = f"{it.run.uid} {noted.key} {len(it.progress.tries.get(noted.key, ()))}"
         if noted.is_effect and not (unseen or vetted.refusal):
             call.state, text = "ready", f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
-            about = Happening(
-                what="approve", who=it.order.who, text=text, call=call.id, tool=call.tool, remark=AS_REHEARSED
-            )
-            approvals.append(about.model_copy(update={"step": step, "at": now, "reasons": noted.reasons}))
+            about = Happening(step=step, at=now, what="approve", who=(approval or it.order).who, text=text)
+            about.call, about.tool, about.remark, about.reasons = call.id, call.tool, AS_REHEARSED, shown
+            approvals.append(about)
     head = it.run.transcripts.append(it.run.head, [reply, *approvals])
     return Picked(verdict="calls", calls=calls, head=head, specialist=batch[0].specialist)
 
 
-def _vet(it: Application, noted: Noted, call_id: str) -> Vetted:
+def _vet(it: Application, noted: Noted, call_id: str, edited: Json | None) -> Vetted:
     """The origins of its values were judged in the rehearsal, which had read what they came from."""
     runtime, filled = it.runtime, it.filled(noted)
     if noted.kind == "files":
@@ -92,7 +102,9 @@ def _vet(it: Application, noted: Noted, call_id: str) -> Vetted:
         arguments = {"paths": paths or "no file", "rehearsed": noted.key, **results}
         vetted = Vetted(ToolCall(id=call_id, tool=CARRY_TOOL, arguments=arguments, effect="idempotent"), runtime.carry)
     elif noted.tool in (gate := runtime.toolbox.gate(it.run)).tools:
-        vetted = gate.vet(call_id, noted.tool, filled.arguments, it.workspace, it.run, it.order.who)
+        vetted = gate.vet(
+            call_id, noted.tool, filled.arguments if edited is None else edited, it.workspace, it.run, it.order.who
+        )
     else:  # The gate would look for a tool of a similar name.
         request = ToolCall(id=call_id, tool=noted.tool, arguments=filled.arguments, refusal="name")
         vetted = Vetted(request, None, "name", f"The agent no longer has the tool {noted.tool}.")
@@ -105,14 +117,20 @@ def _vet(it: Application, noted: Noted, call_id: str) -> Vetted:
     return vetted
 
 
-def _new_reasons(it: Application, noted: Noted, tool_version: str) -> list[str]:
-    reasons = [TOOL_CHANGED] * (noted.kind == "held" and noted.result.tool_version != tool_version)
-    tries = [each.result for each in it.progress.tries.get(noted.key, ()) if noted.kind == "held"]
-    if any(not result or (result.ran and noted.tool == TERMINAL) for result in tries):
-        reasons.append("it was tried before, and may have done some of its work")
-    if noted.kind == "held" and noted.tool in it.tools_of_other_forks:
-        reasons.append("another fork of this rehearsal has had a call of this tool applied, so this may do it twice")
+def _new_reasons(it: Application, noted: Noted, tool_version: str) -> Iterator[str]:
+    if not noted.result.held:
+        return
+    if noted.result.held.tool_version != tool_version:
+        yield TOOL_CHANGED
+    if any(
+        not each.result or (each.result.ran and noted.tool == TERMINAL) for each in it.progress.tries.get(noted.key, ())
+    ):
+        yield "it was tried before, and may have done some of its work"
+    if noted.tool in it.tools_of_other_forks:
+        yield "another fork of this rehearsal has had a call of this tool applied, so this may do it twice"
     for source in dict.fromkeys(use.stand_in.source for use in it.uses[noted.key] if use.is_sure):
-        if noted.kind == "held" and (result := it.progress.done(source.key)) and result.untrusted:
-            reasons.append(f"it holds the result of {it.name(source)}, which a stranger may have written")
-    return reasons
+        if (result := it.progress.done(source.key)) and result.untrusted:
+            yield f"it holds the result of {it.name(source)}, which a stranger may have written"
+    for read, result in it.unread_before(noted):
+        gave = masked_preview(json.dumps(it.value(result), ensure_ascii=False), 300)
+        yield f"the rehearsal went on without knowing what {it.name(read)} gives, which is {gave}"

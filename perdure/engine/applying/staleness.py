@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from perdure.masking import mask
 from perdure.protocol.text import clean, first_of, preview
 from perdure.rehearsal.files import with_real_results
 from perdure.rehearsal.freshness import Freshness, Reading, Stale
@@ -14,6 +15,8 @@ from perdure.toolsets.terminal.guard.reach import paths_named
 from perdure.toolsets.terminal.tool import TERMINAL
 
 from .application import Application
+
+_GONE = "The agent no longer has the specialist that read this."
 
 
 def objections(it: Application, specialist: str) -> Iterator[str]:
@@ -43,7 +46,10 @@ def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
     for noted in it.before_last_effect():
         freshness.note_given(noted.result.defaults)
         if noted in reads and not _was_of_own_writing(it, noted, written):
-            then, now = it.in_workspace(noted.value), it.value(it.progress.fresh[noted.key])
+            then, now = (
+                it.in_workspace(noted.value),
+                it.value(again) if (again := it.progress.fresh.get(noted.key)) else _GONE,
+            )
             freshness.note_read(Reading(it.name(noted), noted.tool, noted.arguments, then, now))
         elif noted.kind == "files" and noted.specialist == specialist:
             for reading in _files_read(it, noted, changed):
@@ -62,7 +68,7 @@ def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
 
 def _was_of_own_writing(it: Application, read: Noted, written: list[Noted]) -> bool:
     """Whether it fails now, and had given nothing but what the rehearsal had put in files."""
-    if it.progress.fresh[read.key].ok:
+    if not (again := it.progress.fresh.get(read.key)) or again.ok:
         return False
     items = (change.after for noted in written for change in noted.changes)
     texts = [
@@ -88,6 +94,8 @@ def _files_read(it: Application, noted: Noted, changed: set[str]) -> Iterator[Re
 
 def _told(reading: Reading, by_effect: dict[str, Stale]) -> str:
     lost = sorted({value for stale in by_effect.values() for value in stale.lost})
-    what = f"uses {preview(', '.join(lost), 200)} from it" if lost else "may have worked a number out from it"
+    shown = mask(whole := str(reading.then)).lower()  # In their normal form, secrets would not be known as such.
+    named = [value if value in shown or value not in whole.lower() else "a secret" for value in lost]
+    what = f"uses {preview(', '.join(named), 200)} from it" if lost else "may have worked a number out from it"
     lines = [f"What {reading.name} gave has changed, and {', '.join(first_of(list(by_effect), 5))} {what}:"]
     return "\n".join([*lines, *(f"  {line}" for line in reading.difference(lost))])

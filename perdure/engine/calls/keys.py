@@ -21,9 +21,10 @@ _LOOK_AGAIN_SECONDS = 1
 
 async def effect_key(runtime: AgentRuntime, tool: Tool, context: ToolContext, arguments: Json) -> EffectKey | None:
     """Raises whatever the tool's `key` raises."""
-    if not tool.key:
+    run, call = context.internals.run, context.internals.call
+    if not (tool.key or call.effect_key):
         return None
-    key, run = await tool.invoke(tool.key, context, arguments), context.internals.run
+    key = await tool.invoke(tool.key, context, arguments) if tool.key else call.effect_key
     if isinstance(key, bool) or not isinstance(key, str | int) or key == "":
         raise ValueError(f"A key must be a text or a whole number, not {key!r}.")
     parting = runtime.agent.memory.parting(run.labels, run.scopes)

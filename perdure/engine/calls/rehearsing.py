@@ -6,6 +6,7 @@ import json
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.placeholders import holds_placeholder, noted_key, placeholder
+from perdure.protocol.transcript import Held
 from perdure.protocol.values import digest
 from perdure.threads import in_thread
 from perdure.tools import signatures
@@ -33,7 +34,8 @@ async def hold(it: Invocation) -> CallOutcome:
     output.progress_key = digest(it.call.tool, it.arguments)
     outcome = await in_thread(it.runtime.keep_output, it.run, it.call.id, output)
     assert outcome.result
-    outcome.result.tool_version, outcome.result.defaults = it.tool.version, it.tool.defaults_for(it.arguments)
+    outcome.result.defaults = it.tool.defaults_for(it.arguments)
+    outcome.result.held = Held(key=noted_key(it.context.call_key), tool_version=it.tool.version, effect=it.effect)
     return outcome
 
 
@@ -53,6 +55,6 @@ async def _ask_hook(it: Invocation) -> Output | None:
 
 def _placeholders(it: Invocation) -> Output:
     """One for each field of the result, if the tool says which it has."""
-    key = noted_key(it.run.uid, it.call.id)
+    key = noted_key(it.context.call_key)
     fields = {name: placeholder(key, name) for name in signatures.returned_fields(it.tool.function, but=Output)}
     return Output(json.dumps(fields) if fields else placeholder(key), is_json=bool(fields), note=prompts.REHEARSED)

@@ -5,11 +5,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 from perdure.agent import Agent
 from perdure.agent.settings import ModelSettings, seconds_between_calls
-from perdure.agent.team import Member
+from perdure.agent.team import Member, team_of
 from perdure.context.compaction import Window
 from perdure.errors import PerdureError
 from perdure.log import logger
@@ -54,7 +55,7 @@ class AgentRuntime:
         other_keys: Iterable[str] = (),
         lead: Agent | None = None,
     ) -> None:
-        self.agent, self.store = agent, store
+        self.agent, self.store, self._lead = agent, store, lead or agent
         self.in_foreground = in_foreground
         """Whether `perdure run` hosts this, so that someone is waiting to hear of a wrong address."""
         self.secrets = Secrets([*agent.key_names(), *other_keys], agent.guard.pass_env)
@@ -144,6 +145,11 @@ class AgentRuntime:
         vectors, usage = await self.embedder.embed(texts)
         await self.caps.charge(run, usage.usd)
         return vectors, usage
+
+    @cached_property
+    def team(self) -> set[str]:
+        """What the queue of each agent of its team adds to the lead's."""
+        return {member.queue for member in team_of(self._lead, "")}
 
     def require_prices(self) -> None:
         if unpriced := next((m for m in (*self.models, self.utility, self.embedder) if m and not m.has_price), None):

@@ -19,7 +19,7 @@ from perdure.tools.tool import Tool, ToolContext, from_function
 
 def carry_tool(store: Store) -> Tool:
     def changes_of(run: RunContext, workspace: Path, key: str, results: Json | None) -> tuple[Trees, list[Change]]:
-        rows = [row for row in store.snapshots.of_family(run.transcripts.family) if noted_key(row.uid, row.call) == key]
+        rows = [row for row in store.snapshots.of_family(run.transcripts.family) if noted_key(row.key) == key]
         changes = [change for row in rows for change in carrying.changes_of(Trees(store.snapshots.get), row)]
         return with_real_results(store, changes, {row.workspace: str(workspace) for row in rows} | (results or {}))
 

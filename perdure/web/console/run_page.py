@@ -30,7 +30,7 @@ async def show(request: Request, run_id: str, client: ClientOf, _: Reader, until
         waiting=await client.overview.excerpt(child, 1) if child else run,
         is_latest=until is None or until >= run.last_step,
         page_steps=_STEPS,
-        bars=bars([step for step in run.steps if step.reply]),
+        bars=bars([step for step in run.steps if step.reply and not run.status.applies]),
         tools=[tool for tool in run.tools if tool.name not in _FOR_THE_MODEL],
         is_served=await client.overview.is_served(run_id),
         temporal=await client.run(run_id).link(),
