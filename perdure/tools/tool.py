@@ -56,6 +56,8 @@ class Internals:
     """What the tool puts here is kept as `Result.seen`."""
     spent: Usage = field(default_factory=Usage)
     """What the call has paid a model."""
+    has_model: bool = True
+    """Whether one will read the result. An application has none."""
     original: Path | None = None
     """The real workspace, if the call works in a rehearsal's copy of it."""
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from perdure.testing import until
 from tests.chromium import PHONE
 from tests.ledger.test_finding import hold, new_run
@@ -29,6 +31,7 @@ async def test_the_api_gives_each_effect_once_by_cursor(stack, web):
         assert (await web.http.get("/api/v1/effects", params=wrong)).status_code == code
 
 
+@pytest.mark.real
 async def test_on_a_phone_a_person_finds_a_runs_effects_pages_through_them_and_downloads_all(stack, web, open_tab):
     denied(stack, 35)
     tab = await open_tab(web.url, web.token, PHONE)
@@ -46,6 +49,7 @@ async def test_on_a_phone_a_person_finds_a_runs_effects_pages_through_them_and_d
     assert await tab.locator(".effect").count() == 1
 
 
+@pytest.mark.real
 async def test_the_start_form_can_rehearse(stack, web, open_tab):
     stack.model.replies("done")
     await stack.serve()

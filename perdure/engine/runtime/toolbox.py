@@ -130,6 +130,7 @@ class Toolbox:
     def context(self, run: RunContext, call: Call, arguments: Json) -> ToolContext:
         key = call_key(run.uid, call.id, call.tool, arguments)
         internals = Internals(run, call, scratch(key, call.generation), max_result_tokens=self.max_result_tokens)
+        internals.has_model = run.mode != "application"
         if (workspace := self.workspace(run)) != (real := self._workspace_of(run.origin)):
             internals.original = real
         return ToolContext(key, call.id, run.id, workspace, 1, internals, labels=run.labels, deps=self.deps)

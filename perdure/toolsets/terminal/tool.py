@@ -152,8 +152,8 @@ def _read_output(folder: Path, command: str, context: ToolContext) -> Output:
     silence = prompts.NOTHING_FOUND if found_nothing else "The command printed nothing."
     notes = [LEFT_RUNNING * (folder / "left").exists() or silence * (not said), screen.note, of_sandbox]
     note = " ".join(filter(None, notes))
-    if ending != "0" and not verdict.only_reads and context.internals.run.mode == "application":
-        return Output(text, "failed", note=note)  # No model is there to read the exit code.
+    if ending != "0" and not verdict.only_reads and not context.internals.has_model:
+        return Output(text, "failed", note=note)  # Nobody would read the exit code.
     return Output(text, "empty" if found_nothing else "done", progress_key, paused=verdict.sleeps, note=note)
 
 
