@@ -32,6 +32,7 @@ class _Part:
 class Applying:
     def __init__(self, backend: Backend, name: str) -> None:
         self._backend, self._store, self._name = backend, backend.store, clean(name)
+        self._brought_back: set[str] = set()
 
     async def read(self) -> Rehearsal:
         return await self._whole(*await self._parts())
@@ -51,11 +52,9 @@ class Applying:
         if seen not in (None, listed.seen):
             raise Refused(f"{self._name} has changed since it was shown. Look at it again.")
         chosen, who = choose(listed, skip, also), who or login_name()
+        self._brought_back = {each.key for each in listed.effects if each.name in chosen and each.state == "skipped"}
         for part in parts[1:]:  # What is left out must stay so, even if its row is not reached this time.
-            if any(
-                each.name not in chosen and each.state != "skipped" and not each.is_applied
-                for each in part.listed.effects
-            ):
+            if _newly_skipped(part, chosen):
                 await self._apply(part, chosen, who, only_skips=True)
                 part.listed = await in_thread(read_list, self._store, part.row, self._name)
         for part in parts:
@@ -109,9 +108,8 @@ class Applying:
             if (status := await self._application(part.row)) and part.row.id == self._name:
                 whole.application = status.id
             if status and not is_over and status.status != "completed":
-                why = (
-                    whole.refused if status.status == "blocked" else whole.stopped if status.finished else whole.waiting
-                )
+                why = whole.stopped if status.finished else whole.waiting
+                why = whole.refused if status.status == "blocked" else why
                 why[part.row.id] = status.detail or f"{status.id} is at work."
         return whole
 
@@ -125,9 +123,10 @@ class Applying:
     async def _apply(self, part: _Part, chosen: set[str], who: str, *, only_skips: bool = False) -> RunStatus | None:
         """Gives nothing if there is nothing to do. An application that is under way is followed to its end first."""
         while True:
-            left = [each for each in part.listed.effects if not each.is_applied]
-            calls = [each.key for each in left if each.name in chosen and not only_skips]
-            skipped = [each.key for each in left if each.name not in chosen and each.state != "skipped"]
+            calls = [
+                each for each in part.listed.effects if each.name in chosen and not (each.is_applied or only_skips)
+            ]
+            skipped = _newly_skipped(part, chosen)
             if (status := await self._application(part.row)) and not status.finished:
                 if skipped:
                     raise Refused(f"{part.row.id} is being applied.", f"First: {command_line('stop', status.id)}")
@@ -135,13 +134,14 @@ class Applying:
                     return status
             elif not (calls or skipped):
                 return None
-            elif application := await self._order(part.row, calls, skipped, who):
+            elif application := await self._order(part.row, [each.key for each in calls], skipped, who):
                 return await until_at_rest(self._backend, application)
             part.listed = await in_thread(read_list, self._store, part.row, self._name)
 
     async def _order(self, row: RunRow, calls: list[str], skipped: list[str], who: str) -> str | None:
         """Gives the application's id, unless someone else's order came first."""
-        signal = new_signal(Apply, who, rehearsal=row.uid, chosen=calls, skipped=skipped)
+        also = [key for key in calls if key in self._brought_back]
+        signal = new_signal(Apply, who, rehearsal=row.uid, chosen=calls, skipped=skipped, also=also)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         application = await in_thread(self._create, row, who)
         try:
@@ -163,6 +163,11 @@ class Applying:
             if (made := self._store.runs.create(status, row.queue, given, row)).uid == given.uid:
                 break
         return made
+
+
+def _newly_skipped(part: _Part, chosen: set[str]) -> list[str]:
+    left = (each for each in part.listed.effects if not each.is_applied and each.state != "skipped")
+    return [each.key for each in left if each.name not in chosen]
 
 
 def choose(listed: Rehearsal, skip: Sequence[str], also: Sequence[str]) -> set[str]:

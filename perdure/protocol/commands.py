@@ -355,6 +355,7 @@ class Apply(Signal):
     rehearsal: str
     chosen: list[str]
     skipped: list[str] = []
+    also: list[str] = []
 
     def fit(self, status: RunStatus) -> None:
         """The run decides, since it may not have been opened yet."""

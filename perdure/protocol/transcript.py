@@ -229,6 +229,8 @@ class Order(_Entry):
     """Its uid."""
     chosen: list[str]
     skipped: list[str] = []
+    also: list[str] = []
+    """Those that are no longer skipped. Any other stays so, since its sender may not have known."""
     who: str = ""
 
 

@@ -47,7 +47,7 @@ def read_progress(entries: list[Entry]) -> Progress:
         match entry:
             case Order():
                 progress.order, progress.fresh, progress.checked, progress.approved = entry, {}, set(), {}
-                progress.skipped = progress.skipped.union(entry.skipped).difference(entry.chosen)
+                progress.skipped = progress.skipped.union(entry.skipped).difference(entry.also)
             case Happening() if entry.what == CHECKED:
                 progress.checked.add(entry.remark)
             case Happening() if _ends_a_wait(entry, open_tries):  # The world may have moved on meanwhile.

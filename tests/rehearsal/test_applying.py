@@ -474,3 +474,32 @@ async def test_a_refusal_shows_no_secret_and_takes_any_json(stack):
     run = await rehearse(stack, call("look"), call("use", token=token))
     for _ in range(2):
         assert token.lower() not in (await stack.client.apply(run.id)).refused[run.id].lower()
+
+
+async def test_what_another_person_skips_while_a_batch_is_applied_stays_so(stack):
+    @tool
+    async def pay(cents: int) -> None:
+        paid.append(cents)
+        await stack.client.apply(f"{stack.name}-2", skip="1.1")
+
+    paid = []
+    (stack.folder / "rows.csv").write_text("cents\n1\n2\n")
+    stack.model.replies(lambda request: call("pay", cents=int(request.messages[1]["content"])), "Done.")
+    await stack.serve(tools=[pay])
+    await stack.client.batches.start(
+        stack.folder / "rows.csv", "{cents}", id=stack.name, agent=stack.name, rehearse=True
+    )
+    await stack.client.batches.wait(stack.name)
+    assert ((await stack.client.apply(stack.name)).exit_code, paid) == (1, [1])
+
+
+async def test_a_search_that_also_found_its_own_writing_is_checked_for_the_rest(stack, shop):
+    (prices := stack.folder / "prices.csv").write_text("lamp,4500")
+    await stack.serve(tools=[*shop.tools, "files"])
+    write, search = call("write_file", path="list", content="lamp"), call("search_files", pattern="lamp")
+    run = await rehearse(stack, write, search, call("buy", item="lamp", cents=4500))
+    prices.write_text("lamp,9900")
+    with pytest.raises(NotDelivered, match="9900"):
+        await run.apply()
+    prices.write_text("lamp,4500")
+    assert (await run.apply()).exit_code == 0

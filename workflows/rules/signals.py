@@ -354,7 +354,11 @@ def _undo(state: RunState, signal: Undo) -> None:
 def _apply(state: RunState, signal: Apply) -> None:
     if state.rules.mode != "application" or not state.ending:
         raise SignalRejected(BEING_APPLIED if state.rules.mode == "application" else "it applies nothing")
-    state.record(Order(rehearsal=signal.rehearsal, chosen=signal.chosen, skipped=signal.skipped, who=_who(signal)))
+    state.record(
+        Order(
+            rehearsal=signal.rehearsal, chosen=signal.chosen, skipped=signal.skipped, also=signal.also, who=_who(signal)
+        )
+    )
     for call in state.calls_in("unknown"):
         call.state = "ready"
     state.ending, state.hold, state.specialist = None, None, state.specialist * bool(state.calls)

@@ -48,7 +48,9 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         why = preview(text[-_MAX_TOLD_CHARS:] if failed.tool == TERMINAL else text, _MAX_TOLD_CHARS)
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
-        return Picked(verdict="done", text=f"Applied {count(len(progress.order.chosen), 'effect')}.")
+        return Picked(
+            verdict="done", text=f"Applied {count(len(set(progress.order.chosen) - progress.skipped), 'effect')}."
+        )
     if orphan := next((noted for noted in it.due if noted.specialist not in runtime.team), None):
         return Picked(verdict="refused", text=f"The agent no longer has the specialist that made {it.name(orphan)}.")
     reads = [noted for noted in it.reads() if noted.key not in progress.fresh and noted.specialist in runtime.team]

@@ -10,6 +10,7 @@ from perdure.rehearsal.noted import Noted
 from perdure.snapshots.carrying import conflicts, item_at
 from perdure.snapshots.unified import content_of
 from perdure.tools.targets.finding import scalars
+from perdure.toolsets.files import search_files
 from perdure.toolsets.terminal.guard.judging import judge
 from perdure.toolsets.terminal.guard.reach import paths_named
 from perdure.toolsets.terminal.tool import TERMINAL
@@ -25,16 +26,11 @@ def objections(it: Application, specialist: str) -> Iterator[str]:
     for noted in own:
         if noted.kind == "held" and noted.tool not in it.runtime.toolbox.tools:
             yield f"The agent no longer has the tool {it.name(noted)}."
-    changes = [change for noted in own for change in noted.changes]
-    _, changes = with_real_results(
-        it.runtime.store, changes, {it.copy: str(it.workspace)} | it.results_in_files(it.due[-1])
-    )
+    texts = {it.copy: str(it.workspace)} | it.results_in_files(it.due[-1])
+    _, changes = with_real_results(it.runtime.store, (change for noted in own for change in noted.changes), texts)
     for path, why in conflicts(changes, it.workspace).items():
-        by = (
-            ", ".join(it.name(noted) for noted in own if any(each.path == path for each in noted.changes))
-            or "the rehearsal"
-        )
-        yield f"{clean(path)} is not as {by} found it: {why}."
+        by = ", ".join(it.name(noted) for noted in own if any(each.path == path for each in noted.changes))
+        yield f"{clean(path)} is not as {by or 'the rehearsal'} found it: {why}."
     yield from _stale_reads(it, specialist)
 
 
@@ -46,11 +42,7 @@ def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
     for noted in it.before_last_effect():
         freshness.note_given(noted.result.defaults)
         if noted in reads and not _was_of_own_writing(it, noted, written):
-            then, now = (
-                it.in_workspace(noted.value),
-                it.value(again) if (again := it.progress.fresh.get(noted.key)) else _GONE,
-            )
-            freshness.note_read(Reading(it.name(noted), noted.tool, noted.arguments, then, now))
+            freshness.note_read(_reading(it, noted, changed))
         elif noted.kind == "files" and noted.specialist == specialist:
             for reading in _files_read(it, noted, changed):
                 freshness.note_read(reading)
@@ -64,6 +56,16 @@ def _stale_reads(it: Application, specialist: str) -> Iterator[str]:
         written += [noted] * bool(noted.changes)
     for reading, by_effect in found.items():
         yield _told(reading, by_effect)
+
+
+def _reading(it: Application, read: Noted, changed: set[str]) -> Reading:
+    again = it.progress.fresh.get(read.key)
+    both = [it.in_workspace(read.value), it.value(again) if again else _GONE]
+    if read.tool == search_files.name:
+        both = [
+            "\n".join(line for line in str(each).splitlines() if line.partition(":")[0] not in changed) for each in both
+        ]
+    return Reading(it.name(read), read.tool, read.arguments, *both)
 
 
 def _was_of_own_writing(it: Application, read: Noted, written: list[Noted]) -> bool:
