@@ -48,6 +48,8 @@ parameters = {{ "path.run_id" = "{0}" }}
 """
 WAITS = {"approve": "approval", "deny": "approval", "resolve": "unknown_effect", "follow": None, "fork": None}
 WAITS |= dict.fromkeys(["send", "steer", "stop", "takeover", "resume", "finish", "call", "undo"], "question")
+REHEARSED = ("rehearsal", "apply")
+WAITS |= dict.fromkeys(REHEARSED)
 """These operations each get a run of their own, named after them, in a state that takes them."""
 
 
@@ -81,7 +83,7 @@ async def stack(stack, url):
         own.model.script = script
         await own.serve(tools=[pay, ship, "ask"], guard={"approve": ["pay"]})
         for name, wait in (WAITS | {"completed": None}).items():
-            run = await own.submit(wait or "Finish.", id=name)
+            run = await own.submit(wait or "Finish.", id=name, rehearse=name in REHEARSED)
             await (waiting_for(run, wait) if wait else finished(run))
         await own.client.schedules.add("nightly", "Count.", agent=own.name, every="24h")
         yield own
