@@ -1,17 +1,13 @@
 """What a page of `effects` costs with 1,000 runs in the store and with 100,000, on SQLite and PostgreSQL."""
 
-import asyncio
 import json
-import os
 import random
-import statistics
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 from perdure import Client
 from perdure.store import Store, tables
-from perdure.testing.isolation import scratch_world
-from tests.postgres import Postgres
 
 from . import listing
 
@@ -39,32 +35,7 @@ def fill(store: Store, size: int) -> None:
         labels.append(place | {"name": "customer", "value": json.loads(run.labels)["customer"]})
     store.database.change(tables.effects.insert(), effects)
     store.database.change(tables.effect_labels.insert(), labels)
-    if not store.database.is_sqlite:  # As its autovacuum would have by now.
-        store.database.write(lambda db: db.exec_driver_sql("ANALYZE"))
-
-
-async def measure(kind: str, urls: list[str]) -> None:
-    clients = []
-    for url, size in zip(urls, listing.SIZES, strict=True):
-        os.environ["PERDURE_STORE"] = url
-        clients.append(await Client.connect())
-        fill(clients[-1].backend.store, size)
-        await clients[-1].backend.connection()
-    for name, filters in FILTERS.items():
-        seconds: list[list[float]] = [[], []]
-        lengths = set()
-        for _ in range(15):
-            for client, times in zip(clients, seconds, strict=True):
-                began = time.perf_counter()
-                lengths.add(len(await client.effects(limit=50, **filters)))
-                times.append(time.perf_counter() - began)
-        [rows], (small, large) = lengths, (1000 * statistics.median(times) for times in seconds)
-        print(f"{kind}, by {name}, {rows} rows: {small:.1f} ms and {large:.1f} ms ({large / small:.2f} times)")
-    for client in clients:
-        client.close()
 
 
 if __name__ == "__main__":
-    with scratch_world() as (folder, _), Postgres() as postgres:
-        asyncio.run(measure("SQLite", [f"sqlite:///{folder}/{size}.db" for size in listing.SIZES]))
-        asyncio.run(measure("PostgreSQL", [postgres.new_database() for _ in listing.SIZES]))
+    listing.compare_sizes(fill, partial(Client.effects, limit=50), FILTERS)

@@ -6,11 +6,16 @@ import os
 import random
 import statistics
 import time
+from collections.abc import Awaitable, Callable, Mapping, Sized
+from typing import Any
 
 from perdure import Client, RunStatus
 from perdure.store import Store, tables
 from perdure.testing.isolation import scratch_world
 from tests.postgres import Postgres
+
+Fill = Callable[[Store, int], None]
+Ask = Callable[..., Awaitable[Sized]]
 
 SIZES = (1_000, 100_000)
 FILTERS = {
@@ -36,31 +41,42 @@ def fill(store: Store, size: int) -> None:
         labels.append({"uid": uid, "name": "customer", "value": customer, "created_at": at})
     for table, rows in ((tables.runs, runs), (tables.heads, heads), (tables.labels, labels)):
         store.database.write(lambda db: db.execute(table.insert(), rows))  # noqa: B023
-    if not store.database.is_sqlite:  # As its autovacuum would have by now.
-        store.database.write(lambda db: db.exec_driver_sql("ANALYZE"))
 
 
-async def measure(kind: str, urls: list[str]) -> None:
+async def runs_listed(client: Client, **filters: Any) -> Sized:
+    page = await client.list(**filters)
+    assert len(page) == 50
+    return page
+
+
+async def measure(kind: str, urls: list[str], fill: Fill, ask: Ask, all_filters: Mapping[str, Any]) -> None:
     clients = []
     for url, size in zip(urls, SIZES, strict=True):
         os.environ["PERDURE_STORE"] = url
         clients.append(await Client.connect())
-        fill(clients[-1].backend.store, size)
+        fill(store := clients[-1].backend.store, size)
+        if not store.database.is_sqlite:  # As its autovacuum would have by now.
+            store.database.write(lambda db: db.exec_driver_sql("ANALYZE"))
         await clients[-1].backend.connection()
-    for name, filters in FILTERS.items():
+    for name, filters in all_filters.items():
         seconds: list[list[float]] = [[], []]
+        lengths = set()
         for _ in range(15):
             for client, times in zip(clients, seconds, strict=True):
                 began = time.perf_counter()
-                assert len(await client.list(**filters)) == 50
+                lengths.add(len(await ask(client, **filters)))
                 times.append(time.perf_counter() - began)
-        small, large = (1000 * statistics.median(times) for times in seconds)
-        print(f"{kind}, by {name}: {small:.1f} ms and {large:.1f} ms ({large / small:.2f} times)")
+        [rows], (small, large) = lengths, (1000 * statistics.median(times) for times in seconds)
+        print(f"{kind}, by {name}, {rows} rows: {small:.1f} ms and {large:.1f} ms ({large / small:.2f} times)")
     for client in clients:
         client.close()
 
 
-if __name__ == "__main__":
+def compare_sizes(fill: Fill, ask: Ask, filters: Mapping[str, Any]) -> None:
     with scratch_world() as (folder, _), Postgres() as postgres:
-        asyncio.run(measure("SQLite", [f"sqlite:///{folder}/{size}.db" for size in SIZES]))
-        asyncio.run(measure("PostgreSQL", [postgres.new_database() for _ in SIZES]))
+        asyncio.run(measure("SQLite", [f"sqlite:///{folder}/{size}.db" for size in SIZES], fill, ask, filters))
+        asyncio.run(measure("PostgreSQL", [postgres.new_database() for _ in SIZES], fill, ask, filters))
+
+
+if __name__ == "__main__":
+    compare_sizes(fill, runs_listed, FILTERS)
