@@ -25,8 +25,8 @@ class Application:
         self.workspace = runtime.toolbox.workspace(run)
         self.copy = str(runtime.toolbox.copies.place(run.transcripts.family, self.workspace))
         self.rehearsed, self.uses = _read(runtime.store, order.rehearsal, order.at)
-        chosen = set(order.chosen) - progress.skipped
-        self.due = [each for each in self.rehearsed.calls if each.key in chosen and not progress.done(each.key)]
+        self.chosen = set(order.chosen) - progress.skipped
+        self.due = [each for each in self.rehearsed.calls if each.key in self.chosen and not progress.done(each.key)]
         """The effects that are still to be made."""
 
     def name(self, noted: Noted) -> str:
@@ -44,11 +44,12 @@ class Application:
                 yield noted
 
     def _names_one_of(self, read: Noted, changed: set[Path]) -> bool:
-        names = [each for each in texts_in(self.in_workspace(read.arguments)) if re.search(r"[./]", each)]
         if read.tool == search_files.name:  # Only its lines of those files are left out.
             return False
         if read.tool == read_file.name:  # It also lists a folder.
             names, changed = [read.arguments.get("path", "")], changed | {each.parent for each in changed}
+        else:
+            names = [each for each in texts_in(self.in_workspace(read.arguments)) if re.search(r"[./]", each)]
         return not changed.isdisjoint(Path(os.path.normpath(self.workspace / n)) for n in names)
 
     def unread_before(self, effect: Noted) -> Iterator[tuple[Noted, Result]]:

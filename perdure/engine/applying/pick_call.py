@@ -19,7 +19,7 @@ from perdure.tools.gate import Vetted
 from perdure.tools.running import call_any
 from perdure.toolsets.terminal.tool import TERMINAL
 
-from ..calls.checks import TOOL_CHANGED, Upcoming
+from ..calls.checks import TOOL_CHANGED, reasons_at_start
 from ..runtime import AgentRuntime
 from .application import Application
 from .staleness import objections
@@ -48,9 +48,7 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         why = preview(text[-_MAX_TOLD_CHARS:] if failed.tool == TERMINAL else text, _MAX_TOLD_CHARS)
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
-        return Picked(
-            verdict="done", text=f"Applied {count(len(set(progress.order.chosen) - progress.skipped), 'effect')}."
-        )
+        return Picked(verdict="done", text=f"Applied {count(len(it.chosen), 'effect')}.")
     if orphan := next((noted for noted in it.due if noted.specialist not in runtime.team), None):
         return Picked(verdict="refused", text=f"The agent no longer has the specialist that made {it.name(orphan)}.")
     reads = [noted for noted in it.reads() if noted.key not in progress.fresh and noted.specialist in runtime.team]
@@ -113,8 +111,7 @@ def _vet(it: Application, noted: Noted, call_id: str, edited: Json | None) -> Ve
     if noted.kind == "read" and vetted.tool and vetted.tool.effect != "read":
         vetted.refusal, vetted.message, vetted.asks = "name", f"{noted.tool} is no longer a read.", []
     if vetted.tool and not vetted.refusal:
-        call = Call(id=call_id, tool=vetted.tool.name, tool_version=vetted.tool.version)
-        vetted.asks += Upcoming(runtime, it.run, vetted.tool, call, vetted.request.arguments).reasons() + filled.doubts
+        vetted.asks += reasons_at_start(runtime, it.run, vetted.tool, vetted.request) + filled.doubts
         vetted.asks += _new_reasons(it, noted, vetted.tool.version)
     return vetted
 

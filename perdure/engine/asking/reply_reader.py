@@ -12,14 +12,13 @@ from perdure.models.messages import Completion, RawCall, RequestSettings
 from perdure.protocol import prompts
 from perdure.protocol.activities import AskResult
 from perdure.protocol.limits import MAX_ANSWER_BYTES, MAX_CALLS_PER_REPLY, MAX_REASKS
-from perdure.protocol.state import Call
 from perdure.protocol.text import head_bytes, map_text
 from perdure.protocol.transcript import Entry, Happening, Reply, Said
 from perdure.store.runs import RunContext
 from perdure.tools.gate import Vetted, merge_duplicates
 from perdure.tools.repairs import BrokenArguments, parse_arguments
 
-from ..calls.checks import Upcoming
+from ..calls.checks import reasons_at_start
 from ..runtime import AgentRuntime
 
 
@@ -102,8 +101,7 @@ class ReplyReader:
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if vetted.asks and vetted.tool:  # A person who is asked anyway hears it all, and so is asked only once.
-            call = Call(id=call_id, tool=vetted.tool.name, tool_version=vetted.tool.version)
-            vetted.asks += Upcoming(runtime, self.run, vetted.tool, call, vetted.request.arguments).reasons()
+            vetted.asks += reasons_at_start(runtime, self.run, vetted.tool, vetted.request)
         if broken:
             vetted.refusal, vetted.request.refusal, vetted.asks = "arguments", "arguments", []
             vetted.message = prompts.NOT_RUN.format(why=f"{broken}. Send them again as one JSON object")

@@ -66,10 +66,6 @@ class Upcoming:
                     reasons.append(reason)
         return self.ask(reasons) if reasons else None
 
-    def reasons(self) -> list[str]:
-        """Those that it would be asked about if it started now."""
-        return [each.reason for check in _CHECKS for each in check(self) if isinstance(each, Ask)]
-
     @property
     def workspace(self) -> Path:
         return self.runtime.toolbox.workspace(self.run)
@@ -90,6 +86,13 @@ class Upcoming:
         request = ToolCall(id=self.call.id, tool=self.tool.name, arguments=self.arguments, effect=self.tool.effect)
         shown = Vetted(request, self.tool, asks=reasons).as_call(self.run.transcripts)
         return CallOutcome(verdict="approval", asks=reasons, call=shown)
+
+
+def reasons_at_start(runtime: AgentRuntime, run: RunContext, tool: Tool, request: ToolCall) -> list[str]:
+    """Those that a call fresh from the gate would be asked about if it started now."""
+    call = Call(id=request.id, tool=tool.name, tool_version=tool.version)
+    upcoming = Upcoming(runtime, run, tool, call, request.arguments)
+    return [each.reason for check in _CHECKS for each in check(upcoming) if isinstance(each, Ask)]
 
 
 def _fits_its_tool(upcoming: Upcoming) -> Iterable[Objection]:

@@ -43,9 +43,10 @@ class Invocation:
         run, call = self.run, self.call
         self.context = self.runtime.toolbox.context(run, call, self.arguments)
         self.context.attempt, self.context.internals.seconds_left = self.attempt.number, self.seconds_left
-        original, path = self.context.internals.original, Path(str(self.arguments.get("path")))
-        if original and self.tool.targets is no_targets and path.is_relative_to(original):  # For the file tools.
-            self.arguments = self.arguments | {"path": str(path.relative_to(original))}
+        if (original := self.context.internals.original) and self.tool.targets is no_targets:  # For the file tools.
+            path = Path(str(self.arguments.get("path")))
+            if path.is_relative_to(original):
+                self.arguments = self.arguments | {"path": str(path.relative_to(original))}
         # A deploy may have changed the tool since the call was made. The more careful of the two effects counts.
         self.effect = "once" if call.effect == "once" else self.tool.effect
         self.is_claimed = self.effect in ("once", "idempotent")

@@ -142,14 +142,15 @@ async def _start(it: Invocation, *, may_start: bool) -> CallOutcome:
     halt = None if it.call.by_person else it.run.halt
     if may_start and not halt and (verdict := await _check(it)):
         return verdict
-    if it.is_claimed and not is_held(it):
+    held = is_held(it)
+    if it.is_claimed and not held:
         settle = partial(_claimed, it, may_start=may_start)
         return await between_snapshots(it.upcoming, it.context, settle, may_start=may_start and not halt)
     if halt:
         return CallOutcome(verdict="nothing", halt=halt)
     if not may_start:
         return CallOutcome(result=Result(outcome="failed", text=prompts.KILLS_WORKER))
-    return await (hold(it) if is_held(it) else it.perform())
+    return await (hold(it) if held else it.perform())
 
 
 async def _check(it: Invocation) -> CallOutcome | None:
