@@ -111,9 +111,9 @@ class AgentActivities:
         def is_sealed() -> bool:
             # A worker with another store must leave the verdict to one that has the run.
             runtime.store.runs.get(job.uid)
-            return runtime.store.seals.has(job.uid, job.seal, f"id {job.signal_id}")
+            return runtime.store.seals.has(job.uid, job.seal, *[f"id {job.signal_id}"] * (not job.has_roles))
 
-        return not runtime.is_open_to_all or await self._run_attempt(lambda _: in_thread(is_sealed))
+        return not (runtime.is_open_to_all or job.has_roles) or await self._run_attempt(lambda _: in_thread(is_sealed))
 
     @activity.defn
     async def mark_halt(self, job: jobs.MarkInput) -> None:

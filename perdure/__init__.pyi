@@ -9,6 +9,7 @@ from .client.batches import BatchResult as BatchResult
 from .client.outside import Delivered as Delivered
 from .client.schedules import Firing as Firing
 from .client.schedules import Schedule as Schedule
+from .errors import Forbidden as Forbidden
 from .errors import NotDelivered as NotDelivered
 from .errors import NotFound as NotFound
 from .errors import NotHappened as NotHappened
@@ -19,6 +20,7 @@ from .errors import TryAgain as TryAgain
 from .errors import Unavailable as Unavailable
 from .protocol.budget import Usage as Usage
 from .protocol.effects import EffectRecord as EffectRecord
+from .protocol.status import NotDone as NotDone
 from .protocol.status import RunStatus as RunStatus
 from .protocol.transcript import Stage as Stage
 from .protocol.transcript import ToolCall as ToolCall
@@ -46,6 +48,7 @@ from .replay.verdicts import Replay as Replay
 from .replay.verdicts import Replayed as Replayed
 from .serving import serve as serve
 from .snapshots.restore import Undone as Undone
+from .store.audit import AuditRecord as AuditRecord
 from .store.commands import Command as Command
 from .store.memories import Memory as Memory
 from .store.tokens import Person as Person

@@ -26,6 +26,12 @@ class NotDelivered(PerdureError):
     code = "refused"
 
 
+class Forbidden(NotDelivered):
+    """This person may not do that: they lack a role, or their token does not reach so far."""
+
+    code = "forbidden"
+
+
 class Refused(NotDelivered):
     """A command's refusal. `why` is for anyone, and `advice` tells a terminal's user what to type."""
 

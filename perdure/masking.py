@@ -23,7 +23,7 @@ _URL_LOGIN = re.compile(r"://[^\s/]+@|^[^\s:/@]+:[^\s/@]+@|://\S+\?\S+=")
 """Before the host, with or without a scheme, or in a query."""
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|pk|rk|gsk|xai|ghp|gho|ghs|hf|xox[abp]|github_pat)[-_][A-Za-z0-9_-]{12,}"
-    r"|\bAKIA[0-9A-Z]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{10,}\.[\w.-]{10,}"
+    r"|\bperdure_[\w-]{43}(?![\w-])|\bAKIA[0-9A-Z]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{10,}\.[\w.-]{10,}"
     r"|(?P<lead>(?i:bearer +|(?:api[_-]?key|token|secret|password)[\"']? ?[=:] ?[\"']?))[^\s\"']{6,}"
     r"|(?P<user>://[^\s:/@]{1,64}:)[^\s@/]{1,256}(?=@)"
 )

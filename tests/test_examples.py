@@ -1,10 +1,12 @@
 """Each example's agent file and tools, driven by a scripted model."""
 
+import csv
 import json
 import os
 import shlex
 import shutil
 import subprocess
+from datetime import datetime
 
 import pytest
 
@@ -81,24 +83,56 @@ async def test_refunds(stack):
     assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
 
 
-async def test_invoices(engine):
+async def test_invoices(stack):
     def paying(file, vendor, invoice, iban, cents):
         looks = call("read_file", path=f"inbox/{file}.txt") + call("find_vendor", name=vendor)
         return looks, call("pay", vendor=vendor, invoice=invoice, iban=iban, cents=cents)
 
-    engine.model.replies(
+    async def perdure(token, *arguments):
+        os.environ["PERDURE_TOKEN"] = token
+        return await stack.command(*arguments)
+
+    async def pending(number, reason="approval"):
+        async def stands():
+            status = await run.status()
+            return [each for each in status.pending if (each.call, status.waiting_for) == (number, reason)]
+
+        return (await until(stands))[0]
+
+    stack.model.replies(
         *paying("northline", "Northline Freight", "NF-1041", "DE89 3704 0044 0532 0130 00", 124_000),
         *paying("quayside", "Quayside Paper", "QP-77", "NL91ABNA0417164300", 135_000),
         *paying("tallow", "Tallow Lighting", "TL-2209", "GB33BUKB20201555555555", 480_000),
-        "One is paid.",
+        "All are paid.",
     )
-    await engine.serve(folder := copy(engine, "invoices"))
-    run = await engine.submit("Pay the invoices in the folder inbox.")
-    assert (await run.status()).pending[0].reasons == ["Quayside Paper usually bills at most 20000 cents"]
-    await run.deny()
-    assert "Our bank details have changed" in (await run.status()).pending[0].origins["iban"].excerpt
-    await run.deny()
-    assert (folder / "ledger.txt").read_text() == "NF-1041 DE89370400440532013000 124000\n"
+    await stack.serve(folder := copy(stack, "invoices"))
+    ada = await stack.client.tokens.add("ada", agents=[stack.name])
+    bob = await stack.client.tokens.add("bob", roles=["finance"], expires="90d")
+    auditor = await stack.client.tokens.add("auditor", read_only=True)
+    task = "Pay the invoices in the folder inbox."
+    run = await (await stack.client.with_token(ada)).submit(task, agent=stack.name)
+    await pending("2.1")
+    assert "it takes the role finance" in (await perdure(ada, "approve", run.id)).stderr
+    await perdure(bob, "approve", run.id, "--reason", "It matches order 88")
+    assert (await pending("4.1")).reasons[0] == "Quayside Paper usually bills at most 20000 cents"
+    await perdure(bob, "approve", run.id, "--reason", "A year's paper")
+    await pending("4.1", "limit")
+    await perdure(bob, "deny", run.id, "--reason", "Leave it for tomorrow")
+    assert "Our bank details have changed" in (await pending("6.1")).origins["iban"].excerpt
+    await perdure(bob, "deny", run.id, "--reason", "That is not their account")
+    status = await finished(run)
+    assert status.detail == "Not all was done: pay (4.1) was denied, pay (6.1) was denied."
+    assert (folder / "ledger.txt").read_text() == "NF-1041 DE89370400440532013000 124000 ada bob\n"
+
+    rows = list(csv.DictReader((await perdure(auditor, "effects", "--tool", "pay", "--csv")).stdout.splitlines()))[::-1]
+    assert [(json.loads(row["arguments"])["cents"], row["outcome"], row["reason"]) for row in rows] == [
+        (124_000, "happened", "It matches order 88"),
+        (135_000, "denied", "Leave it for tomorrow"),
+        (480_000, "denied", "That is not their account"),
+    ]
+    people = ("submitter", "submitter_verified", "approver", "approver_verified", "agent_version")
+    assert {tuple(map(row.get, people)) for row in rows} == {("ada", "true", "bob", "true", status.agent_version)}
+    assert all(status.started_at <= datetime.fromisoformat(row["at"]) <= status.ended_at for row in rows)
 
 
 async def test_nightly(stack):

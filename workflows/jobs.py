@@ -102,7 +102,7 @@ async def vet(dispatcher: Dispatcher, call: Call) -> None:
     assert vetted
     vetted.answers = call.answers
     dispatcher.state.calls[dispatcher.state.calls.index(call)] = vetted
-    if vetted.state == "approval":
+    if vetted.state == "approval" and vetted.text:
         text = f"{call.id} {call.tool}: {vetted.text}"
         dispatcher.state.record(
             Happening(what="not approved", text=text, call=call.id, tool=call.tool, remark=vetted.text)

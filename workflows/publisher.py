@@ -42,6 +42,9 @@ class Publisher:
         saved = saved or await self._dispatcher.run("save", job, Saved, summary)
         if saved.notify_on is not None:
             state.rules.notify_on = [*saved.notify_on]
+        if state.ending and status.finished and saved.not_done != state.ending.not_done:
+            state.ending.not_done = saved.not_done
+            self._saved = _headline(state, status := status_of(state))
         self.index(status)
         # An outage is announced once, not again after each try that it makes.
         is_known = state.route.outages > 1 and status.waiting_for == "provider"

@@ -18,7 +18,7 @@ def find_vendor(name: str) -> dict[str, object]:
 
 
 def is_unusual(vendor: str, cents: int, **_: object) -> str | bool:
-    """The origin guard watches who is paid. How much is for a rule like this one."""
+    """The origin guard watches who is paid. How much is for a rule like this one, whose text the approver sees."""
     usual = find_vendor(vendor)["usual_cents"]
     return cents > usual and f"{vendor} usually bills at most {usual} cents"
 
@@ -27,5 +27,5 @@ def is_unusual(vendor: str, cents: int, **_: object) -> str | bool:
 def pay(context: ToolContext, vendor: str, invoice: str, iban: str, cents: int) -> str:
     """Pay an invoice, such as "NF-1041", by bank transfer."""
     with (context.workspace / "ledger.txt").open("a") as file:
-        file.write(f"{invoice} {iban.replace(' ', '')} {cents}\n")
+        file.write(f"{invoice} {iban.replace(' ', '')} {cents} {context.submitter} {context.approver}\n")
     return f"Paid {cents} cents."

@@ -15,6 +15,8 @@ from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
 from perdure.protocol.limits import MAX_DELEGATION_DEPTH
 from perdure.protocol.notices import Topic
+from perdure.protocol.people import check_role
+from perdure.protocol.quotas import read_quotas
 from perdure.protocol.run_labels import OWN_LABELS, check_label_name
 from perdure.protocol.state import Timing
 from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
@@ -34,6 +36,10 @@ def seconds_between_calls(rate: str) -> float:
 def _checked_rate(rate: str) -> str:
     seconds_between_calls(rate)
     return rate
+
+
+def _checked_limit(limit: Any) -> Any:
+    return limit if limit is None or read_quotas(limit) else None
 
 
 def _checked_name(name: str) -> str:
@@ -192,6 +198,10 @@ class ToolSettings(_Table):
     """Replaces the tool's own."""
     approval: bool | None = None
     """Replaces the tool's own, as for an MCP tool that says it is destructive."""
+    approvers: list[Annotated[str, AfterValidator(check_role)]] | None = Field(None, min_length=1)
+    """Roles. Each call then needs the approval of someone who has one, and who did not ask for it."""
+    limit: Annotated[Any, AfterValidator(_checked_limit)] = None
+    """Such as `{ cents = 500_000, per = "day" }` or `{ calls = 20, per = "run" }`, also `"month"`. Or a list."""
     timeout: Seconds | None = None
     """Replaces the tool's own."""
     rate: Rate | None = None

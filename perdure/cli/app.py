@@ -8,6 +8,7 @@ import typer
 from .commands import (
     admin,
     apply,
+    audit,
     batch,
     control,
     effects,
@@ -17,6 +18,7 @@ from .commands import (
     replay,
     schedule,
     start,
+    token,
     web,
     workspace,
 )
@@ -32,6 +34,7 @@ _GROUPS: dict[str, Commands] = {
         follow.list_,
         follow.show,
         effects.effects,
+        audit.audit,
         workspace.diff,
         follow.report,
         follow.export,
@@ -57,7 +60,7 @@ _GROUPS: dict[str, Commands] = {
 }
 _NESTED: dict[str, tuple[str, str, Commands]] = {
     "schedule": ("Start", "Start runs at set times.", schedule.COMMANDS),
-    "token": ("Set up and tidy", "Give people access to the web server.", [web.add, web.list_, web.revoke]),
+    "token": ("Set up and tidy", "Say who people are, and what they may do.", token.COMMANDS),
 }
 
 

@@ -119,6 +119,7 @@ class Foreground:
                 status = await self._run.status()
                 sits_through = status.waiting_for == "takeover" and not self._took_over
                 sits_through |= bool(status.deadline) and not self._asks  # A deadline needs a worker.
+                sits_through |= self._asks and self._run.waits_for_another(status)  # So does their approval.
                 if status.finished or (status.needs_person and not sits_through and not self._asks):
                     await self.progress.update()
                     return

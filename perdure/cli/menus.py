@@ -75,7 +75,8 @@ def _show(call: Pending) -> None:
 
 
 async def _approval(run: Run, status: RunStatus) -> Action:
-    call = next(pending for pending in status.pending if pending.waiting_for == "approval")
+    calls = [each for each in status.pending if each.waiting_for == "approval"]
+    call = min(calls, key=lambda each: bool(each.approvers))
     tell(f"{needs_approval(call)}:", "yellow")
     _show(call)
     if call.origins:

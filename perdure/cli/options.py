@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perdure.errors import PerdureError
+from perdure.protocol.options import WHO_HELP
 
 from .output import tell
 
@@ -39,7 +40,7 @@ AgentFile = Annotated[
 NewId = Annotated[
     str | None, typer.Option("--id", metavar="NAME", help="An id of your own. Given again, it starts nothing new.")
 ]
-Who = Annotated[str | None, typer.Option(metavar="NAME", help="Who sends it, for the record. Default: your login.")]
+Who = Annotated[str | None, typer.Option(metavar="NAME", help=WHO_HELP)]
 Attach = Annotated[
     list[Path] | None, typer.Option("--attach", metavar="FILE", help="An image or a document to go with it. Repeats.")
 ]

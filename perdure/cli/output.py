@@ -10,6 +10,7 @@ from perdure.errors import PerdureError
 from perdure.links import web_link
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.captions import plan_lines
+from perdure.protocol.people import shown_name
 from perdure.protocol.status import RunStatus, next_step
 from perdure.protocol.text import count, utc, visible
 from perdure.protocol.transcript import SUCCESSES, Outcome
@@ -64,9 +65,12 @@ def fail(error: PerdureError, *, as_json: bool) -> None:
 
 
 def state(status: RunStatus) -> str:
-    unverified = ", not verified" if status.verified is False else ""
-    standing = f"waiting for {status.waiting_for}" if status.waiting_for else status.status + unverified
+    standing = f"waiting for {status.waiting_for}" if status.waiting_for else status.status + status.caveats
     return f"rehearsal, {standing}" if status.rehearsal else standing
+
+
+def style_of(status: RunStatus) -> str:
+    return "yellow" if status.caveats else STYLES.get(status.status, "")
 
 
 def sign_of(outcome: Outcome) -> str:
@@ -102,9 +106,11 @@ def quoted(text: str) -> str:
 
 
 def print_status(status: RunStatus, link: str | None) -> None:
-    lines = [headline(status), f"Agent: {status.agent}", f"Task: {status.task}" if status.task else ""]
+    version = f", version {status.agent_version}" * bool(status.agent_version)
+    lines = [headline(status), f"Agent: {status.agent}{version}", f"Task: {status.task}" if status.task else ""]
     times = {"Started": status.started_at, "Waiting since": status.waiting_since, "Ended": status.ended_at}
     lines += [f"{name}: {utc(time)}" for name, time in times.items() if time]
+    lines += [f"Submitted by: {shown_name(status.submitter, status.submitter_verified)}"] * bool(status.submitter)
     lines += [f"Applies the rehearsal: {status.applies}"] * bool(status.applies)
     lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
@@ -116,7 +122,7 @@ def print_status(status: RunStatus, link: str | None) -> None:
 
 
 def tell_status(status: RunStatus) -> None:
-    tell(headline(status), STYLES.get(status.status, "yellow"))
+    tell(headline(status), style_of(status) or "yellow")
     for line in filter(None, [*pending_lines(status), status.detail]):
         tell(line)
 

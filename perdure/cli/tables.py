@@ -12,15 +12,17 @@ from rich.text import Text
 from perdure.masking import masked_preview
 from perdure.protocol.budget import Usage, describe
 from perdure.protocol.effects import EffectRecord
-from perdure.protocol.status import RunStatus
+from perdure.protocol.people import shown_name
+from perdure.protocol.status import RunStatus, describe_not_done
 from perdure.protocol.text import count, csv_cell, first_of, preview, utc
 from perdure.protocol.values import Json
 from perdure.record.changes import Diff
 from perdure.record.health import findings
 from perdure.record.steps import Note, Step
 from perdure.record.story import Story
+from perdure.store.audit import AuditRecord
 
-from .output import STYLES, console, emit, print_status, sign_of, state, styled, to_json
+from .output import console, emit, print_status, sign_of, state, style_of, styled, to_json
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _SPARK_CELLS = 60
@@ -44,9 +46,9 @@ def print_runs(statuses: Sequence[RunStatus]) -> None:
     table = new_table(*columns, Column("STEPS", justify="right"), Column("TASK"))
     for status in statuses:
         task = styled(masked_preview(status.task, 60))
-        if status.needs_person:
+        if status.needs_person or (status.not_done and status.status == "completed"):
             task.append("\n").append(styled(status.detail, "dim"))
-        cells = styled(status.id), styled(status.agent), styled(state(status), STYLES.get(status.status, ""))
+        cells = styled(status.id), styled(status.agent), styled(state(status), style_of(status))
         table.add_row(*cells, str(status.usage.steps), task)
     print_table(table)
 
@@ -67,10 +69,11 @@ def print_csv(statuses: Sequence[RunStatus]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     own = ["id", "agent", "status", "waiting_for", "started_at", "ended_at"]
     own += ["rehearsal"] * any(status.rehearsal for status in statuses)
+    own += ["not_done"] * any(status.not_done for status in statuses)
     writer.writerow([*own, "steps", "tokens", "usd", *(f"label:{name}" for name in names), "task", "answer"])
     for status in statuses:
         fields, usage = status.model_dump(mode="json", include=set(own)), status.usage
-        fields["rehearsal"] = "yes" * status.rehearsal
+        fields["rehearsal"], fields["not_done"] = "yes" * status.rehearsal, describe_not_done(status)
         cells = [*map(fields.get, own), usage.steps, usage.tokens, usage.usd, *map(status.labels.get, names)]
         writer.writerow(map(csv_cell, [*cells, status.task, status.answer]))
 
@@ -83,12 +86,26 @@ def print_effects(effects: Sequence[EffectRecord]) -> None:
         arguments = to_json(each.arguments)
         if (hidden := len(arguments) - _ARGUMENT_CHARS) > 0:
             arguments = f"{arguments[:_ARGUMENT_CHARS]}… [{hidden:,} more. --json has all.]"
-        people = {"submitted": each.submitter, "denied" if each.outcome == "denied" else "approved": each.approver}
+        people = {
+            "submitted": shown_name(each.submitter, each.submitter_verified),
+            "denied" if each.outcome == "denied" else "approved": shown_name(each.approver, each.approver_verified),
+        }
         by = ", ".join(f"{deed} by {who}" for deed, who in people.items() if who)
         line.append(styled(where, "bold")).append(styled(f"\n  {arguments}"))
         if about := preview("; ".join(filter(None, [by, each.reason])), 400):
             line.append(styled(f"\n  {about}", "dim"))
         console(stderr=False).print(line, soft_wrap=True)
+
+
+def print_audit(lines: Sequence[AuditRecord]) -> None:
+    table = new_table(*(Column(name, no_wrap=True) for name in ("WHEN", "WHO", "WHAT", "RUN")), Column("DETAIL"))
+    for each in lines:
+        is_applied = each.verdict in (None, "applied")
+        what = styled(each.what + f" ({each.verdict})" * (not is_applied), "" if is_applied else "yellow")
+        who = shown_name(preview(each.who or "", 64), each.verified)
+        detail = preview(": ".join(filter(None, [each.detail, each.reason])), _ARGUMENT_CHARS)
+        table.add_row(utc(each.at), styled(who), what, styled(preview(each.run or "", 200)), styled(detail))
+    print_table(table)
 
 
 def sparkline(values: Sequence[int]) -> str:
@@ -131,7 +148,7 @@ def _happenings(step: Step, width: int) -> Text:
         if isinstance(each, Note):
             lines.append((str(each), "magenta" if each.who else "yellow"))
             continue
-        lines.append((each.label + (f" (by {each.who})" if each.who else ""), "bold"))
+        lines.append((each.label + (f" (by {each.by})" if each.who else ""), "bold"))
         outcome = f"{sign_of(each.result.outcome)} {each.text}" if each.result else "… no result yet"
         lines.append((outcome, "red" if each.failed else "dim"))
     return styled("\n").join(styled(masked_preview(text, width), style) for text, style in lines)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from perdure.errors import PerdureError, Refused
-from perdure.home import login_name
+from perdure.errors import Forbidden, PerdureError, Refused
 from perdure.protocol.commands import BEING_APPLIED, Apply
+from perdure.protocol.people import Sender, may_not_approve
 from perdure.protocol.state import APPLICATION, RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, command_line, count, first_of, preview
@@ -14,6 +14,7 @@ from perdure.record.rehearsals import Rehearsal, RehearsedEffect, application_of
 from perdure.rehearsal.progress import application_uid
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
+from perdure.tools.askers import askers_of
 
 from .backend import Backend
 from .delivery import Delivery, new_signal
@@ -47,18 +48,18 @@ class Applying:
     ) -> Rehearsal:
         """Row by row, up to the first that fails or needs a person. One that is refused holds up no other."""
         skip, also = ([each] if isinstance(each, str) else each for each in (skip, also))
-        parts, refused = await self._parts()
+        sender, (parts, refused) = self._backend.actor.sender(who), await self._parts()
         listed = await self._whole(parts, refused)
         if seen not in (None, listed.seen):
             raise Refused(f"{self._name} has changed since it was shown. Look at it again.")
-        chosen, who = choose(listed, skip, also), who or login_name()
+        await self._check_approver(parts, chosen := choose(listed, skip, also), sender)
         self._brought_back = {each.key for each in listed.effects if each.name in chosen and each.state == "skipped"}
         for part in parts[1:]:  # What is left out must stay so, even if its row is not reached this time.
             if _newly_skipped(part, chosen):
-                await self._apply(part, chosen, who, only_skips=True)
+                await self._apply(part, chosen, sender, only_skips=True)
                 part.listed = await in_thread(read_list, self._store, part.row, self._name)
         for part in parts:
-            if (status := await self._apply(part, chosen, who)) and on_progress:
+            if (status := await self._apply(part, chosen, sender)) and on_progress:
                 on_progress(status)
             if status and status.status not in ("completed", "blocked"):
                 break
@@ -68,13 +69,26 @@ class Applying:
             done.stopped[left[0].run] = "Someone else ended its application early, or left an effect out."
         return done
 
+    async def _check_approver(self, parts: list[_Part], chosen: set[str], sender: Sender) -> None:
+        """Applying is approving. The worker checks that again, by the roles that each tool names by then."""
+        for part in parts:
+            guarded = [each for each in part.listed.effects if each.approvers and each.name in chosen]
+            barred = await in_thread(askers_of, self._store, part.row.family) if guarded else []
+            for effect in guarded:
+                if why := may_not_approve(sender, effect.approvers, barred):
+                    refusal = f"Nothing was applied. For {effect.tool} ({effect.name}), {why}."
+                    signal = new_signal(Apply, sender, rehearsal=part.row.uid, chosen=[])
+                    commands = self._store.commands
+                    await in_thread(commands.refuse, part.row.uid, signal, part.row.step, refusal, is_entered=False)
+                    raise Forbidden(refusal)
+
     async def _parts(self) -> tuple[list[_Part], dict[str, str]]:
         """Those that can be applied, and why the others cannot."""
         rows, refused = await self._rows()
         parts = []
         for row in rows:
             status = row.status if row.status.finished and not row.unheard else await status_of(self._backend, row.id)
-            if status.finished and not status.went_wrong:
+            if status.finished and not status.exit_code:
                 parts.append(_Part(row, await in_thread(read_list, self._store, row, self._name)))
             else:
                 state = "not verified" if status.status == "completed" else status.status.replace("_", " ")
@@ -83,7 +97,7 @@ class Applying:
 
     async def _rows(self) -> tuple[list[RunRow], dict[str, str]]:
         runs, batches, name = self._store.runs, self._store.batches, self._name
-        if not await in_thread(runs.find, name) and (batch := await in_thread(batches.find, name)):
+        if batch := await self._backend.batch_named(name):
             if not batch.plan.given.rehearse:
                 raise Refused(f"batch {name} is no rehearsal.", f"To see what it did: {command_line('effects', name)}")
             outcomes = await in_thread(batches.rows.outcomes, name, 0, None)
@@ -120,7 +134,9 @@ class Applying:
             return None
         return found.status if found.status.finished and not found.unheard else await status_of(self._backend, found.id)
 
-    async def _apply(self, part: _Part, chosen: set[str], who: str, *, only_skips: bool = False) -> RunStatus | None:
+    async def _apply(
+        self, part: _Part, chosen: set[str], sender: Sender, *, only_skips: bool = False
+    ) -> RunStatus | None:
         """Gives nothing if there is nothing to do. An application that is under way is followed to its end first."""
         while True:
             calls = [
@@ -134,16 +150,16 @@ class Applying:
                     return status
             elif not (calls or skipped):
                 return None
-            elif application := await self._order(part.row, [each.key for each in calls], skipped, who):
+            elif application := await self._order(part.row, [each.key for each in calls], skipped, sender):
                 return await until_at_rest(self._backend, application)
             part.listed = await in_thread(read_list, self._store, part.row, self._name)
 
-    async def _order(self, row: RunRow, calls: list[str], skipped: list[str], who: str) -> str | None:
+    async def _order(self, row: RunRow, calls: list[str], skipped: list[str], sender: Sender) -> str | None:
         """Gives the application's id, unless someone else's order came first."""
         also = [key for key in calls if key in self._brought_back]
-        signal = new_signal(Apply, who, rehearsal=row.uid, chosen=calls, skipped=skipped, also=also)
+        signal = new_signal(Apply, sender, rehearsal=row.uid, chosen=calls, skipped=skipped, also=also)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        application = await in_thread(self._create, row, who)
+        application = await in_thread(self._create, row)
         try:
             await Delivery(self._backend, application.id, signal).deliver()
         except Refused as error:
@@ -152,11 +168,11 @@ class Applying:
             return None
         return application.id
 
-    def _create(self, row: RunRow, who: str) -> RunRow:
+    def _create(self, row: RunRow) -> RunRow:
         if found := application_of(self._store, row):
             return found
         with checking():
-            given = RunInput(task=f"Apply the rehearsal {row.origin}: {row.status.task}", who=who, applies=True)
+            given = RunInput(task=f"Apply the rehearsal {row.origin}: {row.status.task}", applies=True)
         given.uid, given.store = application_uid(row.family), self._store.database.id
         for name in (row.origin, f"{row.origin}-{given.uid[:8]}"):  # Some other run may have the first.
             status = RunStatus(id=name + APPLICATION, agent=row.status.agent, task=preview(given.task, 300))

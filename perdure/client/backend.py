@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from copy import copy
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Self
 
 from temporalio.client import WorkflowExecutionDescription, WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from perdure.errors import NotFound, PerdureError, Refused, Unavailable
+from perdure.errors import Forbidden, NotFound, PerdureError, Refused, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import Connection, connect, send_signal
 from perdure.hosting.restored import rewind_if_behind, start_again
@@ -19,10 +22,13 @@ from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line, preview
 from perdure.store import Store
-from perdure.store.filters import HOSTED_PREFIX
+from perdure.store.batches import StoredBatch
+from perdure.store.filters import HOSTED_PREFIX, Scope
 from perdure.store.runs import RunRow
+from perdure.store.tokens import Person
 from perdure.threads import in_thread
 
+from .acting import Actor
 from .watching import Watcher
 
 _LOOK_TIMEOUT = timedelta(seconds=2)
@@ -36,27 +42,67 @@ class Unreachable(Exception):
     """Temporal cannot be asked now, so the store's word stands."""
 
 
+@dataclass
+class _Line:
+    """To Temporal. All the people that one backend acts for share it."""
+
+    connection: Connection | None = None
+
+
 class Backend:
+    """It finds only the runs and batches that its actor may see. To them, the others do not exist."""
+
     def __init__(self, store: Store) -> None:
         self.store, self.watcher = store, Watcher(store)
-        self._connection: Connection | None = None
+        self.actor, self._line = Actor(), _Line()
         self._starts = asyncio.Semaphore(MAX_STARTS)
         self._long_polls = asyncio.Semaphore(MAX_LONG_POLLS)
 
+    def acting_for(self, person: Person | None) -> Self:
+        (theirs := copy(self)).actor = Actor(person)
+        return theirs
+
+    @property
+    def scope(self) -> Scope:
+        return self.actor.scope
+
+    async def check_token(self) -> None:
+        """A client may live long, and its token may have been revoked since."""
+        if (person := self.actor.person) and person not in await in_thread(self.store.tokens.people):
+            raise Forbidden(f"The token of {person.name} has been revoked.")
+
     async def connection(self, *, start: bool = True) -> Connection:
-        known = self._connection
+        known = self._line.connection
         server = known.embedded.known() if known and known.embedded else None
         if not known or (server and (server.address != known.address or (start and not server.process()))):
-            self._connection = known = await connect(start=start)
+            self._line.connection = known = await connect(start=start)
         return known
 
+    def sees(self, row: RunRow) -> bool:
+        return self.scope.has(row.lead, row.status.labels)
+
+    def sees_batch(self, batch: StoredBatch) -> bool:
+        return self.scope.has(batch.plan.agent, batch.plan.given.labels)
+
+    async def find(self, run_id: str) -> RunRow | None:
+        row = await in_thread(self.store.runs.find, run_id)
+        return row if row and self.sees(row) else None
+
+    async def find_batch(self, name: str) -> StoredBatch | None:
+        batch = await in_thread(self.store.batches.find, name)
+        return batch if batch and self.sees_batch(batch) else None
+
+    async def batch_named(self, name: str) -> StoredBatch | None:
+        """For a name that may be a run's or a batch's. A run comes first."""
+        return None if await self.find(name) else await self.find_batch(name)
+
     async def row(self, run_id: str) -> RunRow:
-        if row := await in_thread(self.store.runs.find, run_id):
+        if row := await self.find(run_id):
             return row
         raise await self.unknown(run_id)
 
     async def unknown(self, run_id: str) -> NotFound:
-        if await in_thread(self.store.batches.find, run_id):
+        if await self.find_batch(run_id):
             return NotFound(
                 f"{run_id} is a batch. Name one of its runs: perdure list --label batch={run_id}\n"
                 "To go on with the batch, give its `perdure batch` command again."

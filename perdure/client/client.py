@@ -1,11 +1,13 @@
 """Submitting runs, finding them, and tidying up after them."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from perdure.errors import PerdureError
+from perdure.errors import Forbidden, PerdureError
 from perdure.protocol.commands import Resume
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters, RunOptions, Selection
@@ -14,10 +16,14 @@ from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
 from perdure.protocol.values import checking
 from perdure.store import Store
+from perdure.store.audit import Act, AuditRecord
 from perdure.store.memories import Memory
 from perdure.store.runs import family_of
+from perdure.store.tokens import Person
 from perdure.threads import in_thread
 
+from .acting import expired
+from .audit import find_lines
 from .backend import Backend
 from .batches import Batches
 from .effects import find_effects, in_month
@@ -27,7 +33,7 @@ from .overview import Overview
 from .queues import name_of, queue_for
 from .run import Run
 from .schedules import Schedules
-from .starting import checked_input, read_attachments, start_run
+from .starting import checked_input, read_attachments, signed, start_run
 from .tokens import Tokens
 
 if TYPE_CHECKING:
@@ -55,9 +61,37 @@ class Client:
         self.overview = Overview(backend)
 
     @classmethod
-    async def connect(cls) -> Self:
-        """Open the store. Temporal is reached, and the embedded server started, when a command first needs it."""
-        return cls(Backend(await in_thread(Store)))
+    async def connect(cls, token: str | None = None) -> Self:
+        """Open the store. Temporal is reached, and the embedded server started, when a command first needs it.
+
+        It acts for the owner of `token`, which is by default `PERDURE_TOKEN`. With none, names are only claimed.
+        """
+        client, given = (
+            cls(Backend(await in_thread(Store))),
+            os.environ.get("PERDURE_TOKEN") if token is None else token,
+        )
+        try:
+            return await client.with_token(given) if given and given.strip() else client
+        except PerdureError as error:
+            client.close()
+            raise type(error)(f"{error} Mend PERDURE_TOKEN, or unset it.") if token is None else error from None
+
+    async def with_token(self, token: str) -> Self:
+        """A client on the same connections that acts for this token's owner. Raises `Forbidden` if it is not valid."""
+        if not (person := await in_thread(self.backend.store.tokens.owner, token.strip())):
+            raise Forbidden("That token is wrong, or it has been revoked.")
+        if person.has_expired:
+            raise Forbidden(expired(person))
+        return self.acting_for(person)
+
+    def acting_for(self, person: Person | None) -> Self:
+        """The same for a person whose token has been checked, or for nobody."""
+        return type(self)(self.backend.acting_for(person))
+
+    @property
+    def person(self) -> Person | None:
+        """The owner of its token."""
+        return self.backend.actor.person
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,9 +119,9 @@ class Client:
         """Start a run on the agent's queue. An id that exists starts nothing, and gives that run.
 
         `attach` names images and documents on this machine. They are copied to the store, where any worker finds them.
-        `labels` are for you and your tools, never for the model. `who` names the task's sender in the record.
+        `labels` are for you and your tools, never for the model. With no token, `who` is the name to claim.
         """
-        given = checked_input(options, task=task)
+        given = signed(checked_input(options, task=task), self.backend.actor, name_of(agent))
         files = await in_thread(read_attachments, options.get("attach"))
         return await self.launch(given, id, name_of(agent), await queue_for(self.backend, agent, given.labels), files)
 
@@ -100,7 +134,7 @@ class Client:
 
     async def queue_of(self, run_id: str) -> str | None:
         """The task queue of a run, if there is one with that id."""
-        row = await in_thread(self.backend.store.runs.find, clean(run_id))
+        row = await self.backend.find(clean(run_id))
         return row.queue if row else None
 
     def run(self, run_id: str) -> Run:
@@ -191,18 +225,23 @@ class Client:
         """Delete each family (a run, its children and its forks) whose runs all ended that long ago. Gives the ids."""
         from .deleting import prune
 
+        self.backend.actor.check_reaches_all("prune")
         with checking():
             before = time.time() - parse_seconds(older_than)
-        return await prune(self.backend, before, dry_run=dry_run)
+        return await prune(self.backend, before, self.backend.actor.sender(), dry_run=dry_run)
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
         """What one agent remembers, or all agents, the newest first."""
+        self.backend.actor.check_reaches_all("list memories")
         return await in_thread(self.backend.store.memories.latest, agent and clean(agent))
 
     async def forget(self, memory_id: str) -> None:
         """Delete one memory."""
+        self.backend.actor.check_reaches_all("forget memories")
+        act = Act(self.backend.actor.sender(), "memory forget", clean(memory_id))
         if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
+        await in_thread(self.backend.store.audit.enter, act)
 
     async def list(
         self, *, limit: int | None = 50, before: str | None = None, **filters: Unpack[Filters]
@@ -229,18 +268,32 @@ class Client:
         """
         return await find_effects(self.backend, id, tool, in_month(filters, month), limit, before)
 
-    async def delete(self, *, dry_run: bool = False, **filters: Unpack[Filters]) -> Sequence[str]:
+    async def audit(
+        self,
+        *,
+        who: str | None = None,
+        since: float | str | datetime | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> Sequence[AuditRecord]:
+        """Who did what, the newest first. For the next page, give the `cursor` of this one's last line as `before`."""
+        return await find_lines(self.backend, who, since, limit, before)
+
+    async def delete(
+        self, *, dry_run: bool = False, who: str | None = None, **filters: Unpack[Filters]
+    ) -> Sequence[str]:
         """Delete the runs that match, each with its children and forks and all that they stored. Gives the ids.
 
         If one of them is open, nothing is deleted. With labels alone, the memories of such pruned runs go too.
         """
         from .deleting import delete_families
 
+        sender = self.backend.actor.sender(who)
         if not (given := [name for name, value in filters.items() if value]):
             raise PerdureError("Name a run or give a filter. To delete all old runs: perdure prune")
         firsts = [row for row, _ in await find_runs(self.backend, filters) if row.family == family_of(row.uid)]
-        deleted = await delete_families(self.backend, firsts, dry_run=dry_run)
-        if given == ["labels"] and not dry_run:
+        deleted = await delete_families(self.backend, firsts, sender, dry_run=dry_run)
+        if given == ["labels"] and not (dry_run or self.backend.scope):
             await in_thread(self.backend.store.memories.forget_labelled, filters.get("labels") or {})
         return deleted
 
@@ -258,5 +311,5 @@ class Client:
 
 def _goes_on_unanswered(status: RunStatus) -> bool:
     if wait := status.wait:
-        return Resume.kind in wait.answered_by and not wait.call_state
+        return Resume.kind in wait.answered_by and wait.reason != "question"
     return status.status not in ("running", "completed")

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from perdure.errors import NotDelivered, PerdureError, Refused
-from perdure.home import login_name
+from perdure.errors import Forbidden, NotDelivered, PerdureError, Refused
 from perdure.hosting import launches
 from perdure.hosting.connection import connect, send_signal
 from perdure.hosting.restored import BEHIND
 from perdure.protocol.commands import ENDINGS, Answer, Apply, Finish, Halt, Resume, Send, Signal, Steer, Stop, TakeOver
+from perdure.protocol.people import Sender
 from perdure.protocol.signals import parse_signal
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line
@@ -23,6 +23,7 @@ from perdure.store.database import StoreUnavailable
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
+from .acting import Actor
 from .backend import Backend, delivering
 from .status import status_of
 
@@ -31,18 +32,18 @@ _APPLY_SECONDS = 1.5
 S = TypeVar("S", bound=Signal)
 
 
-def new_signal(kind: type[S], who: str | None = None, command_id: str | None = None, **fields: Any) -> S:
+def new_signal(kind: type[S], sender: Sender, command_id: str | None = None, **fields: Any) -> S:
     """A field that is `None` is left out, and a `seen` may be the `Pending` call itself."""
     if isinstance(shown := fields.get("seen"), Pending):
         fields |= {"call": fields.get("call") or shown.call, "seen": shown.wait_id or None}
     given = {name: value for name, value in fields.items() if value is not None}
     with checking():
-        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], "who": who or login_name(), **given}])
+        return parse_signal(kind, [{"id": command_id or uuid.uuid4().hex[:16], **given, **dict(sender)}])
 
 
 async def stop_without_store(run_id: str, who: str | None) -> None:
     with delivering(run_id):
-        await send_signal((await connect()).client, run_id, new_signal(Stop, who))
+        await send_signal((await connect()).client, run_id, new_signal(Stop, Actor().sender(who)))
 
 
 @dataclass
@@ -66,11 +67,13 @@ class Delivery:
 
     async def _deliver(self) -> Command:
         store, signal = self.backend.store, self.signal
+        await self.backend.check_token()
         # The row is read first, so that whatever is applied after it counts as unseen.
-        row = await in_thread(store.runs.find, self.run_id)
+        row = await self.backend.find(self.run_id)
         status = await status_of(self.backend, self.run_id)
-        if not (row := row or await in_thread(store.runs.find, self.run_id)):
+        if not (row := row or await self.backend.find(self.run_id)):
             self._fit(status)  # It was started from Temporal's own tools, and no worker has opened it yet.
+            signal.roles = None  # There is no row to keep its seal with.
             await self.backend.signal(self.run_id, signal)
             return self._queued()
         if status.finished:
@@ -92,6 +95,8 @@ class Delivery:
         except NotDelivered as error:
             why, advice = (error.why, error.advice) if isinstance(error, Refused) else (str(error), "")
             stands = await in_thread(store.commands.refuse, row.uid, signal, row.step, why, is_entered=is_entered)
+            if isinstance(error, Forbidden) and stands.verdict == "refused":
+                raise
             return _unless_refused(stands, advice)
         return _unless_refused(await self._verdict(row))
 

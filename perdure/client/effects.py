@@ -12,6 +12,7 @@ from perdure.protocol.batch import BATCH_LABEL
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters
 from perdure.protocol.text import BEFORE_A_FORMULA, clean, csv_cell
+from perdure.protocol.values import Json
 from perdure.store.ledger.reading import EffectFilter
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
@@ -20,6 +21,7 @@ from .backend import Backend
 from .listing import fits, statuses_of, store_filter
 
 _COLUMNS = "run call tool arguments outcome at submitter approver reason agent_version rehearsal".split()
+_COLUMNS += ["submitter_verified", "approver_verified"]
 
 
 async def find_effects(
@@ -53,18 +55,26 @@ def in_month(filters: Filters, month: str | None) -> Filters:
 
 
 def write_effects(file: TextIO, effects: Iterable[EffectRecord]) -> None:
+    def fields(effect: EffectRecord) -> Json:
+        arguments = BEFORE_A_FORMULA.sub(r"\\u003b", json.dumps(effect.arguments, ensure_ascii=False))
+        return effect.model_dump(mode="json") | {"arguments": arguments}
+
+    write_rows(file, _COLUMNS, map(fields, effects))
+
+
+def write_rows(file: TextIO, columns: list[str], rows: Iterable[Json]) -> None:
     """As CSV, in which no cell becomes a formula."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    for effect in effects:
-        arguments = BEFORE_A_FORMULA.sub(r"\\u003b", json.dumps(effect.arguments, ensure_ascii=False))
-        fields = effect.model_dump(mode="json") | {"arguments": arguments, "rehearsal": json.dumps(effect.rehearsal)}
-        writer.writerow(csv_cell(fields[name]) for name in _COLUMNS)
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow(
+            json.dumps(row[name]) if isinstance(row[name], bool) else csv_cell(row[name]) for name in columns
+        )
 
 
 async def _narrow_to(backend: Backend, name: str, wanted: EffectFilter) -> None:
     store = backend.store
-    if await in_thread(lambda: not store.runs.find(name) and store.batches.find(name)):
+    if await backend.batch_named(name):
         if wanted.runs.labels.setdefault(BATCH_LABEL, name) != name:
             wanted.uids = []
     else:

@@ -9,8 +9,10 @@ from perdure.errors import NotDelivered, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, delete_history, literal
 from perdure.protocol.notices import NOTIFICATION
+from perdure.protocol.people import Sender
 from perdure.protocol.text import command_line
 from perdure.snapshots.trees import free_unused
+from perdure.store.audit import Act
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
@@ -19,7 +21,7 @@ from .notices import open_notices
 from .status import status_of
 
 
-async def erase_families(backend: Backend, firsts: Sequence[RunRow], *, dry_run: bool) -> list[str]:
+async def erase_families(backend: Backend, firsts: Sequence[RunRow], sender: Sender, *, dry_run: bool) -> list[str]:
     checked_at, deleted = time.time(), list[str]()
     await backend.connection()
     families = await _families_of(backend, firsts)
@@ -27,7 +29,7 @@ async def erase_families(backend: Backend, firsts: Sequence[RunRow], *, dry_run:
         return [row.id for family in families for row in family]
     for family in families:
         await in_thread(backend.store.memories.forget_made_by, [family[0].family])
-        if not await delete_family(backend, family, checked_at):
+        if not await delete_family(backend, family, checked_at, Act(sender, "delete")):
             raise NotDelivered(f"Run {family[0].id} went on while it was being deleted. Stop it, and delete it again.")
         deleted += [row.id for row in family]
     return deleted
@@ -51,10 +53,12 @@ async def _families_of(backend: Backend, firsts: Sequence[RunRow]) -> list[list[
     return list(filter(None, families))
 
 
-async def delete_family(backend: Backend, family: list[RunRow], unless_changed_after: float) -> bool:
+async def delete_family(backend: Backend, family: list[RunRow], unless_changed_after: float, deletion: Act) -> bool:
     for row in family:
         await _delete_histories(backend, row)
-    if is_deleted := await in_thread(backend.store.runs.delete_family, family[0].family, unless_changed_after):
+    if is_deleted := await in_thread(
+        backend.store.runs.delete_family, family[0].family, unless_changed_after, deletion
+    ):
         for row in family:
             launches.forget(row.queue)
     return is_deleted

@@ -60,7 +60,7 @@ def fits(status: RunStatus, wanted: RunFilter) -> bool:
 
 
 async def store_filter(backend: Backend, filters: Filters) -> RunFilter:
-    wanted = checked_filters(filters)
+    (wanted := checked_filters(filters)).scope = backend.scope
     if wanted.status in ("stopped", "failed") or wanted.went_wrong:
         wanted.ended_outside = await backend.ended_outside()
     return wanted

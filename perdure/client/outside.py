@@ -7,15 +7,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from perdure.errors import NotDelivered, PerdureError
-from perdure.home import login_name
+from perdure.errors import Forbidden, NotDelivered, PerdureError
 from perdure.hosting.waking import wake_waiters
+from perdure.masking import masked_preview
 from perdure.protocol.limits import MAX_EVENT_BYTES, check_event_key, check_size
+from perdure.protocol.people import ANONYMOUS, may_not_approve
 from perdure.protocol.status import moment
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Happening
+from perdure.store.audit import Act
 from perdure.store.effect_keys import key_hash
 from perdure.threads import in_thread
+from perdure.tools.askers import askers_of
 
 from .backend import Backend
 
@@ -31,31 +34,45 @@ class Delivered(BaseModel):
 
 
 async def deliver_event(backend: Backend, key: str, payload: Any, sender_id: str | None, who: str | None) -> Delivered:
+    sender = backend.actor.sender(who)
     try:
         text = clean(json.dumps(payload, ensure_ascii=False, allow_nan=False))
         check_event_key(key)
         check_size("The event", text, MAX_EVENT_BYTES)
     except (ValueError, TypeError, RecursionError) as error:
         raise PerdureError(f"Nothing was delivered. {error}.") from None
-    runs = await in_thread(backend.store.events.deliver, key, text, _sender(who), sender_id)
+    runs = await in_thread(backend.store.events.deliver, key, text, sender.who or ANONYMOUS, sender_id, backend.scope)
     with suppress(PerdureError):  # The store has it, and a worker will pass it on.
         await wake_waiters(backend.store, (await backend.connection(start=False)).client)
     return Delivered(key=key, runs=runs or [], is_repeat=runs is None)
 
 
 async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str | None) -> None:
-    store, who, now = backend.store, _sender(who), time.time()
-    why = f": {preview(clean(reason), 500)}" if reason else ""
-    note = f"{who} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC"
-    if not (holder := await in_thread(store.claims.keys.free, key_hash(tool, key), note, why)):
-        raise PerdureError(f"No call of {preview(tool)} has the key {preview(key)}. Give it as the tool makes it.")
+    store, sender, hashed = backend.store, backend.actor.sender(who), key_hash(tool, key)
+    await backend.check_token()
+    holder = await in_thread(store.claims.keys.holder, hashed)
+    row = await in_thread(store.runs.get, holder.uid) if holder and holder.uid else None
+    if not holder or (backend.scope and not (row and backend.sees(row))):
+        raise _no_such_key(tool, key)
+    barred = await in_thread(askers_of, store, row.family) if row and holder.approvers else []
+    if why := may_not_approve(sender, holder.approvers, barred):
+        raise Forbidden(f"The key was not freed: {why}.")
+    act, now = (
+        Act(sender, "free", f"{holder.call or ''} {tool}".strip(), masked_preview(clean(reason), 500)),
+        time.time(),
+    )
+    note = f"{sender.who or ANONYMOUS} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC"
+    if not (holder := await in_thread(store.claims.keys.free, hashed, note, act)):
+        raise _no_such_key(tool, key)
     if holder.state == "under_way":
         raise NotDelivered("The call that has this key is under way, so it keeps it. Wait for its outcome.")
-    if holder.uid:
-        event = Happening(at=now, what="key freed", who=who, text=f"{holder.call} {tool}{why}")
-        event.step = (await in_thread(store.runs.get, holder.uid)).step
-        await in_thread(store.runs.add_side_note, holder.uid, event)
+    if row:
+        text = ": ".join(filter(None, [act.detail, act.reason]))
+        event = Happening(
+            at=now, step=row.step, what="key freed", text=text, who=sender.who or ANONYMOUS, roles=sender.roles
+        )
+        await in_thread(store.runs.add_side_note, row.uid, event)
 
 
-def _sender(who: str | None) -> str:
-    return preview(clean(who or login_name() or "A person"), 200)
+def _no_such_key(tool: str, key: str) -> PerdureError:
+    return PerdureError(f"No call of {preview(tool)} has the key {preview(key)}. Give it as the tool makes it.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Unpack
 
 from perdure.hosting import launches
@@ -16,7 +16,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend, Unreachable
 from .listing import statuses_of, store_filter
-from .queues import UNNAMED
+from .queues import UNNAMED, name_of
 from .status import status_of
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ class Inbox:
     """The runs that have waited longest, each with its last few steps."""
     more: int
     """About how many others wait."""
+    for_others: list[RunStatus] = field(default_factory=list)
+    """Some of those that wait for an approval which this person cannot give."""
 
 
 class Overview:
@@ -46,11 +48,13 @@ class Overview:
         served, projects = await in_thread(self._store.rates.served), await in_thread(self._store.projects.all)
         titles = {queue: each.title for queue, each in projects.items() if queue in served and each.heir == queue}
         named = (queue for queue in served if queue not in projects and not (titles and queue == UNNAMED))
-        return dict(sorted((titles | {queue: queue for queue in named}).items()))
+        found = sorted((titles | {queue: queue for queue in named}).items())
+        return {queue: title for queue, title in found if self._backend.scope.has_agent(name_of(queue))}
 
     async def needed_labels(self) -> dict[str, str]:
         """By queue, the label that each of its runs must have."""
-        return await in_thread(self._store.rates.needed_labels)
+        needed, scope = await in_thread(self._store.rates.needed_labels), self._backend.scope
+        return {queue: label for queue, label in needed.items() if scope.has_agent(name_of(queue))}
 
     async def reaches_temporal(self) -> bool:
         """Whether Temporal answers just now."""
@@ -63,7 +67,7 @@ class Overview:
     async def statuses(self, run_ids: Iterable[str]) -> dict[str, RunStatus]:
         """By id. A run that has been deleted is left out."""
         rows = await in_thread(lambda: list(filter(None, map(self._store.runs.find, run_ids))))
-        return {status.id: status for status in await statuses_of(self._backend, rows)}
+        return {status.id: status for status in await statuses_of(self._backend, filter(self._backend.sees, rows))}
 
     async def is_served(self, run_id: str) -> bool:
         """Whether some process is there to move this run on."""
@@ -71,25 +75,30 @@ class Overview:
 
     async def is_batch_served(self, name: str) -> bool:
         """Whether some worker is there to start this batch's rows."""
-        batch = await in_thread(self._store.batches.find, name)
+        batch = await self._backend.find_batch(name)
         return batch is not None and await self._backend.is_served(batch.plan.queue)
 
     async def inbox(self, limit: int) -> Inbox:
         """The runs that need a person. A child stands for its parent, unless a person has taken over both."""
         from perdure.record.story import read_story
 
-        rows = await in_thread(self._store.runs.page, RunFilter("waiting"), None)
+        rows = await in_thread(self._store.runs.page, RunFilter("waiting", scope=self._backend.scope), None)
         held = {row.uid for row in rows if _is_taken_over(row)}
         rows = [row for row in rows if row.parent not in held and _may_need_person(row)]
         rows.sort(key=lambda row: row.status.waiting_since.timestamp() if row.status.waiting_since else row.updated_at)
-        waiting: list[Story] = []
+        others = [row.status for row in rows if self._is_for_others(row)]
+        rows, waiting = [row for row in rows if not self._is_for_others(row)], list["Story"]()
         while rows and (room := limit - len(waiting)):
             some, rows = rows[:room], rows[room:]
             statuses = await asyncio.gather(*(status_of(self._backend, row.id) for row in some))
             for row, status in zip(some, statuses, strict=True):
                 if status.needs_person and not status.waiting_child:
                     waiting.append(await in_thread(read_story, self._store, row, status, _STEPS_THAT_LED_THERE, None))
-        return Inbox(waiting, len(rows))
+        return Inbox(waiting, len(rows), others[:limit])
+
+    def _is_for_others(self, row: RunRow) -> bool:
+        person = self._backend.actor.person
+        return bool(person and not (person.read_only or row.halt) and row.status.waits_for_another(person.sender))
 
     async def excerpt(self, run_id: str, steps: int | None = None, until: int | None = None) -> "Story":
         """A run's last `steps`, or all. With `until`, they end at that step."""

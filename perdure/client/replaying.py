@@ -24,7 +24,7 @@ async def find_cases(
     named: list[RunRow] = []
     matching = [] if ids else await _matching(backend, Filters(**filters, agent=of))
     for name in map(clean, ids):
-        if not (row := await in_thread(backend.store.runs.find, name)) and await _is_batch(backend, name):
+        if not (row := await backend.find(name)) and await backend.find_batch(name):
             labels = {**(filters.get("labels") or {}), "batch": name}
             matching += await _matching(backend, {**filters, "agent": None, "labels": labels})
         elif any(filters.values()):
@@ -40,10 +40,6 @@ async def find_cases(
         raise PerdureError(f"There is nothing to replay: no {filters.get('status') or 'completed'} run{whose} matches.")
     cases = await in_thread(lambda: [case_of(backend.store, row) for row in rows[-(limit or 0) :]])
     return cases, len(matching) - len(wanted)
-
-
-async def _is_batch(backend: Backend, name: str) -> bool:
-    return bool(await in_thread(backend.store.batches.find, name))
 
 
 async def _matching(backend: Backend, filters: Filters) -> list[RunRow]:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from perdure.errors import NotDelivered, PerdureError
+from perdure.errors import Forbidden, NotDelivered, PerdureError
 from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
@@ -28,6 +28,7 @@ from perdure.protocol.commands import (
 )
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Limits, check_keywords
+from perdure.protocol.people import Sender
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Action, Result, ToolCall
@@ -74,14 +75,16 @@ class CallResult:
     call: str
     ok: bool
     text: str
+    waits: bool = False
+    """Whether it has not run yet, since its tool has `approvers`. `text` then says who must approve it."""
 
 
 class Run:
     """A handle on one run, from `Client.submit` or `Client.run`.
 
     A command returns its verdict: `applied` once a live worker has applied it, or else, after a moment, `queued`. One
-    that is refused raises `NotDelivered`. `who` names its sender in the record, in place of the user's login. A command
-    that is sent again with the same `id` counts once, and gets the same verdict.
+    that is refused raises `NotDelivered`. With no token, `who` is the name to claim in place of the user's login. A
+    command that is sent again with the same `id` counts once, and gets the same verdict.
 
     `seen` binds an answer to what its sender was shown: a `wait_id`, or an entry of `pending`. If that wait is over,
     the answer is refused. Without it, an answer is bound to the wait that stands when it is sent.
@@ -98,6 +101,11 @@ class Run:
         """Where the run stands now. This needs no worker."""
         return await status_of(self._backend, self.id)
 
+    def waits_for_another(self, status: RunStatus) -> bool:
+        """Whether it waits for an approval that only someone else can give."""
+        person = self._backend.actor.person
+        return status.waits_for_another(person.sender if person else Sender())
+
     async def link(self) -> str | None:
         """The run's page in the Temporal UI, if its address is known."""
         with suppress(PerdureError):
@@ -106,7 +114,7 @@ class Run:
 
     async def unhosted_queue(self) -> str | None:
         """The run's queue, if the run began with `perdure run` and no process hosts it now."""
-        row = await in_thread(self._runs.find, self.id)
+        row = await self._backend.find(self.id)
         return top_queue(row.queue) if row and launches.lacks_host(row.queue) else None
 
     async def last_saved(self) -> RunStatus:
@@ -164,9 +172,11 @@ class Run:
         status = await self.status()
         return await in_thread(read_story, self._backend.store, await self._backend.row(self.id), status)
 
-    async def command(self, kind: type[Signal], *, who: str | None, id: str | None, **fields: Any) -> Command:
+    async def command(
+        self, kind: type[Signal], *, who: str | None = None, id: str | None = None, **fields: Any
+    ) -> Command:
         """Send any command, by its class. Each of the methods below does this for one."""
-        signal = new_signal(kind, who, id, **fields)
+        signal = new_signal(kind, self._backend.actor.sender(who), id, **fields)
         if signal.ends_the_run:
             self._own_stop = signal.id
         if isinstance(signal, Resume):
@@ -196,17 +206,18 @@ class Run:
 
         It approves nothing and lifts no takeover, but waits for those. A stopped or blocked run refuses it.
         """
-        signal = new_signal(Send, who, id, text=text)
+        signal = new_signal(Send, self._backend.actor.sender(who), id, text=text)
         if files := await in_thread(read_attachments, attach):
             family = (await self._backend.row(self.id)).family
             signal.attachments = await in_thread(keep_attachments, self._backend.store, family, files)
         return await self._deliver(signal)
 
-    async def delete(self, *, dry_run: bool = False) -> Sequence[str]:
+    async def delete(self, *, dry_run: bool = False, who: str | None = None) -> Sequence[str]:
         """Delete a finished run with its children and forks, and all that they stored. Gives their ids."""
         from .deleting import delete_families
 
-        return await delete_families(self._backend, [await self._backend.row(self.id)], dry_run=dry_run)
+        sender = self._backend.actor.sender(who)
+        return await delete_families(self._backend, [await self._backend.row(self.id)], sender, dry_run=dry_run)
 
     async def steer(
         self, text: str, *, now: bool = False, pin: bool = False, who: str | None = None, id: str | None = None
@@ -220,6 +231,7 @@ class Run:
         *,
         arguments: Json | None = None,
         always: bool = False,
+        reason: str = "",
         seen: Pending | str | None = None,
         who: str | None = None,
         id: str | None = None,
@@ -229,9 +241,11 @@ class Run:
         Args:
             call: Its id, such as "3.1". Not needed if only one is pending.
             arguments: Run it with these instead. They pass the gate again.
-            always: Also allow calls like it for the rest of the run.
+            always: Also allow calls like it for the rest of the run, unless its tool has `approvers`.
+            reason: Why, for the record.
         """
-        return await self.command(Approve, who=who, id=id, call=call, seen=seen, arguments=arguments, always=always)
+        fields = {"arguments": arguments, "always": always, "text": reason}
+        return await self.command(Approve, who=who, id=id, call=call, seen=seen, **fields)
 
     async def deny(
         self,
@@ -312,7 +326,7 @@ class Run:
         from perdure.snapshots.history import Span
         from perdure.snapshots.restore import Undone
 
-        signal = new_signal(Undo, who, id, to=to, only="" if only is None else str(only))
+        signal = new_signal(Undo, self._backend.actor.sender(who), id, to=to, only="" if only is None else str(only))
         status, row, span = await self.status(), await self._backend.row(self.id), Span(to, signal.only)
         edits = await in_thread(checked_edits, self._backend.store, row, span.step)
         if status.status != "running" and not any(span.has(edit, row.uid) for edit in edits):
@@ -341,6 +355,8 @@ class Run:
             call, result = await in_thread(self._find_call, row, sent.id)
             if result:
                 return result
+            if call and any((each.call, each.waiting_for) == (call, "approval") for each in status.pending):
+                return CallResult(call, False, status.detail, waits=True)
             unknown = status.waiting_for == "unknown_effect" and call in [pending.call for pending in status.pending]
             if status.finished or unknown or (sent.id in row.heard and not call):
                 raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
@@ -355,7 +371,7 @@ class Run:
         """
         from perdure.record.fork import fork_point
 
-        row = await self._backend.row(self.id)
+        sender, row = self._backend.actor.sender(who), await self._backend.row(self.id)
         try:
             fork, effects = await in_thread(fork_point, self._backend.store, row, at)
             original = await in_thread(self._runs.input_of, row.uid)
@@ -363,7 +379,7 @@ class Run:
             await self._backend.row(self.id)  # If it has just been deleted, say that.
             raise
         limits = {} if row.parent else original.model_dump(include={*Budget.model_fields, "wait_timeout"})
-        given = checked_input({"who": who}, task=text, fork=fork, **limits)
+        given = checked_input({"who": sender.who}, task=text, fork=fork, is_verified=sender.is_verified, **limits)
         check_id(id)
         earlier = await in_thread(self._runs.find, id or "")
         undone = None
@@ -383,6 +399,7 @@ class Run:
             if isinstance(entry, Result):
                 results[entry.call] = entry
             if isinstance(entry, Action) and entry.signal == signal_id:
-                result = results.get(call := entry.call.id)
+                if (result := results.get(call := entry.call.id)) and result.outcome == "denied":
+                    raise Forbidden(result.text)
                 return call, CallResult(call, result.ok, transcripts.readable(result, whole=True)) if result else None
         return "", None

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.errors import PerdureError
-from perdure.home import login_name
 from perdure.masking import masked_preview
 from perdure.protocol.limits import MAX_ID_CHARS
 from perdure.protocol.options import RunOptions, check_keywords
+from perdure.protocol.run_labels import check_labels
 from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Attachment
@@ -21,6 +21,7 @@ from perdure.store import Store
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
+from .acting import Actor, taken
 from .backend import Backend
 
 if TYPE_CHECKING:
@@ -35,6 +36,14 @@ def checked_input(options: RunOptions, **fields: Any) -> RunInput:
         given["pins"] = [pin]
     with checking():
         return RunInput(**fields | given)
+
+
+def signed(given: RunInput, actor: Actor, agent: str) -> RunInput:
+    """With its submitter, and the labels that their token is held to. Raises `Forbidden`."""
+    sender, labels = actor.sender(given.who), actor.labels_to_start(agent, given.labels)
+    with checking():
+        given.who, given.is_verified, given.labels = sender.who, sender.is_verified, check_labels(labels)
+    return given
 
 
 def labelled(options: RunOptions, label: str, name: str) -> RunOptions:
@@ -87,18 +96,23 @@ async def start_run(
     relative: RunRow | None = None,
     files: "Contents | None" = None,
 ) -> RunRow:
-    """Gives the run that has the id. It is new if its uid is the one that `given` now has."""
+    """Gives the run that has the id. It is new if its uid is the one that `given`, which is signed, now has."""
     check_id(run_id)
     batch = await in_thread(backend.store.batches.find, run_id or "")
     if batch and not await in_thread(backend.store.runs.find, batch.name):
-        raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
+        is_known = backend.sees_batch(batch)
+        raise (
+            PerdureError(f"A batch has the name {run_id}. Give the run another id.") if is_known else taken(batch.name)
+        )
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
-    given.uid, given.store, given.who = uuid.uuid4().hex, backend.store.database.id, given.who or login_name()
+    given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
     if files and not await in_thread(backend.store.runs.find, run_id or ""):
         given.attachments = await in_thread(keep_attachments, backend.store, family_of(given.uid), files)
     task = masked_preview(given.task, 300) or (relative.status.task if relative else "")
     status = RunStatus(id=run_id or f"{time.strftime('%m%d')}-{secrets.token_hex(4)}", agent=agent, task=task)
     row = await in_thread(backend.store.runs.create, status, queue, given, relative)
+    if not backend.sees(row):
+        raise taken(row.id)
     if not relative:
         check_mode(f"run {row.id}", row.status.rehearsal, given.rehearse)
     if not row.execution:  # It is new, or its first submitter died before Temporal heard of it.

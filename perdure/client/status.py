@@ -28,10 +28,12 @@ _UNSERVED_SECONDS = 5
 
 
 async def status_of(backend: Backend, run_id: str) -> RunStatus:
+    if backend.scope:  # Or Temporal's word would tell of another's run.
+        await backend.row(run_id)
     try:
         # Temporal first: once it says that a run has closed, the store's last word is there to be read.
         described = await backend.describe(run_id)
-        if not (row := await in_thread(backend.store.runs.find, run_id)):
+        if not (row := await backend.find(run_id)):
             return await _unopened(backend, run_id, described)
         if not row.status.finished and not _is_open(described):
             described = await backend.describe(run_id)  # It may have just been started again.
@@ -62,7 +64,7 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
     if status.finished:
         status.status, status.detail, status.answer, status.cause = "running", "", None, None
         status.ended_at = status.cap = status.output = status.verified = None
-        status.wait_id = ""
+        status.wait_id, status.not_done = "", []
     if isinstance(row.halt, TakeOver) and row.halt.id not in row.heard:
         status.status, status.waiting_for, status.needs_person = "waiting", "takeover", True
         status.deadline, status.takeover = None, takeover_by(row.halt, row.uid)
@@ -91,7 +93,7 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
 
 async def _show_waiting_child(backend: Backend, status: RunStatus) -> None:
     for child_id in status.children:
-        if row := await in_thread(backend.store.runs.find, child_id):
+        if row := await backend.find(child_id):
             child = row.status if row.status.finished else await status_of(backend, child_id)
             if child.delay == "no_worker" and not status.delay:
                 status.delay, status.cause = child.delay, child.cause

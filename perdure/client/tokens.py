@@ -1,10 +1,17 @@
-"""Giving people access to the web server, and taking it away."""
+"""Giving people tokens, and taking them away."""
 
 import secrets
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from pydantic import TypeAdapter
 
 from perdure.errors import NotFound, PerdureError
-from perdure.protocol.text import clean, preview
+from perdure.protocol.people import check_role
+from perdure.protocol.run_labels import check_labels
+from perdure.protocol.status import moment
+from perdure.protocol.text import Seconds, clean, preview
+from perdure.protocol.values import checking
 from perdure.store.tokens import Person
 from perdure.threads import in_thread
 
@@ -17,14 +24,41 @@ INVITATION_MINUTES = 10
 
 
 class Tokens:
-    """`Client.tokens`: one token for each person or program that may use `perdure web`."""
+    """`Client.tokens`: one token for each person or program. It verifies their name, and says what they may do."""
 
     def __init__(self, backend: Backend) -> None:
-        self._tokens = backend.store.tokens
+        self._actor, self._tokens = backend.actor, backend.store.tokens
 
-    async def add(self, name: str, *, read_only: bool = False) -> str:
-        """Make a token for this name. It cannot be read again later."""
-        if not await in_thread(self._tokens.add, _checked(name), token := _secret(), read_only=read_only):
+    async def add(
+        self,
+        name: str,
+        *,
+        read_only: bool = False,
+        roles: Sequence[str] = (),
+        agents: Sequence[str] = (),
+        labels: Mapping[str, str | Sequence[str]] | None = None,
+        expires: float | str | None = None,
+    ) -> str:
+        """Make a token for this name. It cannot be read again later.
+
+        Args:
+            roles: Those that a tool's `approvers` may name.
+            agents: Holds it to the runs of these agents, by their names.
+            labels: Holds it to the runs that have each of these labels, with that value or one of those.
+            expires: How long it lasts, in seconds or as a text such as "90d".
+        """
+        self._actor.check_reaches_all("make tokens")
+        held = {label: _each(values) for label, values in (labels or {}).items()}
+        with checking():
+            for label, values in held.items():
+                for value in values or [""]:
+                    check_labels({label: value})
+            until = None if expires is None else moment(time.time() + TypeAdapter(Seconds).validate_python(expires))
+            if not all(each.isprintable() and each.strip() for each in _each(agents)):
+                raise ValueError("An agent's name is printable, and not empty")
+            roles = list(map(check_role, _each(roles)))
+        person = Person(_checked(name), read_only, moment(time.time()), roles, _each(agents), held, until)
+        if not await in_thread(self._tokens.add, person, token := _secret(), self._actor.sender()):
             raise PerdureError(f"{name} has a token already. To replace it, revoke it first, or choose another name.")
         return token
 
@@ -40,16 +74,23 @@ class Tokens:
 
     async def list(self) -> Sequence[Person]:
         """Everyone who has a token, the oldest first."""
+        self._actor.check_reaches_all("list tokens")
         return await in_thread(self._tokens.people)
 
     async def revoke(self, name: str) -> None:
         """End this name's token, and with it their browsers' sign-ins and their open streams."""
-        if not await in_thread(self._tokens.revoke, clean(name)):
+        self._actor.check_reaches_all("revoke tokens")
+        if not await in_thread(self._tokens.revoke, clean(name), self._actor.sender()):
             raise NotFound(f"There is no token for {preview(name)}. See: perdure token list")
 
     async def owner(self, token: str) -> Person | None:
         """Whose token this is, if it is valid."""
-        return await in_thread(self._tokens.owner, token)
+        person = await in_thread(self._tokens.owner, token)
+        return None if person and person.has_expired else person
+
+
+def _each(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given))
 
 
 def _checked(name: str) -> str:

@@ -10,6 +10,7 @@ from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, calls_of
+from perdure.protocol.values import Json
 from perdure.store.claims import call_key
 from perdure.store.runs import RunContext, RunRow, UnknownRun
 from perdure.threads import in_thread
@@ -83,6 +84,7 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     ]
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
+    status.agent_version = rules.agent_version
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
 
@@ -93,7 +95,7 @@ async def _begin_application(runtime: AgentRuntime, job: OpenInput, row: RunRow,
     state.labels, state.started_at = row.status.labels, row.created_at
     state.ending = Ending(status="stopped", cause="nobody has said what to apply")
     await in_thread(_make_workspace, runtime, _context_of(runtime, row, state))
-    task = Said(text=job.input.task, source="task", who=job.input.who, at=time.time())
+    task = Said(text=job.input.task, source="task", at=time.time())
     at = Cursor(uid=row.uid, order=state.order, head="", new=[task])
     state.head = (await in_thread(runtime.store.runs.save, at, state, row.status, job.execution)).head
     return state
@@ -103,6 +105,7 @@ def _context_of(runtime: AgentRuntime, row: RunRow, state: RunState) -> RunConte
     transcripts = runtime.store.objects.transcripts(row.family)
     run = RunContext(row.uid, row.id, row.origin, row.depth, transcripts, state.head, state.step, None)
     run.labels, run.scopes, run.mode = row.status.labels, row.scopes.split(), row.mode
+    run.submitter = row.submitter
     return run
 
 
@@ -131,6 +134,7 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
     )
     if runtime.is_open_to_all and not is_vouched:
         raise PerdureError(_NOT_SUBMITTED)
+    given.is_verified &= is_vouched and not parent
     if runtime.store.batches.find(run_id):
         raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
     # Temporal lets a finished workflow's id be used again.
@@ -157,6 +161,8 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         searchable=searchable,
         trusts_signals=not runtime.is_open_to_all,
         mode=row.mode,
+        submitter=row.submitter,
+        agent_version=runtime.version,
         timing=agent.timing,
     )
 
@@ -203,13 +209,14 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
     _make_workspace(runtime, run)
     system = await Briefing(runtime, run, given, state).system_prompt()
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
+    by = dict(run.submitter) if given.who else {}
     if given.fork:
-        event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", who=given.who)
-        return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), given.who), *pins]
+        event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", **by)
+        return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), by), *pins]
     # An input from Temporal's own tools may name what is not there.
     for ref in filter(None, [given.holes, *(attachment.ref for attachment in given.attachments)]):
         await in_thread(run.transcripts.text, ref)
-    task = Said(text=scrub(given.task), source="task", who=given.who, attachments=given.attachments, holes=given.holes)
+    task = Said(text=scrub(given.task), source="task", attachments=given.attachments, holes=given.holes, **by)
     return [*system, task, *pins]
 
 
@@ -224,7 +231,7 @@ async def _prepare_copy(runtime: AgentRuntime, run: RunContext) -> str:
     return await call_any(runtime.toolbox.prepare_copy, run) if run.mode == "rehearsal" else ""
 
 
-def _said_to_fork(run: RunContext, text: str, who: str) -> list[Entry]:
+def _said_to_fork(run: RunContext, text: str, by: Json) -> list[Entry]:
     """A message that comes after an answer is a follow-up."""
     last = next((entry for entry in run.transcripts.entries_back(run.head) if isinstance(entry, Reply)), None)
-    return [Said(text=text, who=who, follow_up=bool(last and turns.is_answer(last)))] if text.strip() else []
+    return [Said(text=text, follow_up=bool(last and turns.is_answer(last)), **by)] if text.strip() else []

@@ -3,11 +3,13 @@
 from perdure.context import turns
 from perdure.masking import mask
 from perdure.protocol.activities import Saved, SaveInput
+from perdure.protocol.status import add_not_done
 from perdure.store.runs import RunContext
 from perdure.telemetry import Attributes
 from perdure.threads import in_thread
 from perdure.toolsets.memory import QUESTION_CHARS
 
+from .not_done import not_done_in
 from .pending import fill_in
 from .runtime import AgentRuntime
 
@@ -23,6 +25,8 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
             for pending in status.pending:
                 tool = runtime.toolbox.tools.get(pending.tool)
                 fill_in(pending, calls[pending.call], tool, transcripts, workspace, runtime.secrets)
+        if status.finished:
+            add_not_done(status, not_done_in(runtime, job.at))
         return runs.save(job.at, job.state, status, None, job.is_news)
 
     run = await in_thread(write)
@@ -42,4 +46,5 @@ async def save(runtime: AgentRuntime, job: SaveInput) -> Saved:
         about |= {"error.type": status.status} if status.status == "failed" else {}
         runtime.telemetry.root(run.uid, status.agent, (await in_thread(runs.get, run.uid)).created_at, about)
     heard_of = runtime.agent.notify_on(is_child=run.depth > 0)
-    return Saved(head=run.head, notify_on=None if heard_of == job.state.rules.notify_on else heard_of)
+    notify_on = None if heard_of == job.state.rules.notify_on else heard_of
+    return Saved(head=run.head, notify_on=notify_on, not_done=status.not_done)

@@ -21,6 +21,7 @@ from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import OPEN, RPC_TIMEOUT
 from .lookout import Lookout
+from .room import Room
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
@@ -30,7 +31,7 @@ _QUIET_SECONDS = 60
 
 @asynccontextmanager
 async def sweeping(
-    store: Store, temporal: Callable[[], Client], lookouts: Sequence[Lookout] = ()
+    store: Store, temporal: Callable[[], Client], lookouts: Sequence[Lookout | Room] = ()
 ) -> AsyncIterator[None]:
     """Sweep while the block runs, and once more at its end."""
 

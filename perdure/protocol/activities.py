@@ -8,7 +8,7 @@ from .budget import Amounts, Limit, Usage
 from .commands import StoredHalt
 from .notices import Topic
 from .state import Awaited, Call, Hold, RunInput, RunState, Script
-from .status import RunStatus
+from .status import NotDone, RunStatus
 from .transcript import Entry, Result
 from .values import Ref, Value
 
@@ -73,6 +73,7 @@ class ActivityResult(Value):
 class Saved(ActivityResult):
     notify_on: list[Topic] | None = None
     """What the agent's present targets hear of, if that is not what the run's rules say."""
+    not_done: list[NotDone] = []
 
 
 class OpenInput(Value):
@@ -170,6 +171,7 @@ class CallOutcome(ActivityResult):
         "delegate",
         "script",
         "event",
+        "limit",
         "nothing",
     ] = "result"
     result: Result | None = None
@@ -210,6 +212,8 @@ class VouchInput(Value):
     uid: str
     signal_id: str
     seal: str
+    has_roles: bool = False
+    """Then it needs its seal on any server."""
 
 
 class MarkInput(Value):

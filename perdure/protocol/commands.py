@@ -17,10 +17,11 @@ from pydantic import (
     model_validator,
 )
 
-from perdure.errors import Refused
+from perdure.errors import Forbidden, Refused
 
 from .budget import Budget
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
+from .people import Roles, Sender
 from .status import RunStatus
 from .text import command_line
 from .transcript import Attachment
@@ -54,6 +55,8 @@ class Signal(Value):
     id: str = Field("", max_length=64)
     """A command that is sent again with the same id counts once, and gets the same verdict."""
     who: str = Field("", max_length=200)
+    roles: Roles = None
+    """Those of its sender's token. Anyone could write them, so they count only if the store has the signal's seal."""
 
     @model_serializer(mode="wrap")
     def _with_kind(self, dump: SerializerFunctionWrapHandler) -> Json:
@@ -87,6 +90,20 @@ class Signal(Value):
     def words(self) -> str:
         """Its `text`, if it has one."""
         return getattr(self, "text", "")
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(who=self.who, roles=self.roles)
+
+    @property
+    def gist(self) -> str:
+        """What the audit says of it beside its kind. It outlives the run, so it has none of the run's content."""
+        return ""
+
+    @property
+    def lets_run(self) -> bool:
+        """Whether it lets the call that it answers start, which only the tool's `approvers` may."""
+        return False
 
     @property
     def call_id(self) -> str:
@@ -144,6 +161,9 @@ class Answer(Signal):
             raise Refused(f"name one of the calls that wait for {what}: {', '.join(calls)}.")
         self.call = self.call or calls[0]
         self._bind(status)
+        pending = next(each for each in status.pending if each.call == self.call)
+        if self.lets_run and (why := pending.why_not_by(self.sender)):
+            raise Forbidden(f"{pending.tool} ({pending.call}) was not approved: {why}.")
 
     def _bind(self, status: RunStatus) -> None:
         """An answer counts for the wait that its sender saw. If they name none, that is the present one."""
@@ -256,11 +276,12 @@ class Resume(Answer, Budget):
 
 
 class Approve(Answer):
-    """Let a pending call run."""
+    """Let a pending call run. The text is the reason, for the record."""
 
     kind, did, toast = "approve", "approved", "Approved."
     hint = 'Approve a call. No data, its id, or {"call": "3.1", "args": {…}, "always": true}.'
 
+    text: str = ""
     arguments: Json | None = None
     """Run it with these instead."""
     always: bool = False
@@ -269,6 +290,14 @@ class Approve(Answer):
     @classmethod
     def from_text(cls, text: str) -> Json:
         return {"call": text}
+
+    @property
+    def gist(self) -> str:
+        return "with changes" if self.arguments is not None else "always" * self.always
+
+    @property
+    def lets_run(self) -> bool:
+        return True
 
 
 class Deny(Answer):
@@ -304,6 +333,14 @@ class Resolve(Answer, json_schema_extra={"examples": [{"happened": "Refunded 450
     def from_text(cls, text: str) -> Json:
         return {text: True} if text in ("retry", "skip") else {}
 
+    @property
+    def gist(self) -> str:
+        return "retry" if self.retry else "skip" if self.skip else "happened"
+
+    @property
+    def lets_run(self) -> bool:
+        return self.retry
+
 
 class CallTool(Signal):
     """Run a tool as a person, in a waiting run."""
@@ -319,6 +356,10 @@ class CallTool(Signal):
         super().fit(status)
         if status.status != "waiting" or status.waiting_child:
             raise Refused(f"run {status.id} is not waiting.", f"First: {command_line('takeover', status.id)}")
+
+    @property
+    def gist(self) -> str:
+        return self.tool
 
 
 class Undo(Signal, json_schema_extra={"examples": [{"to": 0}]}):
@@ -367,7 +408,7 @@ class Release(Signal):
 
 
 class Recheck(Signal):
-    kind, hint = "recheck", "Sent by Perdure when a call's late result, or its event, has arrived."
+    kind, hint = "recheck", "Sent by Perdure when a call's late result, its event or room under its limit has arrived."
     is_internal, needs_seal = True, False
 
     call: str = Field("", max_length=64)

@@ -1,13 +1,14 @@
 """A row of the ledger, and what a run's entries say of one call."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
 from .activities import CallOutcome
+from .people import Sender
 from .transcript import WOULD_ASK, Action, Entry, Happening, Reply, Result, ToolCall, calls_of, edited_arguments
 from .values import Json
 
@@ -41,10 +42,13 @@ class EffectRecord(BaseModel):
     """When it started, or was held back."""
     submitter: str | None = None
     """Who submitted the run or, for a person's own call, that person."""
+    submitter_verified: bool = False
+    """Whether that name came with a token."""
     approver: str | None = None
     """Who approved it, or denied it."""
+    approver_verified: bool = False
     reason: str | None = None
-    """Why it needed approval or would have, or why it was denied."""
+    """The reason that they gave. If they gave none, why it needed approval or would have."""
     agent_version: str | None = None
     """A hash of the agent's settings, prompt and tools' schemas."""
     agent: str
@@ -59,13 +63,16 @@ class Deed:
     """A call, and who stands behind it."""
 
     call: ToolCall
-    caller: str = ""
+    caller: Sender = field(default_factory=Sender)
     """The person who made it, if one did."""
-    approver: str = ""
+    approver: Sender = field(default_factory=Sender)
+    words: str = ""
+    """The reason that a person gave."""
     reason: str = ""
+    """Why it needed approval."""
     agent_version: str = ""
     is_denied: bool = False
-    """Whether a person denied it, who is then the `approver`."""
+    """Whether it was denied, and not merely left unanswered. Whoever did that is the `approver`."""
 
 
 def outcome_of_result(result: Result) -> EffectOutcome:
@@ -87,7 +94,7 @@ def deed_of(call_id: str, entries_back: Iterable[Entry]) -> Deed | None:
         if isinstance(entry, Happening) and entry.call == call_id:
             notes.insert(0, entry)
         elif not deed and (call := next((each for each in calls_of(entry) if each.id == call_id), None)):
-            deed = Deed(call, entry.who if isinstance(entry, Action) else "")
+            deed = Deed(call, entry if isinstance(entry, Action) else Sender())
         if deed and isinstance(entry, Reply) and entry.use == "step":
             deed.agent_version = entry.agent_version
             break
@@ -101,7 +108,7 @@ def _add_answers(deed: Deed, notes: list[Happening]) -> None:
     deed.call = deed.call.model_copy(update={"arguments": arguments})
     for note in notes:
         if note.what in ("approve", "deny", WOULD_ASK):
-            deed.approver, deed.is_denied = note.who, note.what == "deny"
-            deed.reason = (deed.is_denied and note.remark) or as_reason(note.reasons)
+            deed.approver, deed.is_denied = note, note.what == "deny"
+            deed.words, deed.reason = note.remark if deed.is_denied else note.why, as_reason(note.reasons)
         elif note.what == "not approved":
-            deed.approver = ""
+            deed.approver, deed.words = Sender(), ""

@@ -72,6 +72,8 @@ MAX_ID_CHARS = 128
 """Characters in a run's id. More are refused."""
 MAX_CALLS_PER_REPLY = 64
 """Calls in a reply. With more, none runs and the model is asked again."""
+MAX_NOT_DONE = 100
+"""Calls that a status lists as `not_done`. `effects` has the rest."""
 MAX_ARGUMENT_DEPTH = 32
 """Levels of nesting in arguments and structured answers. More count as broken."""
 MAX_DELEGATION_DEPTH = 5

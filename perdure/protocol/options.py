@@ -13,6 +13,7 @@ class Flag(NamedTuple):
     kind: type = str
 
 
+WHO_HELP = "A name to claim, for the record. Default: the owner of `PERDURE_TOKEN`, or else your login."
 _LABEL = Flag("--label", "A label of the run. Repeats.", "KEY=VALUE", list[str])
 
 
@@ -35,7 +36,7 @@ class RunOptions(Limits, total=False):
         Flag("--attach", "An image or a document to go with it. Repeats.", "FILE", list[Path]),
     ]
     labels: Annotated[Mapping[str, str] | None, _LABEL]
-    who: Annotated[str | None, Flag("--who", "Who sends it, for the record. Default: your login.", "NAME")]
+    who: Annotated[str | None, Flag("--who", WHO_HELP, "NAME")]
     wait_timeout: Annotated[
         float | str | None,
         Flag("--wait-timeout", "How long to wait for a person, such as 4h. 0 asks nobody.", "DURATION"),
@@ -57,7 +58,7 @@ class Selection(TypedDict, total=False):
     until: float | str | datetime | None
     """A run must have started before this."""
     went_wrong: bool
-    """Only runs that ended without a verified answer, or that wait because of a fault."""
+    """Only runs that ended without a verified answer or with something not done, or that wait because of a fault."""
     waiting: Annotated[bool, Flag("--waiting", "Only runs that wait.", kind=bool)]
     search: str | None
     """A part of the id or the task, in any case."""

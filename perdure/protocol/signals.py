@@ -22,6 +22,7 @@ class Verdict(Value):
     kind: str
     who: str = ""
     call: str = ""
+    gist: str = ""
     refusal: str = ""
     """Why it was refused. Empty if it was applied."""
 

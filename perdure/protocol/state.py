@@ -7,9 +7,10 @@ from pydantic import ConfigDict, Field, model_validator
 from .budget import Amounts, Budget, Limit, Usage
 from .commands import ByKind, Release, Stop, TakeOver
 from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, MAX_PINS_AT_START, MAX_TASK_BYTES, check_size
+from .people import Sender
 from .run_labels import Labels
 from .signals import Verdict
-from .status import Finished, Mode
+from .status import Finished, Mode, NotDone
 from .text import Seconds, SecondsOrZero, clean
 from .transcript import Attachment, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
@@ -25,6 +26,7 @@ APPLICATION = ".apply"
 """After a rehearsal's id, it names the run that applies it."""
 WORKFLOW_TASK_SECONDS = 5
 """Half of Temporal's default. A worker that dies in the middle of a workflow task is replaced after this long."""
+Refusal = Literal["", "name", "arguments", "blocked", "role"]
 
 
 class Fork(Value):
@@ -42,6 +44,10 @@ class RunInput(Budget):
     attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
     labels: Labels = {}
     who: str = Field("", max_length=200)
+    is_verified: bool = False
+    """Whether `who` came with a token. It counts only in an input that came from the store."""
+    coauthors: list[str] = []
+    """Others who wrote a part of it, as by editing its schedule."""
     wait_timeout: SecondsOrZero | None = None
     rehearse: bool = False
     """Only note the effects, for a person to see and apply."""
@@ -110,6 +116,8 @@ class Rules(Value):
     turn_budget: Amounts = {}
     """The limits that each follow-up starts with, if it does."""
     mode: Mode = "real"
+    submitter: Sender = Sender()
+    agent_version: str = ""
     timing: Timing = Timing()
 
 
@@ -148,10 +156,11 @@ class Call(Value):
         "queued",
         "delegated",
         "awaiting",
+        "limit",
     ] = "ready"
-    refusal: Literal["", "name", "arguments", "blocked"] = ""
+    refusal: Refusal = ""
     text: str = ""
-    """The refusal's message, the question, or the child's task."""
+    """The refusal's message, the question, the child's task, or the limit that it would pass."""
     asks: list[str] = []
     """Why it needs approval."""
     origins: dict[str, Origin] = {}
@@ -160,8 +169,13 @@ class Call(Value):
     edit: Json | None = None
     who: str = ""
     """The person who made the call or edited its arguments."""
-    allowed_by: str = ""
-    """The person whose `approve --always` of an earlier call lets it run."""
+    caller: Sender | None = None
+    """The person who made it."""
+    approvers: list[str] = []
+    barred: list[str] = []
+    """Both as in `Pending`."""
+    approver: Sender | None = None
+    """Who lets it run, also by an `approve --always` of an earlier call."""
     twins: list[str] = []
     """The ids of its duplicates in the same reply, which get its result."""
     effect_key: str = ""
@@ -282,6 +296,7 @@ class Ending(Value):
     verified: bool | None = None
     needs_summary: bool = False
     cap: Cap | None = None
+    not_done: list[NotDone] = []
     timed_out: bool = False
     """Whether a wait passed its deadline. A `resume` that does not answer it returns to it."""
     signal: str | None = None
@@ -326,7 +341,7 @@ class RunState(Value):
     reads: dict[str, Read] = {}
     plan: list[Stage] = []
     allowed: list[str] = []
-    allowed_by: dict[str, str] = {}
+    allowed_by: dict[str, Sender] = {}
     """Who allowed each of those."""
     taken_over: bool = False
     takeover: Takeover | None = None

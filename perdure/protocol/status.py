@@ -1,6 +1,7 @@
 """Where a run stands: the JSON of `status`, of the query of that name, and of the workflow's result."""
 
 import json
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
@@ -8,7 +9,8 @@ from pydantic import BaseModel
 
 from .budget import Amounts, Limit, Usage
 from .delays import DELAYS, Delay
-from .text import command_line, utc
+from .people import Sender
+from .text import command_line, first_of, utc
 from .transcript import Stage
 from .waits import WAITS, Cap, Pending, Reason, Takeover, Waiting
 
@@ -30,6 +32,16 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
+class NotDone(BaseModel):
+    """A call with an effect that did not succeed, and that no later call made up for."""
+
+    run: str
+    call: str
+    tool: str
+    outcome: Literal["denied", "refused", "not_run", "failed", "unknown"]
+    """`refused` is by a guard or a check, and `not_run` for any other reason."""
+
+
 class RunStatus(BaseModel):
     """Where a run stands. `detail` says why, and which command moves it on."""
 
@@ -44,6 +56,8 @@ class RunStatus(BaseModel):
     answer: str | None = None
     output: Any = None
     verified: bool | None = None
+    not_done: list[NotDone] = []
+    """Set once it has ended. A run can complete although its payment was denied, whatever its answer says."""
     usage: Usage = Usage()
     needs_person: bool = False
     """False while a waiting run may go on by itself, as in an outage of a model that has answered before."""
@@ -76,6 +90,11 @@ class RunStatus(BaseModel):
     """Whether its effects are only noted."""
     applies: str | None = None
     """The id of the rehearsal whose effects it carries out."""
+    submitter: str | None = None
+    submitter_verified: bool = False
+    """Whether that name came with a token."""
+    agent_version: str | None = None
+    """That of the agent when the run began, or last went on after an ending."""
     labels: dict[str, str] = {}
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -93,6 +112,11 @@ class RunStatus(BaseModel):
         """The name of that call's wait or, with no call, of the run's. Empty if there is none."""
         return next((each.wait_id for each in self.pending if each.call == call), "") if call else self.wait_id
 
+    def waits_for_another(self, sender: Sender) -> bool:
+        """Whether it waits for approval, and this sender can give none of those."""
+        calls = [each for each in self.pending if each.waiting_for == "approval"]
+        return self.waiting_for == "approval" and all(each.why_not_by(sender) for each in calls)
+
     @property
     def wait(self) -> Waiting | None:
         """What it waits for, with that kind's traits and words."""
@@ -105,13 +129,39 @@ class RunStatus(BaseModel):
 
     @property
     def went_wrong(self) -> bool:
-        """Whether it ended without a verified answer, or waits because of a fault."""
-        return self.exit_code != 0 if self.finished else bool(self.wait and self.wait.is_fault)
+        """Whether it ended without a verified answer or with something not done, or waits because of a fault."""
+        return bool(self.exit_code or self.not_done) if self.finished else bool(self.wait and self.wait.is_fault)
+
+    @property
+    def caveats(self) -> str:
+        """What must be said wherever its status is, such as `, not verified, 1 denied`."""
+        return ", not verified" * (self.verified is False) + shortfall(self.not_done) * (self.status == "completed")
 
     @property
     def exit_code(self) -> int:
         """What `perdure run` and `perdure wait` exit with."""
         return 7 if self.status == "completed" and self.verified is False else _EXIT_CODES.get(self.status, 3)
+
+
+def shortfall(not_done: list[NotDone]) -> str:
+    counts = Counter(each.outcome.replace("_", " ") for each in not_done)
+    return "".join(f", {number} {how}" for how, number in counts.items())
+
+
+def describe_not_done(status: RunStatus) -> str:
+    def told(each: NotDone) -> str:
+        how = {"not_run": "did not run", "failed": "failed", "unknown": "has no known outcome"}
+        call = each.call if each.run == status.id else f"{each.call} of {each.run}"
+        return f"{each.tool} ({call}) {how.get(each.outcome, f'was {each.outcome}')}"
+
+    return f"Not all was done: {', '.join(first_of(list(map(told, status.not_done)), 5))}." if status.not_done else ""
+
+
+def add_not_done(status: RunStatus, not_done: list[NotDone]) -> None:
+    """To a status that has ended. Any other ending says by itself that the work is not done."""
+    rest, status.not_done = status.detail.removesuffix(describe_not_done(status)), not_done
+    if status.status == "completed":
+        status.detail = f"{rest.strip()} {describe_not_done(status)}".strip()
 
 
 def how_to_apply(name: str) -> str:

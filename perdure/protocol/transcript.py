@@ -10,6 +10,7 @@ from pydantic import Discriminator, Tag, computed_field, model_validator
 
 from . import older
 from .budget import Usage
+from .people import Sender
 from .values import Json, Ref, Value
 
 Effect = Literal["read", "idempotent", "once", "control"]
@@ -67,10 +68,9 @@ class Prompt(_Entry):
     """Whether all of it is Perdure's or the owner's: it has no memory, and nothing from the workspace."""
 
 
-class Said(_Entry):
+class Said(_Entry, Sender):
     text: str
     source: Literal["task", "person", "perdure"] = "person"
-    who: str = ""
     question: str = ""
     """Set on an answer. The model has it as its call's result, until compaction takes that away."""
     attachments: list[Attachment] = []
@@ -84,10 +84,9 @@ class Said(_Entry):
     """Holds the `Holes` of a task that was made from a template. Only its fixed words are a person's."""
 
 
-class Pin(_Entry):
+class Pin(_Entry, Sender):
     text: str
     source: Literal["person", "model", "extracted"] = "person"
-    who: str = ""
 
 
 class ToolCall(Value):
@@ -99,7 +98,7 @@ class ToolCall(Value):
     effect: Effect = "read"
     extra: Json = {}
     """What the model's server wants back with this call."""
-    refusal: Literal["", "name", "arguments", "ungrounded", "blocked"] = ""
+    refusal: Literal["", "name", "arguments", "ungrounded", "blocked", "role"] = ""
     """Why the gate refused it."""
     applies: str = ""
     """The key of the rehearsed call that it makes for real."""
@@ -131,11 +130,10 @@ class Reply(_Entry):
     reported_tokens: int = 0
 
 
-class Action(_Entry):
+class Action(_Entry, Sender):
     """A call that the model did not make itself: a person's, or, with no `who`, a script's."""
 
     call: ToolCall
-    who: str = ""
     signal: str = ""
 
 
@@ -145,6 +143,7 @@ class Held(Value):
     key: str
     tool_version: str
     effect: Effect
+    approvers: list[str] = []
 
 
 class Result(_Entry):
@@ -201,14 +200,16 @@ class Plan(_Entry):
 
 WOULD_ASK = "would ask"
 """The happening by which a rehearsal notes that a call needs approval. Its `reasons` say why."""
+EDIT = "edit"
+"""The happening by which one of a tool's `approvers` changes a call, which another must then approve."""
+LIMIT_TRIED = "limit tried again"
 
 
-class Happening(_Entry):
+class Happening(_Entry, Sender):
     """For the record only. Its `kind` is `event`."""
 
     what: str
     text: str = ""
-    who: str = ""
     usage: Usage = Usage()
     call: str = ""
     """The call that it is about. Then the fields below hold the facts that `text` tells."""
@@ -216,13 +217,15 @@ class Happening(_Entry):
     remark: str = ""
     reasons: list[str] = []
     """Why the call needed approval."""
+    why: str = ""
+    """The reason that its approver gave."""
     arguments: Json | None = None
     """Those that an approval put in the place of the model's."""
 
     _from_older = model_validator(mode="before")(older.happening_fields)
 
 
-class Order(_Entry):
+class Order(_Entry, Sender):
     """What a person has told an application to do. Calls go by their keys."""
 
     rehearsal: str
@@ -231,7 +234,6 @@ class Order(_Entry):
     skipped: list[str] = []
     also: list[str] = []
     """Those that are no longer skipped. Any other stays so, since its sender may not have known."""
-    who: str = ""
 
 
 class Compaction(_Entry):

@@ -10,11 +10,22 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from .budget import Limit
+from .people import Sender, may_not_approve
 from .text import command_line, sentence, utc
 from .values import Json
 
 Reason = Literal[
-    "takeover", "approval", "question", "stall", "budget", "unknown_effect", "provider", "worker", "event", "cap"
+    "takeover",
+    "approval",
+    "question",
+    "stall",
+    "budget",
+    "unknown_effect",
+    "provider",
+    "worker",
+    "event",
+    "cap",
+    "limit",
 ]
 Cap = Literal["day", "batch"]
 MORE = {"steps": "--steps 30", "tokens": "--tokens 100000", "usd": "--usd 1", "time": "--time 30m"}
@@ -49,6 +60,14 @@ class Pending(BaseModel):
     """What an edit that waits for approval would do to its file."""
     wait_id: str = ""
     """Names this wait of the call. If it has to wait again, that has another name."""
+    approvers: list[str] = []
+    """The roles that may approve it, or have it tried again. With none, anyone may."""
+    barred: list[str] = []
+    """Those who may not, whatever their roles, since they had a hand in asking for it."""
+
+    def why_not_by(self, sender: Sender) -> str:
+        """Empty if they may approve it."""
+        return may_not_approve(sender, self.approvers, self.barred)
 
 
 class Takeover(BaseModel):
@@ -276,6 +295,25 @@ class Capped(Waiting):
     def explanation(self) -> str:
         whose = "Its batch has spent its total" if self.cap == "batch" else "Its agent has spent today's allowance"
         return f"{whose}, so it waits."
+
+
+class Limited(Waiting):
+    reason = call_state = "limit"
+    title = "At a tool's limit"
+    answered_by = ("resume", "deny")
+    signals = "`resume` to try at once, `deny` to go on without the call, or `stop`"
+    timer = "until the period turns (limit)"
+    is_fault = True
+    button, note_label = "Try again now", ""
+
+    until: datetime | None
+
+    def detail(self) -> str:
+        return f"{self.explanation()} To go on without it: {command_line('deny', self.id)}{_seen(self)}"
+
+    def explanation(self) -> str:
+        when = f"at {utc(self.until)}, or as soon as there is room" if self.until else "once the limit is raised"
+        return f"{self._cause} A worker makes it {when}."
 
 
 WAITS: dict[Reason, type[Waiting]] = {kind.reason: kind for kind in Waiting.__subclasses__()}

@@ -34,6 +34,8 @@ class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
     """Once it is applied, those that it ran with."""
     reasons: list[str] = []
     """Why it would have needed approval. An empty one says that its tool always does."""
+    approvers: list[str] = []
+    """The roles that may apply it. With none, anyone may."""
     stand_ins: dict[str, str] = {}
     """The values that real results will replace, each with the name of the call that gives it."""
     diff: str | None = None
@@ -132,6 +134,7 @@ def _effect(noted: Noted, uses: list[Use], trees: Trees, seen_from: str) -> Rehe
         tool=noted.tool,
         arguments=noted.arguments | noted.result.defaults,
         reasons=noted.reasons,
+        approvers=noted.result.held.approvers if noted.result.held else [],
         stand_ins={use.stand_in.text: use.stand_in.source.name_in(seen_from) for use in uses if use.is_sure},
         uid=noted.run.uid,
         key=noted.key,

@@ -1,10 +1,11 @@
 """A run's entries, arranged by step."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import call_label
+from perdure.protocol.people import Sender, shown_name
 from perdure.protocol.state import UNDO_TOOL
 from perdure.protocol.text import count
 from perdure.protocol.transcript import (
@@ -38,9 +39,16 @@ class Note:
     who: str = ""
     event: Happening | None = None
     """Its facts, if it tells of an event."""
+    is_verified: bool = False
+    """Whether `who` came with a token."""
+
+    @property
+    def by(self) -> str:
+        """`who`, with a mark if that is only claimed."""
+        return shown_name(self.who, self.is_verified)
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, [f"{self.kind} by {self.who}" if self.who else self.kind, self.text]))
+        return ": ".join(filter(None, [f"{self.kind} by {self.by}" if self.who else self.kind, self.text]))
 
 
 @dataclass
@@ -55,6 +63,8 @@ class CallRecord:
     """The model's arguments, if a person changed them."""
     undone: Undone | None = None
     """What it did, if it is an undo."""
+    by: str = ""
+    """`who`, with a mark if that is only claimed."""
 
     @property
     def label(self) -> str:
@@ -124,13 +134,20 @@ class Step:
             "step": self.number,
             "text": self.reply.text if self.reply else None,
             "calls": calls,
-            "notes": [{"kind": note.kind, "text": note.text, "who": note.who} for note in self.notes],
+            "notes": [
+                {"kind": note.kind, "text": note.text, "who": note.who, "verified": note.is_verified}
+                for note in self.notes
+            ],
             "context_size": self.context_tokens,
             "usage": self.usage.model_dump(exclude={"steps", "seconds"}),
         }
 
 
 def notes_of(entry: Entry) -> list[Note]:
+    return [replace(note, is_verified=isinstance(entry, Sender) and entry.is_verified) for note in _notes(entry)]
+
+
+def _notes(entry: Entry) -> list[Note]:
     match entry:
         case Said(source="person" | "task"):
             files = [Note("attached", each.name, entry.who) for each in entry.attachments]
@@ -142,7 +159,7 @@ def notes_of(entry: Entry) -> list[Note]:
             return [Note("plan", f"{stages}. Reason: {entry.reason}")]
         case Happening():
             edit = "" if entry.arguments is None else f", with {json.dumps(entry.arguments, ensure_ascii=False)}"
-            return [Note(entry.what, entry.text + edit, entry.who, entry)]
+            return [Note(entry.what, entry.text + edit + (entry.why and f": {entry.why}"), entry.who, entry)]
         case Order():
             skipped = f", leaving out {len(entry.skipped)}" * bool(entry.skipped)
             return [Note("apply", count(len(entry.chosen), "effect") + skipped, entry.who)]
@@ -172,7 +189,10 @@ def arrange(entries: list[Entry], transcripts: Transcripts, changed: dict[str, J
             step.reply = entry
             step.calls += [calls.setdefault(request.id, CallRecord(request)) for request in entry.calls]
         elif isinstance(entry, Action):
-            step.calls.append(calls.setdefault(entry.call.id, CallRecord(entry.call, entry.who or "script")))
+            record = CallRecord(
+                entry.call, entry.who or "script", by=shown_name(entry.who, entry.is_verified) or "script"
+            )
+            step.calls.append(calls.setdefault(entry.call.id, record))
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
             call.result, call.text = entry, transcripts.readable(entry)
             if call.request.tool == UNDO_TOOL and (undone := undone_in(transcripts.whole(entry))):

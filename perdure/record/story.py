@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from perdure.errors import PerdureError
 from perdure.models.messages import RequestSettings, ToolSpec
+from perdure.protocol.commands import COMMANDS
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
@@ -24,6 +25,7 @@ from perdure.protocol.transcript import (
 )
 from perdure.protocol.values import Json, Ref
 from perdure.store import Store
+from perdure.store.commands import Command
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
@@ -123,6 +125,7 @@ def read_story(
 
     entries = list(filter(is_shown, takewhile(is_late_enough, transcripts.entries_back(row.head))))[::-1]
     entries, changed = with_times(entries, row.created_at), changed_arguments(store, row.uid, entries)
+    entries = _with_verified_halts(store.commands.of_run(row.uid), entries)
     side_notes = list(filter(is_shown, read_side_notes(store, row)))
     arranged = [step for step in arrange([*side_notes, *entries], transcripts, changed) if step.number >= first]
     children = [child.status for child in store.runs.children(row.uid)]
@@ -134,6 +137,20 @@ def read_story(
     if shape := next((step.reply.shape for step in reversed(arranged) if step.reply), None):
         story.tools = RequestSettings.model_validate_json(transcripts.text(shape)).tools
     return story
+
+
+def _with_verified_halts(commands: list[Command], entries: list[Entry]) -> list[Entry]:
+    """A stop or a takeover counts before the store has vouched for its sender, so only its command says who it was."""
+    halts = [each for each in commands if not COMMANDS[each.kind].needs_seal and each.verdict == "applied"]
+    verified = {(each.kind, each.who) for each in halts} - {
+        (each.kind, each.who) for each in halts if not each.is_verified
+    }
+    return [
+        entry.model_copy(update={"roles": []})
+        if isinstance(entry, Happening) and (entry.what, entry.who) in verified
+        else entry
+        for entry in entries
+    ]
 
 
 def read_image(store: Store, row: RunRow, ref: str) -> tuple[str, bytes] | None:
@@ -155,5 +172,6 @@ def read_side_notes(store: Store, row: RunRow) -> list[Happening]:
         text = ": ".join(filter(None, [f"{sent.kind} {sent.call}".strip(), remark]))
         what = "waiting message" if sent.text and sent.kind in ("send", "steer") else f"{sent.verdict} command"
         step = row.step if sent.verdict == "queued" else sent.step
-        side_notes.append(Happening(step=step, at=sent.at, what=what, text=text, who=sent.who, remark=remark))
+        side_notes.append(note := Happening(step=step, at=sent.at, what=what, text=text, who=sent.who, remark=remark))
+        note.roles = [] if sent.is_verified else None
     return side_notes

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from perdure.protocol.transcript import Entry, Happening, Order, Reply, Result, ToolCall
+from perdure.protocol.transcript import LIMIT_TRIED, Entry, Happening, Order, Reply, Result, ToolCall, edited_arguments
 from perdure.protocol.values import digest
 
 AS_REHEARSED = "as rehearsed"
@@ -43,6 +43,7 @@ class Progress:
 
 def read_progress(entries: list[Entry]) -> Progress:
     progress, open_tries = Progress(), dict[str, Try]()
+    edited = edited_arguments(entries)
     for entry in entries:
         match entry:
             case Order():
@@ -53,7 +54,9 @@ def read_progress(entries: list[Entry]) -> Progress:
             case Happening() if _ends_a_wait(entry, open_tries):  # The world may have moved on meanwhile.
                 progress.fresh, progress.checked = {}, set()
                 if entry.what == "approve":
-                    progress.approved[open_tries[entry.call].call.applies] = entry
+                    progress.approved[open_tries[entry.call].call.applies] = entry.model_copy(
+                        update={"arguments": edited.get(entry.call)}
+                    )
             case Reply():
                 for call in entry.calls:
                     progress.tries.setdefault(call.applies, []).append(open_tries.setdefault(call.id, Try(call)))
@@ -69,4 +72,4 @@ def _ends_a_wait(event: Happening, open_tries: dict[str, Try]) -> bool:
     """A read that is approved must not set all reads going again."""
     if event.what in ("approve", "resolve") and event.remark != AS_REHEARSED:
         return event.call in open_tries and open_tries[event.call].call.effect != "read"
-    return event.what in ("resume", "event")
+    return event.what in ("resume", "event", LIMIT_TRIED)

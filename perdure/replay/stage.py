@@ -87,7 +87,7 @@ class _InertTool(Tool):
         kept = {each.name: getattr(tool, each.name) for each in fields(tool)}
         no_code: Json = {"function": _never, "reconciler": None, "rehearser": None, "key": None, "approval": False}
         # A result that the run reused is in the case as a read of its own. And no workspace needs to be copied.
-        changes: Json = {"reuse": False, "is_confined": None}
+        changes: Json = {"reuse": False, "is_confined": None, "approvers": ()}
         return cls(**kept | no_code | changes)
 
     def with_made_defaults(self, arguments: Json) -> Json:

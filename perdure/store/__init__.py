@@ -1,5 +1,6 @@
 """The SQL store: SQLite by default, PostgreSQL by URL. Its methods block, so async code calls them in a thread."""
 
+from .audit import Audit
 from .batches import StoredBatches
 from .claims import Claims
 from .commands import Commands
@@ -36,6 +37,7 @@ class Store:
         self.memories = Memories(self.database)
         self.schedules = StoredSchedules(self.database)
         self.batches = StoredBatches(self.database)
+        self.audit = Audit(self.database)
         self.tokens = StoredTokens(self.database)
 
     def close(self) -> None:

@@ -58,6 +58,7 @@ _STATUS = sql.case(
 _NEEDS_PERSON = _IS_OPEN & (_needs_person(runs) | _HAS_CHILD.where(_needs_person(_CHILD)))
 IS_CAPPED = (runs.c.standing == "budget_exhausted") & (runs.c.cap == "batch")
 _IS_UNVERIFIED = (runs.c.standing == "completed") & runs.c.is_unverified
+_FALLS_SHORT = (runs.c.standing == "completed") & runs.c.falls_short
 _WITH_RUNS = rows.outerjoin(runs, runs.c.uid == rows.c.uid)
 
 # The statements of each poll are built once. Neither reads the rows that are over.
@@ -92,6 +93,7 @@ class Group(NamedTuple):
     needs_person: bool
     is_capped: bool
     is_unverified: bool
+    falls_short: bool
     size: int
 
 
@@ -170,7 +172,7 @@ class BatchRows:
 
     def groups(self, name: str, without: list[str]) -> list[Group]:
         """`without` are the ids of runs to leave out."""
-        flags = [sql.case((flag, 1), else_=0) for flag in (_NEEDS_PERSON, IS_CAPPED, _IS_UNVERIFIED)]
+        flags = [sql.case((flag, 1), else_=0) for flag in (_NEEDS_PERSON, IS_CAPPED, _IS_UNVERIFIED, _FALLS_SHORT)]
         facts = (fact.label(f"fact_{n}") for n, fact in enumerate([_STATUS, rows.c.stage, *flags]))
         each = sql.select(*facts).select_from(_WITH_RUNS).where(rows.c.batch == name)
         listed = each.where(runs.c.id.is_(None) | runs.c.id.not_in(without)).subquery()

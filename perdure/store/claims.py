@@ -22,6 +22,7 @@ from .database import Database
 from .effect_keys import EffectKey, EffectKeys, Holder
 from .ledger import writing as ledger
 from .ledger.writing import call_key as call_key
+from .reservations import Demand, Reservations, Shortage
 from .tables import claims, heads
 
 ENDED = "ended"
@@ -48,6 +49,7 @@ class ClaimRequest:
     tool: str = ""
     deed: Deed | None = None
     """What the ledger is told when the call starts."""
+    demand: Demand | None = None
 
 
 class Doubt(NamedTuple):
@@ -62,7 +64,7 @@ class Doubt(NamedTuple):
 
 @dataclass
 class Claim:
-    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken", "at_work"]
+    state: Literal["recorded", "granted", "busy", "abandoned", "unstarted", "late", "taken", "at_work", "limited"]
     """`granted` and `abandoned` both come with the lease: to run the call, or to find out what became of it."""
     outcome: CallOutcome | None = None
     halt: Halt | None = None
@@ -70,12 +72,13 @@ class Claim:
     note: str | None = None
     holder: Holder | None = None
     """For `taken`: the other call that has the effect key."""
+    shortage: Shortage | None = None
 
 
 class Claims:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.keys = EffectKeys(database)
+        self.keys, self.reservations = EffectKeys(database), Reservations(database)
 
     def acquire(
         self,
@@ -123,6 +126,8 @@ class Claims:
                 return Claim("unstarted", halt=read_halt(halt))
             if request.effect_key and (holder := self.keys.take(db, request.effect_key, request.key, request.uid)):
                 return Claim("taken", holder=holder)
+            if request.demand and (shortage := self.reservations.take(db, request.key, request.demand)):
+                return Claim("limited", shortage=shortage)
             fresh = {"generation": request.generation, "process": request.process, "note": None, "stopped": False}
             fresh |= {"doubted": row.doubted and not reopened}
             db.execute(update.values(**lease, **fresh, **whose, watched_at=time.time()))

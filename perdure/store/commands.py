@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.masking import mask
 from perdure.protocol.activities import Cursor
-from perdure.protocol.commands import COMMANDS, ENDINGS, Answer, Approve, Deny, Resume, Send, Signal, Stop
+from perdure.protocol.commands import COMMANDS, ENDINGS, Answer, Approve, Deny, Resume, Send, Signal, Stop, TakeOver
 from perdure.protocol.signals import Verdict
 
 from .database import Database
@@ -36,6 +36,8 @@ class Command:
     at: float = 0
     text: str = ""
     """What it says, for as long as it is queued. After that the run's record has it."""
+    is_verified: bool = False
+    """Whether `who` came with a token."""
 
     @property
     def deed(self) -> str:
@@ -56,6 +58,12 @@ def _command(row: sql.Row[Any]) -> Command:
 
 def _values(uid: str, command: Command) -> dict[str, Any]:
     return vars(command) | {"uid": uid, "order": 0}
+
+
+def _facts(signal: Signal) -> dict[str, Any]:
+    """For the audit. Only a sender who writes the store can say that a name is verified."""
+    why = mask(signal.words) if isinstance(signal, Approve | Deny | Stop | TakeOver) else ""
+    return {"is_verified": signal.sender.is_verified, "gist": signal.gist, "why": why}
 
 
 def _decided(verdict: str, reason: str) -> dict[str, Any]:
@@ -88,7 +96,7 @@ class Commands:
         unseen |= (commands.c.verdict == "applied") & (commands.c.order > seen_order)
         others = commands.select().where(commands.c.uid == uid, commands.c.id != signal.id, unseen)
         others = others.order_by(commands.c.at)
-        facts = {"text": mask(signal.words), "wait_id": wait_id or ""}
+        facts = {"text": mask(signal.words), "wait_id": wait_id or "", **_facts(signal)}
         always = isinstance(signal, Approve) and signal.always
 
         def write(db: sql.Connection) -> Command | None:
@@ -112,7 +120,7 @@ class Commands:
         if is_entered:
             self._database.write(lambda db: self._decide(db, uid, command, 0))
         else:
-            self._database.change(self._database.insert_new(commands), _values(uid, command))
+            self._database.change(self._database.insert_new(commands), _values(uid, command) | _facts(signal))
         return self.get(uid, signal.id) or command
 
     def refuse_lost(self, uid: str, before: float) -> None:
@@ -130,7 +138,7 @@ class Commands:
             command.step, command.at = at.step, time.time()
             if each.refusal:
                 command.verdict, command.reason = "refused", each.refusal
-            self._decide(db, at.uid, command, at.order)
+            self._decide(db, at.uid, command, at.order, each.gist)
         if lost_before:
             self._refuse_lost(db, at.uid, lost_before)
 
@@ -182,10 +190,10 @@ class Commands:
         if ids := db.scalars(lost.returning(commands.c.id)).all():
             db.execute(heads.update().where(heads.c.uid == uid, heads.c.sent.in_(ids)).values(sent=None))
 
-    def _decide(self, db: sql.Connection, uid: str, command: Command, order: int) -> None:
+    def _decide(self, db: sql.Connection, uid: str, command: Command, order: int, gist: str = "") -> None:
         """Once applied, a command stays so."""
         verdict = _decided(command.verdict, command.reason) | {"order": order}
-        db.execute(self._database.insert_new(commands), _values(uid, command) | verdict)
+        db.execute(self._database.insert_new(commands), _values(uid, command) | verdict | {"gist": gist})
         same = commands.update().where(commands.c.uid == uid, commands.c.id == command.id)
         db.execute(same.where(commands.c.verdict != "applied").values(verdict))
 

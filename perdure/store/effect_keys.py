@@ -5,7 +5,7 @@ no upkeep: it is free exactly when its claim certainly had no effect.
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import sqlalchemy as sql
@@ -14,6 +14,7 @@ from perdure.protocol.activities import CallOutcome
 from perdure.protocol.transcript import Result
 from perdure.protocol.values import digest
 
+from .audit import Act
 from .database import Database
 from .tables import claims, effect_keys
 
@@ -36,6 +37,7 @@ class EffectKey:
     call: str
     audience: str
     """Names the agent and the memory scope. Only a call with the same one is shown this one's result."""
+    approvers: tuple[str, ...] = ()
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Holder:
     audience: str | None = None
     at: float | None = None
     result: Result | None = None
+    approvers: list[str] = field(default_factory=list)
+    """The roles that may free the key. With none, anyone may."""
 
 
 class EffectKeys:
@@ -62,10 +66,14 @@ class EffectKeys:
             return holder
         db.execute(self._database.insert_new(effect_keys), {"hash": key.hash})
         own = {"claim": claim, "uid": uid, "call": key.call, "audience": key.audience, "at": time.time()}
+        own["approvers"] = " ".join(key.approvers)
         db.execute(effect_keys.update().where(effect_keys.c.hash == key.hash).values(**own))
         return None
 
-    def free(self, hash: str, note: str, reason: str = "") -> Holder | None:
+    def holder(self, hash: str) -> Holder | None:
+        return next(map(_holder, self._database.rows(_WITH_CLAIM.where(effect_keys.c.hash == hash))), None)
+
+    def free(self, hash: str, note: str, act: Act) -> Holder | None:
         """Gives the call that had the key. One that is under way keeps it."""
 
         def write(db: sql.Connection) -> Holder | None:
@@ -77,7 +85,11 @@ class EffectKeys:
                 holder.state = "under_way"
             if holder.state != "under_way":
                 # The reason goes when that run is deleted, so it is not kept without one.
-                freed = _FORGOTTEN | {"uid": holder.uid, "freed": note + reason * bool(holder.uid)}
+                freed = _FORGOTTEN | {
+                    "uid": holder.uid,
+                    "freed": note + (f": {act.reason}" if holder.uid and act.reason else ""),
+                }
+                act.enter(db, holder.uid or "")
                 db.execute(effect_keys.update().where(effect_keys.c.hash == hash).values(freed))
             return holder
 
@@ -101,9 +113,10 @@ def leave_hashes(db: sql.Connection, uids: sql.Select[Any]) -> None:
 
 
 def _holder(row: sql.Row[Any]) -> Holder | None:
+    approvers = row.approvers.split()
     if not row.claim:
-        return None if row.freed else Holder("unknown" if row.at else "done", at=row.at)
-    holder = Holder("unknown", row.uid, row.call, row.audience, row.at)
+        return None if row.freed else Holder("unknown" if row.at else "done", at=row.at, approvers=approvers)
+    holder = Holder("unknown", row.uid, row.call, row.audience, row.at, approvers=approvers)
     if row.outcome:
         outcome = CallOutcome.model_validate_json(row.outcome)
         holder.state = "done" if outcome.result and outcome.result.ok else "unknown"

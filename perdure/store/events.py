@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sql
 
+from perdure.errors import NotDelivered
 from perdure.protocol.limits import MAX_EVENT_DAYS
 from perdure.protocol.state import Awaited
 from perdure.protocol.values import digest
 
 from .database import Database
+from .filters import Scope
 from .tables import event_ids, events, runs, waiters
 
 _IS_GIVEN = sql.exists().where(waiters.c.event == events.c.id)
@@ -37,19 +39,30 @@ class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def deliver(self, key: str, payload: str, who: str, sender_id: str | None) -> list[str] | None:
-        """The ids of the runs that it went to, or `None` for a repeat."""
-        event = digest(key, sender_id) if sender_id else uuid.uuid4().hex
+    def deliver(
+        self, key: str, payload: str, who: str, sender_id: str | None, scope: Scope | None = None
+    ) -> list[str] | None:
+        """The ids of the runs that it went to, or `None` for a repeat.
+
+        With a `scope` it goes only to those runs. Then it is not kept, since another's call might take it.
+        """
+        event = digest(key, sender_id, *[vars(scope)] if scope else []) if sender_id else uuid.uuid4().hex
+        is_for = [waiters.c.key == key, waiters.c.event.is_(None)]
+        is_for += [waiters.c.uid.in_(sql.select(runs.c.uid).where(*scope.conditions()))] if scope else []
 
         def write(db: sql.Connection) -> list[str] | None:
             self._database.lock(db, f"event {key}")
             now, heard = time.time(), self._database.insert_new(event_ids).returning(event_ids.c.id)
+            is_in_time = waiters.c.until.is_(None) | (waiters.c.until > now)
+            if scope and not db.scalar(sql.select(waiters.c.uid).where(*is_for, is_in_time)):
+                if db.scalar(sql.select(event_ids.c.id).where(event_ids.c.id == event)):
+                    return None
+                raise NotDelivered("None of this token's runs waits for that event. Send it again once one does.")
             if sender_id and not db.execute(heard, {"id": event}).first():
                 return None
-            row = {"id": event, "key": key, "payload": payload, "who": who, "at": now, "is_taken": False}
+            row = {"id": event, "key": key, "payload": payload, "who": who, "at": now, "is_taken": bool(scope)}
             db.execute(self._database.insert_new(events), row)
-            is_in_time = waiters.c.until.is_(None) | (waiters.c.until > now)
-            waiting = waiters.update().where(waiters.c.key == key, waiters.c.event.is_(None), is_in_time)
+            waiting = waiters.update().where(*is_for, is_in_time)
             uids = db.scalars(waiting.values(event=event, needs_waking=True).returning(waiters.c.uid)).all()
             _drop_spent(db)
             return sorted(db.scalars(sql.select(runs.c.id).where(runs.c.uid.in_(uids))))

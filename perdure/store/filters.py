@@ -1,7 +1,7 @@
 """Finding runs. Each filter has an index that also gives the order, so a page costs the same in a store of any size."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,6 +37,32 @@ class Position(Protocol):
     created_at: float
 
 
+@dataclass(frozen=True)
+class Scope:
+    """The runs that a token is held to. An empty one has all. A family is in it as a whole, or not at all."""
+
+    agents: list[str] = field(default_factory=list)
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """A run must have each of these, with one of its values."""
+
+    def __bool__(self) -> bool:
+        return bool(self.agents or self.labels)
+
+    def has_agent(self, agent: str) -> bool:
+        return not self.agents or agent in self.agents
+
+    def has(self, agent: str, given: Mapping[str, str]) -> bool:
+        return self.has_agent(agent) and all(given.get(name) in values for name, values in self.labels.items())
+
+    def conditions(self) -> Iterator[sql.ColumnElement[bool]]:
+        """The same as `has`, for a query of `runs`."""
+        if self.agents:
+            yield runs.c.lead.in_(self.agents)
+        for name, values in self.labels.items():
+            label = labels.alias()
+            yield runs.c.uid.in_(sql.select(label.c.uid).where(label.c.name == name, label.c.value.in_(values)))
+
+
 @dataclass
 class RunFilter:
     status: str | None = None
@@ -51,6 +77,7 @@ class RunFilter:
     until: float | None = None
     """A run must have started before this."""
     went_wrong: bool = False
+    scope: Scope = field(default_factory=Scope)
 
     def queries(self, rows: sql.Select[Any], before: Position | None) -> Iterator[sql.Select[Any]]:
         rows, created_at = self._narrowed(rows)
@@ -67,7 +94,7 @@ class RunFilter:
 
     def _narrowed(self, rows: sql.Select[Any]) -> tuple[sql.Select[Any], sql.ColumnElement[float]]:
         """Also gives the column of start times that lies in the best index."""
-        created_at = runs.c.created_at
+        rows, created_at = rows.where(*self.scope.conditions()), runs.c.created_at
         for number, (name, value) in enumerate(self.labels.items()):
             label = labels.alias()
             rows = rows.join(label, label.c.uid == runs.c.uid).where(label.c.name == name, label.c.value == value)
@@ -87,7 +114,7 @@ class RunFilter:
 
     def _has_gone_wrong(self) -> sql.ColumnElement[bool]:
         is_held_up = (runs.c.standing == "waiting") & runs.c.waiting_for.in_(_FAULTS)
-        ended_badly = runs.c.finished & ((runs.c.standing != "completed") | runs.c.is_unverified)
+        ended_badly = runs.c.finished & ((runs.c.standing != "completed") | runs.c.is_unverified | runs.c.falls_short)
         return ended_badly | (~runs.c.finished & (is_held_up | runs.c.id.in_(self.ended_outside)))
 
     def _states(self) -> list[sql.ColumnElement[bool]]:

@@ -12,12 +12,15 @@ from perdure.errors import PerdureError
 from perdure.protocol.activities import Cursor
 from perdure.protocol.budget import Usage
 from perdure.protocol.commands import Halt, TakeOver
+from perdure.protocol.people import Sender
 from perdure.protocol.signals import read_halt
 from perdure.protocol.state import RunInput, RunState
 from perdure.protocol.status import Mode, RunStatus, moment
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Ref, digest
+from perdure.protocol.waits import Reason
 
+from .audit import Act, leave_lines
 from .batch_rows import forget_rows
 from .commands import Commands
 from .database import Database
@@ -27,6 +30,7 @@ from .filters import RunFilter, json_field
 from .ledger import writing as ledger
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
+from .reservations import leave_amounts
 from .tables import (
     claims,
     commands,
@@ -48,7 +52,9 @@ _UID = sql.bindparam("u", type_=sql.Text)
 _JOINED = sql.select().select_from(runs.join(heads, runs.c.uid == heads.c.uid))
 _HAS_HEAD = sql.exists().where(objects.c.family == runs.c.family, objects.c.ref == sql.bindparam("h")).label("has_head")
 _WHO = _JOINED.add_columns(
-    *runs.c["id", "family", "origin", "depth", "labels", "scopes", "mode"], *heads.c["halt", "head"], _HAS_HEAD
+    *runs.c["id", "family", "origin", "depth", "labels", "scopes", "mode", "submitter", "is_verified"],
+    *heads.c["halt", "head"],
+    _HAS_HEAD,
 ).where(runs.c.uid == _UID)
 _ADVANCE = heads.update().where(heads.c.uid == _UID, heads.c.order <= sql.bindparam("p"))
 _UNLOCKED = heads.alias()
@@ -97,6 +103,7 @@ class RunContext:
     scopes: list[str] = field(default_factory=list)
     """The labels that its memories are scoped by, as its ancestors' agents demand."""
     mode: Mode = "real"
+    submitter: Sender = field(default_factory=Sender)
     is_late: bool = False
     """Whether the run has moved on. A worker that thaws may find such an attempt waiting, and must start nothing."""
 
@@ -122,6 +129,8 @@ class RunRow:
     cluster: str | None
     """Which Temporal cluster and namespace that was in, if it is known."""
     scopes: str
+    lead: str
+    """The agent of its family's first run."""
     mode: Mode
     status: RunStatus
     order: int
@@ -132,6 +141,10 @@ class RunRow:
     unheard: bool
     """Whether the last signal from a client has yet to reach the loop."""
     heard: list[str]
+
+    @property
+    def submitter(self) -> Sender:
+        return _sender(self.status.submitter or "", self.status.submitter_verified)
 
 
 class Runs:
@@ -151,7 +164,9 @@ class Runs:
         own_labels = relative.status.labels if relative else given.labels
         row |= {"input": given.to_json().decode(), "status": status.model_dump_json(), "standing": status.status}
         row |= {"labels": json.dumps(own_labels), "scopes": relative.scopes if relative else ""}
-        row |= {"mode": _mode_of(given, relative)}
+        row |= {"mode": _mode_of(given, relative), "lead": relative.lead if relative else status.agent}
+        is_a_part = relative and (given.parent or given.applies)
+        submitter = relative.submitter if relative and is_a_part else _sender(given.who, given.is_verified)
         depth = relative.depth + bool(given.parent) if relative else 0
         halt = relative.halt.to_json().decode() if relative and given.parent and relative.halt else None
 
@@ -164,7 +179,8 @@ class Runs:
                 renamed = runs.c.id + "~" + sql.func.substr(runs.c.uid, sql.func.length(runs.c.uid) - 7)
                 db.execute(runs.update().where(runs.c.id == status.id, runs.c.uid != uid).values(id=renamed))
             added = self._database.insert_new(runs).returning(runs.c.uid)
-            if db.execute(added, {"depth": depth, "created_at": now, "finished": False, **row}).first():
+            by = {"submitter": submitter.who, "is_verified": submitter.is_verified}
+            if db.execute(added, {"depth": depth, "created_at": now, "finished": False, **by, **row}).first():
                 place = {"order": 0, "head": "", "step": 0, "spent": "{}", "live": "", "halt": halt}
                 db.execute(heads.insert(), {"uid": uid, "updated_at": now, **place})
                 for name, value in own_labels.items():
@@ -191,6 +207,11 @@ class Runs:
 
     def open_on(self, queue: str) -> list[RunRow]:
         return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))
+
+    def waiting_on(self, queue: str, reason: Reason, limit: int) -> list[RunRow]:
+        """The oldest first."""
+        waiting = _ROWS.where(runs.c.standing == "waiting", runs.c.waiting_for == reason, runs.c.queue == queue)
+        return self._fetch(waiting.order_by(runs.c.created_at).limit(limit))
 
     def open_among(self, ids: Collection[str]) -> list[RunRow]:
         """There may be more ids than a statement can hold."""
@@ -290,12 +311,14 @@ class Runs:
         query = sql.select(side_notes.c.event).where(side_notes.c.uid == uid).order_by(side_notes.c.id).offset(skip)
         return [Happening.model_validate_json(text) for text in self._database.values(query)]
 
-    def delete_family(self, family: str, unless_changed_after: float) -> bool:
+    def delete_family(self, family: str, unless_changed_after: float, deletion: Act) -> bool:
         def delete(db: sql.Connection) -> bool:
             members = sql.select(runs.c.uid).where(runs.c.family == family)
             times = db.scalars(sql.select(heads.c.updated_at).where(heads.c.uid.in_(members)).with_for_update())
             if max(times, default=0) > unless_changed_after:
                 return False
+            leave_lines(db, family, deletion)
+            leave_amounts(db, family)
             leave_hashes(db, members)
             forget_rows(db, members)
             ledger.forget(db, effects.c.uid.in_(members))
@@ -319,6 +342,7 @@ class Runs:
         moved = db.execute(_ADVANCE, {"u": at.uid, "p": at.order, "live": "", "updated_at": time.time(), **values})
         run = RunContext(at.uid, who.id, who.origin, who.depth, transcripts, head, at.step, read_halt(who.halt))
         run.labels, run.scopes = json.loads(who.labels or "{}"), who.scopes.split()
+        run.submitter = _sender(who.submitter, who.is_verified)
         run.order, run.mode, run.is_late = at.order, who.mode, not moved.rowcount
         if not run.is_late:
             ledger.follow(self._database, db, at.uid, transcripts, head, at.new)
@@ -340,6 +364,10 @@ class Runs:
         return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]
 
 
+def _sender(who: str, is_verified: bool) -> Sender:
+    return Sender(who=who, roles=[] if is_verified else None)
+
+
 def _mode_of(given: RunInput, relative: RunRow | None) -> Mode:
     """A rehearsal's children and forks rehearse too."""
     if relative:
@@ -357,6 +385,7 @@ def _columns_of(status: RunStatus) -> dict[str, object]:
         "cap": status.cap or "",
         "needs_person": status.needs_person,
         "is_unverified": status.verified is False,
+        "falls_short": bool(status.not_done),
     }
 
 
@@ -365,6 +394,7 @@ def _row(found: sql.RowMapping) -> RunRow:
     status.id, status.usage = found["id"], Usage.model_validate_json(found["spent"])
     status.parent, status.rehearsal = found["parent_id"], found["mode"] == "rehearsal"
     status.applies = found["origin"] if found["mode"] == "application" else None
+    status.submitter, status.submitter_verified = found["submitter"] or None, found["is_verified"]
     status.labels, status.started_at = json.loads(found["labels"] or "{}"), moment(found["created_at"])
     if status.status != "running" and not (status.ended_at or status.waiting_since):  # Saved by an earlier release.
         setattr(status, "ended_at" if status.finished else "waiting_since", moment(found["updated_at"]))

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0008"
+REVISION = "0009"
 
 metadata = MetaData()
 
@@ -44,6 +44,10 @@ runs = Table(
     Column("is_unverified", Boolean, nullable=False, server_default=false()),
     Column("mode", Text, nullable=False, server_default="real"),
     Column("is_in_ledger", Boolean, nullable=False, server_default=false(), default=True, index=True),
+    Column("submitter", Text, nullable=False, server_default=""),
+    Column("is_verified", Boolean, nullable=False, server_default=false()),  # Whether that name came with a token.
+    Column("lead", Text, nullable=False, server_default=""),  # The agent of its family's first run.
+    Column("falls_short", Boolean, nullable=False, server_default=false()),
     Index("runs_by_time", "created_at"),
     *(Index(f"runs_by_{name}", name, "created_at") for name in ("agent", "standing", "finished")),
 )
@@ -123,6 +127,7 @@ effects = Table(
     Column("at", Double, nullable=False),
     *(Column(name, Text, nullable=False) for name in ("call", "agent", "mode", "tool", "outcome")),
     *(Column(name, Text, nullable=False) for name in ("submitter", "approver", "reason", "agent_version", "arguments")),
+    *(Column(f"{n}_verified", Boolean, nullable=False, server_default=false()) for n in ("submitter", "approver")),
     Index("effects_by_time", "at", "number"),
     *(Index(f"effects_by_{name}", name, "at", "number") for name in ("agent", "tool")),
 )
@@ -136,6 +141,29 @@ effect_labels = Table(
     Column("value", Text, nullable=False),
     Column("at", Double, nullable=False),
     Index("effect_labels_by_time", "name", "value", "at", "number"),
+)
+
+# What each call has used of its tool's limits, by the argument's name. `key` is that of its claim.
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("family", Text, nullable=False, index=True),
+    Column("at", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("tool", "agent", "amount")),
+    Index("reservations_by_time", "tool", "name", "at"),
+)
+
+# The lines of the audit that are no stored run's start or command.
+audit = Table(
+    "audit",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("at", Double, nullable=False, index=True),
+    Column("is_verified", Boolean, nullable=False),
+    Column("uid", Text, nullable=False, index=True),
+    *(Column(name, Text, nullable=False) for name in ("who", "what", "run", "detail", "verdict", "reason")),
 )
 
 blobs = Table("blobs", metadata, Column("hash", Text, primary_key=True), Column("body", LargeBinary, nullable=False))
@@ -182,6 +210,10 @@ commands = Table(
     Column("text", Text, nullable=False, server_default=""),
     Column("wait_id", Text),  # The wait that a queued command answers, if that is known.
     Column("is_lost", Boolean, nullable=False, server_default=false()),
+    Column("is_verified", Boolean, nullable=False, server_default=false()),
+    Column("gist", Text, nullable=False, server_default=""),
+    Column("why", Text, nullable=False, server_default=""),  # The reason that its sender gave.
+    Index("commands_by_time", "at"),
 )
 
 # A hash of each signal that was sent through this store.
@@ -287,4 +319,5 @@ effect_keys = Table(
     Column("audience", Text),
     Column("at", Double),
     Column("freed", Text),
+    Column("approvers", Text, nullable=False, server_default=""),  # The roles that may free it.
 )

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from perdure.agent.settings import GuardSettings
 from perdure.masking import Secrets, mask, masked_preview
 from perdure.models.messages import ToolSpec
 from perdure.models.schemas import Checker, simplify
+from perdure.protocol.people import only_for
 from perdure.protocol.placeholders import holds_placeholder
-from perdure.protocol.state import Call
+from perdure.protocol.state import Call, Refusal
 from perdure.protocol.text import clean, map_text
 from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest, explain
@@ -36,12 +36,13 @@ _REASON_CHARS = 500
 class Vetted:
     request: ToolCall
     tool: Tool | None = None
-    refusal: Literal["", "name", "arguments", "blocked"] = ""
+    refusal: Refusal = ""
     message: str = ""
     asks: list[str] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     twins: list[str] = field(default_factory=list)
+    barred: list[str] = field(default_factory=list)
 
     @property
     def signature(self) -> str:
@@ -50,7 +51,8 @@ class Vetted:
     def as_call(self, transcripts: Transcripts) -> Call:
         """The small form that the workflow holds. Long or secret-looking arguments stay in the store."""
         request, tool = self.request, self.tool
-        call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins, asks=self.asks)
+        call = Call(id=request.id, tool=request.tool, effect=request.effect, twins=self.twins)
+        call.asks, call.barred = list(dict.fromkeys(self.asks)), self.barred
         call.refusal, call.text, call.state = self.refusal, mask(self.message), "approval" if self.asks else "ready"
         call.origins = self.origins if self.asks else {}
         shown = tool.with_defaults(request.arguments) if tool and self.asks else request.arguments
@@ -60,6 +62,7 @@ class Vetted:
         if not fits or shown != request.arguments:
             call.whole = transcripts.put_text(json.dumps(request.arguments, ensure_ascii=False))
         if tool:
+            call.approvers = list(tool.approvers)
             call.tool_version = tool.version if self.asks or tool.effect in ("once", "idempotent") else ""
             call.reuse_key = self.signature if tool.effect == "read" and tool.reuse else ""
             call.interruptible = tool.effect in ("read", "control") or tool.runs_detached
@@ -85,9 +88,10 @@ class Gate:
         secrets: Secrets | None = None,
         origins: OriginGuard | None = None,
         context_of: Callable[[RunContext, Call, Json], ToolContext] | None = None,
+        askers_of: Callable[[str], list[str]] = lambda _: [],
     ) -> None:
         self.tools, self._guard, self._secrets = tools, guard, secrets or Secrets()
-        self._origins, self._context_of = origins, context_of
+        self._origins, self._context_of, self._askers_of = origins, context_of, askers_of
         self._checkers = {name: Checker(tool.schema, skips_unresolved=True) for name, tool in tools.items()}
         self.specs = [
             ToolSpec(name=name, description=tool.description, parameters=simplify(tool.schema))
@@ -106,11 +110,17 @@ class Gate:
             if doubts.refusal:
                 vetted.refusal, vetted.message, vetted.asks = "arguments", doubts.refusal, []
                 vetted.request.refusal = "ungrounded"
+        if run and vetted.tool and not vetted.refusal:
+            vetted.barred = self.barred_from(vetted.tool, run)
         if vetted.tool and vetted.asks:
             filled = vetted.tool.with_made_defaults(vetted.request.arguments)
             if map_text(filled, self._secrets.scrub) == filled:
                 vetted.request.arguments = filled
         return vetted
+
+    def barred_from(self, tool: Tool, run: RunContext) -> list[str]:
+        """Those who may not approve its calls in this run."""
+        return self._askers_of(run.transcripts.family) if tool.approvers else []
 
     def _vet(self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None, who: str) -> Vetted:
         arguments = map_text(written, self._secrets.scrub)
@@ -145,7 +155,7 @@ class Gate:
             tool.keywords(arguments)
         except Exception as error:  # A user's validator may raise anything.
             return arguments, [explain(error) if isinstance(error, ValueError) else repr(error)]
-        return arguments, []
+        return arguments, list(filter(None, [tool.why_unmeasured(arguments)]))
 
     def _apply_guards(self, vetted: Vetted, tool: Tool, workspace: Path, run: RunContext | None) -> None:
         arguments = vetted.request.arguments
@@ -164,6 +174,7 @@ class Gate:
             wanted = False
         if (wanted or tool.name in self._guard.approve) and "" not in vetted.asks:
             vetted.asks.append("")
+        vetted.asks += [only_for(tool.approvers)] * bool(tool.approvers)
 
     def _ask_rule(self, request: ToolCall, tool: Tool, run: RunContext | None) -> object:
         assert callable(tool.approval)

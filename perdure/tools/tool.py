@@ -17,6 +17,8 @@ from perdure.agent.settings import seconds_between_calls
 from perdure.errors import ToolError
 from perdure.models.schemas import with_defaults
 from perdure.protocol.budget import Usage
+from perdure.protocol.people import check_role
+from perdure.protocol.quotas import Quota, ToolLimit, read_quotas
 from perdure.protocol.state import Call
 from perdure.protocol.text import parse_seconds, preview
 from perdure.protocol.transcript import Effect
@@ -79,6 +81,14 @@ class ToolContext:
     """The run's labels. The model can neither see nor change them."""
     deps: Any = None
     """What was given to `serve` as `deps`, such as a connection pool."""
+    submitter: str | None = None
+    """Who submitted the run or, for a person's own call, that person."""
+    submitter_verified: bool = False
+    """Whether that name came with a token. If not, it is only claimed."""
+    approver: str | None = None
+    """Who approved this call, if anyone did."""
+    approver_verified: bool = False
+    """Always true for a tool that has `approvers`."""
 
 
 @dataclass
@@ -107,6 +117,8 @@ class Tool:
     function: Function
     effect: Effect = "once"
     approval: bool | Callable[..., object] = False
+    approvers: Sequence[str] = ()
+    limit: ToolLimit = ()
     timeout_seconds: float | None = DEFAULT_TIMEOUT_SECONDS
     rate: str | None = None
     reuse: bool | None = None
@@ -180,6 +192,20 @@ class Tool:
         return [name for names in self.sources.values() for name in names or ()]
 
     @cached_property
+    def quotas(self) -> list[Quota]:
+        """Each amount of its `limit`."""
+        return read_quotas(self.limit)
+
+    def why_unmeasured(self, arguments: Json) -> str:
+        """Why a call cannot be counted against the limit. Empty if it can."""
+        try:
+            for quota in self.quotas:
+                quota.amount_in(self.with_defaults(arguments))
+        except ValueError as error:
+            return str(error)
+        return ""
+
+    @cached_property
     def version(self) -> str:
         """Changes with what the model is told of the tool, and with all else that decides what a call does."""
         bound = signatures.bound_values(self.function)
@@ -241,6 +267,8 @@ def tool(
     *,
     effect: UserEffect = "once",
     approval: bool | Callable[..., object] = False,
+    approvers: Sequence[str] = (),
+    limit: ToolLimit = (),
     timeout: float | str = DEFAULT_TIMEOUT_SECONDS,
     rate: str | None = None,
     reuse: bool | None = None,
@@ -255,6 +283,8 @@ def tool(
     *,
     effect: UserEffect = "once",
     approval: bool | Callable[..., object] = False,
+    approvers: Sequence[str] = (),
+    limit: ToolLimit = (),
     timeout: float | str = DEFAULT_TIMEOUT_SECONDS,
     rate: str | None = None,
     reuse: bool | None = None,
@@ -269,6 +299,8 @@ def tool(
         effect: `read` and `idempotent` calls may be repeated. A `once` call never is, unless it did not happen.
         approval: Whether a person must approve each call, or a rule that takes the arguments by name, and perhaps
             the context. A text that it returns is shown as the reason.
+        approvers: Roles. Each call then needs the approval of someone who has one, and who did not ask for it.
+        limit: Such as `{"cents": 500_000, "per": "day"}` or `{"calls": 20, "per": "run"}`, or a list of those.
         timeout: Seconds, or a text such as "30s".
         rate: A limit across all runs and workers, such as "10/s".
         reuse: `True` lets a read that is repeated at once get the last result. `False` is for clocks and polls.
@@ -285,8 +317,9 @@ def tool(
         seconds_between_calls(rate)
     if not isinstance(untrusted, bool | None):
         untrusted = [untrusted] if isinstance(untrusted, str) else list(untrusted)
-    options = {"untrusted": untrusted, "approval": approval, "rate": rate, "reuse": reuse, "key": key}
-    timeout_seconds = parse_seconds(timeout)
+    options: Json = {"untrusted": untrusted, "approval": approval, "rate": rate, "reuse": reuse, "key": key}
+    options["approvers"] = list(map(check_role, [approvers] if isinstance(approvers, str) else approvers))
+    options["limit"], timeout_seconds = limit if read_quotas(limit) else (), parse_seconds(timeout)
 
     def declare(function: Function) -> Tool:
         declared = from_function(function, effect, name=name, timeout_seconds=timeout_seconds, **options)

@@ -9,6 +9,7 @@ from fastapi import Depends, HTTPException, Request, Response
 
 from perdure.client import Client
 from perdure.client.tokens import INVITATION
+from perdure.errors import Forbidden
 from perdure.store.tokens import Person as Person
 
 from .origins import is_https
@@ -42,8 +43,9 @@ class Brake:
 
 
 async def client_of(request: Request) -> Client:
+    """One that acts for the request's sender, so that no route can reach what they may not see."""
     client: Client = request.app.state.client
-    return client
+    return client.acting_for(getattr(request.state, "person", None))
 
 
 async def reader(request: Request) -> Person:
@@ -86,7 +88,10 @@ def sign_out(response: Response) -> None:
 
 
 async def _owner(request: Request, token: str) -> Person:
-    if person := await (await client_of(request)).tokens.owner(token.strip()):
-        return person
-    await request.app.state.brake.pause()
-    raise HTTPException(401, "That token is wrong, or it has been revoked.")
+    try:
+        person = (await (await client_of(request)).with_token(token)).person
+    except Forbidden as error:
+        await request.app.state.brake.pause()
+        raise HTTPException(401, str(error)) from None
+    assert person
+    return person

@@ -19,6 +19,7 @@ from .streams import OpenStreams
 
 
 def create_app(client: Client) -> FastAPI:
+    client = client.acting_for(None)  # Each request acts for its own sender.
     app = FastAPI(
         title="Perdure",
         version=version("perdure"),

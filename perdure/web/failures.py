@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from temporalio.service import RPCError
 
-from perdure.errors import NotDelivered, NotFound, PerdureError, Refused, Unavailable
+from perdure.errors import Forbidden, NotDelivered, NotFound, PerdureError, Refused, Unavailable
 from perdure.log import logger
 from perdure.protocol.limits import MAX_BODY_BYTES
 from perdure.protocol.text import clean, preview
@@ -57,6 +57,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case UnknownRun():
             return 404, "The run has just been deleted."
+        case Forbidden():
+            return 403, str(error)
         case NotDelivered():
             return 409, str(error)
         # Their own messages name addresses, and the sender may have no token.

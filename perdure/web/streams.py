@@ -1,4 +1,4 @@
-"""Server-sent events. A stream ends when its token is revoked, and when the server does."""
+"""Server-sent events. A stream ends when its token is revoked or expires, and when the server does."""
 
 import asyncio
 from collections.abc import AsyncIterable, Iterator
@@ -62,9 +62,9 @@ class OpenStreams:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             with suppress(Unavailable):
-                owners, people = dict(self._owners), set(await self._client.tokens.list())
+                owners, people = dict(self._owners), await self._client.tokens.list()
                 for ending, owner in owners.items():
-                    if owner not in people and ending in self._owners:
+                    if (owner not in people or owner.has_expired) and ending in self._owners:
                         _end(ending)
 
 

@@ -1,5 +1,6 @@
 from perdure import RunStatus
 from perdure.testing import Request, ScriptedModel
+from tests.chaos import limit
 from tests.chaos.rehearsals import Rehearsed, judge_rehearsed
 from tests.chaos.trial import Case, judge, trial
 
@@ -36,3 +37,12 @@ def test_the_judge_sees_each_kind_of_problem():
         "lost denial",
         "command with no verdict",
     }
+
+
+def test_twenty_runs_race_for_a_limit_while_workers_are_killed():
+    report = limit.trial("sqlite", runs=20, fits=8, kills=1)
+    assert report["problems"] == [] and report["runs"]["limit"]
+
+
+def test_the_judge_of_the_race_sees_each_kind_of_problem():
+    assert len(limit.judge([1, 1, 2], {1: "happened", 2: "failed"}, 2)) == 4

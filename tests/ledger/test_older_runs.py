@@ -68,7 +68,7 @@ def as_before_the_ledger(store):
 async def test_an_edit_that_the_transcript_lacks_is_found_or_said_to_be_lost(
     engine, monkeypatch, edit, resolves, is_kept
 ):
-    def note_as_before(state, signal, call, *_):
+    def note_as_before(state, signal, call, *_, **__):
         state.record(Happening(what=signal.kind, who=signal.who, text=f"{call.id} {call.tool}", call=call.id))
 
     monkeypatch.setattr(signals, "_note_answer", note_as_before)

@@ -77,7 +77,7 @@ async def test_an_edited_call_is_recorded_with_the_arguments_that_ran(engine):
 async def test_a_message_that_waits_is_shown_until_it_is_read(stack):
     run = await stack.submit()
     await run.send("Be quick", who="ada")
-    assert await notes(run) == ["waiting message by ada: send: Be quick"]
+    assert await notes(run) == ["waiting message by ada (claimed): send: Be quick"]
     stack.model.replies("done")
     await stack.serve()
     await finished(run)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from perdure import Agent, NotDelivered, PerdureError, tool
 from perdure.client.delivery import new_signal
 from perdure.protocol.commands import Send
+from perdure.protocol.people import Sender
 from perdure.testing import call, say, until
 from tests.helpers import finished, handle, ledger, page, pay, waiting_for
 
@@ -88,7 +89,9 @@ async def test_a_stopped_run_refuses_a_message(stack):
     await finished(run)
     with pytest.raises(NotDelivered, match="is stopped"):
         await run.send("Are you there?")
-    await stack.client.backend.start(row := await stack.client.backend.row(run.id), new_signal(Send, text="Hi"))
+    await stack.client.backend.start(
+        row := await stack.client.backend.row(run.id), new_signal(Send, Sender(), text="Hi")
+    )
     assert (await finished(run)).status == "stopped"
     assert row.head == (await stack.client.backend.row(run.id)).head
 

@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 
 from examples.desk.app import app
 from examples.desk.shop import Shop
+from perdure.store.tables import audit
 from perdure.testing import call, until
 from tests.helpers import finished
 
@@ -70,6 +71,8 @@ async def test_each_refund_happens_once_nothing_crosses_and_a_customer_can_be_de
 
     await finished(stack.client.run("c-1:1"))
     assert (await http.delete("/customers/c-1")).json()["deleted"][0] == "c-1:1"
+    assert [line.run for line in await stack.client.audit() if line.what == "delete"][-1] == "c-1:1"
+    stack.client.backend.store.database.change(audit.update().values(run="", who=""))  # Those two stay, by design.
     stored = all_stored(stack.client.backend.store.database.url.database)
     assert [word for word in ("quinc", "c-1:1", '"c-1"', "of c-1", "walrus") if word in stored] == ["walrus"]
     temporal = (await stack.client.backend.connection()).client

@@ -221,6 +221,30 @@ async def rehearsing(stack):
     yield await histories(stack, run.id) + await histories(stack, "rehearsed.apply")
 
 
+async def controls(stack):
+    """A payment that is edited and approved by role, and one that waits for its limit."""
+    await stack.serve(tools=[pay], tool={"pay": {"approvers": ["finance"], "limit": {"cents": 5, "per": "run"}}})
+    bob, eve = [
+        await stack.client.with_token(await stack.client.tokens.add(name, roles=["finance"])) for name in ("bob", "eve")
+    ]
+    await waiting_for(
+        run := await asked(stack, call("pay", cents=1), call("pay", cents=4), "done", id="limited"), "approval"
+    )
+    await bob.run(run.id).approve(arguments={"cents": 2})
+    for number in ("1.1", "2.1"):
+        await until(lambda: _asks_approval(run, number))  # noqa: B023
+        await eve.run(run.id).approve(reason="It is on the order")
+    await waiting_for(run, "limit")
+    await run.resume()
+    await waiting_for(run, "limit")
+    yield await histories(stack, run.id)
+
+
+async def _asks_approval(run, number):
+    status = await run.status()
+    return status.needs_person and [(each.call, each.waiting_for) for each in status.pending] == [(number, "approval")]
+
+
 async def _awaits(run, key):
     status = await run.status()
     return status.waiting_for in ("event", "cap") and status.event_key == key
@@ -228,7 +252,7 @@ async def _awaits(run, key):
 
 async def record(folder, model, target):
     recorded = []
-    for scenario in (people, endings, moves, service, rehearsing, unattended):
+    for scenario in (people, endings, moves, service, rehearsing, controls, unattended):
         async with Stack(folder, model) as stack:
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]

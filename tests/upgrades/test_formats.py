@@ -136,3 +136,26 @@ async def test_a_stored_rehearsal_can_be_applied(stack, monkeypatch):
         ]
         assert (await client.apply("unapplied")).exit_code == 0
         assert (ledger(stack), (stack.folder / "paid.txt").read_text()) == (["1", "2"], "2")
+
+
+async def test_a_stored_limit_keeps_what_was_reserved(stack, monkeypatch):
+    use_store_of(FORMATS[2], monkeypatch)
+    async with await Client.connect() as client:
+        stack.name, run = "controls", client.run("limited")
+        stack.model.replies("done")
+        await stack.serve(tools=[pay], tool={"pay": {"approvers": ["finance"], "limit": {"cents": 6, "per": "run"}}})
+        await run.resume()
+        assert ((await run.wait()).answer, ledger(stack)) == ("done", ["4"])
+        assert [(each.approver, each.approver_verified) for each in await run.effects()] == [("eve", True)] * 2
+
+
+async def test_tokens_of_format_2_keep_their_rights_and_its_runs_are_in_the_audit(stack, monkeypatch):
+    use_store_of(FORMATS[1], monkeypatch)
+    async with await Client.connect() as client:
+        [person] = await client.tokens.list()
+        theirs = client.acting_for(person)
+        assert (person.rights, await theirs.list(limit=None)) == ("full", await client.list(limit=None))
+        held = await client.with_token(await client.tokens.add("shop", agents=["service"]))
+        assert {status.id for status in await held.list()} == {"talk", "talk.6.1"}
+        lines = {(line.what, line.run, line.verified) for line in await client.audit()}
+        assert {("start", "people", False), ("approve", "people", False), ("fork", "fork", False)} <= lines

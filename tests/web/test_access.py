@@ -11,7 +11,9 @@ from fastapi.routing import iter_route_contexts
 
 from perdure import NotFound, PerdureError
 from perdure.protocol.limits import MAX_BODY_BYTES
-from perdure.store.tokens import tokens
+from perdure.protocol.people import Sender
+from perdure.protocol.status import moment
+from perdure.store.tokens import Person, tokens
 from perdure.testing import call
 from perdure.web import access
 from perdure.web.access import COOKIE, sign_in
@@ -163,11 +165,11 @@ async def test_every_answer_forbids_inline_code_frames_and_caching(web):
 
 
 def test_the_store_keeps_only_a_hash_and_one_token_for_a_name(store):
-    assert store.tokens.add("ada", "the-secret", read_only=True)
-    assert not store.tokens.add("ada", "another", read_only=False)
+    assert store.tokens.add(Person("ada", True, moment(0)), "the-secret", Sender())
+    assert not store.tokens.add(Person("ada", False, moment(0)), "another", Sender())
     assert "the-secret" not in str(store.database.read(lambda db: db.execute(tokens.select()).all()))
     assert (store.tokens.owner("the-secret").read_only, store.tokens.owner("another")) == (True, None)
-    assert [store.tokens.revoke("ada"), store.tokens.revoke("ada")] == [True, False]
+    assert [store.tokens.revoke("ada", Sender()) for _ in range(2)] == [True, False]
     assert store.tokens.owner("the-secret") is None
 
 

@@ -365,12 +365,13 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
     showing = ["/runs", own, *(f"{own}/{part}" for part in ("steps/1", "steps/2", "files", "usage"))]
     showing += [f"/{section}{name}" for section in ("schedules", "batches") for name in ("", f"/{stack.name}")]
     showing += [f"/rehearsals/{rehearsal.id}", "/effects", f"/effects?tool=write_file&label=customer={MARKUP}"]
+    showing += ["/audit", f"/audit?who={MARKUP}"]
     showing += [f"/runs?q={MARKUP}&agent={MARKUP}&label=a={MARKUP}"]
     paths = [*showing, "/", "/start", f"/sign-in?next=/{MARKUP.replace(' ', '')}", f"/runs?since={MARKUP}"]
     visited = [each.partition("?")[0] for each in paths]
     routes = [route for pages in console.PAGES for route in pages.router.routes if "GET" in route.methods]
     not_pages = [route.name for route in routes if not any(map(route.path_regex.match, visited))]
-    assert sorted(not_pages) == ["answered", "download", "image", "results"]
+    assert sorted(not_pages) == ["answered", "download", "download", "image", "results"]
 
     async def check():
         for path in paths:

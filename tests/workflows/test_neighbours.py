@@ -12,7 +12,9 @@ import pytest
 
 from perdure import Client, PerdureError, tool
 from perdure.hosting.server import EmbeddedServer, Server
+from perdure.protocol.people import Sender
 from perdure.record import fork
+from perdure.store.audit import Act
 from perdure.testing import call, say, until
 from tests.helpers import SPACE, finished, handle, is_gone, page, pid_in, waiting_for
 
@@ -210,7 +212,7 @@ async def test_a_fork_of_a_run_that_is_being_pruned_gets_a_clear_message(stack, 
 
     def racing(store, row, *rest):
         found = fork_point(store, row, *rest) if moment == "after" else None
-        store.runs.delete_family(row.family, time.time())
+        store.runs.delete_family(row.family, time.time(), Act(Sender(), "delete"))
         return found or fork_point(store, row, *rest)
 
     monkeypatch.setattr(fork, "fork_point", racing)

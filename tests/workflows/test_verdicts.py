@@ -59,7 +59,7 @@ async def test_an_answer_that_comes_after_the_run_has_moved_on_is_told_who_was_f
     await finished(run)
     with pytest.raises(NotDelivered, match=r"finance approved 1\.1 first"):
         await run.deny(who="audit")
-    assert any(note.startswith("refused command by audit: deny") for note in await notes(run))
+    assert any(note.startswith("refused command by audit (claimed): deny") for note in await notes(run))
 
 
 async def test_two_retries_of_one_unknown_call_run_it_once_more(stack):

@@ -68,7 +68,7 @@ def next_move(state: RunState) -> Move:
         return Summarise() if state.ending.needs_summary else End()
     if own := [call for call in state.calls if call.by_person]:
         # They may be checking what became of an earlier call.
-        return _call_move(state, [call for call in own if call.state != "unknown"] or own)
+        return _call_move(state, [call for call in own if call.state not in CALL_REASONS] or own)
     return agent_move(state)
 
 
@@ -107,7 +107,7 @@ def _call_move(state: RunState, calls: list[Call]) -> Move:
     if first.state in ("queued", "delegated"):
         return _child_move(state, calls)
     if first.state in CALL_REASONS:
-        return Wait(CALL_REASONS[first.state])
+        return Wait(CALL_REASONS[first.state], first.not_before or None if first.state == "limit" else None)
     if first.state == "awaiting" and first.event:
         return Wait("event", first.event.until)
     if first.state == "sleeping" or first.not_before > state.now:

@@ -25,10 +25,11 @@ from perdure.protocol.commands import (
     Undo,
 )
 from perdure.protocol.limits import MAX_REMEMBERED_SIGNALS
+from perdure.protocol.people import ANONYMOUS, Sender, may_not_approve
 from perdure.protocol.signals import Verdict, release_by, takeover_by
 from perdure.protocol.state import UNDO_TOOL, Call, RunState, Streaks
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Action, Happening, Order, Pin, Said, ToolCall
+from perdure.protocol.transcript import EDIT, Action, Happening, Order, Pin, Said, ToolCall
 from perdure.protocol.values import Json, digest
 from perdure.protocol.waits import CALL_REASONS
 
@@ -75,6 +76,7 @@ def apply_signal(state: RunState, received: ReceivedSignal) -> None:
         state.heard_before = state.heard_before[-_HASH_CHARS * MAX_REMEMBERED_SIGNALS :]
         state.heard = [*state.heard[-_REMEMBERED_SIGNALS:], signal.id]
     verdict = Verdict(id=signal.id, kind=signal.kind, who=signal.who, call=signal.call_id)
+    verdict.gist = "" if received.problem else signal.gist  # A malformed signal has no fields.
     if not signal.is_internal and (signal.id or len(state.verdicts) < _MAX_UNSAVED_REFUSALS):
         state.verdicts.append(verdict)
     awaited, waited = awaited_calls(state), wait_id(state)
@@ -122,7 +124,7 @@ def _obey(state: RunState, received: ReceivedSignal) -> None:
         case Approve():
             _approve(state, signal, _target(state, received, "approval"))
         case Deny():
-            _deny(state, signal, _target(state, received, "approval"))
+            _deny(state, signal, _target(state, received, "approval", "limit"))
         case Resolve():
             _resolve(state, signal, _target(state, received, "unknown"))
         case Recheck():
@@ -158,18 +160,23 @@ def _hash(signal_id: str) -> str:
 
 
 def _who(signal: Signal) -> str:
-    return signal.who or "A person"
+    return signal.who or ANONYMOUS
+
+
+def _signed(signal: Signal) -> Json:
+    """The fields that say who sent it. A stop or a takeover does not wait for the store to vouch for its roles."""
+    return {"who": _who(signal), "roles": signal.roles if signal.needs_seal else None}
 
 
 def _note(state: RunState, signal: Signal, text: str = "") -> None:
-    state.record(Happening(what=signal.kind, who=_who(signal), text=text))
+    state.record(Happening(what=signal.kind, text=text, **_signed(signal)))
 
 
-def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str) -> None:
+def _note_answer(state: RunState, signal: Signal, call: Call, remark: str, joint: str, **more: str) -> None:
     text = f"{call.id} {call.tool}" + (remark and joint + remark)
     facts = {"call": call.id, "tool": call.tool, "remark": remark, "arguments": getattr(signal, "arguments", None)}
     facts["reasons"] = [] if isinstance(signal, Resolve) else list(call.asks)
-    state.record(Happening(what=signal.kind, who=_who(signal), text=text).model_copy(update=facts))
+    state.record(Happening(what=signal.kind, text=text, **_signed(signal)).model_copy(update=facts | more))
 
 
 def _fresh_start(state: RunState) -> None:
@@ -180,8 +187,8 @@ def _fresh_start(state: RunState) -> None:
 
 
 def _say(state: RunState, signal: Send | Steer | Resume) -> None:
-    said = Said(text=signal.text, who=_who(signal), attachments=signal.attachments if isinstance(signal, Send) else [])
-    state.record(Pin(text=signal.text, who=_who(signal)) if isinstance(signal, Steer) and signal.pin else said)
+    said = Said(text=signal.text, attachments=signal.attachments if isinstance(signal, Send) else [], **_signed(signal))
+    state.record(Pin(text=signal.text, **_signed(signal)) if isinstance(signal, Steer) and signal.pin else said)
     if state.ending and state.ending.status in _ENDS_OF_A_TURN:
         budget.start_turn(state)
     state.answer = None
@@ -189,14 +196,17 @@ def _say(state: RunState, signal: Send | Steer | Resume) -> None:
         steps.answer(state, call, prompts.WOKEN)
 
 
-def _awaiting(state: RunState, received: ReceivedSignal, call_state: str) -> list[Call]:
-    return [call for call in state.calls_in(call_state) if received.awaited is None or call.id in received.awaited]
+def _awaiting(state: RunState, received: ReceivedSignal, *call_states: str) -> list[Call]:
+    return [call for call in state.calls_in(*call_states) if received.awaited is None or call.id in received.awaited]
 
 
-def _target(state: RunState, received: ReceivedSignal, call_state: str) -> Call:
-    calls = [call for call in _awaiting(state, received, call_state) if received.signal.call_id in ("", call.id)]
+def _target(state: RunState, received: ReceivedSignal, *call_states: str) -> Call:
+    signal = received.signal
+    calls = [call for call in _awaiting(state, received, *call_states) if signal.call_id in ("", call.id)]
     if len(calls) != 1:
         raise SignalRejected("it must name one of the pending calls" if calls else "no such call is pending")
+    if signal.lets_run and (why := may_not_approve(signal.sender, calls[0].approvers, calls[0].barred)):
+        raise SignalRejected(why)
     calls[0].answers += 1
     return calls[0]
 
@@ -252,6 +262,8 @@ def _resume(state: RunState, signal: Resume, questions: list[Call]) -> None:
             steps.answer(state, call, prompts.PUT_OFF, "put_off")
     for call in state.calls_in("unknown", "awaiting"):
         call.state = "ready"
+    for call in state.calls_in("limit"):
+        steps.look_for_room(state, call)
     _release(state, signal)
     budget.top_up(state, signal.amounts())
     is_still_stalled = ending and ending.timed_out and state.hold and state.hold.reason == "stall" and not text
@@ -295,20 +307,27 @@ def _send(state: RunState, signal: Send, was_asked: bool) -> None:
 def _answer_question(state: RunState, question: Call, signal: Send | Resume) -> None:
     steps.answer(state, question, (text := signal.text.strip()) or prompts.NO_ANSWER)
     if text:
-        state.record(Said(text=text, who=_who(signal), question=preview(question.text, 300)))
+        state.record(Said(text=text, question=preview(question.text, 300), **_signed(signal)))
 
 
 def _approve(state: RunState, signal: Approve, call: Call) -> None:
-    _note_answer(state, signal, call, "for the rest of the run" * signal.always, ", ")
-    if state.rules.mode == "application" and call.effect != "read" and not call.doubted:
+    always, why = signal.always and not call.approvers, signal.text.strip()
+    only_edits = bool(call.approvers) and signal.arguments is not None  # Whoever changes it is not its approver.
+    what = EDIT if only_edits else signal.kind
+    _note_answer(state, signal, call, "for the rest of the run" * always, ", ", what=what, why=why)
+    call.approver = Sender(**_signed(signal))
+    if only_edits:
+        state.occasion = EDIT  # The next wait has a notice and a deadline of its own.
+    is_checked_again = state.rules.mode == "application" and call.effect != "read" and not call.by_person
+    if is_checked_again and not (call.doubted or only_edits):
         steps.answer(state, call, prompts.PUT_OFF, "put_off")
     elif signal.arguments is None:
         call.state = "ready"
     else:
-        call.state, call.edit, call.who = "unvetted", signal.arguments, _who(signal)
-    if signal.always:
+        call.state, call.edit = "unvetted", signal.arguments
+    if always:
         state.allowed += (allowed := [f"{call.tool}: {ask}" for ask in call.asks])
-        state.allowed_by |= dict.fromkeys(allowed, _who(signal))
+        state.allowed_by |= dict.fromkeys(allowed, call.approver)
         steps.admit(state, state.calls_in("approval"))
     state.reads = {}
 
@@ -320,8 +339,9 @@ def _deny(state: RunState, signal: Deny, call: Call) -> None:
 
 
 def _resolve(state: RunState, signal: Resolve, call: Call) -> None:
-    _note_answer(state, signal, call, "retry" if signal.retry else "skip" if signal.skip else "happened", ": ")
+    _note_answer(state, signal, call, signal.gist, ": ")
     if signal.retry:
+        call.approver = signal.sender if call.approvers else call.approver
         call.state, call.generation = "ready", call.generation + 1
     elif signal.skip:
         steps.answer(state, call, prompts.SKIPPED.format(who=_who(signal)), "unknown")
@@ -331,8 +351,10 @@ def _resolve(state: RunState, signal: Resolve, call: Call) -> None:
 
 
 def _recheck(state: RunState, signal: Recheck) -> None:
-    for call in state.calls_in("unknown", "awaiting"):
-        if call.id == signal.call:
+    for call in state.calls_in("unknown", "awaiting", "limit"):
+        if call.id == signal.call and call.state == "limit":
+            steps.look_for_room(state, call)
+        elif call.id == signal.call:
             call.state = "ready"
 
 
@@ -354,11 +376,7 @@ def _undo(state: RunState, signal: Undo) -> None:
 def _apply(state: RunState, signal: Apply) -> None:
     if state.rules.mode != "application" or not state.ending:
         raise SignalRejected(BEING_APPLIED if state.rules.mode == "application" else "it applies nothing")
-    state.record(
-        Order(
-            rehearsal=signal.rehearsal, chosen=signal.chosen, skipped=signal.skipped, also=signal.also, who=_who(signal)
-        )
-    )
+    state.record(Order(**signal.model_dump(include=signal.asked_fields()) | _signed(signal)))
     for call in state.calls_in("unknown"):
         call.state = "ready"
     state.ending, state.hold, state.specialist = None, None, state.specialist * bool(state.calls)
@@ -369,7 +387,7 @@ def _add_call(state: RunState, signal: Signal, tool: str, arguments: Json) -> Ca
     """A person's call goes before the model's."""
     state.person_calls += 1
     request = ToolCall(id=f"p{state.person_calls}", tool=tool, arguments=arguments)
-    state.record(Action(call=request, who=_who(signal), signal=signal.id))
-    call = Call(id=request.id, tool=tool, who=_who(signal))
+    state.record(Action(call=request, signal=signal.id, **_signed(signal)))
+    call = Call(id=request.id, tool=tool, who=_who(signal), caller=Sender(**_signed(signal)))
     state.calls.insert(sum(other.by_person for other in state.calls), call)
     return call

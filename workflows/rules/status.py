@@ -6,7 +6,7 @@ import re
 from perdure.protocol.captions import plan_lines
 from perdure.protocol.signals import name_wait
 from perdure.protocol.state import APPLICATION, Call, Ending, Hold, RunState
-from perdure.protocol.status import RunStatus, describe_wait, moment
+from perdure.protocol.status import RunStatus, add_not_done, describe_wait, moment
 from perdure.protocol.text import command_line, sentence, visible
 from perdure.protocol.waits import CALL_REASONS, MORE, WAITS, Pending, Reason
 
@@ -20,8 +20,8 @@ _WHILE_RUNNING = "`steer` with a text, `takeover` or `stop`"
 def waiting_for(state: RunState) -> Reason | None:
     if state.ending:
         return None
-    if any(call.by_person for call in state.calls_in("unknown")):
-        return "unknown_effect"
+    if own := [call for call in state.calls_in(*CALL_REASONS) if call.by_person]:
+        return CALL_REASONS[own[0].state]
     move = agent_move(state)
     return move.reason if isinstance(move, Wait) else None
 
@@ -66,6 +66,8 @@ def status_of(state: RunState) -> RunStatus:
     )
     status.labels, status.started_at = state.labels, moment(state.started_at) if state.started_at else None
     status.applies = state.id.removesuffix(APPLICATION) if state.rules.mode == "application" else None
+    status.submitter, status.submitter_verified = state.rules.submitter.who or None, state.rules.submitter.is_verified
+    status.agent_version = state.rules.agent_version or None
     _add_facts(status, state, hold)
     status.deadline = moment(deadline) if (deadline := deadline_of(state, status)) else None
     status.detail = describe_wait(status)
@@ -73,6 +75,7 @@ def status_of(state: RunState) -> RunStatus:
         status.status, status.detail = ending.status, _ending_detail(state, ending)
         status.answer, status.output, status.verified = ending.answer, ending.output, ending.verified
         status.cause, status.cap, status.wait_id = ending.cause or None, ending.cap, wait_id(state)
+        add_not_done(status, ending.not_done)
     since = moment(began_waiting(state, status))
     status.ended_at, status.waiting_since = since if status.finished else None, since if reason else None
     return status
@@ -103,6 +106,7 @@ def _pending(call: Call, name: str) -> Pending:
     reasons = list(filter(None, [*call.asks, call.text])) if call.state == "approval" else []
     pending = Pending(call=call.id, tool=call.tool, arguments=call.arguments, reasons=reasons, wait_id=name)
     pending.waiting_for, pending.origins = CALL_REASONS[call.state], call.origins if call.state == "approval" else {}
+    pending.approvers, pending.barred = call.approvers, call.barred
     return pending
 
 
@@ -114,6 +118,9 @@ def _add_facts(status: RunStatus, state: RunState, hold: Hold | None) -> None:
         case "budget":
             status.limit = "time" if budget.out_of_time(state) else budget.spent_limit(state) or "steps"
             status.cause = budget.describe_spent(state, status.limit)
+        case "limit":
+            call = state.calls_in("limit")[0]
+            status.cause, status.until = call.text, moment(call.not_before) if call.not_before else None
         case _ if hold:
             status.cause, status.cap = hold.cause, hold.cap
             status.until = moment(until) if (until := held_until(state, hold)) else None

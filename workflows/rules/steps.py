@@ -8,7 +8,7 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import WOULD_ASK, Happening, Outcome, Plan, Result, Said
+from perdure.protocol.transcript import LIMIT_TRIED, WOULD_ASK, Happening, Outcome, Plan, Result, Said
 
 from . import budget
 
@@ -38,25 +38,30 @@ def open_step(state: RunState, asked: AskResult) -> None:
 def admit(state: RunState, calls: list[Call]) -> None:
     """Act on the gate's verdicts."""
     for call in calls:
-        if call.refusal:
+        if call.refusal == "role":
+            text = f"{call.id} {call.tool}: {call.text}"
+            state.record(Happening(what="deny", text=text, call=call.id, tool=call.tool, remark=call.text))
+            answer(state, call, call.text, "denied")
+        elif call.refusal:
             answer(state, call, call.text, "not_run")
         elif call.state == "approval" and state.rules.mode == "rehearsal":
             call.state, why = "ready", "; ".join(filter(None, call.asks))
             text = f"{call.id} {call.tool}" + (why and f": {why}")
             state.record(Happening(what=WOULD_ASK, text=text, call=call.id, tool=call.tool, reasons=call.asks))
         elif call.state == "approval" and is_allowed(state, call):
-            allowers = (state.allowed_by.get(f"{call.tool}: {ask}", "") for ask in reversed(call.asks))
-            call.state, call.allowed_by = "ready", next(allowers, "")
+            allowers = (state.allowed_by.get(f"{call.tool}: {ask}") for ask in reversed(call.asks))
+            call.state, call.approver = "ready", next(allowers, None)
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
         end(state, "blocked", blocked.text)
 
 
 def is_allowed(state: RunState, call: Call) -> bool:
-    return all(f"{call.tool}: {ask}" in state.allowed for ask in call.asks)
+    return not call.approvers and all(f"{call.tool}: {ask}" in state.allowed for ask in call.asks)
 
 
 def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
-    call.not_before = state.now + outcome.delay_seconds if outcome.verdict in ("later", "sleep") else 0
+    is_timed = outcome.verdict in ("later", "sleep") or (outcome.verdict == "limit" and outcome.delay_seconds)
+    call.not_before = state.now + outcome.delay_seconds if is_timed else 0
     if outcome.event:  # An event is taken once, so its result is never reused.
         call.event, call.reuse_key, call.doubted, state.uses_events = outcome.event, "", False, True
     match outcome.verdict:
@@ -70,7 +75,11 @@ def take_outcome(state: RunState, call: Call, outcome: CallOutcome) -> None:
             call.state, call.asks = "approval", list(dict.fromkeys([*call.asks, *outcome.asks]))
             if shown := outcome.call:
                 call.arguments, call.whole, call.tool_version = shown.arguments, shown.whole, shown.tool_version
+                call.approvers, call.barred = shown.approvers, list(dict.fromkeys([*call.barred, *shown.barred]))
             admit(state, [call])
+        case "limit":
+            call.state, call.text = "limit", outcome.text
+            state.record(Happening(what="limit", text=outcome.text))
         case "question":
             call.state, call.text = "question", outcome.text
         case "sleep":
@@ -215,11 +224,22 @@ def hold_up(state: RunState, hold: Hold) -> None:
 
 def wake(state: RunState) -> None:
     """Let the calls whose time has come go on."""
+    for call in state.calls_in("limit"):
+        if 0 < call.not_before <= state.now:
+            look_for_room(state, call)
     for call in state.calls_in("sleeping", "awaiting"):
         if call.state == "sleeping" and call.not_before <= state.now:
             settle(state, call, Result(text=prompts.SLEPT), progress=True)
         elif call.event and call.event.until and call.event.until <= state.now:
             call.state = "ready"  # The store knows whether the event came first.
+
+
+def look_for_room(state: RunState, call: Call) -> None:
+    """Try again a call that waits for its limit. An application first looks at the rehearsal's reads again."""
+    call.state, call.text, call.not_before, call.answers = "ready", "", 0, call.answers + 1
+    if state.rules.mode == "application" and not call.doubted:
+        state.record(Happening(what=LIMIT_TRIED, text=f"{call.id} {call.tool}"))
+        answer(state, call, prompts.PUT_OFF, "put_off")
 
 
 def close_step(state: RunState) -> Tally | None:

@@ -164,6 +164,7 @@ def _progress() -> Iterator[Callable[["Batch"], None]]:
 
 def _headline(found: "Batch") -> str:
     counts = ", ".join(f"{number:,} {status.replace('not_run', 'not run')}" for status, number in found.counts.items())
+    counts += f"; {found.fall_short:,} with something not done" * bool(found.fall_short)
     total = f" of {describe('usd', found.total_usd)}" if found.total_usd else ""
     cost = f"; {describe('usd', found.usd)}{total}" if found.usd or total else ""
     state = "rehearsal, " * found.rehearsal + found.status
@@ -171,7 +172,7 @@ def _headline(found: "Batch") -> str:
 
 
 def _tell_batch(found: "Batch") -> None:
-    tell(_headline(found), STYLES["completed"] if not found.exit_code else "yellow")
+    tell(_headline(found), STYLES["completed"] if not (found.exit_code or found.fall_short) else "yellow")
     if found.detail:
         tell(found.detail)
     if hint := _next_step(found):

@@ -169,15 +169,23 @@ async def approve(
     call: CallId = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="Run it with these arguments instead.")] = None,
     always: Annotated[bool, typer.Option("--always", help="Allow calls like it for the rest of the run.")] = False,
+    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
     seen: Seen = None,
     who: Who = None,
     as_json: AsJson = False,
 ) -> int:
     """Let a pending call run."""
     arguments = None if args is None else json_object(args)
-    return await _deliver(
-        client, run_id, lambda run: run.approve(call, arguments=arguments, always=always, seen=seen, who=who), as_json
-    )
+
+    async def command(run: "Run") -> object:
+        guarded = {each.call for each in (await run.status()).pending if each.approvers}
+        sent = await run.approve(call, arguments=arguments, always=always, reason=reason, seen=seen, who=who)
+        if sent.call in guarded and (always or args):
+            why = "whoever changes a call is not its approver" if args else "--always counts only for this call"
+            tell(f"This tool has approvers, so {why}.", "yellow")
+        return sent
+
+    return await _deliver(client, run_id, command, as_json)
 
 
 async def deny(
@@ -233,7 +241,7 @@ async def call(
     async with hosted(await run.unhosted_queue() or ""):
         result = await run.call(tool, given, who=who)
     emit_json(vars(result)) if as_json else emit(result.text)
-    return 0 if result.ok else 1
+    return 0 if result.ok else 3 if result.waits else 1
 
 
 async def fork(

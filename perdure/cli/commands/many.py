@@ -13,7 +13,7 @@ from perdure.errors import NotDelivered, PerdureError
 from perdure.protocol.options import Filters
 from perdure.protocol.text import command_line, count, first_of
 
-from ..options import AnyRun, AsJson, Yes
+from ..options import AnyRun, AsJson, Who, Yes
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -72,7 +72,13 @@ async def resume_all(
 
 
 async def delete(
-    client: "Client", run_id: AnyRun = None, *, filters: Filters, yes: Yes = False, as_json: AsJson = False
+    client: "Client",
+    run_id: AnyRun = None,
+    *,
+    filters: Filters,
+    yes: Yes = False,
+    who: Who = None,
+    as_json: AsJson = False,
 ) -> None:
     """Delete finished runs or a batch for good: children and forks, files, memories and Temporal histories too."""
     if run_id and any(filters.values()):
@@ -80,10 +86,10 @@ async def delete(
     deleting = client.run(run_id).delete if run_id else partial(client.delete, **filters)
     if batches := [run_id] if run_id and await client.batches.is_batch(run_id) else []:
         deleting = partial(client.batches.delete, batches[0])
-    _confirm("delete", planned := await deleting(dry_run=True), yes, batches)
+    _confirm("delete", planned := await deleting(dry_run=True, who=who), yes, batches)
     if set(await deleting(dry_run=True)) - set(planned):
         raise PerdureError("Nothing was deleted: more runs match by now. Give the command again.")
-    deleted = await deleting()
+    deleted = await deleting(who=who)
     if as_json:
         emit_json({"deleted": deleted})
     elif deleted:

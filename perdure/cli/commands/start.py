@@ -29,12 +29,13 @@ async def run(
     as_json: AsJson = False,
 ) -> int:
     """Do a task here and now: host a worker, show progress and print the answer."""
-    from perdure.client.starting import check_mode, checked_input, read_attachments
+    from perdure.client.starting import check_mode, checked_input, read_attachments, signed
     from perdure.hosting import launches
 
     from ..foreground import Foreground, hosted
 
     given, files = checked_input(options, task=task), read_attachments(options.get("attach"))
+    client.backend.actor.sender(given.who)  # Before a worker is started for nothing.
     earlier = await client.queue_of(run_id) if run_id else None
     if run_id and earlier and (status := await client.run(run_id).status()).finished:
         check_mode(f"run {status.id}", status.rehearsal, given.rehearse)
@@ -45,6 +46,7 @@ async def run(
     try:
         async with hosted(queue, needs_price="usd" in options) as runtime:
             name = runtime.agent.name if runtime else "default"
+            signed(given, client.backend.actor, name)
             if runtime and not earlier:
                 runtime.agent.check_labels(given.labels)
             started = await client.launch(given, run_id, name, queue, files)

@@ -1,8 +1,7 @@
-"""The web server, and its tokens."""
+"""`perdure web`."""
 
 import asyncio
 import signal
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,12 +10,10 @@ from perdure.extras import require
 from perdure.links import web_link
 
 from ..options import AsJson
-from ..output import emit, emit_json, tell
+from ..output import emit, emit_json
 
 if TYPE_CHECKING:
     from perdure.client import Client
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The person or program that the token belongs to.")]
 
 
 async def web(
@@ -50,32 +47,3 @@ async def web(
 
 
 _HOW_TO_SIGN_IN = "Sign in with your token. To make one: perdure token add NAME"
-
-
-async def add(
-    client: "Client",
-    name: Name,
-    read_only: Annotated[bool, typer.Option("--read-only", help="It can see runs, and change nothing.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Make a token, and print it. It cannot be shown again."""
-    made = await client.tokens.add(name, read_only=read_only)
-    emit_json({"name": name, "token": made, "read_only": read_only}) if as_json else emit(made)
-
-
-async def list_(client: "Client", as_json: AsJson = False) -> None:
-    """List who has a token."""
-    people = await client.tokens.list()
-    if as_json:
-        return emit_json([asdict(each) | {"created_at": each.created_at.isoformat()} for each in people])
-    width = max((len(each.name) for each in people), default=0)
-    for each in people:
-        may = "read-only" if each.read_only else "full     "
-        emit(f"{each.name:{width}}  {may}  since {each.created_at:%Y-%m-%d %H:%M} UTC")
-    return None if people else tell("There are no tokens. Make one: perdure token add NAME")
-
-
-async def revoke(client: "Client", name: Name, as_json: AsJson = False) -> None:
-    """End a token, with its browsers' sign-ins and its open streams."""
-    await client.tokens.revoke(name)
-    emit_json({"revoked": name}) if as_json else tell("Revoked.")

@@ -14,12 +14,15 @@ from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
 from perdure.protocol.commands import Stop
 from perdure.protocol.options import Filters, RunOptions
+from perdure.protocol.people import Sender
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import clean, command_line, preview
+from perdure.store.audit import Act
 from perdure.store.batches import StoredBatch
 from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
 
+from ..acting import taken
 from ..backend import Backend, delivering
 from ..delivery import new_signal
 from ..queues import queue_for
@@ -73,10 +76,15 @@ class Batches:
         from .starting import enter_batch, read_request
 
         trust = [trust] if isinstance(trust, str) else trust
-        request = await in_thread(read_request, id, Path(file), encoding or "", template, agent, options, trust)
+        request = await in_thread(
+            read_request, id, Path(file), encoding or "", template, agent, options, trust, self._backend.actor
+        )
+        await self._check_name(id)
         request.plan.own_queue = await queue_for(self._backend, agent, request.plan.given.labels)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
-        await self._tell_workflow(await in_thread(enter_batch, self._backend.store, request, parallel, total_usd))
+        stored = await in_thread(enter_batch, self._backend.store, request, parallel, total_usd)
+        await self._note(self._backend.actor.sender(options.get("who")), "batch start", id)
+        await self._tell_workflow(stored)
         return await self.get(id)
 
     async def get(self, name: str) -> Batch:
@@ -85,8 +93,7 @@ class Batches:
 
     async def is_batch(self, name: str) -> bool:
         """Whether a name that a person gave stands for a batch. A run with that id comes first."""
-        store, name = self._backend.store, clean(name)
-        return await in_thread(lambda: not store.runs.find(name) and bool(store.batches.find(name)))
+        return bool(await self._backend.batch_named(clean(name)))
 
     async def wait(
         self, name: str, timeout: float | None = None, *, on_progress: Callable[[Batch], None] | None = None
@@ -106,10 +113,12 @@ class Batches:
 
     async def stop(self, name: str, who: str | None = None) -> Batch:
         """Start no more rows, and stop the open ones. Once this returns, none sends a request or starts a call."""
+        sender = self._backend.actor.sender(who)
         if (batch := await self.get(name)).finished:
             raise Refused(f"batch {batch.name} has finished ({batch.status}).")
         await self._backend.connection()
-        await in_thread(self._batches.stop, batch.name, new_signal(Stop, who))
+        await in_thread(self._batches.stop, batch.name, new_signal(Stop, sender))
+        await self._note(sender, "batch stop", batch.name)
         await self._tell_workflow(await self._stored(name))
         return await self.get(name)
 
@@ -138,13 +147,14 @@ class Batches:
                 return await write_csv(file, plan.columns, each(), plan.dialect)
             return await WRITERS[suffix](file, plan.columns, each())
 
-    async def delete(self, name: str, *, dry_run: bool = False) -> Sequence[str]:
+    async def delete(self, name: str, *, dry_run: bool = False, who: str | None = None) -> Sequence[str]:
         """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""
         from .deleting import delete_batch
 
+        sender = self._backend.actor.sender(who)
         if not (await self.get(name)).finished:
             raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command_line('stop', name)}")
-        return await delete_batch(self._backend, await self._stored(name), dry_run=dry_run)
+        return await delete_batch(self._backend, await self._stored(name), sender, dry_run=dry_run)
 
     async def stoppable(self, **filters: Unpack[Filters]) -> Sequence[Batch]:
         """The open batches whose next rows would match these filters of `Client.stoppable`."""
@@ -156,10 +166,20 @@ class Batches:
 
     async def list(self) -> Sequence[Batch]:
         """All batches, the newest first."""
-        return [await batch_status(self._backend, stored) for stored in await in_thread(self._batches.all)]
+        seen = filter(self._backend.sees_batch, await in_thread(self._batches.all))
+        return [await batch_status(self._backend, stored) for stored in seen]
+
+    async def _check_name(self, name: str) -> None:
+        backend = self._backend
+        batch, run = await in_thread(self._batches.find, name), await in_thread(backend.store.runs.find, name)
+        if (batch and not backend.sees_batch(batch)) or (run and not batch and not backend.sees(run)):
+            raise taken(name)
+
+    async def _note(self, sender: Sender, what: str, name: str) -> None:
+        await in_thread(self._backend.store.audit.enter, Act(sender, what, name))
 
     async def _stored(self, name: str) -> StoredBatch:
-        if stored := await in_thread(self._batches.find, clean(name)):
+        if stored := await self._backend.find_batch(clean(name)):
             return stored
         raise NotFound(f"There is no batch {preview(name)} in {self._backend.store.database.name}.")
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.errors import PerdureError
-from perdure.home import login_name
 from perdure.protocol.batch import BATCH_LABEL, Template, column_key
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.options import RunOptions
@@ -20,8 +19,9 @@ from perdure.store import Store
 from perdure.store.batches import SHED_TASK, BatchPlan, StoredBatch
 from perdure.store.pools import batch_pool
 
+from ..acting import Actor
 from ..queues import name_of
-from ..starting import check_id, check_mode, checked_input, keep_attachments, labelled, read_attachments
+from ..starting import check_id, check_mode, checked_input, keep_attachments, labelled, read_attachments, signed
 from .reading import read_table
 
 if TYPE_CHECKING:
@@ -41,12 +41,19 @@ class NewBatch:
 
 
 def read_request(
-    name: str, file: Path, encoding: str, template: str, agent: "str | Agent", options: RunOptions, trust: Sequence[str]
+    name: str,
+    file: Path,
+    encoding: str,
+    template: str,
+    agent: "str | Agent",
+    options: RunOptions,
+    trust: Sequence[str],
+    actor: Actor,
 ) -> NewBatch:
     check_id(name or "")
     if len(name) > MAX_BATCH_NAME_CHARS:
         raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
-    given = checked_input(labelled(options, BATCH_LABEL, name), task=template, who=login_name())
+    given = signed(checked_input(labelled(options, BATCH_LABEL, name), task=template), actor, name_of(agent))
     with checking():
         parsed = Template(given.task)
     if unknown := next((each for each in trust if column_key(each) not in parsed.names), None):
@@ -61,7 +68,9 @@ def read_request(
         "other rows": contents.hexdigest(),
         "another template": digest(given.task),
         "another agent": digest(agent_name),
-        "other limits, pins or labels": digest(given.model_dump(exclude={"task", "who"}, exclude_defaults=True)),
+        "other limits, pins or labels": digest(
+            given.model_dump(exclude={"task", "who", "is_verified"}, exclude_defaults=True)
+        ),
         "other attachments": digest(
             [
                 (key, each if isinstance(each, str) else sha256(each.data).hexdigest())

@@ -13,7 +13,7 @@ from temporalio.client import WorkflowExecutionDescription
 
 from perdure.errors import NotFound
 from perdure.protocol.budget import describe
-from perdure.protocol.status import RunStatus, moment
+from perdure.protocol.status import NotDone, RunStatus, moment
 from perdure.protocol.text import count
 from perdure.store.batch_rows import Group, RowOutcome
 from perdure.store.batches import BatchPlan, StoredBatch
@@ -28,6 +28,7 @@ _STILL_SECONDS = 5
 _CLOSING_SECONDS = 60
 _MAX_LOOKS = 16
 _AGAIN = "To go on, give the `perdure batch` command again"
+_FALL_SHORT = "completed with a call that was denied, refused or failed"
 _ORDER = "completed failed blocked budget_exhausted stopped waiting running not_run deleted".split()
 
 
@@ -50,6 +51,8 @@ class Batch(BaseModel):
     """How many rows have each status: that of a run, `not_run` or `deleted`."""
     unverified: int = 0
     """How many of the completed rows have an answer that is not verified."""
+    fall_short: int = 0
+    """How many of the completed rows have something `not_done`, such as a payment that was denied."""
     columns: list[str] = []
     guessed_encoding: str | None = None
     """What its file was read as, if that was a guess."""
@@ -88,6 +91,7 @@ class BatchResult(BaseModel):
     answer: str | None = None
     output: Any = None
     verified: bool | None = None
+    not_done: list[NotDone] = []
     usd: float | None = None
     detail: str = ""
     rehearsal: bool = False
@@ -101,7 +105,7 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
     doubtful = await _doubtful_runs(backend, name)
     ended = [status for status in doubtful if status.finished]
     groups = await in_thread(store.batches.rows.groups, name, [status.id for status in ended])
-    groups += [Group(status.status, "started", False, status.cap == "batch", False, 1) for status in ended]
+    groups += [Group(status.status, "started", False, status.cap == "batch", False, False, 1) for status in ended]
     pool, counts = await in_thread(store.pools.get, batch_pool(name)), Counter[str]()
     for group in sorted(groups, key=lambda group: _ORDER.index(group.status)):
         counts[group.status] += group.size
@@ -113,6 +117,7 @@ async def batch_status(backend: Backend, stored: StoredBatch) -> Batch:
         rows=counts.total(),
         counts=counts,
         unverified=sum(group.size for group in groups if group.is_unverified),
+        fall_short=sum(group.size for group in groups if group.falls_short and not group.is_unverified),
         columns=plan.columns,
         guessed_encoding=plan.guessed_encoding,
         labels=plan.given.labels,
@@ -142,8 +147,8 @@ def _judge(batch: Batch, stored: StoredBatch, groups: list[Group], is_spent: boo
             batch.detail = f"A person is needed for {waiting}. See: perdure list --waiting --label batch={batch.name}"
     elif not (pending or is_cut):
         batch.status, batch.detail = "completed", ""
-        if batch.exit_code:
-            how = "did not complete" if batch.exit_code == 1 else "have an answer that is not verified"
+        if batch.exit_code or batch.fall_short:
+            how = {1: "did not complete", 7: "have an answer that is not verified"}.get(batch.exit_code, _FALL_SHORT)
             batch.detail = f"Some rows {how}. See: perdure list --all --label batch={batch.name}"
     elif stop := stored.stop:
         batch.status, batch.cause = "stopped", f"{stop.who or 'A person'} stopped it. {stop.text}".strip()
@@ -203,7 +208,6 @@ async def row_result(backend: Backend, plan: BatchPlan, outcome: RowOutcome) -> 
     if not (run := outcome.run):
         return BatchResult(number=outcome.row.number, cells=cells, status=outcome.status, rehearsal=plan.given.rehearse)
     run = run if run.finished else await status_of(backend, run.id)
-    facts = run.model_dump(include={"status", "answer", "output", "verified", "detail"}) | {
-        "rehearsal": plan.given.rehearse
-    }
+    facts = run.model_dump(include={"status", "answer", "output", "verified", "not_done", "detail"})
+    facts["rehearsal"] = plan.given.rehearse
     return BatchResult(number=outcome.row.number, cells=cells, run=run.id, usd=run.usage.usd, **facts)

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from perdure.errors import PerdureError
 from perdure.protocol.batch import CsvDialect, column_key
 from perdure.protocol.captions import marked
+from perdure.protocol.status import shortfall
 from perdure.protocol.text import csv_cell, visible
 from perdure.toolsets.text_file import replacing_file
 
@@ -89,5 +90,7 @@ async def _grid(columns: list[str], results: AsyncIterator[BatchResult]) -> Asyn
     yield [*columns, *own]
     async for result in results:
         answer = result.answer if result.output is None else json.dumps(result.output, ensure_ascii=False)
+        # Whoever filters a sheet for `completed` must not find a row whose payment was denied.
+        status = result.status + shortfall(result.not_done) * (result.status == "completed")
         detail = marked(result.detail, result.rehearsal)
-        yield [*result.cells.values(), result.status, answer, result.usd, result.run, detail]
+        yield [*result.cells.values(), status, answer, result.usd, result.run, detail]

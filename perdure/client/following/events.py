@@ -28,6 +28,7 @@ class News:
     live: str
     may_have_ended: bool
     has_ended: bool
+    row: RunRow | None
 
 
 async def follow_events(
@@ -45,15 +46,19 @@ async def follow_events(
 
 async def follow_news(backend: Backend, run_id: str, after: str | None) -> AsyncGenerator[News, None]:
     """Until the run has ended, through waits and outages."""
-    feed, live = Feed(backend.store, after), ""
+    feed, live, shared = Feed(backend.store, after), "", backend.acting_for(None)
+    if backend.scope:
+        await backend.row(run_id)
     with backend.watcher.watching(run_id) as watched:
         current = Round(asks_temporal=True)  # One of its own, since the shared one may be from before a `resume`.
         while True:
             try:
-                news = await current.once((str(feed.cursor), live), partial(_read, backend, run_id, current, feed))
+                news = await current.once((str(feed.cursor), live), partial(_read, shared, run_id, current, feed))
             except StoreUnavailable:
                 watched.wants_round = True
             else:
+                if backend.scope and not (news.row and backend.sees(news.row)):  # Another's run has the id by now.
+                    raise await backend.unknown(run_id)
                 if news.events:
                     yield news
                 if news.has_ended:
@@ -71,7 +76,7 @@ async def _read(backend: Backend, run_id: str, current: Round, shared: Feed) -> 
     has_ended = status is not None and status.finished and (not row or row.status.finished or not events)
     events += feed.end(status) if status and has_ended else []
     may_have_ended = bool((status and status.finished) or (row and row.status.finished))
-    return News(events, feed, row.live if row else "", may_have_ended, has_ended)
+    return News(events, feed, row.live if row else "", may_have_ended, has_ended, row)
 
 
 async def _find(backend: Backend, run_id: str, asks_temporal: bool) -> tuple[RunStatus | None, RunRow | None]:
@@ -81,7 +86,7 @@ async def _find(backend: Backend, run_id: str, asks_temporal: bool) -> tuple[Run
 
 
 async def _events_so_far(backend: Backend, run_id: str, feed: Feed) -> list[RunEvent]:
-    if row := await in_thread(backend.store.runs.find, run_id):
+    if row := await backend.find(run_id):
         return await in_thread(feed.read, row)
     await status_of(backend, run_id)  # Raises, unless the run is only yet to be opened.
     return []

@@ -13,21 +13,24 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.errors import NotFound, PerdureError, Unavailable
-from perdure.home import login_name
 from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.hosting.timetable import Stray, Timetable, erase, strays
 from perdure.masking import mask
 from perdure.protocol.options import RunOptions
+from perdure.protocol.people import Sender
+from perdure.protocol.status import describe_not_done
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Attachment
 from perdure.protocol.values import digest
+from perdure.store.audit import Act
 from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
+from ..acting import taken
 from ..backend import Backend
 from ..queues import name_of, queue_for
-from ..starting import checked_input, keep_attachments, labelled, read_attachments
+from ..starting import checked_input, keep_attachments, labelled, read_attachments, signed
 from ..status import status_of
 from .shown import Firing, Schedule
 from .times import checked_times
@@ -76,19 +79,29 @@ class Schedules:
         """
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
-        given = checked_input(labelled(options, _LABEL, name), task=task, who=login_name())
+        actor = self._backend.actor
+        given = signed(checked_input(labelled(options, _LABEL, name), task=task), actor, name_of(agent))
         definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = checked_times(cron, tz, every)
         uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
         if left and not await in_thread(self._store.find, name):  # It takes that one's place, with its open run.
             uid, definition.revision = left[0].ref.uid, left[0].ref.revision + 1
         row = await in_thread(self._keep, name, uid, definition, options)
+        if not self._sees(row):
+            raise taken(name)
         if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
             definition.agent = row.definition.agent
-        definition.input.who = options.get("who") or row.definition.input.who
+        sender, first = actor.sender(options.get("who")), row.definition.input
+        given.who, given.is_verified, given.coauthors = (
+            options.get("who") or first.who,
+            first.is_verified,
+            first.coauthors,
+        )
         if row.definition.model_copy(update={"revision": definition.revision}) != definition:
             raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
+        if row.uid == uid:
+            await self._note(sender, "add", name)
         with _asking(name):
             for stray in left:
                 await ((await self._timetable(row)).update() if stray.ref.uid == row.uid else stray.erase())
@@ -109,9 +122,12 @@ class Schedules:
 
         With nothing given, it makes Temporal agree with the store.
         """
-        row = await self._row(name)
+        sender, row = self._backend.actor.sender(options.get("who")), await self._row(name)
         old, changes = row.definition, options if options.get("labels") is None else labelled(options, _LABEL, name)
         given = checked_input(changes, **old.input.model_dump() | ({} if task is None else {"task": task}))
+        if agent or given != old.input or options.get("attach") is not None:  # Its runs are now theirs.
+            given.coauthors, given.who = sorted({*given.coauthors, old.input.who} - {sender.who}), sender.who
+            signed(given, self._backend.actor, name_of(agent or old.agent))
         new = Definition(agent=await queue_for(self._backend, agent, given.labels) if agent else old.agent, input=given)
         if cron is None and every is None:
             cron, every = old.cron, old.every
@@ -122,6 +138,7 @@ class Schedules:
             given.attachments = await in_thread(self._keep_files, row.uid, options)
         if not await in_thread(self._store.edit, row, new):
             raise PerdureError(f"The schedule {name} has just been changed. See: perdure schedule show {name}")
+        await self._note(sender, "edit", name)
         timetable = await self._timetable(replace(row, definition=new))
         with _asking(name):
             await (timetable.update() if await timetable.describe() else timetable.create())
@@ -129,7 +146,7 @@ class Schedules:
 
     async def list(self) -> Sequence[Schedule]:
         """All schedules by name, each with its last five firings."""
-        found = [await self._describe(row, 5) for row in await in_thread(self._store.all)]
+        found = [await self._describe(row, 5) for row in await in_thread(self._store.all) if self._sees(row)]
         return sorted([*found, *map(_describe_stray, await self._strays())], key=lambda each: each.name)
 
     async def get(self, name: str, *, limit: int | None = 50) -> Schedule:
@@ -142,16 +159,20 @@ class Schedules:
 
     async def pause(self, name: str) -> Schedule:
         """Fire no more until `resume`. An open run goes on."""
+        sender = self._backend.actor.sender()
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.pause(note="Paused by Perdure", rpc_timeout=RPC_TIMEOUT)
+        await self._note(sender, "pause", name)
         return await self.get(name)
 
     async def resume(self, name: str) -> Schedule:
         """Fire again, from the next time on."""
+        sender = self._backend.actor.sender()
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
+        await self._note(sender, "resume", name)
         return await self.get(name)
 
     async def trigger(self, name: str, *, id: str | None = None) -> Firing | None:
@@ -159,12 +180,13 @@ class Schedules:
 
         Requests with one `id` fire once, and each gets that firing.
         """
-        timetable = await self._timetable(row := await self._row(name))
+        sender, timetable = self._backend.actor.sender(), await self._timetable(row := await self._row(name))
         source = f"{timetable.ref.temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
         if not await in_thread(self._store.firings, row.uid, 1, source):
             await in_thread(self._backend.store.seals.add, [row.uid], source)
             with _asking(name):
                 firing = await timetable.fire(source)
+            await self._note(sender, "trigger", name)
             if await self._backend.is_served(row.definition.agent):
                 with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
                     await asyncio.wait_for(firing.result(), _TRIGGER_SECONDS)
@@ -173,6 +195,7 @@ class Schedules:
 
     async def remove(self, name: str) -> None:
         """Delete the schedule and its firings. Its runs stay, and an open one goes on."""
+        sender = self._backend.actor.sender()
         left, client = await self._strays(name), (await self._backend.connection()).client
         is_stored = await in_thread(self._store.find, clean(name))
         with _asking(name):
@@ -183,6 +206,13 @@ class Schedules:
                 latest = [firing.source for firing in await in_thread(self._store.firings, row.uid, 50)]
                 await erase(client, (await self._timetable(row)).ref, latest)
                 await in_thread(self._store.remove, row.uid)  # Last, so that it can be removed again if cut short.
+        await self._note(sender, "remove", name)
+
+    def _sees(self, row: ScheduleRow) -> bool:
+        return self._backend.scope.has(name_of(row.definition.agent), row.definition.input.labels)
+
+    async def _note(self, sender: Sender, deed: str, name: str) -> None:
+        await in_thread(self._backend.store.audit.enter, Act(sender, f"schedule {deed}", clean(name)))
 
     def _keep(self, name: str, uid: str, definition: Definition, options: RunOptions) -> ScheduleRow:
         definition.input.attachments = self._keep_files(uid, options)
@@ -221,16 +251,18 @@ class Schedules:
     async def _firing(self, row: FiringRow) -> Firing:
         firing = Firing(at=row.at, run=row.run, skipped=row.skipped)
         if row.run:
-            run = await in_thread(self._backend.store.runs.find, row.run)
+            run = await self._backend.find(row.run)
             with suppress(PerdureError):  # It has been deleted.
                 is_over = run and run.status.finished and not run.unheard
                 status = run.status if run and is_over else await status_of(self._backend, row.run)
                 firing.status, firing.cause = status.status, status.cause if status.went_wrong else None
+                if status.status == "completed" and status.not_done:
+                    firing.cause = describe_not_done(status)
                 firing.rehearsal = status.rehearsal
         return firing
 
     async def _row(self, name: str) -> ScheduleRow:
-        if row := await in_thread(self._store.find, clean(name)):
+        if (row := await in_thread(self._store.find, clean(name))) and self._sees(row):
             return row
         store = self._backend.store.database.name
         raise NotFound(f"There is no schedule {preview(name)} in {store}. See: perdure schedule list")
@@ -240,8 +272,8 @@ class Schedules:
 
     async def _strays(self, name: str | None = None) -> Sequence[Stray]:
         client = (await self._backend.connection()).client
-        with _asking(name or "list"):
-            return await strays(client, self._backend.store, name)
+        with _asking(name or "list"):  # Nothing says whose they are.
+            return [] if self._backend.scope else await strays(client, self._backend.store, name)
 
 
 def _describe_stray(stray: Stray) -> Schedule:

@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from perdure.masking import mask, masked_preview
 from perdure.protocol.activities import Picked, PickInput
 from perdure.protocol.limits import MAX_CALLS_PER_REPLY, MAX_MESSAGE_BYTES
+from perdure.protocol.people import Sender, may_not_approve
 from perdure.protocol.state import CARRY_TOOL, Call
 from perdure.protocol.text import clean, count, first_of, head_bytes, preview
 from perdure.protocol.transcript import Entry, Happening, Reply, ToolCall
@@ -84,9 +85,13 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
         calls.append(call := vetted.as_call(it.run.transcripts))
         if call.effect == "once":
             call.effect_key = f"{it.run.uid} {noted.key} {len(it.progress.tries.get(noted.key, ()))}"
-        if noted.is_effect and not (unseen or vetted.refusal):
-            call.state, text = "ready", f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
-            about = Happening(step=step, at=now, what="approve", who=(approval or it.order).who, text=text)
+        by = Sender(who=(approval or it.order).who, roles=(approval or it.order).roles)
+        if noted.is_effect and not (unseen or vetted.refusal or may_not_approve(by, call.approvers, call.barred)):
+            call.state, call.approver = "ready", by
+            text = f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
+            about = Happening(
+                step=step, at=now, what="approve", text=text, why=approval.why if approval else "", **dict(by)
+            )
             about.call, about.tool, about.remark, about.reasons = call.id, call.tool, AS_REHEARSED, shown
             approvals.append(about)
     head = it.run.transcripts.append(it.run.head, [reply, *approvals])

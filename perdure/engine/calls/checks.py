@@ -11,6 +11,7 @@ from pathlib import Path
 
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
+from perdure.protocol.people import Sender, may_not_approve, only_for
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Result, ToolCall
@@ -84,7 +85,8 @@ class Upcoming:
 
     def ask(self, reasons: list[str]) -> CallOutcome:
         request = ToolCall(id=self.call.id, tool=self.tool.name, arguments=self.arguments, effect=self.tool.effect)
-        shown = Vetted(request, self.tool, asks=reasons).as_call(self.run.transcripts)
+        barred = self.runtime.toolbox.gate(self.run).barred_from(self.tool, self.run)
+        shown = Vetted(request, self.tool, asks=reasons, barred=barred).as_call(self.run.transcripts)
         return CallOutcome(verdict="approval", asks=reasons, call=shown)
 
 
@@ -108,6 +110,22 @@ def _fits_its_tool(upcoming: Upcoming) -> Iterable[Objection]:
     yield from map(Ask, again.asks)
     if call.asks and call.tool_version:
         yield Ask(TOOL_CHANGED, again=True)
+
+
+def _has_its_approver(upcoming: Upcoming) -> Iterable[Objection]:
+    """Whatever way a call has come, it passes here, and by the roles that its tool names now."""
+    call, roles = upcoming.call, upcoming.tool.approvers
+    if not roles or upcoming.run.mode == "rehearsal":
+        return
+    if not call.approvers or may_not_approve(call.approver or Sender(), roles, call.barred):
+        why = only_for(roles)
+        yield Refuse(prompts.NOT_RUN.format(why=why)) if call.by_person else Ask(why, again=True)
+
+
+def _has_its_amounts(upcoming: Upcoming) -> Iterable[Objection]:
+    """A deploy may have set the limit since the gate passed the call."""
+    if upcoming.run.mode != "rehearsal" and (why := upcoming.tool.why_unmeasured(upcoming.arguments)):
+        yield Refuse(prompts.NOT_RUN.format(why=why))
 
 
 def _follows_a_doubt(upcoming: Upcoming) -> Iterable[Objection]:
@@ -150,6 +168,8 @@ def named(paths: list[Path], workspace: Path) -> str:
 
 _CHECKS: list[Callable[[Upcoming], Iterable[Objection]]] = [
     _fits_its_tool,
+    _has_its_approver,
+    _has_its_amounts,
     _follows_a_doubt,
     _changes_own_files,
     _destroys_for_good,

@@ -29,7 +29,7 @@ async def effect_key(runtime: AgentRuntime, tool: Tool, context: ToolContext, ar
         raise ValueError(f"A key must be a text or a whole number, not {key!r}.")
     parting = runtime.agent.memory.parting(run.labels, run.scopes)
     audience = digest(runtime.agent.name, {name: run.labels.get(name) for name in parting})
-    return EffectKey(key_hash(tool.name, str(key)), context.call_id, audience)
+    return EffectKey(key_hash(tool.name, str(key)), context.call_id, audience, tuple(tool.approvers))
 
 
 def tell_taken(runtime: AgentRuntime, run: RunContext, key: EffectKey, holder: Holder) -> CallOutcome:

@@ -36,6 +36,7 @@ async def hold(it: Invocation) -> CallOutcome:
     assert outcome.result
     outcome.result.defaults = it.tool.defaults_for(it.arguments)
     outcome.result.held = Held(key=noted_key(it.context.call_key), tool_version=it.tool.version, effect=it.effect)
+    outcome.result.held.approvers = list(it.tool.approvers)
     return outcome
 
 

@@ -155,7 +155,7 @@ async def _start(it: Invocation, *, may_start: bool) -> CallOutcome:
 
 async def _check(it: Invocation) -> CallOutcome | None:
     """A call that has started is past all checks, and only its outcome is left to find."""
-    if it.call.tool not in it.runtime.toolbox.tools or not (it.call.tool_version or it.is_claimed):
+    if it.call.tool not in it.runtime.toolbox.tools or not (it.call.tool_version or it.is_claimed or it.tool.approvers):
         return None
     verdict = await in_thread(it.upcoming.verdict)
     return None if verdict and await _has_begun(it) else verdict
@@ -177,6 +177,9 @@ async def _claimed(it: Invocation, *, may_start: bool, stop: bool = False) -> Ca
         may_start = False
     request = ClaimRequest(key, run.uid, run.order, run.transcripts.family, call.generation, "", this_process(), lease)
     request = replace(request, effect_key=shared, call=call.id, tool=call.tool, deed=await in_thread(deed_to_enter, it))
+    if it.tool.quotas:
+        await in_thread(runtime.store.ledger.catch_up)
+        request = replace(request, demand=runtime.demand_of(it.tool, it.arguments, run.transcripts.family))
     tool = replace(it.tool, effect=it.effect)
     claimed = ClaimedCall(request, tool, it.context, partial(it.perform, shared), it.reconcile, it.after_record)
     claimed.may_start, claimed.heed_halt, claimed.stop = may_start, not call.by_person, stop

@@ -123,8 +123,8 @@ def _about_run(status: RunStatus, reminder: int) -> list[str]:
     if status.waiting_for:
         headline = f"{status.id} {'still waits' if reminder else 'waits'} for {status.waiting_for.replace('_', ' ')}"
     else:
-        headline = f"{status.id}: {status.status.replace('_', ' ')}" + ", not verified" * (status.verified is False)
-    calls = [call for call in status.pending if call.waiting_for in ("approval", "unknown_effect")]
+        headline = f"{status.id}: {status.status.replace('_', ' ')}{status.caveats}"
+    calls = [call for call in status.pending if call.waiting_for in ("approval", "unknown_effect", "limit")]
     return [
         headline,
         *(masked_preview(f"{c.call} {c.tool} {json.dumps(c.arguments, ensure_ascii=False)}", 200) for c in calls),

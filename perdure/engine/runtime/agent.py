@@ -22,12 +22,15 @@ from perdure.protocol.activities import AskInput, CallOutcome, CompactInput, Cur
 from perdure.protocol.budget import Usage
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Happening
+from perdure.protocol.values import Json
 from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
+from perdure.store.reservations import Demand
 from perdure.store.runs import RunContext
 from perdure.telemetry import Telemetry
 from perdure.threads import in_thread
 from perdure.tools.results import Output, store_output
+from perdure.tools.tool import Tool
 from perdure.toolsets.memory import Embedder
 from perdure.toolsets.undo import undo_tool
 
@@ -112,6 +115,7 @@ class AgentRuntime:
                 runtime.secrets,
                 runtime.models[0].window_tokens,
                 Embedder(runtime.embedder.name, runtime._embed) if runtime.embedder else None,
+                [member.agent for member in runtime._members],
             )
             await runtime.toolbox.load(stack, specialists or {})
             stack.push_async_callback(runtime.claimed_calls.close, "drain" not in agent.timing.model_fields_set)
@@ -147,9 +151,17 @@ class AgentRuntime:
         return vectors, usage
 
     @cached_property
+    def _members(self) -> list[Member]:
+        return team_of(self._lead, "")
+
+    @cached_property
     def team(self) -> set[str]:
         """What the queue of each agent of its team adds to the lead's."""
-        return {member.queue for member in team_of(self._lead, "")}
+        return {member.queue for member in self._members}
+
+    def demand_of(self, tool: Tool, arguments: Json, family: str) -> Demand:
+        names = [member.agent.name for member in self._members]
+        return Demand(tool.name, tool.quotas, arguments, tool.with_defaults({}), self.agent.name, names, family)
 
     def require_prices(self) -> None:
         if unpriced := next((m for m in (*self.models, self.utility, self.embedder) if m and not m.has_price), None):

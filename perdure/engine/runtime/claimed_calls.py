@@ -20,8 +20,10 @@ from perdure.processes import may_be_at_work
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.transcript import Result
+from perdure.store import reservations
 from perdure.store.claims import ENDED, Claim, ClaimRequest, Claims
 from perdure.store.effect_keys import Holder
+from perdure.store.reservations import Shortage
 from perdure.threads import in_thread
 from perdure.tools.tool import DEFAULT_TIMEOUT_SECONDS, Tool, ToolContext
 
@@ -122,6 +124,8 @@ class ClaimedCalls:
                 return await self._reconcile(work, request, claim)
             case "taken" if claim.holder and work.when_taken:
                 return await in_thread(work.when_taken, claim.holder)
+            case "limited" if claim.shortage:
+                return _past_its_limit(work, claim.shortage)
             case "at_work":
                 return await self._unknown(work, "It was not tried again, since the first try is still at work.")
             case "late":
@@ -212,3 +216,12 @@ class ClaimedCalls:
 
     async def _unknown(self, work: ClaimedCall, why: str = "") -> CallOutcome:
         return await in_thread(self._claims.doubt, work.request.key) or CallOutcome(verdict="unknown", text=why)
+
+
+def _past_its_limit(work: ClaimedCall, shortage: Shortage) -> CallOutcome:
+    """It does not say how much is used, since the reader may be held to one customer's runs."""
+    cause = f"call {work.request.call} would take {work.tool.name} past its limit of {shortage.quota}"
+    if work.context.internals.call.by_person:  # They are waiting for the result, and the run for them.
+        return CallOutcome(result=Result(outcome="not_run", text=prompts.NOT_RUN.format(why=cause)))
+    seconds = max(shortage.until - reservations.now().timestamp(), _POLL_SECONDS) if shortage.until else 0
+    return CallOutcome(verdict="limit", text=cause, delay_seconds=seconds)

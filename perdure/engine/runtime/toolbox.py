@@ -1,10 +1,9 @@
 """An agent's tools, gathered from its sets, files and MCP servers, and the gates in front of them."""
 
-import difflib
-from collections.abc import Container, Iterable
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from perdure.extras import require
 from perdure.home import scratch
 from perdure.masking import Secrets, mask
 from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
+from perdure.protocol.people import Sender
 from perdure.protocol.state import DELEGATE_TOOL, Call
 from perdure.protocol.values import Json
 from perdure.snapshots.copies import CannotCopy, Copies
@@ -24,6 +24,7 @@ from perdure.store.claims import call_key
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools import results, signatures
+from perdure.tools.askers import askers_of
 from perdure.tools.gate import Gate
 from perdure.tools.origins.guard import OriginGuard
 from perdure.tools.tool import Internals, Tool, ToolContext
@@ -39,6 +40,7 @@ from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
 from perdure.toolsets.web import web_tools
 
 from .own_files import OwnFiles
+from .tool_settings import configure, unknown_name
 
 if TYPE_CHECKING:
     from perdure.toolsets.mcp.toolset import McpToolset
@@ -54,7 +56,9 @@ class Toolbox:
         secrets: Secrets,
         window_tokens: int = DEFAULT_WINDOW_TOKENS,
         embedder: Embedder | None = None,
+        team: Sequence[Agent] = (),
     ) -> None:
+        self._team = team
         self._agent, self._store, self._secrets, self._embedder = agent, store, secrets, embedder
         self.max_result_tokens = results.max_result_tokens(window_tokens)
         self._workspace_of = lru_cache(1024)(agent.workspace_of)
@@ -99,7 +103,7 @@ class Toolbox:
 
     def _offer(self, tools: list[Tool], mcp: "McpToolset | None") -> None:
         from_mcp, known = (mcp.tools(tools), mcp.known_names()) if mcp else ([], set())
-        self.tools, self._gates = _configure(self._agent, tools + from_mcp, known), {}
+        self.tools, self._gates = configure(self._agent, tools + from_mcp, known, self._team), {}
         self._origins = OriginGuard(self._agent, self.tools, self._store.runs, self.workspace)
 
     async def end_run(self, run: RunContext) -> None:
@@ -133,7 +137,11 @@ class Toolbox:
         internals.has_model = run.mode != "application"
         if (workspace := self.workspace(run)) != (real := self._workspace_of(run.origin)):
             internals.original = real
-        return ToolContext(key, call.id, run.id, workspace, 1, internals, labels=run.labels, deps=self.deps)
+        context = ToolContext(key, call.id, run.id, workspace, 1, internals, labels=run.labels, deps=self.deps)
+        submitter, approver = call.caller or run.submitter, call.approver or Sender()
+        context.submitter, context.submitter_verified = submitter.who or None, submitter.is_verified
+        context.approver, context.approver_verified = approver.who or None, approver.is_verified
+        return context
 
     def skills_in(self, workspace: Path) -> list[Skill]:
         return find_skills([*map(self._agent.path, self._agent.skills), workspace / WORKSPACE_SKILLS])
@@ -148,7 +156,10 @@ class Toolbox:
         if (delegates, has_skills) not in (gates := self._gates):  # An MCP server may change its tools meanwhile.
             unwanted = {DELEGATE_TOOL: not delegates, SKILL_TOOL: not has_skills}
             tools = {name: tool for name, tool in self.tools.items() if not unwanted.get(name)}
-            gates[delegates, has_skills] = Gate(tools, self._agent.guard, self._secrets, self._origins, self.context)
+            askers = partial(askers_of, self._store)
+            gates[delegates, has_skills] = Gate(
+                tools, self._agent.guard, self._secrets, self._origins, self.context, askers
+            )
         return gates[delegates, has_skills]
 
     def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
@@ -202,7 +213,7 @@ def _choose_tools(agent: Agent, sets: dict[str, list[Tool]]) -> list[Tool]:
         elif callable(entry):
             raise PerdureError(f"tools: {signatures.name_of(entry)} is a plain function. Put @tool on it.")
         else:
-            raise _unknown("tools", str(entry), [*sets, *singles], "a set, a built-in tool or a .py file")
+            raise unknown_name("tools", str(entry), [*sets, *singles], "a set, a built-in tool or a .py file")
     return list({id(tool): tool for tool in chosen}.values())
 
 
@@ -233,44 +244,3 @@ def _mcp_toolset(agent: Agent, secrets: Secrets) -> "McpToolset | None":
     from perdure.toolsets.mcp.toolset import McpToolset
 
     return McpToolset(agent, secrets.environment())
-
-
-def _configure(agent: Agent, tools: list[Tool], known: Container[str]) -> dict[str, Tool]:
-    """By name, with the agent's overrides. A guard on a tool that does not exist would guard nothing."""
-    by_name: dict[str, Tool] = {}
-    for tool in tools:
-        if by_name.setdefault(tool.name, tool) is not tool:
-            raise PerdureError(f'Two tools are named {tool.name}. Rename one with @tool(name="…").')
-    for key, names in (("guard.approve", agent.guard.approve), ("tool", agent.tool)):
-        if missing := next((name for name in names if name not in by_name and name not in known), None):
-            raise _unknown(key, missing, by_name, "one of this agent's tools")
-    for name, settings in agent.tool.items():
-        if name not in by_name:  # An MCP server's, which it may offer again.
-            continue
-        if settings.effect and by_name[name].effect == "control":
-            raise PerdureError(f"tool.{name}.effect: this tool only directs the loop, so it has no effect to set.")
-        if settings.effect not in (None, "once") and by_name[name].key:
-            raise PerdureError(f"tool.{name}.effect: this tool has a key, so its effect stays once.")
-        if settings.setup is not None and not (name == TERMINAL and by_name[name].runs_detached):
-            raise PerdureError(
-                f"tool.{name}.setup: only the built-in terminal has a setup. Put it under [tool.terminal]."
-            )
-        parameters = by_name[name].schema.get("properties", {})
-        if unknown := [each for each in settings.grounded or [] if each not in parameters]:
-            raise _unknown(f"tool.{name}.grounded", unknown[0], parameters, "one of its parameters")
-        changes = settings.model_dump(exclude_none=True, exclude={"setup"})
-        if (timeout := changes.pop("timeout", None)) and not by_name[name].runs_detached:
-            changes["timeout_seconds"] = timeout
-        by_name[name] = replace(by_name[name], **changes)
-    for tool in by_name.values():
-        if missing := next((name for name in tool.source_tools if name not in by_name and name not in known), None):
-            raise _unknown(f"tool.{tool.name}.grounded", missing, by_name, "one of this agent's tools")
-    servers = [(server.url, server.command) for server in agent.mcp.values()]
-    place = f"{agent.workspace} {agent.tool.get(TERMINAL, ToolSettings()).setup} {servers}"
-    return {name: replace(tool, place=place) for name, tool in by_name.items()}
-
-
-def _unknown(key: str, name: str, known: Iterable[str], expected: str) -> PerdureError:
-    close = difflib.get_close_matches(name, list(known), 1)
-    hint = f'Did you mean "{close[0]}"?' if close else f"The choices are: {', '.join(known)}."
-    return PerdureError(f'{key}: "{name}" is not {expected}. {hint}')

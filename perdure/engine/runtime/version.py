@@ -21,7 +21,10 @@ def agent_version(agent: Agent, models: list[str], tools: Iterable[Tool], schema
     settings = _given(agent.model_dump(exclude=left_out, exclude_defaults=True))
     asked = [model.model_dump(include=_OF_A_MODEL, exclude_defaults=True) for model in agent.all_models()]
     checks = [check if isinstance(check, str) else name_of(check) for check in agent.checks]
-    offered = {tool.name: [tool.description, tool.schema, tool.effect, bool(tool.approval)] for tool in tools}
+    offered = {
+        tool.name: [tool.description, tool.schema, tool.effect, bool(tool.approval), *tool.approvers, *tool.quotas]
+        for tool in tools
+    }
     text = json.dumps([settings, models, asked, checks, schema, offered], sort_keys=True, default=str)
     return digest(secrets.scrub(text), chars=12)
 

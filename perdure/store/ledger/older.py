@@ -90,7 +90,7 @@ class _OlderRun:
 
     def _mended(self, deed: Deed, result: Result | None) -> Claim | None:
         """The claim of a call that a person made or approved, and that ran with other arguments than the deed's."""
-        is_a_persons = deed.call.effect != "read" and (deed.caller or deed.approver)
+        is_a_persons = deed.call.effect != "read" and (deed.caller.who or deed.approver.who)
         if not (is_a_persons and self.claims) or (result and not result.ran):
             return None
         for arguments in self._kept_arguments():
@@ -98,7 +98,7 @@ class _OlderRun:
                 deed.call.arguments = arguments
                 return claim
         claim = next((each for each in self.claims.values() if self._fits(each, deed, result)), None)
-        if claim and not (deed.caller or deed.call.id in edited_arguments(self.entries)):
+        if claim and not (deed.caller.who or deed.call.id in edited_arguments(self.entries)):
             deed.call.arguments, deed.reason = {}, _NOT_KEPT
         return self.claims.pop(claim.key) if claim else None
 

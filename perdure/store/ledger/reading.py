@@ -46,11 +46,15 @@ class Ledger:
         if wanted.runs.until is not None:
             query = query.where(at < wanted.runs.until)
         if cursor:
-            place, last = sql.tuple_(at, number), sql.tuple_(*map(sql.literal, _parse(cursor)))
+            place, last = sql.tuple_(at, number), self._place_of(cursor)
             query = query.where(place > last if wanted.is_oldest_first else place < last)
         query = query.order_by(*(each if wanted.is_oldest_first else each.desc() for each in (at, number)))
-        catch_up(self._database, self._objects, wanted.uids)
+        self.catch_up(wanted.uids)
         return list(map(_record, self._database.rows(query.limit(limit))))
+
+    def catch_up(self, uids: list[str] | None = None) -> None:
+        """Enter those runs, or all, if an earlier release stored them."""
+        catch_up(self._database, self._objects, uids)
 
     def of_run(self, uid: str) -> list[EffectRecord]:
         """Without its children's, the oldest first."""
@@ -61,14 +65,21 @@ class Ledger:
         if not calls:
             return {}
         query = sql.select(effects.c.call, effects.c.arguments).where(effects.c.uid == uid, effects.c.call.in_(calls))
-        catch_up(self._database, self._objects, [uid])
+        self.catch_up([uid])
         return {row.call: json.loads(row.arguments) for row in self._database.rows(query.order_by(effects.c.number))}
+
+    def _place_of(self, cursor: str) -> sql.Tuple:
+        """A cursor does not hold the row's number, which would tell how many effects others have had."""
+        if not (found := re.fullmatch(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9a-z]{1,32})", cursor)):
+            raise PerdureError(f'"{preview(cursor, 40)}" is not the cursor of an effect.')
+        number = self._database.value(sql.select(effects.c.number).where(effects.c.key == found[2]))
+        return sql.tuple_(sql.literal(float(found[1])), sql.literal(number or 0))
 
     def _narrowed(self, wanted: EffectFilter) -> tuple[sql.Select[Any], sql.ColumnElement[Any], sql.ColumnElement[Any]]:
         """Also gives the columns of the order that lie in the best index."""
         query, order, given = sql.select(effects, _RUN_ID), effects.c, wanted.runs
         of_runs = list(replace(given, since=None, until=None).queries(_UIDS, None))
-        is_by_state, uids = bool(given.status or given.went_wrong or given.search), wanted.uids
+        is_by_state, uids = bool(given.status or given.went_wrong or given.search or given.scope), wanted.uids
         if is_by_state and uids is None:
             uids = self._if_few(of_runs)
         if is_by_state or uids is not None:
@@ -90,13 +101,7 @@ class Ledger:
         return uids if len(uids) < _FEW_RUNS else None
 
 
-def _parse(cursor: str) -> tuple[float, int]:
-    if not (found := re.fullmatch(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9]{1,15})", cursor)):
-        raise PerdureError(f'"{preview(cursor, 40)}" is not the cursor of an effect.')
-    return float(found[1]), int(found[2])
-
-
 def _record(row: sql.Row[Any]) -> EffectRecord:
-    fields = {name: value or None for name, value in row._asdict().items()}
+    fields = {name: None if value == "" else value for name, value in row._asdict().items()}
     fields |= {"arguments": json.loads(row.arguments), "at": moment(row.at), "rehearsal": row.mode == "rehearsal"}
-    return EffectRecord.model_validate(fields | {"cursor": f"{float(row.at)!r}-{row.number}"})
+    return EffectRecord.model_validate(fields | {"cursor": f"{float(row.at)!r}-{row.key}"})

@@ -3,27 +3,26 @@
 import json
 import time
 from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sql
 
 from perdure.protocol.effects import HELD_BACK, Deed, EffectOutcome, deed_of, outcome_of_result
+from perdure.protocol.people import Sender
 from perdure.protocol.transcript import Entry, Happening, Result
 from perdure.protocol.values import Json, Ref, digest
 
 from ..database import Database
-from ..filters import json_field
 from ..objects import Transcripts
+from ..reservations import give_back
 from ..tables import effect_labels, effects, runs
 
 _SETTLING = ("resolve", "event")
 """The happenings that give a call a result which its claim does not have."""
 
 # The statements of each effect are built once.
-_RUN = sql.select(
-    *runs.c["agent", "mode", "labels", "parent", "origin"], json_field(runs.c.input, "who").as_string().label("who")
+_RUN = sql.select(*runs.c["agent", "mode", "labels", "submitter", "is_verified"]).where(
+    runs.c.uid == sql.bindparam("u")
 )
-_BY_UID, _BY_ID = _RUN.where(runs.c.uid == sql.bindparam("u")), _RUN.where(runs.c.id == sql.bindparam("u"))
 _OUTCOME = sql.bindparam("o", type_=sql.Text)
 _IS_ON_A_COPY = (effects.c.mode == "rehearsal") & (_OUTCOME == "happened")
 _UPDATE = effects.update().values(outcome=sql.case((_IS_ON_A_COPY, "rehearsed"), else_=_OUTCOME))
@@ -38,10 +37,12 @@ def enter(
     database: Database, db: sql.Connection, key: str, uid: str, deed: Deed, outcome: EffectOutcome, at: float
 ) -> bool:
     """Returns whether the row is new. One that is there is left as it is."""
-    run = db.execute(_BY_UID, {"u": uid}).one()
+    run = db.execute(_RUN, {"u": uid}).one()
     row = {"key": key, "uid": uid, "call": deed.call.id, "tool": deed.call.tool, "agent": run.agent, "mode": run.mode}
     row |= {"arguments": json.dumps(deed.call.arguments), "agent_version": deed.agent_version, "at": at}
-    row |= {"submitter": deed.caller or _submitter(db, run), "approver": deed.approver, "reason": deed.reason}
+    submitter = (deed.caller.who, deed.caller.is_verified) if deed.caller.who else (run.submitter, run.is_verified)
+    row |= {"submitter": submitter[0], "submitter_verified": submitter[1], "reason": deed.words or deed.reason}
+    row |= {"approver": deed.approver.who, "approver_verified": deed.approver.is_verified}
     row |= {"outcome": "rehearsed" if (run.mode, outcome) == ("rehearsal", "happened") else outcome}
     number = db.scalar(database.insert_new(effects).returning(effects.c.number), row)
     if number and (labels := json.loads(run.labels or "{}")):
@@ -60,6 +61,8 @@ def enter_anew(database: Database, db: sql.Connection, key: str, uid: str, deed:
 def settle(db: sql.Connection, key: str, outcome: EffectOutcome) -> None:
     if outcome != "unknown":  # It began as that, and a person may know better by now.
         db.execute(_SETTLE, {"k": key, "o": outcome})
+    if outcome == "failed":
+        give_back(db, key)
 
 
 def follow(
@@ -80,7 +83,7 @@ def held_back(deed: Deed, result: Result) -> Deed | None:
     if deed.call.effect not in ("once", "idempotent") and result.outcome != "rehearsed":
         return None
     is_expired = result.outcome == "denied" and not deed.is_denied
-    return replace(deed, approver="", reason="nobody answered in time") if is_expired else deed
+    return replace(deed, approver=Sender(), words="nobody answered in time") if is_expired else deed
 
 
 def forget(db: sql.Connection, which: sql.ColumnElement[bool]) -> None:
@@ -94,12 +97,3 @@ def _hold_back(database: Database, db: sql.Connection, uid: str, deed: Deed, res
     if held := held_back(deed, result):
         forget(db, (effects.c.key == key) & (effects.c.outcome == "failed"))  # An earlier try that did nothing.
         enter(database, db, key, uid, held, outcome, at)
-
-
-def _submitter(db: sql.Connection, run: Any) -> str:
-    """A child's is its parent's, and an application's is that of its rehearsal."""
-    while run.parent:
-        run = db.execute(_BY_UID, {"u": run.parent}).one()
-    if run.mode == "application":
-        run = db.execute(_BY_ID, {"u": run.origin}).first() or run
-    return run.who or ""

@@ -98,9 +98,9 @@ class Reader:
                     yield Text("person", f"call {entry.call.id}", fields=given)
                 case Happening(what="resolve", remark="happened"):
                     self._resolved = entry.call
-                case Happening(what="approve") if call := self._open.get(entry.call):
+                case Happening(what="approve" | "edit") if call := self._open.get(entry.call):
                     edit = {} if entry.arguments is None else {"arguments": entry.arguments}
-                    self._approved[call.id] = call.model_copy(update=edit)
+                    self._approved[call.id] = self._approved.get(call.id, call).model_copy(update=edit)
                 case Happening(what="not approved"):
                     self._approved.pop(entry.call, None)
                 case Happening(what="child"):

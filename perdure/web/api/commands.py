@@ -13,7 +13,7 @@ from perdure.record.rehearsals import Rehearsal
 from perdure.snapshots.restore import Undone
 from perdure.store.commands import Command
 
-from ..access import ClientOf, Writer
+from ..access import ClientOf
 from ..background import in_background
 from . import bodies
 from .replies import CHANGING, ForkStatus, NoResultYet, failures
@@ -37,11 +37,11 @@ def _add_route(command: type[Signal]) -> None:
     model, result = bodies.body_of(command), _WITH_RESULT.get(command)
     may_be_empty = not any(field.is_required() for field in model.model_fields.values())
 
-    async def give(run: RunOf, person: Writer, body: bodies.WithId) -> Any:
+    async def give(run: RunOf, body: bodies.WithId) -> Any:
         if not result:
-            return await run.command(command, **dict(body), who=person.name)
+            return await run.command(command, **dict(body))
         try:
-            return await asyncio.wait_for(getattr(run, command.kind)(**dict(body), who=person.name), _RESULT_SECONDS)
+            return await asyncio.wait_for(getattr(run, command.kind)(**dict(body)), _RESULT_SECONDS)
         except TimeoutError:  # A tool may be slow, and a worker may be gone. The command stands either way.
             return JSONResponse(NoResultYet(id=body.id).model_dump(), 202)
 
@@ -70,7 +70,6 @@ async def rehearsal(run_id: str, client: ClientOf) -> Rehearsal:
 async def apply(
     run_id: str,
     client: ClientOf,
-    person: Writer,
     body: Annotated[bodies.Choice, Body(default_factory=bodies.Choice)],
     response: Response,
 ) -> Rehearsal:
@@ -78,7 +77,7 @@ async def apply(
 
     Look at `stopped`, and for a batch at `refused`. A single run that is refused gets a 409.
     """
-    done = await in_background(run_id, client.apply(run_id, **dict(body), who=person.name), _RESULT_SECONDS)
+    done = await in_background(run_id, client.apply(run_id, **dict(body)), _RESULT_SECONDS)
     if done and done.id in done.refused and not await client.batches.is_batch(run_id):
         raise NotDelivered(done.refused[done.id])
     response.status_code = 200 if done and not done.waiting else 202
@@ -86,10 +85,10 @@ async def apply(
 
 
 @router.post("/fork", status_code=201, responses={200: {"model": ForkStatus, "description": "The id is known"}})
-async def fork(run: RunOf, person: Writer, body: bodies.NewFork, response: Response) -> ForkStatus:
+async def fork(run: RunOf, body: bodies.NewFork, response: Response) -> ForkStatus:
     """Start a new run from the end of a step. With `restore`, the files are first put back."""
     try:
-        forked = await asyncio.wait_for(run.fork(**dict(body), who=person.name), _RESULT_SECONDS)
+        forked = await asyncio.wait_for(run.fork(**dict(body)), _RESULT_SECONDS)
     except TimeoutError:
         raise HTTPException(
             503, "No worker has put the files back yet. Once one has, ask for the fork again."

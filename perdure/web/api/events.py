@@ -15,7 +15,7 @@ from perdure.protocol.values import Json
 from perdure.record.events import RunEvent
 from perdure.record.feed import FeedCursor
 
-from ..access import ClientOf, Writer
+from ..access import ClientOf
 from ..streams import EventStream
 from .bodies import Payload
 from .replies import CHANGING, failures
@@ -26,16 +26,15 @@ _encoded: WeakKeyDictionary[News, bytes] = WeakKeyDictionary()
 """All the streams of one run send the same bytes."""
 
 
-@router.post("/events/{key:path}", responses=CHANGING | failures(404))  # A key with a line break fits no route.
+@router.post("/events/{key:path}", responses=CHANGING | failures(404, 409))  # A key with a line break fits no route.
 async def deliver_event(
     key: str,
     client: ClientOf,
-    person: Writer,
     payload: Annotated[Payload, Body()] = None,
     id: Annotated[str | None, Query(description="Sent again with the same key and id, it counts once.")] = None,
 ) -> Delivered:
     """Deliver an outside event to each call that waits for the key, or keep it for the next. The body is its JSON."""
-    return await client.event(key, payload, id=id, who=person.name)
+    return await client.event(key, payload, id=id)
 
 
 @router.get(

@@ -8,11 +8,12 @@ from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import ToolCall
 from perdure.snapshots.restore import Undone
+from perdure.store.audit import AuditRecord
 
 _MEANINGS = {
     400: "The `Host` is not this server's",
     401: "There is no valid token",
-    403: "The token is read-only, or the request came from another site's page",
+    403: "The token may not do this, or the request came from another site's page",
     404: "There is nothing of that name",
     409: "It does not fit the present state, or someone else was first",
     413: "The body is too large",
@@ -35,6 +36,12 @@ class RunPage(BaseModel):
 
 class EffectPage(BaseModel):
     effects: list[EffectRecord]
+    next: str | None
+    """The `cursor` of the next page, if there is one."""
+
+
+class AuditPage(BaseModel):
+    audit: list[AuditRecord]
     next: str | None
     """The `cursor` of the next page, if there is one."""
 

@@ -14,7 +14,7 @@ from perdure.protocol.text import Seconds
 from perdure.record.changes import Diff
 from perdure.store.commands import Command
 
-from ..access import ClientOf, Writer
+from ..access import ClientOf
 from .bodies import NewRun, Step
 from .replies import CHANGING, Deleted, RunPage, failures
 
@@ -41,9 +41,9 @@ class RunQuery(BaseModel):
 
 
 @router.post("", status_code=201, responses=CHANGING | {200: {"model": RunStatus, "description": "The id is known"}})
-async def submit(body: NewRun, client: ClientOf, person: Writer, response: Response) -> RunStatus:
+async def submit(body: NewRun, client: ClientOf, response: Response) -> RunStatus:
     """Start a run."""
-    run = await client.submit(**dict(body), who=person.name)
+    run = await client.submit(**dict(body))
     response.status_code = 201 if run.is_new else 200
     return await run.status()
 

@@ -10,7 +10,7 @@ from perdure.client.schedules import Firing, Schedule
 from perdure.errors import NotFound
 from perdure.protocol.limits import MAX_PAGE_RUNS
 
-from ..access import ClientOf, Writer
+from ..access import ClientOf
 from .bodies import NewSchedule, WithId
 from .replies import CHANGING, Deleted, failures
 
@@ -25,12 +25,12 @@ async def list_schedules(client: ClientOf) -> Sequence[Schedule]:
 
 
 @router.post("", status_code=201, responses=CHANGING | {200: {"model": Schedule, "description": "It is there already"}})
-async def add_schedule(body: NewSchedule, client: ClientOf, person: Writer, response: Response) -> Schedule:
+async def add_schedule(body: NewSchedule, client: ClientOf, response: Response) -> Schedule:
     """Start a run at set times. A different schedule of the same name is not replaced."""
     with suppress(NotFound):
         await client.schedules.get(body.name, limit=1)
         response.status_code = 200
-    return await client.schedules.add(**dict(body), who=person.name)
+    return await client.schedules.add(**dict(body))
 
 
 @router.get("/{name}", responses=failures(404))

@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Depends, Request
 
 from ..access import ClientOf
-from . import answers, batches, commands, effects, inbox, rehearsals, run_list, run_page, schedules, signing_in
+from . import answers, audit, batches, commands, effects, inbox, rehearsals, run_list, run_page, schedules, signing_in
 from .rendering import error_page
 
 __all__ = ["error_page", "router"]
 
-PAGES = (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches, effects, rehearsals)
+PAGES = (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches, effects, audit, rehearsals)
 
 
 async def _look_for_temporal(request: Request, client: ClientOf) -> None:

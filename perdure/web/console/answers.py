@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from perdure.client import Client, Run
-from perdure.errors import NotDelivered, PerdureError, Refused
+from perdure.errors import PerdureError, Refused
 from perdure.protocol.commands import ANSWERS, ENDINGS
 from perdure.protocol.waits import Pending
 from perdure.store.commands import Command
@@ -29,10 +29,9 @@ async def approve(run_id: str, form: Posted) -> Response:
     async def send(run: Run, pending: Pending) -> Command:
         shown = fields.of_call(pending, (await form.client.overview.excerpt(run_id, 1)).tools)
         changes = fields.read(shown, form.values, pending.arguments)
-        sent = await run.approve(
-            seen=pending, arguments=pending.arguments | changes if changes else None, **form.signed
-        )
-        return await _unless_edit_refused(run, sent) if changes else sent
+        arguments = pending.arguments | changes if changes else None
+        sent = await run.approve(seen=pending, arguments=arguments, reason=form["text"].strip(), **form.signed)
+        return await _unless_edit_refused(run, sent, form.who) if changes else sent
 
     return await _answer(run_id, form, "approve", send)
 
@@ -66,10 +65,13 @@ async def resolve(run_id: str, form: Posted) -> Response:
 
 @router.post("/resume")
 async def resume(run_id: str, form: Posted) -> Response:
-    run, toast = form.client.run(run_id), "try_model" if form["waiting_for"] == "provider" else "resume"
+    run, toast = (
+        form.client.run(run_id),
+        {"provider": "try_model", "limit": "try_limit"}.get(form["waiting_for"], "resume"),
+    )
     try:
         sent = await run.resume(form["text"].strip(), seen=form["seen"], **form.limits(), **form.signed)
-    except NotDelivered:
+    except Refused:
         status = await run.status()
         if status.wait_id == form["seen"] and (status.needs_person or status.finished):
             raise
@@ -88,12 +90,13 @@ async def _answer(run_id: str, form: Form, toast: str, send: Send) -> Response:
     shown = (each for each in (await run.status()).pending if (each.call, each.wait_id) == (form["call"], form["seen"]))
     if pending := next(shown, None):
         try:
-            return form.done(toast, await send(run, pending))
-        except NotDelivered:
+            sent = await send(run, pending)
+            return form.done("edit" if await _waits_for_another(run, sent, form.who) else toast, sent)
+        except Refused:
             raise await _too_late(run, form) from None
     if not (own := await _sent_before(run, form)):
         raise await _too_late(run, form)
-    return form.done(toast, await _unless_edit_refused(run, own))
+    return form.done(toast, await _unless_edit_refused(run, own, form.who))
 
 
 async def _sent_before(run: Run, form: Form) -> Command | None:
@@ -101,9 +104,15 @@ async def _sent_before(run: Run, form: Form) -> Command | None:
     return next((each for each in await run.commands() if each.id == form.id and each.verdict != "refused"), None)
 
 
-async def _unless_edit_refused(run: Run, sent: Command) -> Command:
+async def _waits_for_another(run: Run, sent: Command, who: str) -> bool:
+    """Whether they have changed a call whose tool has approvers."""
+    pending = (await run.status()).pending if sent.kind == "approve" else []
+    return any(each.call == sent.call and who in each.barred for each in pending)
+
+
+async def _unless_edit_refused(run: Run, sent: Command, who: str) -> Command:
     """A call that waits again after its approval did not run."""
-    if sent.kind == "approve" and sent.verdict == "applied":
+    if sent.kind == "approve" and sent.verdict == "applied" and not await _waits_for_another(run, sent, who):
         for again in (await run.status()).pending:
             if (again.call, again.waiting_for) == (sent.call, "approval"):
                 raise PerdureError(" ".join(["It has not run, and waits again.", *map(wording.reason, again.reasons)]))

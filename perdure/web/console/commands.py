@@ -27,6 +27,8 @@ async def call(run_id: str, form: Posted) -> Response:
         raise PerdureError("The agent has no such tool.")
     arguments = fields.read(fields.of_tool(tool), form.values, {})
     result = await _patiently(form.client.run(run_id).call(tool.name, arguments, **form.signed))
+    if result and result.waits:
+        return form.done("call_waits")
     if result and not result.ok:
         raise PerdureError(f"The tool did not succeed: {preview(result.text, 600)}")
     return form.done("call" if result else "underway")

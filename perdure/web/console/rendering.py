@@ -11,6 +11,8 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from perdure.protocol.captions import gist
+from perdure.protocol.people import shown_name
+from perdure.protocol.status import describe_not_done
 from perdure.protocol.text import count, preview, sentence, visible
 from perdure.protocol.values import digest
 from perdure.record.comparison import files_of, lines_of
@@ -62,7 +64,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.globals |= {"path": path_of, "words": wording, "fields": fields, "fingerprints": fingerprints}
-    templates.globals |= {"gist": gist, "new_once": new_once}
+    templates.globals |= {"gist": gist, "shown_name": shown_name, "not_done": describe_not_done, "new_once": new_once}
     templates.tests["scalar"] = lambda value: isinstance(value, str | int | float)
     templates.filters |= {
         "markdown": markdown,

@@ -47,6 +47,7 @@ async def start(form: Posted) -> Response:
     client, agent, labels = form.client, form["agent"], labels_in(form["labels"])
     if agent not in await client.overview.agents():
         raise PerdureError("No worker is running that agent, so the run was not started.")
+    labels = client.backend.actor.labels_to_start(name_of(agent), labels)
     if (needed := (await client.overview.needed_labels()).get(agent)) and needed not in labels:
         raise PerdureError(f"This agent needs the label {needed}. Under “Labels”, write {needed}= and its value.")
     options: dict[str, Any] = form.limits() | {"labels": labels, "who": form.who, "rehearse": bool(form["rehearse"])}

@@ -9,9 +9,9 @@ from perdure.client.schedules import Schedule
 from perdure.protocol.budget import Limit
 from perdure.protocol.commands import COMMANDS
 from perdure.protocol.delays import DELAYS
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, describe_not_done
 from perdure.protocol.text import duration, sentence
-from perdure.protocol.transcript import WOULD_ASK
+from perdure.protocol.transcript import EDIT, WOULD_ASK
 from perdure.record.steps import CallRecord, Note
 from perdure.store.commands import Command
 
@@ -43,14 +43,17 @@ EFFECTS = {
     "rehearsed": ("rehearsal", "Rehearsed"),
 }
 """The colour and the words of each outcome in the ledger."""
-PERIODS = {"1h": "Past hour", "24h": "Past 24 hours", "7d": "Past 7 days", "30d": "Past 30 days"}
-PERIODS |= {"this-month": "This month", "last-month": "Last month"}
+RECENT = {"1h": "Past hour", "24h": "Past 24 hours", "7d": "Past 7 days", "30d": "Past 30 days"}
+PERIODS = RECENT | {"this-month": "This month", "last-month": "Last month"}
 LIMITS = {"steps": "Steps", "tokens": "Tokens", "usd": "Cost", "time": "Working time"}
 TOP_UPS = {"steps": ("steps", 30), "tokens": ("tokens", 100_000), "usd": ("dollars", 1), "time": ("minutes", 30)}
 """Each limit's unit in a form, and the amount that is suggested."""
 TOASTS = {kind: each.toast for kind, each in COMMANDS.items()} | {
     "answer": "Your answer was sent.",
+    EDIT: "Changed. It now waits for someone else to approve it.",
     "try_model": "The model is being tried again. If it still does not answer, the run waits once more.",
+    "call_waits": "It waits for someone else to approve it.",
+    "try_limit": "The call is being tried again. If there is still no room, it waits once more.",
     "underway": "It has not finished yet. Its result will appear in the conversation.",
     "undo_in_part": "Some files were not put back. This page names them.",
     "undo_nothing": "No file needed to be put back.",
@@ -80,6 +83,8 @@ APPLIED = {
 
 _DEEDS = {kind: each.did for kind, each in COMMANDS.items() if each.did} | {
     "pinned": "pinned a note",
+    EDIT: "changed",
+    "key freed": "freed a key",
     "fork": "made this fork",
     "queued command": "sent a command that is still on its way",
     "refused command": "sent a command that was refused",
@@ -91,6 +96,7 @@ _HAPPENINGS = {
     "outage": "The model did not answer",
     "fallback": "Another model took over",
     "stall": "No progress",
+    "deny": "Refused",
     "restore": "Before this fork began",
     "deadline": "Nobody answered in time",
     "not approved": "The changes did not pass the checks",
@@ -106,8 +112,8 @@ _OUTCOMES = {"happened": "it went through", "retry": "it is to be tried again", 
 
 
 def state(status: RunStatus) -> str:
-    if status.status == "completed" and status.verified is False:
-        return "Done, not verified"
+    if status.status == "completed" and status.caveats:
+        return f"{'Ended' if status.not_done else 'Done'}{status.caveats}"
     if status.status == "running" and status.delay == "no_worker":
         return "Awaits a worker"
     return wait.title if (wait := status.wait) and not wait.is_answered else STATUSES[status.status]
@@ -116,7 +122,7 @@ def state(status: RunStatus) -> str:
 def tone(status: RunStatus) -> str:
     if (status.status == "waiting" or status.delay == "no_worker") and not status.needs_person:
         return "quiet"
-    return "attention" if status.verified is False else TONES[status.status]
+    return "attention" if status.caveats else TONES[status.status]
 
 
 def explanation(status: RunStatus) -> str:
@@ -130,8 +136,9 @@ def explanation(status: RunStatus) -> str:
 
 def trouble(status: RunStatus) -> str:
     """What went wrong, if anything did."""
-    if status.status == "completed" and status.verified is False:
-        return "Its answer did not pass the agent's review."
+    if status.status == "completed" and status.caveats:
+        unverified = "Its answer did not pass the agent's review." * (status.verified is False)
+        return f"{unverified} {describe_not_done(status)}".strip()
     return explanation(status) if status.went_wrong else ""
 
 
@@ -140,6 +147,7 @@ def batch_state(batch: Batch) -> tuple[str, str]:
     if batch.needs_person:
         return "attention", "Needs a person"
     wrong = batch.rows - batch.counts.get("completed", 0) - batch.counts.get("deleted", 0) + batch.unverified
+    wrong += batch.fall_short
     if batch.status == "completed" and wrong:
         return "bad" if wrong == batch.rows else "attention", f"{wrong:,} of {batch.rows:,} went wrong"
     return TONES[batch.status], STATUSES[batch.status]
@@ -147,11 +155,11 @@ def batch_state(batch: Batch) -> tuple[str, str]:
 
 def note(happened: Note) -> str:
     event, deed = happened.event, _DEEDS.get(happened.kind, happened.kind)
-    what = f"{happened.who} {deed}" if happened.who else _HAPPENINGS.get(happened.kind, happened.kind.capitalize())
+    what = f"{happened.by} {deed}" if happened.who else _HAPPENINGS.get(happened.kind, happened.kind.capitalize())
     if not (event and event.call):
         return f"{what}: {happened.text}" if happened.text else what
-    remark = _OUTCOMES.get(event.remark, "") if happened.kind == "resolve" else event.remark
-    changed = " with changes" * (event.arguments is not None)
+    remark = _OUTCOMES.get(event.remark, "") if happened.kind == "resolve" else event.why or event.remark
+    changed = " with changes" * (event.arguments is not None and happened.kind != EDIT)
     return f"{what}{' for' * (not happened.who)} “{tool(event.tool)}”{changed}" + (remark and f": {remark}")
 
 

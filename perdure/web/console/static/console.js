@@ -34,7 +34,7 @@ function centreOfAttention() {
 // An approval's button says how its fields differ from what the agent asked for.
 function nameChanges() {
   for (const label of $$("[data-changes]")) {
-    const changes = fieldsIn(label.closest("form")).filter(isChanged).map((field) => {
+    const changes = fieldsIn(label.closest("form")).filter((field) => field.dataset.title && isChanged(field)).map((field) => {
       const text = field.selectedOptions?.[0].text ?? field.value;
       return `${field.dataset.title} ${!text ? "empty" : text.length > 40 || text.includes("\n") ? "as edited" : text}`;
     });
