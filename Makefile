@@ -42,6 +42,7 @@ test-real: .venv/real
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m tests.chaos.unattended)
+	$(if $(ARGS),,$(BIN)/python -m tests.chaos.limit)
 
 chaos-unattended: $(READY)
 	$(BIN)/python -m tests.chaos.unattended $(ARGS)

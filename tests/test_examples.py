@@ -6,11 +6,12 @@ import os
 import shlex
 import shutil
 import subprocess
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
 from perdure.hosting.server import free_port
+from perdure.store import reservations
 from perdure.testing import call, until
 from tests.helpers import ROOT, finished, handle, waiting_for
 
@@ -83,7 +84,9 @@ async def test_refunds(stack):
     assert (await finished(run)).verified and (folder / "ledger.txt").read_text().split()[1:] == ["A-17", "9000"]
 
 
-async def test_invoices(stack):
+async def test_invoices(stack, monkeypatch):
+    monkeypatch.setattr(reservations, "now", lambda: datetime(2100, 1, 1, 12, tzinfo=UTC))  # Far from midnight.
+
     def paying(file, vendor, invoice, iban, cents):
         looks = call("read_file", path=f"inbox/{file}.txt") + call("find_vendor", name=vendor)
         return looks, call("pay", vendor=vendor, invoice=invoice, iban=iban, cents=cents)

@@ -46,9 +46,12 @@ async def serve_web(client: Client, host: str = "127.0.0.1", port: int = 0) -> A
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         raise PerdureError(f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host.") from None
+    # asyncio does this only for sockets of its own making. Without it, each body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _address(listener: socket.socket) -> str:

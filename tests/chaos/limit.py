@@ -17,7 +17,11 @@ CENTS = 700
 _PATIENCE_SECONDS = 900
 TOOLS = '''
 import os, signal, time
+from datetime import UTC, datetime
 from perdure import ToolContext, ToolError, tool
+from perdure.store import reservations
+
+reservations.now = lambda: datetime(2100, 1, 1, 12, tzinfo=UTC)  # So that no real midnight makes room.
 
 @tool
 def pay(context: ToolContext, number: int, cents: int) -> str:
@@ -36,7 +40,7 @@ AGENT = """
 tools = ["tools.py"]
 model.context_window = 100_000
 timing = {{ heartbeat = 3, retry = 0.2 }}
-tool.pay.limit = {{ cents = {cents}, per = "month" }}
+tool.pay.limit = {{ cents = {cents}, per = "day" }}
 """
 
 

@@ -101,7 +101,7 @@ async def test_a_run_of_a_tool_with_approvers_and_a_limit_can_be_replayed(engine
     engine.model.replies(pay(), "done")
     await engine.serve(tools=[bank.pay], tool={"pay": FINANCE | {"limit": {"cents": 5, "per": "day"}}})
     await as_seen_by(await person(engine, "bob", "finance"), run := await engine.submit()).approve()
-    assert ((await engine.client.replay(run.id, agent=engine.agent)).exit_code, bank.paid) == (0, [5])
+    assert ((await engine.client.replay(run.id, agent=engine.agent)).passed, bank.paid) == (True, [5])
 
 
 async def test_a_key_needs_the_role_also_after_its_run_is_deleted(stack, bank):

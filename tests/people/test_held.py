@@ -14,7 +14,7 @@ from fastapi.routing import iter_route_contexts
 
 from perdure import Agent, Forbidden, NotDelivered, PerdureError, WaitFor, tool
 from perdure.store.tokens import tokens
-from perdure.testing import call
+from perdure.testing import call, until
 from perdure.web.access import COOKIE
 from perdure.web.app import create_app
 from tests.helpers import finished, waiting_for
@@ -42,6 +42,10 @@ def script(request):
     )
 
 
+async def _awaits_event(run):
+    return (await run.status()).waiting_for == "event"
+
+
 async def settle_in(stack, customer, agent):
     """Gives the names of a customer's things: runs in several states, a batch and a schedule."""
     client, name = stack.client, f"{stack.name}-{customer}"
@@ -50,8 +54,9 @@ async def settle_in(stack, customer, agent):
         await client.submit(f"{customer} {kind}", id=f"{name}-{kind}", rehearse=kind == "rehearsed", **options)
         for kind in ("paid", "waits", "rehearsed", "receipt")
     ]
-    for run, reason in ((paid, "approval"), (waits, "approval"), (awaits, "event")):
+    for run, reason in ((paid, "approval"), (waits, "approval")):
         await waiting_for(run, reason)
+    await until(lambda: _awaits_event(awaits))
     await paid.approve(who=customer, reason=customer)
     (rows := stack.folder / "rows.csv").write_text(f"a\n{customer}\n")
     await client.batches.start(rows, "{a}", id=f"{name}-batch", **options)

@@ -141,7 +141,8 @@ async def test_children_specialists_scripts_and_forks_share_a_runs_limit(engine,
     await engine.serve(tools=[bank.pay, "code", "delegate"], delegate={"agents": [billing]}, tool=limit)
     fork = (await (await engine.submit()).fork(0)).run
     assert ((await fork.status()).waiting_for, bank.paid) == ("limit", [1, 2, 3])
-    assert (await engine.run()).status != "waiting" and bank.paid == [1, 2, 3, 1], "Another run has its own."
+    engine.model.replies(call("pay", invoice="e", cents=6), "done")
+    assert ((await engine.run()).status, bank.paid[3:]) == ("completed", [6]), "Another run has its own."
 
 
 async def test_a_call_by_hand_is_counted_and_told_at_once(engine, bank, clock):
