@@ -95,18 +95,18 @@ async def open_workers(
         if why := next(filter(None, (runtime.toolbox.why_no_sandbox for runtime in runtimes)), None):
             logger.warning(f"Commands run with no sandbox, so they can read your keys and reach any host: {why}")
         cluster, workers, lookouts = await connection.cluster(), list[Worker](), list[Lookout | Room]()
-        inherited: dict[str, list[str]] = {}
+        inherited, by_queue = dict[str, list[str]](), dict[str, AgentRuntime]()
         for (lead, member), runtime in zip(teams, runtimes, strict=True):
             if lead.name not in inherited:  # A lead comes before its specialists.
                 inherited[lead.name] = await in_thread(inherited_queues, store, lead, runtime.toolbox.tools)
             runtime.cluster, runtime.toolbox.deps, runtime.toolbox.own_files = cluster, deps, own_files
             runtime.is_open_to_all = bool(connection.embedded)
-            team = [runtime, *(each for (other, _), each in zip(teams, runtimes, strict=True) if other is lead)]
             tops = [lead.queue, *inherited[lead.name]]
             for name in dict.fromkeys(member.queue.replace(lead.queue, top, 1) for top in tops):
                 stack.callback((slots := Slots(member.agent.worker.slots, store, name)).close)
                 workers += _workers(connection, runtime, slots, searchable)
-                lookouts += [Lookout(store, member.agent, name), Room(store, name, partial(_demand_of, team))]
+                lookouts += [Lookout(store, member.agent, name), Room(store, name, partial(_demand_of, by_queue))]
+                by_queue[name] = runtime
         await stack.enter_async_context(
             sweeping(store, lambda: workers[0].client if workers else connection.client, lookouts)
         )
@@ -124,10 +124,10 @@ async def open_workers(
                 runtime.claimed_calls.draining = True
 
 
-def _demand_of(team: list[AgentRuntime], call: Pending, family: str) -> Demand | None:
-    """An application also makes the calls of its agent's specialists."""
-    runtime = next((each for each in team if call.tool in each.toolbox.tools), None)
-    return runtime.demand_of(runtime.toolbox.tools[call.tool], call.arguments, family) if runtime else None
+def _demand_of(served: dict[str, AgentRuntime], queue: str, call: Pending, family: str) -> Demand | None:
+    """Nothing, if a deploy has removed the tool or its agent."""
+    tool = (runtime := served.get(queue)) and runtime.toolbox.tools.get(call.tool)
+    return runtime.demand_of(tool, call.arguments, family) if runtime and tool else None
 
 
 def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, searchable: bool) -> list[Worker]:

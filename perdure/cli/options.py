@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -53,6 +54,8 @@ def agent_to_start(path: Path | None, needs_price: bool) -> "Agent":
     from perdure.agent import load_agent
 
     agent = load_agent(path)
+    if any(each.approvers for each in agent.tool.values()) and not os.environ.get("PERDURE_TOKEN"):
+        tell("PERDURE_TOKEN is not set, so its approvers see your name as only claimed.", "yellow")
     if (name := agent.model.name) and (needs_price or agent.budget.usd or agent.budget.usd_per_day):
         from perdure.models.catalog import ModelInfo, no_price
         from perdure.protocol.budget import Usage

@@ -74,7 +74,7 @@ def _lines(event: RunEvent, width: int) -> list[tuple[str, str]]:
         case NoteEvent(what="plan"):
             return [(f"{'':6} {line}", "cyan") for line in plan_lines(event.plan)]
         case NoteEvent() | CommandEvent() if event.what not in ("task", "summary"):
-            note = Note(event.what, event.text, getattr(event, "who", ""))
+            note = Note(event.what, event.text, getattr(event, "who", ""), None, getattr(event, "verified", False))
             return [(f"{'':6} {masked_preview(str(note), 400)}", "magenta" if note.who else "yellow")]
     return []
 

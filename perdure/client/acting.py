@@ -45,7 +45,7 @@ class Actor:
         implied = {name: values[0] for name, values in self.scope.labels.items() if len(values) == 1}
         labels = implied | dict(given or {})
         if self.person and not self.scope.has(agent, labels):
-            raise Forbidden(f"Nothing was started: the token of {self.person.name} is {self.person.rights}.")
+            raise Forbidden(f"The token of {self.person.name} cannot start such a run ({self.person.rights}).")
         return labels
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perdure.errors import Forbidden, PerdureError, Refused
 from perdure.protocol.commands import BEING_APPLIED, Apply
-from perdure.protocol.people import Sender, may_not_approve
+from perdure.protocol.people import Sender
 from perdure.protocol.state import APPLICATION, RunInput
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, command_line, count, first_of, preview
@@ -14,7 +14,6 @@ from perdure.record.rehearsals import Rehearsal, RehearsedEffect, application_of
 from perdure.rehearsal.progress import application_uid
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
-from perdure.tools.askers import askers_of
 
 from .backend import Backend
 from .delivery import Delivery, new_signal
@@ -31,7 +30,8 @@ class _Part:
 
 
 class Applying:
-    def __init__(self, backend: Backend, name: str) -> None:
+    def __init__(self, backend: Backend, name: str, reason: str = "") -> None:
+        self._reason = reason
         self._backend, self._store, self._name = backend, backend.store, clean(name)
         self._brought_back: set[str] = set()
 
@@ -48,7 +48,7 @@ class Applying:
     ) -> Rehearsal:
         """Row by row, up to the first that fails or needs a person. One that is refused holds up no other."""
         skip, also = ([each] if isinstance(each, str) else each for each in (skip, also))
-        sender, (parts, refused) = self._backend.actor.sender(who), await self._parts()
+        sender, (parts, refused) = await self._backend.sender(who), await self._parts()
         listed = await self._whole(parts, refused)
         if seen not in (None, listed.seen):
             raise Refused(f"{self._name} has changed since it was shown. Look at it again.")
@@ -71,16 +71,12 @@ class Applying:
 
     async def _check_approver(self, parts: list[_Part], chosen: set[str], sender: Sender) -> None:
         """Applying is approving. The worker checks that again, by the roles that each tool names by then."""
-        for part in parts:
-            guarded = [each for each in part.listed.effects if each.approvers and each.name in chosen]
-            barred = await in_thread(askers_of, self._store, part.row.family) if guarded else []
-            for effect in guarded:
-                if why := may_not_approve(sender, effect.approvers, barred):
-                    refusal = f"Nothing was applied. For {effect.tool} ({effect.name}), {why}."
-                    signal = new_signal(Apply, sender, rehearsal=part.row.uid, chosen=[])
-                    commands = self._store.commands
-                    await in_thread(commands.refuse, part.row.uid, signal, part.row.step, refusal, is_entered=False)
-                    raise Forbidden(refusal)
+        for row, effect in ((part.row, each) for part in parts for each in part.listed.effects if each.name in chosen):
+            if why := effect.why_not_by(sender):
+                refusal = f"Nothing was applied. For {effect.tool} ({effect.name}), {why}."
+                signal = new_signal(Apply, sender, rehearsal=row.uid, chosen=[])
+                await in_thread(self._store.commands.refuse, row.uid, signal, row.step, refusal, is_entered=False)
+                raise Forbidden(refusal)
 
     async def _parts(self) -> tuple[list[_Part], dict[str, str]]:
         """Those that can be applied, and why the others cannot."""
@@ -157,7 +153,9 @@ class Applying:
     async def _order(self, row: RunRow, calls: list[str], skipped: list[str], sender: Sender) -> str | None:
         """Gives the application's id, unless someone else's order came first."""
         also = [key for key in calls if key in self._brought_back]
-        signal = new_signal(Apply, sender, rehearsal=row.uid, chosen=calls, skipped=skipped, also=also)
+        signal = new_signal(
+            Apply, sender, rehearsal=row.uid, chosen=calls, skipped=skipped, also=also, text=self._reason
+        )
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         application = await in_thread(self._create, row)
         try:

@@ -18,6 +18,7 @@ from perdure.hosting.restored import rewind_if_behind, start_again
 from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
 from perdure.protocol.activities import top_queue
 from perdure.protocol.commands import Signal
+from perdure.protocol.people import Sender
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line, preview
@@ -65,6 +66,11 @@ class Backend:
     @property
     def scope(self) -> Scope:
         return self.actor.scope
+
+    async def sender(self, who: str | None = None) -> Sender:
+        """Who goes on the record for a change. Raises `Forbidden` if they may make none."""
+        await self.check_token()
+        return self.actor.sender(who)
 
     async def check_token(self) -> None:
         """A client may live long, and its token may have been revoked since."""

@@ -154,6 +154,7 @@ class Client:
         skip: Sequence[str] = (),
         also: Sequence[str] = (),
         seen: str | None = None,
+        reason: str = "",
         who: str | None = None,
         on_progress: Callable[[RunStatus], None] | None = None,
     ) -> "Rehearsal":
@@ -163,11 +164,12 @@ class Client:
             skip: The names of effects to leave out, now and from now on. A run's id stands for all of its own.
             also: Those to apply, although they were left out before.
             seen: That of the list which was shown.
+            reason: Why, for the record.
             on_progress: Is given the status of each application that has come to rest.
         """
         from .applying import Applying
 
-        return await Applying(self.backend, id).apply(skip, also, seen, who, on_progress)
+        return await Applying(self.backend, id, reason).apply(skip, also, seen, who, on_progress)
 
     async def event(self, key: str, payload: Any = None, *, id: str | None = None, who: str | None = None) -> Delivered:
         """Deliver an outside event to each call that waits for `key`, or keep it for the next one.
@@ -228,7 +230,7 @@ class Client:
         self.backend.actor.check_reaches_all("prune")
         with checking():
             before = time.time() - parse_seconds(older_than)
-        return await prune(self.backend, before, self.backend.actor.sender(), dry_run=dry_run)
+        return await prune(self.backend, before, await self.backend.sender(), dry_run=dry_run)
 
     async def memories(self, agent: str | None = None) -> Sequence[Memory]:
         """What one agent remembers, or all agents, the newest first."""
@@ -238,7 +240,7 @@ class Client:
     async def forget(self, memory_id: str) -> None:
         """Delete one memory."""
         self.backend.actor.check_reaches_all("forget memories")
-        act = Act(self.backend.actor.sender(), "memory forget", clean(memory_id))
+        act = Act(await self.backend.sender(), "memory forget", clean(memory_id))
         if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
         await in_thread(self.backend.store.audit.enter, act)
@@ -288,7 +290,7 @@ class Client:
         """
         from .deleting import delete_families
 
-        sender = self.backend.actor.sender(who)
+        sender = await self.backend.sender(who)
         if not (given := [name for name, value in filters.items() if value]):
             raise PerdureError("Name a run or give a filter. To delete all old runs: perdure prune")
         firsts = [row for row, _ in await find_runs(self.backend, filters) if row.family == family_of(row.uid)]

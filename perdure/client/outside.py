@@ -34,7 +34,7 @@ class Delivered(BaseModel):
 
 
 async def deliver_event(backend: Backend, key: str, payload: Any, sender_id: str | None, who: str | None) -> Delivered:
-    sender = backend.actor.sender(who)
+    sender = await backend.sender(who)
     try:
         text = clean(json.dumps(payload, ensure_ascii=False, allow_nan=False))
         check_event_key(key)
@@ -48,17 +48,18 @@ async def deliver_event(backend: Backend, key: str, payload: Any, sender_id: str
 
 
 async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str | None) -> None:
-    store, sender, hashed = backend.store, backend.actor.sender(who), key_hash(tool, key)
-    await backend.check_token()
+    store, sender, hashed = backend.store, await backend.sender(who), key_hash(tool, key)
     holder = await in_thread(store.claims.keys.holder, hashed)
     row = await in_thread(store.runs.get, holder.uid) if holder and holder.uid else None
     if not holder or (backend.scope and not (row and backend.sees(row))):
         raise _no_such_key(tool, key)
     barred = await in_thread(askers_of, store, row.family) if row and holder.approvers else []
+    detail = f"{holder.call or ''} {tool}".strip()
     if why := may_not_approve(sender, holder.approvers, barred):
+        await in_thread(store.audit.enter, Act(sender, "free", detail, why, "refused"), holder.uid or "")
         raise Forbidden(f"The key was not freed: {why}.")
     act, now = (
-        Act(sender, "free", f"{holder.call or ''} {tool}".strip(), masked_preview(clean(reason), 500)),
+        Act(sender, "free", detail, masked_preview(clean(reason), 500)),
         time.time(),
     )
     note = f"{sender.who or ANONYMOUS} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC"

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from perdure.errors import Forbidden, NotDelivered, PerdureError
+from perdure.errors import Forbidden, NotDelivered, PerdureError, Refused
 from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
@@ -216,7 +216,7 @@ class Run:
         """Delete a finished run with its children and forks, and all that they stored. Gives their ids."""
         from .deleting import delete_families
 
-        sender = self._backend.actor.sender(who)
+        sender = await self._backend.sender(who)
         return await delete_families(self._backend, [await self._backend.row(self.id)], sender, dry_run=dry_run)
 
     async def steer(
@@ -297,7 +297,13 @@ class Run:
         self, tool: str, arguments: Json | None = None, *, who: str | None = None, id: str | None = None
     ) -> CallResult:
         """Run a tool as a person, in a waiting run. This needs a worker, and waits for the result."""
-        return await self._result_of(await self.command(CallTool, who=who, id=id, tool=tool, arguments=arguments or {}))
+        signal = new_signal(CallTool, self._backend.actor.sender(who), id, tool=tool, arguments=arguments or {})
+        try:
+            sent = await self._deliver(signal)
+        except Refused:
+            await in_thread(self._find_call, await self._backend.row(self.id), signal.id)  # It may be `Forbidden`.
+            raise
+        return await self._result_of(sent)
 
     async def commands(self) -> Sequence[Command]:
         """Each command that the run was sent, with its verdict, the oldest first."""
@@ -339,12 +345,18 @@ class Run:
         return undone
 
     async def apply(
-        self, *, skip: Sequence[str] = (), also: Sequence[str] = (), seen: str | None = None, who: str | None = None
+        self,
+        *,
+        skip: Sequence[str] = (),
+        also: Sequence[str] = (),
+        seen: str | None = None,
+        reason: str = "",
+        who: str | None = None,
     ) -> "Rehearsal":
         """As `Client.apply`. It raises `NotDelivered`, with the difference, if things have changed since."""
         from .applying import Applying
 
-        done = await Applying(self._backend, self.id).apply(skip, also, seen, who)
+        done = await Applying(self._backend, self.id, reason).apply(skip, also, seen, who)
         if why := done.refused.get(self.id):
             raise NotDelivered(why)
         return done
@@ -371,7 +383,7 @@ class Run:
         """
         from perdure.record.fork import fork_point
 
-        sender, row = self._backend.actor.sender(who), await self._backend.row(self.id)
+        sender, row = await self._backend.sender(who), await self._backend.row(self.id)
         try:
             fork, effects = await in_thread(fork_point, self._backend.store, row, at)
             original = await in_thread(self._runs.input_of, row.uid)

@@ -98,6 +98,7 @@ async def start_run(
 ) -> RunRow:
     """Gives the run that has the id. It is new if its uid is the one that `given`, which is signed, now has."""
     check_id(run_id)
+    await backend.check_token()
     batch = await in_thread(backend.store.batches.find, run_id or "")
     if batch and not await in_thread(backend.store.runs.find, batch.name):
         is_known = backend.sees_batch(batch)

@@ -81,6 +81,8 @@ async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecuti
         status.needs_person = False
         await _add_delay(backend, row, described)
         status.detail = f"A command is on its way to the run. {describe_delay(status)}".strip()
+    elif status.waiting_for == "limit" and launches.lacks_host(row.queue):
+        status.detail += f"\nThe process that ran it is gone, so it needs: {command_line('resume', row.id)}"
     elif status.status == "running":
         await _add_delay(backend, row, described)
         status.detail = describe_delay(status) or status.detail

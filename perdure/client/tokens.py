@@ -27,7 +27,7 @@ class Tokens:
     """`Client.tokens`: one token for each person or program. It verifies their name, and says what they may do."""
 
     def __init__(self, backend: Backend) -> None:
-        self._actor, self._tokens = backend.actor, backend.store.tokens
+        self._backend, self._tokens = backend, backend.store.tokens
 
     async def add(
         self,
@@ -47,18 +47,19 @@ class Tokens:
             labels: Holds it to the runs that have each of these labels, with that value or one of those.
             expires: How long it lasts, in seconds or as a text such as "90d".
         """
-        self._actor.check_reaches_all("make tokens")
+        self._backend.actor.check_reaches_all("make tokens")
         held = {label: _each(values) for label, values in (labels or {}).items()}
         with checking():
             for label, values in held.items():
                 for value in values or [""]:
                     check_labels({label: value})
-            until = None if expires is None else moment(time.time() + TypeAdapter(Seconds).validate_python(expires))
             if not all(each.isprintable() and each.strip() for each in _each(agents)):
                 raise ValueError("An agent's name is printable, and not empty")
             roles = list(map(check_role, _each(roles)))
+        with checking("expires: "):
+            until = None if expires is None else moment(time.time() + TypeAdapter(Seconds).validate_python(expires))
         person = Person(_checked(name), read_only, moment(time.time()), roles, _each(agents), held, until)
-        if not await in_thread(self._tokens.add, person, token := _secret(), self._actor.sender()):
+        if not await in_thread(self._tokens.add, person, token := _secret(), await self._backend.sender()):
             raise PerdureError(f"{name} has a token already. To replace it, revoke it first, or choose another name.")
         return token
 
@@ -74,13 +75,13 @@ class Tokens:
 
     async def list(self) -> Sequence[Person]:
         """Everyone who has a token, the oldest first."""
-        self._actor.check_reaches_all("list tokens")
+        self._backend.actor.check_reaches_all("list tokens")
         return await in_thread(self._tokens.people)
 
     async def revoke(self, name: str) -> None:
         """End this name's token, and with it their browsers' sign-ins and their open streams."""
-        self._actor.check_reaches_all("revoke tokens")
-        if not await in_thread(self._tokens.revoke, clean(name), self._actor.sender()):
+        self._backend.actor.check_reaches_all("revoke tokens")
+        if not await in_thread(self._tokens.revoke, clean(name), await self._backend.sender()):
             raise NotFound(f"There is no token for {preview(name)}. See: perdure token list")
 
     async def owner(self, token: str) -> Person | None:

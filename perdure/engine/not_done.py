@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from perdure.protocol.activities import Cursor
 from perdure.protocol.limits import MAX_NOT_DONE
-from perdure.protocol.state import DELEGATE_TOOL
 from perdure.protocol.status import NotDone
-from perdure.protocol.transcript import Entry, Result, ToolCall, calls_as_run
+from perdure.protocol.transcript import Entry, Happening, Result, ToolCall, calls_as_run
 from perdure.tools.tool import Tool
 
 from .runtime import AgentRuntime
@@ -15,9 +14,10 @@ Ended = tuple[ToolCall, Result]
 
 
 def not_done_in(runtime: AgentRuntime, at: Cursor) -> list[NotDone]:
-    """With its children's."""
+    """With those of its children, and of the children that a fork's original had before it."""
     store, row = runtime.store, runtime.store.runs.get(at.uid)
-    ended = list(_ended([*store.objects.transcripts(row.family).entries(at.head), *at.new]))
+    entries = [*store.objects.transcripts(row.family).entries(at.head), *at.new]
+    ended = list(_ended(entries))
     made = [call for call, result in ended if result.ok and _has_effect(call)]
     missed = [(call, result) for call, result in ended if _counts(call, result, runtime.toolbox.tools)]
     order = {call.id: number for number, (call, _) in enumerate(ended)}
@@ -26,8 +26,8 @@ def not_done_in(runtime: AgentRuntime, at: Cursor) -> list[NotDone]:
         for call, result in missed
         if not any(order[later.id] > order[call.id] and _makes_up_for(later, call) for later in made)
     ]
-    if any(call.tool == DELEGATE_TOOL for call, _ in ended):
-        found += [each for child in store.runs.children(row.uid) for each in child.status.not_done]
+    children = (store.runs.find(each.text) for each in entries if isinstance(each, Happening) and each.what == "child")
+    found += [each for child in children if child and child.family == row.family for each in child.status.not_done]
     return found[:MAX_NOT_DONE]
 
 
@@ -47,7 +47,7 @@ def _counts(call: ToolCall, result: Result, tools: Mapping[str, Tool]) -> bool:
     if result.ok or result.outcome == "put_off" or not _has_effect(call) or call.id.startswith("p"):
         return False
     tool = tools.get(call.tool)
-    return result.outcome == "denied" or not (tool and tool.targets and not (tool.approvers or tool.limit))
+    return result.outcome == "denied" or not tool or not tool.is_built_in or bool(tool.approvers or tool.limit)
 
 
 def _outcome(call: ToolCall, result: Result) -> str:

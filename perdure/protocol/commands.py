@@ -4,173 +4,22 @@ The workflow's signals, the HTTP routes and the console's forms are made from th
 in `workflows/rules/signals.py`.
 """
 
-import json
 import re
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, model_validator
 
-from perdure.errors import Forbidden, Refused
+from perdure.errors import Refused
 
 from .budget import Budget
-from .limits import MAX_ATTACHMENTS, MAX_MESSAGE_BYTES, MAX_PIN_BYTES, check_size
-from .people import Roles, Sender
+from .command_base import Answer as Answer
+from .command_base import Signal as Signal
+from .command_base import Worded, point_to_apply, too_late
+from .limits import MAX_ATTACHMENTS, MAX_PIN_BYTES, check_size
 from .status import RunStatus
 from .text import command_line
 from .transcript import Attachment
-from .values import Json, Value, digest
-from .waits import WAITS
-
-
-class Signal(Value):
-    """A command on its way to a run. A subclass's docstring describes its HTTP route."""
-
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-    kind: ClassVar[str]
-    hint: ClassVar[str]
-    """What the Temporal UI says of the signal."""
-    did: ClassVar[str] = ""
-    """What its sender did, as the record tells it."""
-    toast: ClassVar[str] = ""
-    """What the console says once it is applied."""
-    is_internal: ClassVar[bool] = False
-    """Whether only Perdure sends it. Then it has no route and no verdict."""
-    needs_seal: ClassVar[bool] = True
-    """Whether it can let more happen."""
-    fits_an_ending: ClassVar[bool] = False
-    """Whether a run that has ended takes it."""
-    ends_the_run: ClassVar[bool] = False
-    makes_a_call: ClassVar[bool] = False
-    set_by_the_client: ClassVar[set[str]] = set()
-    """The fields that no request may give."""
-
-    id: str = Field("", max_length=64)
-    """A command that is sent again with the same id counts once, and gets the same verdict."""
-    who: str = Field("", max_length=200)
-    roles: Roles = None
-    """Those of its sender's token. Anyone could write them, so they count only if the store has the signal's seal."""
-
-    @model_serializer(mode="wrap")
-    def _with_kind(self, dump: SerializerFunctionWrapHandler) -> Json:
-        return {"kind": self.kind, **dump(self)}
-
-    @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        arguments = getattr(self, "arguments", None)
-        texts = self.words, getattr(self, "happened", None), arguments and json.dumps(arguments, ensure_ascii=False)
-        check_size("The message", "".join(filter(None, texts)), MAX_MESSAGE_BYTES)
-        return self
-
-    @classmethod
-    def asked_fields(cls) -> set[str]:
-        """Those that a request or a form gives."""
-        return cls.model_fields.keys() - Signal.model_fields.keys() - cls.set_by_the_client
-
-    @classmethod
-    def from_text(cls, text: str) -> Json:
-        """The fields that a bare string stands for."""
-        return {"text": text}
-
-    def fit(self, status: RunStatus) -> None:
-        """Raises `Refused`, saying what to do instead, unless a run with this status can take it."""
-        if status.finished:
-            _point_to_apply(status)
-            resume = command_line("resume", status.id, '"a follow-up"' if status.status == "completed" else "")
-            raise Refused(f"run {status.id} has finished ({status.status}).", f"To go on: {resume}")
-
-    @property
-    def words(self) -> str:
-        """Its `text`, if it has one."""
-        return getattr(self, "text", "")
-
-    @property
-    def sender(self) -> Sender:
-        return Sender(who=self.who, roles=self.roles)
-
-    @property
-    def gist(self) -> str:
-        """What the audit says of it beside its kind. It outlives the run, so it has none of the run's content."""
-        return ""
-
-    @property
-    def lets_run(self) -> bool:
-        """Whether it lets the call that it answers start, which only the tool's `approvers` may."""
-        return False
-
-    @property
-    def call_id(self) -> str:
-        """Its `call`, if it has one."""
-        return getattr(self, "call", "")
-
-    @property
-    def interrupts(self) -> bool:
-        """Whether it cuts short the calls that are running, as far as they allow that."""
-        return self.ends_the_run
-
-    @property
-    def outdates_request(self) -> bool:
-        """A takeover alone lets a reply arrive, since it is paid for. Once the person acts, it is of no use."""
-        return self.interrupts or self.makes_a_call
-
-    @property
-    def seal(self) -> str:
-        return digest(self.model_dump(mode="json", exclude_defaults=True))
-
-
-class Worded(Signal):
-    """A command that is nothing without its text."""
-
-    fits_an_ending = True
-
-    text: str
-
-    @model_validator(mode="after")
-    def _check_text(self) -> Self:
-        if not self.text.strip():
-            raise ValueError(f"{self.kind} needs some text")
-        return self
-
-
-class Answer(Signal):
-    """A command that ends a wait. Of two that answer the same one, the first wins."""
-
-    call: str = Field("", max_length=64)
-    """Such as 3.1. Not needed if only one call is pending."""
-    seen: str | None = Field(None, max_length=64)
-    """The `wait_id`, or the entry of `pending`, that the person was shown. If that wait is over, this is refused."""
-
-    def fit(self, status: RunStatus) -> None:
-        """Also names the call and the wait that it answers."""
-        super().fit(status)
-        self.call = self.call or next(
-            (each.call for each in status.pending if self.seen and each.wait_id == self.seen), ""
-        )
-        calls = [each.call for each in status.pending if self.kind in WAITS[each.waiting_for].answered_by]
-        what = "a verdict on its outcome" if isinstance(self, Resolve) else "approval"
-        if not calls or (status.status == "running" and not self.call):
-            raise Refused(f"no call of run {status.id} waits for {what}.", status.detail)
-        if self.call not in calls and (self.call or len(calls) > 1):
-            raise Refused(f"name one of the calls that wait for {what}: {', '.join(calls)}.")
-        self.call = self.call or calls[0]
-        self._bind(status)
-        pending = next(each for each in status.pending if each.call == self.call)
-        if self.lets_run and (why := pending.why_not_by(self.sender)):
-            raise Forbidden(f"{pending.tool} ({pending.call}) was not approved: {why}.")
-
-    def _bind(self, status: RunStatus) -> None:
-        """An answer counts for the wait that its sender saw. If they name none, that is the present one."""
-        wait_id = status.wait_of(self.call)
-        if self.seen not in (None, wait_id):
-            raise _too_late(status)
-        self.seen = wait_id
+from .values import Json
 
 
 class Stop(Signal):
@@ -255,11 +104,11 @@ class Resume(Answer, Budget):
         if (status.waiting_for == "question" and not only_tops_up) or (status.waiting_for == "worker" and self.text):
             self.call = next((each.call for each in status.pending if each.waiting_for == "question"), "")
         if self.seen is not None and status.status == "running":
-            raise _too_late(status)
+            raise too_late(status)
         if self.seen is not None or status.needs_person or status.finished:
             self._bind(status)
         if status.status == "completed":
-            _point_to_apply(status)
+            point_to_apply(status)
         if status.status == "completed" and not self.text.strip():
             follow_up = command_line("resume", status.id, '"a follow-up"')
             raise Refused(f"run {status.id} has completed.", f"To give it more to do: {follow_up}")
@@ -296,7 +145,7 @@ class Approve(Answer):
         return "with changes" if self.arguments is not None else "always" * self.always
 
     @property
-    def lets_run(self) -> bool:
+    def needs_approver(self) -> bool:
         return True
 
 
@@ -318,6 +167,7 @@ class Resolve(Answer, json_schema_extra={"examples": [{"happened": "Refunded 450
 
     kind, did, toast = "resolve", "settled", "Settled."
     hint = 'Settle an unknown outcome: "retry", "skip" or {"happened": "the result"}.'
+    awaited = "a verdict on its outcome"
 
     happened: str | None = None
     retry: bool = False
@@ -338,8 +188,8 @@ class Resolve(Answer, json_schema_extra={"examples": [{"happened": "Refunded 450
         return "retry" if self.retry else "skip" if self.skip else "happened"
 
     @property
-    def lets_run(self) -> bool:
-        return self.retry
+    def needs_approver(self) -> bool:
+        return not self.skip  # The word that a payment went through is worth as much as its approval.
 
 
 class CallTool(Signal):
@@ -397,6 +247,7 @@ class Apply(Signal):
     chosen: list[str]
     skipped: list[str] = []
     also: list[str] = []
+    text: str = ""
 
     def fit(self, status: RunStatus) -> None:
         """The run decides, since it may not have been opened yet."""
@@ -446,13 +297,3 @@ def _by_kind(stored: Any) -> Any:
 ByKind = BeforeValidator(_by_kind)
 """For a field that may hold one of several commands."""
 StoredHalt = Annotated[Halt, ByKind]
-
-
-def _point_to_apply(status: RunStatus) -> None:
-    """An application takes no follow-up."""
-    if status.applies:
-        raise Refused(f"run {status.id} has finished.", f"To see what is left: {command_line('apply', status.applies)}")
-
-
-def _too_late(status: RunStatus) -> Refused:
-    return Refused("the wait that it answers is over.", f"To see what stands now: {command_line('status', status.id)}")

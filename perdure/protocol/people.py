@@ -35,7 +35,7 @@ def shown_name(who: str | None, is_verified: bool) -> str:
 
 def only_for(approvers: Sequence[str]) -> str:
     """Why a call of a tool with these `approvers` asks."""
-    return f"only someone with the role {' or '.join(approvers)} may approve it"
+    return f"it is for the role {' or '.join(approvers)} to approve"
 
 
 def lacks_role(sender: Sender, approvers: Sequence[str]) -> str:

@@ -204,6 +204,10 @@ class Call(Value):
         return self.id.startswith("p")
 
     @property
+    def is_its_own_approval(self) -> bool:
+        return self.by_person and not self.approvers
+
+    @property
     def is_undo(self) -> bool:
         return self.tool == UNDO_TOOL and self.effect == "idempotent"
 

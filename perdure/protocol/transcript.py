@@ -234,6 +234,8 @@ class Order(_Entry, Sender):
     skipped: list[str] = []
     also: list[str] = []
     """Those that are no longer skipped. Any other stays so, since its sender may not have known."""
+    why: str = ""
+    """The reason that its sender gave."""
 
 
 class Compaction(_Entry):

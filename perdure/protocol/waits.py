@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from .budget import Limit
 from .people import Sender, may_not_approve
-from .text import command_line, sentence, utc
+from .text import command_line, first_of, sentence, utc
 from .values import Json
 
 Reason = Literal[
@@ -309,7 +309,7 @@ class Limited(Waiting):
     until: datetime | None
 
     def detail(self) -> str:
-        return f"{self.explanation()} To go on without it: {command_line('deny', self.id)}{_seen(self)}"
+        return f"{self.explanation()} To drop it: {command_line('deny', self.id)}{_seen(self)}"
 
     def explanation(self) -> str:
         when = f"at {utc(self.until)}, or as soon as there is room" if self.until else "once the limit is raised"
@@ -322,7 +322,8 @@ CALL_REASONS = {kind.call_state: reason for reason, kind in WAITS.items() if kin
 
 
 def needs_approval(call: Pending) -> str:
-    return f"{call.tool} needs approval" + (f" ({'; '.join(call.reasons)})" if call.reasons else "")
+    reasons = [*call.reasons, *[f"not by {' or '.join(first_of(call.barred, 5))}"] * bool(call.barred)]
+    return f"{call.tool} needs approval" + (f" ({'; '.join(reasons)})" if reasons else "")
 
 
 def excerpts(call: Pending) -> str:

@@ -64,6 +64,8 @@ class CommandEvent(_Event):
     what: str
     text: str
     who: str
+    verified: bool = False
+    """Whether that name came with a token."""
 
 
 class NoteEvent(_Event):

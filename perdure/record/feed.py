@@ -30,7 +30,7 @@ from .events import (
     WaitEvent,
 )
 from .steps import notes_of
-from .story import changed_arguments
+from .story import changed_arguments, with_verified_halts
 
 
 @dataclass
@@ -107,6 +107,7 @@ class Feed:
             return [], {}
         earlier = islice(transcripts.entries_back(row.head), len(new), None)
         entries = [*list(takewhile(lambda entry: entry.step == new[0].step, earlier))[::-1], *new]
+        entries = with_verified_halts(self._store, row.uid, entries)
         return with_times(entries, row.created_at)[-len(new) :], changed_arguments(self._store, row.uid, entries)
 
 
@@ -122,6 +123,6 @@ def _events_of(entry: Entry, transcripts: Transcripts, edited: dict[str, Json]) 
             yield ResultEvent(call=entry.call, ok=entry.ok, text=text, outcome=entry.outcome, arguments=arguments)
     for note in notes_of(entry):
         if note.who or note.kind in ("task", "message", "attached"):
-            yield CommandEvent(what=note.kind, text=note.text, who=note.who)
+            yield CommandEvent(what=note.kind, text=note.text, who=note.who, verified=note.is_verified)
         else:
             yield NoteEvent(what=note.kind, text=note.text, plan=entry.stages if isinstance(entry, Plan) else [])

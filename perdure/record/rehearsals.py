@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, computed_field
 
 from perdure.masking import masked_preview
+from perdure.protocol.people import Sender, may_not_approve
 from perdure.protocol.text import clean, first_of, texts_in
 from perdure.protocol.values import Json, digest
 from perdure.rehearsal.noted import Noted, read_rehearsed
@@ -16,6 +17,7 @@ from perdure.snapshots.trees import Trees
 from perdure.snapshots.unified import unified
 from perdure.store import Store
 from perdure.store.runs import RunRow, UnknownRun
+from perdure.tools.askers import askers_of
 from perdure.toolsets.terminal.tool import TERMINAL
 
 State = Literal["open", "skipped", "under_way", "happened", "duplicate", "failed", "unknown", "denied"]
@@ -36,6 +38,8 @@ class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
     """Why it would have needed approval. An empty one says that its tool always does."""
     approvers: list[str] = []
     """The roles that may apply it. With none, anyone may."""
+    barred: list[str] = []
+    """Those who may not, whatever their roles, since they had a hand in asking for it."""
     stand_ins: dict[str, str] = {}
     """The values that real results will replace, each with the name of the call that gives it."""
     diff: str | None = None
@@ -49,6 +53,10 @@ class RehearsedEffect(BaseModel, use_attribute_docstrings=True):
     """The start of its real result."""
     uid: str = Field("", exclude=True)
     key: str = Field("", exclude=True)
+
+    def why_not_by(self, sender: Sender) -> str:
+        """Empty if they may apply it."""
+        return may_not_approve(sender, self.approvers, self.barred)
 
     @property
     def is_applied(self) -> bool:
@@ -107,6 +115,9 @@ def read_list(store: Store, row: RunRow, seen_from: str = "") -> Rehearsal:
             effect.needs = list(dict.fromkeys([*effect.stand_ins.values(), *earlier]))
             authors |= dict.fromkeys(files, effect.name)
         found.notes += [f"{noted.name_in(found.id)} {noted.tool}: {gap}" for gap in _gaps_of(noted)]
+    askers = askers_of(store, row.family) if any(each.approvers for each in found.effects) else []
+    for effect in (each for each in found.effects if each.approvers):
+        effect.barred = askers + progress.editors.get(effect.key, [])
     ran = next((index for index, each in enumerate(rehearsed.calls) if each.snapshots and each.tool == TERMINAL), None)
     if ran is not None and any(each.kind == "held" for each in rehearsed.calls[ran:]):
         found.notes.append(

@@ -162,7 +162,11 @@ def _notes(entry: Entry) -> list[Note]:
             return [Note(entry.what, entry.text + edit + (entry.why and f": {entry.why}"), entry.who, entry)]
         case Order():
             skipped = f", leaving out {len(entry.skipped)}" * bool(entry.skipped)
-            return [Note("apply", count(len(entry.chosen), "effect") + skipped, entry.who)]
+            return [
+                Note(
+                    "apply", count(len(entry.chosen), "effect") + skipped + (entry.why and f": {entry.why}"), entry.who
+                )
+            ]
         case Compaction():
             problem = f", without a summary: {entry.problem}" if entry.problem else ""
             return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]

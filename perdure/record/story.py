@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from perdure.errors import PerdureError
 from perdure.models.messages import RequestSettings, ToolSpec
-from perdure.protocol.commands import COMMANDS
+from perdure.protocol.commands import Stop, TakeOver
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import count
@@ -25,7 +25,6 @@ from perdure.protocol.transcript import (
 )
 from perdure.protocol.values import Json, Ref
 from perdure.store import Store
-from perdure.store.commands import Command
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 
@@ -125,7 +124,7 @@ def read_story(
 
     entries = list(filter(is_shown, takewhile(is_late_enough, transcripts.entries_back(row.head))))[::-1]
     entries, changed = with_times(entries, row.created_at), changed_arguments(store, row.uid, entries)
-    entries = _with_verified_halts(store.commands.of_run(row.uid), entries)
+    entries = with_verified_halts(store, row.uid, entries)
     side_notes = list(filter(is_shown, read_side_notes(store, row)))
     arranged = [step for step in arrange([*side_notes, *entries], transcripts, changed) if step.number >= first]
     children = [child.status for child in store.runs.children(row.uid)]
@@ -139,15 +138,16 @@ def read_story(
     return story
 
 
-def _with_verified_halts(commands: list[Command], entries: list[Entry]) -> list[Entry]:
+def with_verified_halts(store: Store, uid: str, entries: list[Entry]) -> list[Entry]:
     """A stop or a takeover counts before the store has vouched for its sender, so only its command says who it was."""
-    halts = [each for each in commands if not COMMANDS[each.kind].needs_seal and each.verdict == "applied"]
-    verified = {(each.kind, each.who) for each in halts} - {
-        (each.kind, each.who) for each in halts if not each.is_verified
-    }
+
+    def is_verified(halt: Happening) -> bool:
+        sent = (each for each in store.commands.of_run(uid) if each.verdict != "refused")
+        return {each.is_verified for each in sent if (each.kind, each.who) == (halt.what, halt.who)} == {True}
+
     return [
         entry.model_copy(update={"roles": []})
-        if isinstance(entry, Happening) and (entry.what, entry.who) in verified
+        if isinstance(entry, Happening) and entry.what in (Stop.kind, TakeOver.kind) and is_verified(entry)
         else entry
         for entry in entries
     ]

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from perdure.protocol.transcript import LIMIT_TRIED, Entry, Happening, Order, Reply, Result, ToolCall, edited_arguments
+from perdure.protocol.transcript import (
+    EDIT,
+    LIMIT_TRIED,
+    Entry,
+    Happening,
+    Order,
+    Reply,
+    Result,
+    ToolCall,
+    edited_arguments,
+)
 from perdure.protocol.values import digest
 
 AS_REHEARSED = "as rehearsed"
@@ -36,6 +46,8 @@ class Progress:
     """The agents that have been checked since then."""
     approved: dict[str, Happening] = field(default_factory=dict)
     """A person's approvals of calls that were put off for a new check, until those are made."""
+    editors: dict[str, list[str]] = field(default_factory=dict)
+    """Who has changed the arguments of each call, for a tool with `approvers`."""
 
     def done(self, key: str) -> Result | None:
         return next((each.result for each in self.tries.get(key, ()) if each.result and each.result.ok), None)
@@ -53,10 +65,12 @@ def read_progress(entries: list[Entry]) -> Progress:
                 progress.checked.add(entry.remark)
             case Happening() if _ends_a_wait(entry, open_tries):  # The world may have moved on meanwhile.
                 progress.fresh, progress.checked = {}, set()
-                if entry.what == "approve":
-                    progress.approved[open_tries[entry.call].call.applies] = entry.model_copy(
-                        update={"arguments": edited.get(entry.call)}
-                    )
+                if entry.what == "approve":  # An edit stands through later approvals, also of the call made anew.
+                    earlier = progress.approved.get(key := open_tries[entry.call].call.applies)
+                    arguments = edited.get(entry.call, earlier.arguments if earlier else None)
+                    progress.approved[key] = entry.model_copy(update={"arguments": arguments})
+            case Happening() if entry.what == EDIT and entry.call in open_tries:
+                progress.editors.setdefault(open_tries[entry.call].call.applies, []).append(entry.who)
             case Reply():
                 for call in entry.calls:
                     progress.tries.setdefault(call.applies, []).append(open_tries.setdefault(call.id, Try(call)))

@@ -54,11 +54,12 @@ class Act:
     what: str
     detail: str = ""
     reason: str = ""
+    verdict: str = ""
 
     def enter(self, db: sql.Connection, uid: str = "") -> None:
         """`uid` is that of the run which it concerns. A reason needs one, or it could never be deleted."""
         run = db.scalar(sql.select(runs.c.id).where(runs.c.uid == uid)) or ""
-        line = {"key": uuid.uuid4().hex, "at": time.time(), "uid": uid, "run": run, "verdict": ""}
+        line = {"key": uuid.uuid4().hex, "at": time.time(), "uid": uid, "run": run, "verdict": self.verdict}
         line |= {"who": self.sender.who, "is_verified": self.sender.is_verified, "what": self.what}
         db.execute(audit.insert(), line | {"detail": self.detail, "reason": self.reason * bool(run)})
 
@@ -77,23 +78,31 @@ _STARTS = _lines(
     what=sql.case((runs.c.id.startswith(runs.c.origin + "~") | (runs.c.id == runs.c.origin), "start"), else_="fork"),
     detail=runs.c.agent + sql.case((runs.c.mode == "rehearsal", ", as a rehearsal"), else_=""),
 ).where(runs.c.parent == "", runs.c.mode != "application")
-_COMMANDS = _lines(
-    key=commands.c.uid + "-" + commands.c.id,
-    **{name: commands.c[name] for name in ("at", "uid", "who", "is_verified", "verdict")},
-    run=runs.c.id,
-    what=commands.c.kind,
-    detail=sql.func.trim(commands.c.call + " " + commands.c.gist),
-    reason=sql.case((commands.c.verdict == "refused", commands.c.reason), else_=commands.c.why),
-).join_from(commands, runs, runs.c.uid == commands.c.uid)
+_ABOVE = commands.alias()
+_IS_PASSED_ON = (
+    sql.exists().where(_ABOVE.c.uid == runs.c.parent, _ABOVE.c.id == commands.c.id).correlate(runs, commands)
+)
+_COMMANDS = (
+    _lines(
+        key=commands.c.uid + "-" + commands.c.id,
+        **{name: commands.c[name] for name in ("at", "uid", "who", "is_verified", "verdict")},
+        run=runs.c.id,
+        what=commands.c.kind,
+        detail=sql.func.trim(commands.c.call + " " + commands.c.gist),
+        reason=sql.case((commands.c.verdict == "refused", commands.c.reason), else_=commands.c.why),
+    )
+    .join_from(commands, runs, runs.c.uid == commands.c.uid)
+    .where(~_IS_PASSED_ON)
+)
 
 
 class Audit:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def enter(self, act: Act) -> None:
-        """For what is done in Temporal, and so in no transaction."""
-        self._database.write(act.enter)
+    def enter(self, act: Act, uid: str = "") -> None:
+        """For what is refused, or done in Temporal, and so in no transaction."""
+        self._database.write(lambda db: act.enter(db, uid))
 
     def page(
         self, scope: Scope, who: str | None, since: float | None, limit: int | None, cursor: str | None

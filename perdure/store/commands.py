@@ -9,7 +9,19 @@ import sqlalchemy as sql
 from perdure.errors import PerdureError
 from perdure.masking import mask
 from perdure.protocol.activities import Cursor
-from perdure.protocol.commands import COMMANDS, ENDINGS, Answer, Approve, Deny, Resume, Send, Signal, Stop, TakeOver
+from perdure.protocol.commands import (
+    COMMANDS,
+    ENDINGS,
+    Answer,
+    Apply,
+    Approve,
+    Deny,
+    Resume,
+    Send,
+    Signal,
+    Stop,
+    TakeOver,
+)
 from perdure.protocol.signals import Verdict
 
 from .database import Database
@@ -62,7 +74,7 @@ def _values(uid: str, command: Command) -> dict[str, Any]:
 
 def _facts(signal: Signal) -> dict[str, Any]:
     """For the audit. Only a sender who writes the store can say that a name is verified."""
-    why = mask(signal.words) if isinstance(signal, Approve | Deny | Stop | TakeOver) else ""
+    why = mask(signal.words) if isinstance(signal, Approve | Apply | Deny | Stop | TakeOver) else ""
     return {"is_verified": signal.sender.is_verified, "gist": signal.gist, "why": why}
 
 
@@ -132,10 +144,14 @@ class Commands:
         db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(_decided("refused", reason)))
         db.execute(heads.update().where(heads.c.uid == uid).values(sent=None))
 
-    def keep_verdicts(self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float) -> None:
+    def keep_verdicts(
+        self, db: sql.Connection, at: Cursor, verdicts: list[Verdict], lost_before: float, halt: Signal | None
+    ) -> None:
+        """`halt` is the run's mark. That of a batch's stop is all that the store has of who sent it."""
         for number, each in enumerate(verdicts):
             command = Command(each.id or f"{at.order}-{number}", each.kind, each.who, each.call, "applied")
             command.step, command.at = at.step, time.time()
+            command.is_verified = isinstance(halt, Stop) and halt.id == each.id and halt.sender.is_verified
             if each.refusal:
                 command.verdict, command.reason = "refused", each.refusal
             self._decide(db, at.uid, command, at.order, each.gist)

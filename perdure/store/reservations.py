@@ -67,9 +67,10 @@ class Reservations:
                 shortages.append(Shortage(quota, quota.period_at(at)[1] if amount <= quota.most else None))
         if shortages:
             return max(shortages, key=lambda each: each.until or float("inf"))
-        give_back(db, key)
+        was_tried = db.execute(reservations.delete().where(reservations.c.key == key)).rowcount > 0
         amounts = {quota.of: str(demand.amount(quota)) for quota in demand.quotas}
         row = {"key": key, "tool": demand.tool, "agent": demand.agent, "family": demand.family, "at": at.timestamp()}
+        row["is_kept"] = was_tried
         db.execute(reservations.insert(), [row | {"name": name, "amount": each} for name, each in amounts.items()])
         return None
 
@@ -82,11 +83,11 @@ class Reservations:
         is_reserved = sql.exists().where(reservations.c.key == effects.c.key, reservations.c.name == quota.of)
         query = sql.select(*effects.c["key", "tool", "agent", "at", "arguments"], runs.c.family).where(
             runs.c.uid == effects.c.uid,
-            effects.c.tool == demand.tool,
+            _indexed_for(quota, effects.c.tool) == demand.tool,
             effects.c.outcome.in_(["happened", "unknown"]),
             effects.c.mode != "rehearsal",
             runs.c.family == demand.family if quota.per == "run" else effects.c.at >= quota.period_at(at)[0],
-            effects.c.agent.in_(demand.team),
+            (effects.c.agent + "").in_(demand.team),
             ~is_reserved,
         )
         for row in db.execute(query.with_for_update(of=effects)).all():  # The lock keeps one from failing meanwhile.
@@ -96,17 +97,25 @@ class Reservations:
             db.execute(self._database.insert_new(reservations), known | {"name": quota.of, "amount": amount})
 
 
+def _indexed_for(quota: Quota, tool: sql.ColumnElement[str]) -> sql.ColumnElement[str]:
+    """Adding to a column keeps SQLite from choosing its index. A run's calls are better found by their family."""
+    return tool + "" if quota.per == "run" else tool
+
+
 def _used(db: sql.Connection, demand: Demand, quota: Quota, at: datetime, but: str = "") -> Decimal:
     """The amounts are texts, since neither database adds every number exactly."""
     own = reservations.c
     in_period = own.family == demand.family if quota.per == "run" else own.at >= quota.period_at(at)[0]
     query = sql.select(own.amount, sql.func.count()).group_by(own.amount)
-    query = query.where(own.tool == demand.tool, own.name == quota.of, own.agent.in_(demand.team), own.key != but)
+    query = query.where(
+        _indexed_for(quota, own.tool) == demand.tool, own.name == quota.of, own.agent.in_(demand.team), own.key != but
+    )
     return sum((Decimal(amount) * times for amount, times in db.execute(query.where(in_period))), Decimal())
 
 
 def give_back(db: sql.Connection, key: str) -> None:
-    db.execute(reservations.delete().where(reservations.c.key == key))
+    """That a later try did nothing says nothing of the first."""
+    db.execute(reservations.delete().where(reservations.c.key == key, ~reservations.c.is_kept))
 
 
 def leave_amounts(db: sql.Connection, family: str) -> None:

@@ -248,7 +248,7 @@ class Runs:
             if not run.is_late:
                 saved = state.model_copy(update={"head": run.head, "unsaved": [], "verdicts": []}).to_json().decode()
                 values = {"state": saved, **_columns_of(status), "heard": " ".join(map(quote, state.heard))}
-                self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before)
+                self._commands.keep_verdicts(db, at, state.verdicts, state.lost_before, run.halt)
                 db.execute(_SAVE, {"u": at.uid, "e": execution, **values})
                 if is_news and status.status != "running":
                     add_milestone(db, run.transcripts, f"{at.uid} {at.order}", at.uid, status)

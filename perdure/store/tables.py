@@ -152,6 +152,7 @@ reservations = Table(
     Column("family", Text, nullable=False, index=True),
     Column("at", Double, nullable=False),
     *(Column(name, Text, nullable=False) for name in ("tool", "agent", "amount")),
+    Column("is_kept", Boolean, nullable=False, server_default=false()),  # An earlier try may have had its effect.
     Index("reservations_by_time", "tool", "name", "at"),
 )
 

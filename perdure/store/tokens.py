@@ -68,10 +68,10 @@ class Person:
     @property
     def rights(self) -> str:
         """In words."""
-        parts = ["read-only" if self.read_only else "full", *(f"role {role}" for role in self.roles)]
+        parts = ["read-only"] * self.read_only + [f"role {role}" for role in self.roles]
         parts += [f"only the agent {' or '.join(self.agents)}"] * bool(self.agents)
         parts += [f"only {name}={' or '.join(values)}" for name, values in self.labels.items()]
-        return ", ".join(parts + [f"until {utc(self.expires_at)}"] * bool(self.expires_at))
+        return ", ".join(parts + [f"until {utc(self.expires_at)}"] * bool(self.expires_at)) or "no role"
 
 
 class StoredTokens:
@@ -111,7 +111,7 @@ class StoredTokens:
 
         def write(db: sql.Connection) -> bool:
             if name := db.scalar(tokens.update().where(is_open).values(hash=_hash(token)).returning(tokens.c.name)):
-                Act(Sender(who=name), "token add", f"{name}: full, by the web server's first link").enter(db)
+                Act(Sender(who=name), "token add", f"{name}: no role, by the web server's first link").enter(db)
             return bool(db.scalar(sql.select(tokens.c.name).where(tokens.c.hash == _hash(token))))
 
         return self._database.write(write)

@@ -180,6 +180,11 @@ class Tool:
         return hook
 
     @property
+    def is_built_in(self) -> bool:
+        """For a tool with an effect. Only Perdure's own name their targets themselves."""
+        return self.targets is not None
+
+    @property
     def sources(self) -> dict[str, Sequence[str] | None]:
         """Each grounded parameter, with the tools that its values must come from if any are named."""
         if not isinstance(self.grounded, Mapping):

@@ -1,8 +1,10 @@
 """What `approvers` means beyond who gets in, which `test_doors.py` has."""
 
+from functools import partial
+
 import pytest
 
-from perdure import Agent, Forbidden, PerdureError, tool
+from perdure import Agent, Forbidden, OutcomeUnknown, PerdureError, serve, tool
 from perdure.protocol.people import Sender, may_not_approve
 from perdure.testing import call, until
 from tests.helpers import finished, handle, waiting_for
@@ -34,7 +36,7 @@ async def test_always_counts_for_one_call_and_the_reason_is_on_the_record(engine
     await bob.approve()
     assert [(each.submitter_verified, each.approver_verified, each.reason) for each in await run.effects()] == [
         (False, True, "It is on the order"),
-        (False, True, "only someone with the role finance may approve it"),
+        (False, True, "it is for the role finance to approve"),
     ]
     notes = [str(note) for step in (await run.story()).steps for note in step.notes]
     assert notes[:2] == ["task by ada (claimed): Do the task.", "approve by bob: 1.1 pay: It is on the order"]
@@ -149,16 +151,90 @@ async def test_a_stop_with_a_token_is_shown_as_verified(stack, bank):
     await (await person(stack, "bob")).run(run.id).stop()
     await finished(run)
     assert "stop by bob" in [str(note) for step in (await run.story()).steps for note in step.notes]
+    assert [(each.what, each.verified) async for each in run.events() if each.kind == "command"] == [
+        ("task", False),
+        ("stop", True),
+    ]
 
 
-async def test_a_client_whose_token_is_revoked_approves_no_more(stack, bank):
+async def test_a_client_whose_token_is_revoked_changes_nothing_more(stack, bank):
     stack.model.replies(pay())
     await stack.serve(tools=[bank.pay], tool={"pay": FINANCE})
     await waiting_for(run := await stack.submit(), "approval")
     bob = await person(stack, "bob", "finance")
     await stack.client.tokens.revoke("bob")
-    with pytest.raises(Forbidden, match="revoked"):
-        await bob.run(run.id).approve()
+    schedule = partial(bob.schedules.add, "s", "Pay", every="1d")
+    for change in (
+        bob.run(run.id).approve,
+        bob.run(run.id).delete,
+        partial(bob.submit, "Pay"),
+        partial(bob.tokens.add, "b"),
+        schedule,
+    ):
+        with pytest.raises(Forbidden, match="revoked"):
+            await change()
+
+
+async def test_an_approval_whose_token_is_revoked_before_the_call_starts_does_not_count(engine, bank):
+    engine.model.replies(pay("A", 1) + pay("B", 2), "done")
+    await engine.serve(tools=[bank.pay], tool={"pay": FINANCE})
+    run = await engine.submit()
+    thief, bob = [as_seen_by(await person(engine, name, "finance"), run) for name in ("thief", "bob")]
+    await thief.approve("1.2")
+    await engine.client.tokens.revoke("thief")
+    await bob.approve("1.1")
+    assert bank.paid == [1] and "thief approved it has been revoked" in (await run.status()).detail
+
+
+async def test_an_edit_in_an_application_stands_through_later_waits_and_bars_its_author(stack, bank):
+    stack.model.replies(pay(cents=900), "done")
+    async with serve(Agent(name=stack.name, tools=[bank.pay], folder=stack.folder)):
+        await finished(rehearsal := await stack.submit(rehearse=True))
+    await stack.serve(tools=[bank.pay], tool={"pay": FINANCE})
+    bob, eve, ann = [await person(stack, name, "finance") for name in ("bob", "eve", "ann")]
+    run = stack.client.run((await stack.client.apply(rehearsal.id)).application)
+    await bob.run(run.id).approve(arguments={"invoice": "A-17", "cents": 4})
+    await waiting_for(run, "approval")
+    await rehearsal.send("Eve has a word in this.", who="eve")
+    await finished(rehearsal)
+    await eve.run(run.id).approve()
+    await until(lambda: _bars(run, "eve"))
+    bank.troubles = ["unknown"]
+    await ann.run(run.id).approve()
+    await waiting_for(run, "unknown_effect")
+    with pytest.raises(Forbidden, match="bob had a hand"):
+        await bob.run(run.id).resolve(retry=True)
+    await ann.run(run.id).resolve(retry=True)
+    await finished(run)
+    assert bank.paid == [4]
+
+
+async def _bars(run, name):
+    status = await run.status()
+    return status.needs_person and name in status.pending[0].barred
+
+
+async def test_the_approver_of_a_call_by_hand_hears_of_a_doubt(engine):
+    @tool(approvers=["finance"])
+    def wire() -> None:
+        raise OutcomeUnknown
+
+    engine.model.replies(call("wire"))
+    await engine.serve(tools=[wire])
+    bob = as_seen_by(await person(engine, "bob", "finance"), await engine.submit())
+    await bob.approve()
+    proposed = await bob.call("wire")
+    assert proposed.waits and "call 1.1 may have taken effect already" in proposed.text
+
+
+async def test_a_specialists_settings_do_not_weaken_the_leads_tool(engine):
+    @tool(approvers=["cfo"])
+    def wire() -> None: ...
+
+    lax = Agent(name="lax", tools=[wire], tool={"wire": {"approvers": ["clerk"]}}, folder=engine.folder)
+    engine.model.replies(call("wire"))
+    await engine.serve(tools=[wire], delegate={"agents": [lax]})
+    assert (await engine.run()).pending[0].approvers == ["cfo"]
 
 
 async def test_a_status_and_its_effects_have_the_agents_version(engine, bank):

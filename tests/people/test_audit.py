@@ -7,7 +7,7 @@ import os
 import pytest
 
 from perdure import Forbidden, PerdureError
-from perdure.testing import call
+from perdure.testing import call, until
 from tests.helpers import finished, waiting_for
 from tests.people.bank import FINANCE, Bank, person
 
@@ -44,14 +44,14 @@ async def test_the_audit_tells_a_payments_story_and_outlives_its_run(stack, web)
         ("bob", False, "approve", "1.1", "refused"),
         ("ada", True, "start", stack.name, None),
     ]
-    assert [each["detail"] for each in before if not each["run"]] == ["ada", "bob: full, role finance", "ada: full"]
+    assert [each["detail"] for each in before if not each["run"]] == ["ada", "bob: role finance", "ada: no role"]
     rows = list(
         csv.DictReader((await stack.command("audit", "--csv", "--who", "bob", "--since", "1h")).stdout.splitlines())
     )
     assert [row["reason"][:22] for row in rows] == [
         "Quince sent it back",
         "'=Quince has delivered",
-        "pay (1.1) was not appr",
+        "pay (1.1) still waits:",
     ]
     assert "bob (claimed)" in (await stack.command("audit")).stdout
 
@@ -92,3 +92,36 @@ async def test_changes_to_schedules_and_batches_are_in_the_audit(stack):
     )
     with pytest.raises(PerdureError, match="not a duration"):
         await ada.audit(since="lately")
+
+
+async def test_a_command_has_one_true_line(stack):
+    """A stop is passed on to children, a batch's stop to its rows, and only a worker can refuse a call by hand."""
+    stack.model.replies(
+        lambda request: (
+            call("pay", invoice="A", cents=1)
+            if "child" in request.messages[1]["content"]
+            else call("delegate_task", task="child")
+        )
+    )
+    await stack.serve(tools=[Bank().pay, "delegate"], tool={"pay": FINANCE})
+    bob = await person(stack, "bob")
+    await waiting_for(run := await stack.submit(), "approval")
+    with pytest.raises(Forbidden):
+        await bob.run(f"{run.id}.1.1").call("pay", {"invoice": "B", "cents": 1})
+    await bob.run(run.id).stop()
+    await finished(run)
+    (rows := stack.folder / "rows.csv").write_text("a\nchild\n")
+    await stack.client.batches.start(rows, "{a}", id=stack.name, agent=stack.name)
+    await stack.client.batches.wait(stack.name)
+    await bob.batches.stop(stack.name)
+    await until(lambda: _has_ended(stack))
+    assert [(line.what, line.verified, line.verdict) for line in await stack.client.audit(who="bob")] == [
+        ("stop", True, "applied"),
+        ("batch stop", True, None),
+        ("stop", True, "applied"),
+        ("call", True, "refused"),
+    ]
+
+
+async def _has_ended(stack):
+    return (await stack.client.batches.get(stack.name)).finished

@@ -40,7 +40,6 @@ async def test_each_person_is_offered_what_they_may_do(stack, web, open_tab, mon
 
     for reason in ("It matches order 88", "Order 89"):
         await sees(eve, "Bob changed its arguments" if "88" in reason else "NF-2")
-        await press(eve, "Reason")
         await eve.get_by_label("Why you approve it").fill(reason)
         assert await eve.locator(".ask > .arguments").is_visible()
         await eve.get_by_role("button", name="Approve", exact=True).click()

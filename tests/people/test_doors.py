@@ -70,6 +70,7 @@ DOORS = [
     Door("perdure resolve", "unknown", ["ID", "--retry"]),
     Door(API + "resolve", "unknown", {"retry": True}),
     Door(CONSOLE + "resolve", "unknown", {"outcome": "retry"}),
+    Door(API + "resolve", "unknown", {"happened": "Paid."}, "settled"),
     Door("perdure apply", "rehearsed", ["ID", "--yes"]),
     Door(API + "apply", "rehearsed"),
     Door("POST /rehearsals/{name}/apply", "rehearsed", {"apply 2.1": "open"}),
@@ -162,7 +163,7 @@ class Office:
             run = self.stack.client.run((await self.clients["writer"].run(run.id).fork(1, "Pay it")).run.id)
         if scene == "application":  # As a client would, that has not checked who may apply.
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("perdure.client.applying.may_not_approve", lambda *_: "")
+                patch.setattr("perdure.record.rehearsals.may_not_approve", lambda *_: "")
                 run = self.stack.client.run((await self.clients["submitter"].apply(run.id)).application)
         if scene == "taken over":
             await until(lambda: _has(run, question="More?"))
@@ -204,8 +205,6 @@ class Office:
         if COMMANDS[kind].is_internal:
             return False
         sent = (await until(lambda: _commands_after(run, before)))[-1]
-        if kind == "call" and sent.verdict == "applied":
-            return (await until(lambda: run.effects()))[-1].outcome != "denied"
         return sent.verdict == "applied"
 
 
@@ -242,7 +241,7 @@ async def test_only_an_approver_who_did_not_ask_gets_a_call_made(office, door):
             assert not await office.knock(name, Door(API + "approve", "", {"call": proposed.call}), run), name
         assert bank.paid == []
         await office.clients["second"].run(run.id).approve(proposed.call)
-    if door.gives in ("nothing", "freed"):
+    if door.gives in ("nothing", "freed", "settled"):
         assert bank.paid == before
         assert (door.gives == "freed") == any(line.what == "free" for line in await office.stack.client.audit())
         return

@@ -87,3 +87,10 @@ async def test_a_denial_shows_in_lists_results_and_notices(stack, visit):
         ("/batches", "1 of 2 went wrong"),
     ):
         assert words in (await visit(path)).text
+
+
+async def test_a_fork_keeps_what_a_child_before_it_did_not_do(engine):
+    (bank := Bank()).troubles = ["declined"]
+    engine.model.in_order(call("delegate_task", task="Pay"), pay(), "Paid.")
+    await engine.serve(tools=[bank.pay, "delegate"])
+    assert (await (await (await engine.submit()).fork(1)).run.status()).caveats == ", 1 failed"

@@ -1,12 +1,14 @@
 """A tool's `limit`. `tests/chaos/limit.py` has the race under kills."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
-from perdure import Agent, PerdureError, tool
+from perdure import Agent, PerdureError, ToolError, tool
+from perdure.hosting import room
 from perdure.protocol.quotas import read_quotas
 from perdure.store import reservations
 from perdure.store.reservations import Demand
@@ -109,6 +111,45 @@ async def test_only_a_call_that_certainly_did_nothing_gives_its_share_back(engin
     assert ((await doubted.status()).status, await states(engine, "c 1")) == ("completed", ["limit"])
 
 
+async def test_a_later_try_that_fails_does_not_give_back_what_the_first_may_have_used(engine, clock):
+    errors = [TimeoutError, ToolError]
+
+    @tool(effect="idempotent")
+    def top_up(cents: int) -> None:
+        raise errors.pop(0)
+
+    engine.model.replies(call("top_up", cents=100), "done")
+    await engine.serve(tools=[top_up], tool={"top_up": {"limit": {"cents": 100, "per": "day"}}}, timing={"retry": 0.01})
+    assert await states(engine, "a", "b") == ["completed", "limit"]
+
+
+async def test_denying_the_second_try_of_a_call_does_not_say_that_it_never_ran(engine, bank, clock):
+    await serve(engine, bank, cents=100)
+    bank.troubles = ["unknown"]
+    run = await engine.submit("a 60")
+    await serve(engine, bank, cents=50)
+    await run.resolve(retry=True)
+    await run.deny()
+    assert (await run.status()).caveats == ", 1 unknown"
+
+
+async def test_a_call_that_another_worker_keeps_refusing_is_woken_once(engine, bank, clock, monkeypatch):
+    async def send_signal(_temporal, run_id, _signal):
+        sent.append(run_id)
+        if len(sent) == 1:
+            raise ConnectionError
+
+    await serve(engine, bank, cents=10)
+    run, sent = await engine.submit("a 60"), []
+    monkeypatch.setattr(room, "send_signal", send_signal)
+    higher = Demand("pay", read_quotas({"cents": 60, "per": "day"}), {"cents": 60}, {}, engine.name, [engine.name], "")
+    looking = room.Room(engine.client.backend.store, engine.name, lambda *_: higher)
+    for _ in range(4):
+        with suppress(ConnectionError):
+            await looking.look(None)
+    assert sent == [run.id] * 2, "The first signal was lost."
+
+
 async def test_a_retry_a_duplicate_and_a_rehearsal_use_no_more(engine, bank, clock):
     await serve(engine, bank, cents=100)
     bank.troubles = ["unknown"]
@@ -202,11 +243,15 @@ async def test_an_application_waits_for_the_limit_and_then_looks_at_its_reads_ag
     stack.model.replies(call("price"), call("pay", invoice="a", cents=60), call("pay", invoice="b", cents=60), "done")
     await stack.serve(tools=[bank.pay, price], tool={"pay": FINANCE | {"limit": {"cents": 100, "per": "day"}}})
     await finished(run := await stack.submit(rehearse=True))
-    done = await (await person(stack, "bob", "finance")).apply(run.id)
+    done = await (await person(stack, "bob", "finance")).apply(run.id, reason="Both are due")
     assert (done.exit_code, bank.paid, len(reads)) == (3, [60], 2)
     clock.append(NOON + timedelta(1))
     await until(lambda: bank.paid == [60, 60])
-    assert len(reads) == 3 and [each.approver for each in await run.effects() if not each.rehearsal] == ["bob"] * 2
+    assert (
+        len(reads) == 3
+        and [(each.approver, each.reason) for each in await run.effects() if not each.rehearsal]
+        == [("bob", "Both are due")] * 2
+    )
 
 
 def test_of_many_reservations_at_once_exactly_those_that_fit_succeed(store, clock):

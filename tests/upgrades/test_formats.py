@@ -154,7 +154,7 @@ async def test_tokens_of_format_2_keep_their_rights_and_its_runs_are_in_the_audi
     async with await Client.connect() as client:
         [person] = await client.tokens.list()
         theirs = client.acting_for(person)
-        assert (person.rights, await theirs.list(limit=None)) == ("full", await client.list(limit=None))
+        assert (person.rights, await theirs.list(limit=None)) == ("no role", await client.list(limit=None))
         held = await client.with_token(await client.tokens.add("shop", agents=["service"]))
         assert {status.id for status in await held.list()} == {"talk", "talk.6.1"}
         lines = {(line.what, line.run, line.verified) for line in await client.audit()}

@@ -205,7 +205,7 @@ def _target(state: RunState, received: ReceivedSignal, *call_states: str) -> Cal
     calls = [call for call in _awaiting(state, received, *call_states) if signal.call_id in ("", call.id)]
     if len(calls) != 1:
         raise SignalRejected("it must name one of the pending calls" if calls else "no such call is pending")
-    if signal.lets_run and (why := may_not_approve(signal.sender, calls[0].approvers, calls[0].barred)):
+    if signal.needs_approver and (why := may_not_approve(signal.sender, calls[0].approvers, calls[0].barred)):
         raise SignalRejected(why)
     calls[0].answers += 1
     return calls[0]
@@ -334,7 +334,10 @@ def _approve(state: RunState, signal: Approve, call: Call) -> None:
 
 def _deny(state: RunState, signal: Deny, call: Call) -> None:
     _note_answer(state, signal, call, signal.text.strip(), " ")
-    steps.answer(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip(), "denied")
+    if call.doubted:  # Only its next try is denied.
+        steps.answer(state, call, f"{prompts.SKIPPED.format(who=_who(signal))} {signal.text}".strip(), "unknown")
+    else:
+        steps.answer(state, call, prompts.DENIED.format(who=_who(signal), reason=signal.text).strip(), "denied")
     _fresh_start(state)
 
 
@@ -376,7 +379,9 @@ def _undo(state: RunState, signal: Undo) -> None:
 def _apply(state: RunState, signal: Apply) -> None:
     if state.rules.mode != "application" or not state.ending:
         raise SignalRejected(BEING_APPLIED if state.rules.mode == "application" else "it applies nothing")
-    state.record(Order(**signal.model_dump(include=signal.asked_fields()) | _signed(signal)))
+    state.record(
+        Order(why=signal.text.strip(), **signal.model_dump(include=signal.asked_fields() - {"text"}) | _signed(signal))
+    )
     for call in state.calls_in("unknown"):
         call.state = "ready"
     state.ending, state.hold, state.specialist = None, None, state.specialist * bool(state.calls)

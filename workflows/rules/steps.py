@@ -39,9 +39,7 @@ def admit(state: RunState, calls: list[Call]) -> None:
     """Act on the gate's verdicts."""
     for call in calls:
         if call.refusal == "role":
-            text = f"{call.id} {call.tool}: {call.text}"
-            state.record(Happening(what="deny", text=text, call=call.id, tool=call.tool, remark=call.text))
-            answer(state, call, call.text, "denied")
+            _turn_away(state, call)
         elif call.refusal:
             answer(state, call, call.text, "not_run")
         elif call.state == "approval" and state.rules.mode == "rehearsal":
@@ -53,6 +51,15 @@ def admit(state: RunState, calls: list[Call]) -> None:
             call.state, call.approver = "ready", next(allowers, None)
     if blocked := next((call for call in calls if call.refusal == "blocked" and not call.by_person), None):
         end(state, "blocked", blocked.text)
+
+
+def _turn_away(state: RunState, call: Call) -> None:
+    """A person's call for which they lack the role. Only the gate could tell, so their command is refused now."""
+    for verdict in [each for each in state.verdicts if (each.who, each.gist) == (call.who, call.tool)][-1:]:
+        verdict.refusal = call.text
+    text = f"{call.id} {call.tool}: {call.text}"
+    state.record(Happening(what="deny", text=text, call=call.id, tool=call.tool, remark=call.text))
+    answer(state, call, call.text, "denied")
 
 
 def is_allowed(state: RunState, call: Call) -> bool:

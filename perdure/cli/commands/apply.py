@@ -29,6 +29,7 @@ async def apply(
     also: Annotated[
         list[str] | None, typer.Option(metavar="CALL", help="Apply this one, although it was left out. Repeats.")
     ] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
     yes: Yes = False,
     who: Who = None,
     as_json: AsJson = False,
@@ -60,6 +61,7 @@ async def apply(
             skip=skip or (),
             also=also or (),
             seen=listed.seen,
+            reason=reason,
             who=who,
             on_progress=_tell_row if is_batch else None,
         )

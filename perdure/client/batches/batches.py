@@ -75,6 +75,7 @@ class Batches:
         """
         from .starting import enter_batch, read_request
 
+        sender = await self._backend.sender(options.get("who"))
         trust = [trust] if isinstance(trust, str) else trust
         request = await in_thread(
             read_request, id, Path(file), encoding or "", template, agent, options, trust, self._backend.actor
@@ -83,7 +84,7 @@ class Batches:
         request.plan.own_queue = await queue_for(self._backend, agent, request.plan.given.labels)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         stored = await in_thread(enter_batch, self._backend.store, request, parallel, total_usd)
-        await self._note(self._backend.actor.sender(options.get("who")), "batch start", id)
+        await self._note(sender, "batch start", id)
         await self._tell_workflow(stored)
         return await self.get(id)
 
@@ -113,7 +114,7 @@ class Batches:
 
     async def stop(self, name: str, who: str | None = None) -> Batch:
         """Start no more rows, and stop the open ones. Once this returns, none sends a request or starts a call."""
-        sender = self._backend.actor.sender(who)
+        sender = await self._backend.sender(who)
         if (batch := await self.get(name)).finished:
             raise Refused(f"batch {batch.name} has finished ({batch.status}).")
         await self._backend.connection()
@@ -151,7 +152,7 @@ class Batches:
         """Delete a finished batch with its rows and its runs, which frees its name. Gives the runs' ids."""
         from .deleting import delete_batch
 
-        sender = self._backend.actor.sender(who)
+        sender = await self._backend.sender(who)
         if not (await self.get(name)).finished:
             raise NotDelivered(f"Nothing was deleted: batch {name} is open. First: {command_line('stop', name)}")
         return await delete_batch(self._backend, await self._stored(name), sender, dry_run=dry_run)

@@ -79,7 +79,7 @@ class Schedules:
         """
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
             raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
-        actor = self._backend.actor
+        actor, sender = self._backend.actor, await self._backend.sender(options.get("who"))
         given = signed(checked_input(labelled(options, _LABEL, name), task=task), actor, name_of(agent))
         definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = checked_times(cron, tz, every)
@@ -91,7 +91,7 @@ class Schedules:
             raise taken(name)
         if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
             definition.agent = row.definition.agent
-        sender, first = actor.sender(options.get("who")), row.definition.input
+        first = row.definition.input
         given.who, given.is_verified, given.coauthors = (
             options.get("who") or first.who,
             first.is_verified,
@@ -122,7 +122,7 @@ class Schedules:
 
         With nothing given, it makes Temporal agree with the store.
         """
-        sender, row = self._backend.actor.sender(options.get("who")), await self._row(name)
+        sender, row = await self._backend.sender(options.get("who")), await self._row(name)
         old, changes = row.definition, options if options.get("labels") is None else labelled(options, _LABEL, name)
         given = checked_input(changes, **old.input.model_dump() | ({} if task is None else {"task": task}))
         if agent or given != old.input or options.get("attach") is not None:  # Its runs are now theirs.
@@ -159,7 +159,7 @@ class Schedules:
 
     async def pause(self, name: str) -> Schedule:
         """Fire no more until `resume`. An open run goes on."""
-        sender = self._backend.actor.sender()
+        sender = await self._backend.sender()
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.pause(note="Paused by Perdure", rpc_timeout=RPC_TIMEOUT)
@@ -168,7 +168,7 @@ class Schedules:
 
     async def resume(self, name: str) -> Schedule:
         """Fire again, from the next time on."""
-        sender = self._backend.actor.sender()
+        sender = await self._backend.sender()
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
@@ -180,7 +180,7 @@ class Schedules:
 
         Requests with one `id` fire once, and each gets that firing.
         """
-        sender, timetable = self._backend.actor.sender(), await self._timetable(row := await self._row(name))
+        sender, timetable = await self._backend.sender(), await self._timetable(row := await self._row(name))
         source = f"{timetable.ref.temporal_id}-trigger-{digest(clean(id) if id else uuid.uuid4().hex, chars=16)}"
         if not await in_thread(self._store.firings, row.uid, 1, source):
             await in_thread(self._backend.store.seals.add, [row.uid], source)
@@ -195,7 +195,7 @@ class Schedules:
 
     async def remove(self, name: str) -> None:
         """Delete the schedule and its firings. Its runs stay, and an open one goes on."""
-        sender = self._backend.actor.sender()
+        sender = await self._backend.sender()
         left, client = await self._strays(name), (await self._backend.connection()).client
         is_stored = await in_thread(self._store.find, clean(name))
         with _asking(name):

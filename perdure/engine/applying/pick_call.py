@@ -49,7 +49,8 @@ def _pick(runtime: AgentRuntime, run: RunContext, specialist: str) -> Picked:
         why = preview(text[-_MAX_TOLD_CHARS:] if failed.tool == TERMINAL else text, _MAX_TOLD_CHARS)
         return Picked(verdict="failed", text=f"It stopped at {it.name(failed)}: {why}")
     if not it.due:
-        return Picked(verdict="done", text=f"Applied {count(len(it.chosen), 'effect')}.")
+        left_out = f", and left out {len(progress.skipped):,}" * bool(progress.skipped)
+        return Picked(verdict="done", text=f"Applied {count(len(it.chosen), 'effect')}{left_out}.")
     if orphan := next((noted for noted in it.due if noted.specialist not in runtime.team), None):
         return Picked(verdict="refused", text=f"The agent no longer has the specialist that made {it.name(orphan)}.")
     reads = [noted for noted in it.reads() if noted.key not in progress.fresh and noted.specialist in runtime.team]
@@ -73,7 +74,7 @@ def _check(it: Application, specialist: str) -> Picked:
 
 def _step(it: Application, batch: list[Noted]) -> Picked:
     step, now = it.run.step + 1, round(time.time(), 2)
-    reply, approvals, calls = Reply(step=step, at=now), list[Entry](), list[Call]()
+    reply, approvals, calls = Reply(step=step, at=now, agent_version=it.runtime.version), list[Entry](), list[Call]()
     for number, noted in enumerate(batch, 1):
         approval = it.progress.approved.get(noted.key)
         vetted = _vet(it, noted, f"{step}.{number}", approval.arguments if approval else None)
@@ -81,6 +82,7 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
         shown = list(dict.fromkeys([*noted.reasons, *(approval.reasons if approval else ())]))
         unseen = [] if approval and approval.arguments else [ask for ask in vetted.asks if ask not in shown]
         vetted.asks, vetted.request.applies = list(dict.fromkeys([*unseen, *shown, *vetted.asks])), noted.key
+        vetted.barred += it.progress.editors.get(noted.key, [])
         reply.calls.append(vetted.request)
         calls.append(call := vetted.as_call(it.run.transcripts))
         if call.effect == "once":
@@ -89,9 +91,7 @@ def _step(it: Application, batch: list[Noted]) -> Picked:
         if noted.is_effect and not (unseen or vetted.refusal or may_not_approve(by, call.approvers, call.barred)):
             call.state, call.approver = "ready", by
             text = f"{call.id} {call.tool}, rehearsed as {noted.name_in(it.run.origin)}"
-            about = Happening(
-                step=step, at=now, what="approve", text=text, why=approval.why if approval else "", **dict(by)
-            )
+            about = Happening(step=step, at=now, what="approve", text=text, why=(approval or it.order).why, **dict(by))
             about.call, about.tool, about.remark, about.reasons = call.id, call.tool, AS_REHEARSED, shown
             approvals.append(about)
     head = it.run.transcripts.append(it.run.head, [reply, *approvals])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
-from perdure.protocol.people import Sender, may_not_approve, only_for
+from perdure.protocol.people import lacks_role, may_not_approve, only_for
 from perdure.protocol.state import Call
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Result, ToolCall
@@ -63,7 +63,9 @@ class Upcoming:
             match objection:
                 case Refuse(text):
                     return CallOutcome(result=Result(outcome="not_run", text=text))
-                case Ask(reason, again) if not self.call.by_person and (again or reason not in self.call.asks):
+                case Ask(reason, again) if not self.call.is_its_own_approval and (
+                    again or reason not in self.call.asks
+                ):
                     reasons.append(reason)
         return self.ask(reasons) if reasons else None
 
@@ -117,9 +119,13 @@ def _has_its_approver(upcoming: Upcoming) -> Iterable[Objection]:
     call, roles = upcoming.call, upcoming.tool.approvers
     if not roles or upcoming.run.mode == "rehearsal":
         return
-    if not call.approvers or may_not_approve(call.approver or Sender(), roles, call.barred):
+    if not (call.approvers and call.approver) or may_not_approve(call.approver, roles, call.barred):
         why = only_for(roles)
-        yield Refuse(prompts.NOT_RUN.format(why=why)) if call.by_person else Ask(why, again=True)
+        yield Refuse(prompts.NOT_RUN.format(why=why)) if call.is_its_own_approval else Ask(why, again=True)
+        return
+    tokens = [each for each in upcoming.runtime.store.tokens.people() if each.name == call.approver.who]
+    if not tokens or lacks_role(tokens[0].sender, roles):  # It may have been stolen. One that expired was good.
+        yield Ask(f"the token with which {call.approver.who} approved it has been revoked", again=True)
 
 
 def _has_its_amounts(upcoming: Upcoming) -> Iterable[Objection]:

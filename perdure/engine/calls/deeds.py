@@ -12,7 +12,5 @@ def deed_to_enter(it: Invocation) -> Deed:
     deed = deed_of(call.id, run.transcripts.entries_back(run.head)) or Deed(request)
     if call.approver and call.approver.who != deed.approver.who:  # By `--always`, or by having it tried again.
         deed.approver, deed.words = call.approver, ""
-    deed.call, deed.reason = request, as_reason(call.asks) or deed.reason
-    if call.by_person or not deed.agent_version:
-        deed.agent_version = it.runtime.version
+    deed.call, deed.reason, deed.agent_version = request, as_reason(call.asks) or deed.reason, it.runtime.version
     return deed

@@ -143,7 +143,7 @@ class Invocation:
                 output.note = f"{output.note} {edited}".strip()
             output.seen, output.untrusted = self.context.internals.seen, self.tool.untrusted
             outcome = self.runtime.keep_output(self.run, call.id, output)
-            if outcome.result and self.is_claimed and self.tool.targets is None:  # Not for a built-in tool.
+            if outcome.result and self.is_claimed and not self.tool.is_built_in:
                 outcome.result.defaults = self.tool.defaults_for(self.arguments)
             outcome.may_have_crashed = output.may_have_crashed and self.effect == "once"
             return outcome

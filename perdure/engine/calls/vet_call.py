@@ -8,6 +8,7 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 
 from ..runtime import AgentRuntime
+from .checks import reasons_at_start
 
 
 async def vet_call(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
@@ -35,6 +36,7 @@ def _vetted(runtime: AgentRuntime, run: RunContext, call: Call) -> Call:
     vetted.twins, needs_another = call.twins, bool(tool and tool.approvers and not vetted.refusal)
     if tool and needs_another:
         vetted.asks = [*call.asks, *vetted.asks, *[f"{writer.who} changed its arguments"] * is_edit]
+        vetted.asks += reasons_at_start(runtime, run, tool, vetted.request)
         vetted.barred = list(dict.fromkeys([*(call.barred or gate.barred_from(tool, run)), writer.who]))
     else:
         vetted.asks = []

@@ -24,7 +24,7 @@ def configure(agent: Agent, tools: list[Tool], known: Container[str], team: Sequ
     servers = [(server.url, server.command) for server in agent.mcp.values()]
     place = f"{agent.workspace} {agent.tool.get(TERMINAL, ToolSettings()).setup} {servers}"
     for name, tool in by_name.items():
-        by_name[name] = tool = _with_controls(_with_settings(tool, agent.tool.get(name)), [agent, *team])
+        by_name[name] = tool = _with_controls(_with_settings(tool, agent.tool.get(name)), team)
         if missing := next((each for each in tool.source_tools if each not in by_name and each not in known), None):
             raise unknown_name(f"tool.{name}.grounded", missing, by_name, "one of this agent's tools")
     return {name: replace(tool, place=place) for name, tool in by_name.items()}
@@ -48,11 +48,11 @@ def _with_settings(tool: Tool, settings: ToolSettings | None) -> Tool:
     return replace(tool, **changes)
 
 
-def _with_controls(tool: Tool, agents: list[Agent]) -> Tool:
-    """Where its agent sets no `approvers` or `limit`, its team's hold, or delegating would get round them."""
-    settings = [agent.tool[tool.name] for agent in agents if tool.name in agent.tool]
-    approvers = next(filter(None, (each.approvers for each in settings)), tool.approvers)
-    limit = next(filter(None, (each.limit for each in settings)), tool.limit)
+def _with_controls(tool: Tool, team: Sequence[Agent]) -> Tool:
+    """If it has no `approvers` or `limit` of its own, its team's hold, or delegating would get round them."""
+    settings = [agent.tool[tool.name] for agent in team if tool.name in agent.tool]
+    approvers = tool.approvers or next(filter(None, (each.approvers for each in settings)), ())
+    limit = tool.limit or next(filter(None, (each.limit for each in settings)), ())
     if not (approvers or limit):
         return tool
     # A call that a rehearsal makes in its copy is never made for real, so nothing would approve or count it.

@@ -133,3 +133,5 @@ class Choice(Body):
     """Those to apply, although they were left out before."""
     seen: str | None = None
     """That of the list which was shown. If the list has changed, nothing is applied."""
+    text: str = ""
+    """The reason, for the record."""

@@ -77,7 +77,8 @@ async def apply(
 
     Look at `stopped`, and for a batch at `refused`. A single run that is refused gets a 409.
     """
-    done = await in_background(run_id, client.apply(run_id, **dict(body)), _RESULT_SECONDS)
+    work = client.apply(run_id, skip=body.skip, also=body.also, seen=body.seen, reason=body.text)
+    done = await in_background(run_id, work, _RESULT_SECONDS)
     if done and done.id in done.refused and not await client.batches.is_batch(run_id):
         raise NotDelivered(done.refused[done.id])
     response.status_code = 200 if done and not done.waiting else 202

@@ -27,6 +27,6 @@ async def apply(name: str, form: Posted) -> Response:
     """What is not ticked is left out. A tick only brings back what its page showed as left out."""
     names = [each.name for each in (await form.client.rehearsal(name)).effects]
     ticked, unticked = ([each for each in names if form[f"apply {each}"] == value] for value in ("skipped", ""))
-    work = form.client.apply(name, skip=unticked, also=ticked, seen=form["seen"], who=form.who)
+    work = form.client.apply(name, skip=unticked, also=ticked, seen=form["seen"], reason=form["text"])
     done = await in_background(name, work, _PATIENCE_SECONDS)
     return form.done("applying" if not done or done.waiting else "apply_in_part" if done.exit_code else "apply")

@@ -42,6 +42,7 @@ def upgrade() -> None:
         Column("family", Text, nullable=False, index=True),
         Column("at", Double, nullable=False),
         *(Column(name, Text, nullable=False) for name in ("tool", "agent", "amount")),
+        Column("is_kept", Boolean, nullable=False, server_default=false()),
     )
     op.create_index("reservations_by_time", "reservations", ["tool", "name", "at"])
 
