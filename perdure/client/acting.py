@@ -42,8 +42,7 @@ class Actor:
 
     def labels_to_start(self, agent: str, given: Mapping[str, str] | None) -> dict[str, str]:
         """With each label that the token is held to. Raises `Forbidden` for a run that they could not see."""
-        implied = {name: values[0] for name, values in self.scope.labels.items() if len(values) == 1}
-        labels = implied | dict(given or {})
+        labels = self.scope.fixed_labels | dict(given or {})
         if self.person and not self.scope.has(agent, labels):
             raise Forbidden(f"The token of {self.person.name} cannot start such a run ({self.person.rights}).")
         return labels

@@ -61,6 +61,7 @@ def fits(status: RunStatus, wanted: RunFilter) -> bool:
 
 async def store_filter(backend: Backend, filters: Filters) -> RunFilter:
     (wanted := checked_filters(filters)).scope = backend.scope
+    wanted.labels = backend.scope.fixed_labels | wanted.labels  # So that their index gives the order.
     if wanted.status in ("stopped", "failed") or wanted.went_wrong:
         wanted.ended_outside = await backend.ended_outside()
     return wanted

@@ -77,7 +77,7 @@ _STARTS = _lines(
     is_verified=runs.c.is_verified,
     what=sql.case((runs.c.id.startswith(runs.c.origin + "~") | (runs.c.id == runs.c.origin), "start"), else_="fork"),
     detail=runs.c.agent + sql.case((runs.c.mode == "rehearsal", ", as a rehearsal"), else_=""),
-).where(runs.c.parent == "", runs.c.mode != "application")
+).where(runs.c.parent + "" == "", runs.c.mode != "application")  # The sum keeps SQLite to the index of times.
 _ABOVE = commands.alias()
 _IS_PASSED_ON = (
     sql.exists().where(_ABOVE.c.uid == runs.c.parent, _ABOVE.c.id == commands.c.id).correlate(runs, commands)

@@ -48,6 +48,11 @@ class Scope:
     def __bool__(self) -> bool:
         return bool(self.agents or self.labels)
 
+    @property
+    def fixed_labels(self) -> dict[str, str]:
+        """Those that all its runs have."""
+        return {name: values[0] for name, values in self.labels.items() if len(values) == 1}
+
     def has_agent(self, agent: str) -> bool:
         return not self.agents or agent in self.agents
 
@@ -60,7 +65,11 @@ class Scope:
             yield runs.c.lead.in_(self.agents)
         for name, values in self.labels.items():
             label = labels.alias()
-            yield runs.c.uid.in_(sql.select(label.c.uid).where(label.c.name == name, label.c.value.in_(values)))
+            yield (
+                sql.exists()
+                .where(label.c.uid == runs.c.uid, label.c.name == name, (label.c.value + "").in_(values))
+                .correlate(runs)
+            )
 
 
 @dataclass

@@ -49,8 +49,12 @@ def upgrade() -> None:
 
 def _fill_runs() -> None:
     who = "json_extract(input, '$.who')" if op.get_bind().dialect.name == "sqlite" else "input::json ->> 'who'"
-    first = "SELECT kin.agent FROM runs kin WHERE kin.family = runs.family ORDER BY kin.created_at LIMIT 1"
-    op.execute(f"UPDATE runs SET submitter = COALESCE({who}, ''), lead = ({first})")
-    above = "SELECT above.submitter FROM runs above WHERE above.uid = runs.parent"
+    op.execute(f"UPDATE runs SET submitter = COALESCE({who}, ''), lead = agent")
+    # Each looks one row up by a unique key, so that no planner can make this slow.
+    first = "SELECT kin.agent FROM runs kin WHERE kin.id = runs.origin"
+    op.execute(f"UPDATE runs SET lead = COALESCE(({first}), lead) WHERE parent = '' AND depth > 0")
+    above = "SELECT above.submitter, above.lead FROM runs above WHERE above.uid = runs.parent"
     for depth in range(1, _DEEPEST + 1):
-        op.execute(f"UPDATE runs SET submitter = COALESCE(({above}), '') WHERE parent != '' AND depth = {depth}")
+        op.execute(
+            f"UPDATE runs SET (submitter, lead) = ({above}) WHERE parent != '' AND depth = {depth} AND EXISTS ({above})"
+        )
