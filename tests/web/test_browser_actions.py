@@ -48,7 +48,7 @@ async def test_a_run_shows_the_arguments_that_ran_after_an_edit(stack, web, open
     await finished(run)
     await (tab := await open_tab(web.url, web.token)).goto(f"/runs/{run.id}")
     assert await tab.locator(".call .gist").inner_text() == "20"
-    await sees(tab, "bo approved “Pay” with changes")
+    await sees(tab, "bo (claimed) approved “Pay” with changes")
 
 
 async def test_only_typing_changes_a_number(stack, web, open_tab):
