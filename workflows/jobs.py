@@ -107,6 +107,8 @@ async def vet(dispatcher: Dispatcher, call: Call) -> None:
         dispatcher.state.record(
             Happening(what="not approved", text=text, call=call.id, tool=call.tool, remark=vetted.text)
         )
+    elif vetted.refusal == "role":
+        steps.turn_away(dispatcher.state, vetted, call.tool)
     else:
         steps.admit(dispatcher.state, [vetted])
 

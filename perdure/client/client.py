@@ -66,10 +66,8 @@ class Client:
 
         It acts for the owner of `token`, which is by default `PERDURE_TOKEN`. With none, names are only claimed.
         """
-        client, given = (
-            cls(Backend(await in_thread(Store))),
-            os.environ.get("PERDURE_TOKEN") if token is None else token,
-        )
+        client = cls(Backend(await in_thread(Store)))
+        given = os.environ.get("PERDURE_TOKEN") if token is None else token
         try:
             return await client.with_token(given) if given and given.strip() else client
         except PerdureError as error:

@@ -58,10 +58,8 @@ async def free_key(backend: Backend, tool: str, key: str, reason: str, who: str 
     if why := may_not_approve(sender, holder.approvers, barred):
         await in_thread(store.audit.enter, Act(sender, "free", detail, why, "refused"), holder.uid or "")
         raise Forbidden(f"The key was not freed: {why}.")
-    act, now = (
-        Act(sender, "free", detail, masked_preview(clean(reason), 500)),
-        time.time(),
-    )
+    act = Act(sender, "free", detail, masked_preview(clean(reason), 500))
+    now = time.time()
     note = f"{sender.who or ANONYMOUS} freed this call's key on {moment(now):%Y-%m-%d at %H:%M} UTC"
     if not (holder := await in_thread(store.claims.keys.free, hashed, note, act)):
         raise _no_such_key(tool, key)

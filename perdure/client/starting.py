@@ -101,10 +101,9 @@ async def start_run(
     await backend.check_token()
     batch = await in_thread(backend.store.batches.find, run_id or "")
     if batch and not await in_thread(backend.store.runs.find, batch.name):
-        is_known = backend.sees_batch(batch)
-        raise (
-            PerdureError(f"A batch has the name {run_id}. Give the run another id.") if is_known else taken(batch.name)
-        )
+        if not backend.sees_batch(batch):
+            raise taken(batch.name)
+        raise PerdureError(f"A batch has the name {run_id}. Give the run another id.")
     await backend.connection()  # If Temporal is out of reach, leave nothing behind.
     given.uid, given.store = uuid.uuid4().hex, backend.store.database.id
     if files and not await in_thread(backend.store.runs.find, run_id or ""):

@@ -45,6 +45,7 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
     scopes = sorted({*row.scopes.split(), *filter(None, [runtime.agent.memory.label])})
     if row.execution and (row.execution != job.execution or job.is_retry):
         await in_thread(runs.note_opened, row.uid, None, runtime.cluster, scopes)
+        row = await in_thread(runs.fence, row.uid, job.order)  # Or a call might start after it has been looked for.
         state = await in_thread(_restore, runtime, row, rules, job.is_retry and not runtime.is_open_to_all)
         state.lost_before = job.order / 1000
         if state.ending and row.mode != "application":

@@ -29,6 +29,8 @@ ENDED = "ended"
 ANY_TOOL = "*"
 """Stands in a doubt for calls that the store has forgotten."""
 _STARTED = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
+# With the lock, whoever raises the fencing token then sees each claim that was granted under the old one.
+_PLACE = sql.select(heads.c.halt, heads.c.order).where(heads.c.uid == sql.bindparam("u")).with_for_update(read=True)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Claims:
                     return Claim("busy")
                 db.execute(update.values(**lease))
                 return Claim("abandoned", process=row.process, note=row.note)
-            place = db.execute(sql.select(heads.c.halt, heads.c.order).where(heads.c.uid == request.uid)).first()
+            place = db.execute(_PLACE, {"u": request.uid}).first()
             if not place or place.order > request.order:
                 return Claim("late")
             halt = place.halt if heed_halt else None

@@ -258,6 +258,19 @@ class Runs:
 
         return self._database.write(write)
 
+    def fence(self, uid: str, order: int) -> RunRow:
+        """Make each job before `order` late. A saved state that was up to date stays so."""
+
+        def write(db: sql.Connection) -> None:
+            was = db.execute(sql.select(heads.c.order).where(heads.c.uid == uid).with_for_update()).scalar_one()
+            state = RunState.model_validate_json(db.scalar(sql.select(runs.c.state).where(runs.c.uid == uid)) or "")
+            if db.execute(_ADVANCE, {"u": uid, "p": order, "order": order}).rowcount and state.order == was:
+                state.order = order
+                db.execute(runs.update().where(runs.c.uid == uid).values(state=state.to_json().decode()))
+
+        self._database.write(write)
+        return self.get(uid)
+
     def note_opened(self, uid: str, given: RunInput | None, cluster: str | None, scopes: list[str]) -> None:
         """`given` replaces the input, since only a worker knows which secrets to mask in it."""
         update = runs.update().where(runs.c.uid == uid).values(cluster=cluster, scopes=" ".join(scopes))

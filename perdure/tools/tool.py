@@ -324,7 +324,8 @@ def tool(
         untrusted = [untrusted] if isinstance(untrusted, str) else list(untrusted)
     options: Json = {"untrusted": untrusted, "approval": approval, "rate": rate, "reuse": reuse, "key": key}
     options["approvers"] = list(map(check_role, [approvers] if isinstance(approvers, str) else approvers))
-    options["limit"], timeout_seconds = limit if read_quotas(limit) else (), parse_seconds(timeout)
+    options["limit"] = limit if read_quotas(limit) else ()
+    timeout_seconds = parse_seconds(timeout)
 
     def declare(function: Function) -> Tool:
         declared = from_function(function, effect, name=name, timeout_seconds=timeout_seconds, **options)

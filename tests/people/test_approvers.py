@@ -71,12 +71,14 @@ async def test_an_edit_that_is_refused_keeps_the_earlier_one(engine, bank):
     assert bank.paid == [4] and "bob changed the arguments" in (await run.status()).answer
 
 
-async def test_a_call_by_hand_without_the_role_is_in_the_ledger_as_denied(engine, bank):
+@pytest.mark.parametrize("name", ["pay", "Pay"])
+async def test_a_call_by_hand_without_the_role_is_in_the_ledger_as_denied(engine, bank, name):
     engine.model.replies(pay(), "done")
     await engine.serve(tools=[bank.pay], tool={"pay": FINANCE})
     run = await engine.submit()
     with pytest.raises(Forbidden, match="the token of mallory does not have it"):
-        await as_seen_by(await person(engine, "mallory"), run).call("pay", {"invoice": "X", "cents": 99_900_000})
+        await as_seen_by(await person(engine, "mallory"), run).call(name, {"invoice": "X", "cents": 99_900_000})
+    assert [each.verdict for each in await run.commands()] == ["refused"]
     [tried] = await run.effects()
     assert (tried.outcome, tried.submitter, tried.approver, bank.paid) == ("denied", "mallory", None, [])
 

@@ -39,6 +39,7 @@ def claims(store):
 
 def save(store, order, status, heard=()):
     state = RunState(id="u", uid="u", task="", rules=Rules(agent="a"), budget={}, head="", heard=list(heard))
+    state.order = order
     store.runs.save(Cursor(uid="u", order=order, head=""), state, RunStatus(id="u", agent="a", status=status))
 
 
@@ -122,6 +123,14 @@ def test_only_a_new_generation_or_a_certain_failure_lets_a_call_start_again(clai
 def test_a_stop_keeps_a_queued_attempt_from_starting(claims):
     claims.acquire(REQUEST, may_start=True, stop=True)
     assert claims.acquire(replace(REQUEST, holder="late"), may_start=True).state == "unstarted"
+
+
+@pytest.mark.parametrize("has_moved_on", [False, True])
+def test_a_fence_makes_bids_late_and_keeps_whether_the_saved_state_is_behind(store, claims, has_moved_on):
+    save(store, 4, "running")
+    store.runs.advance(Cursor(uid="u", order=4 + has_moved_on, head=""))
+    assert [store.runs.fence("u", order).order for order in (9, 9, 7)] == [9, 9, 9]
+    assert (store.runs.state_of("u").order < 9, claims.acquire(REQUEST, may_start=True).state) == (has_moved_on, "late")
 
 
 def test_a_bid_that_comes_after_its_run_has_moved_on_starts_nothing(store, claims):

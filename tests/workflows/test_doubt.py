@@ -9,6 +9,7 @@ import pytest
 from temporalio.common import RetryPolicy
 
 from perdure import ToolError, tool
+from perdure.engine import open_run
 from perdure.protocol.prompts import MAY_HAVE_HAPPENED, PARTLY_DONE, UNANSWERED
 from perdure.store.claims import Claims
 from perdure.testing import call, say, until
@@ -88,6 +89,34 @@ async def test_a_callers_retry_goes_on_from_the_stored_state(stack, events):
         assert len(ledger(stack)) == 1
     finally:
         await workflow.terminate()
+
+
+async def test_a_call_of_an_ended_workflow_cannot_start_once_the_next_has_looked_for_it(stack, monkeypatch):
+    is_held_up, has_looked, has_asked = threading.Event(), threading.Event(), threading.Event()
+    acquire, look = Claims.acquire, open_run._calls_under_way
+
+    def acquire_late(*given, **options):
+        is_held_up.set()
+        has_looked.wait(60)
+        claim = acquire(*given, **options)
+        has_asked.set()
+        return claim
+
+    def look_just_before(*given):
+        calls = look(*given)
+        has_looked.set()
+        has_asked.wait(60)
+        return calls
+
+    monkeypatch.setattr(Claims, "acquire", acquire_late)
+    monkeypatch.setattr(open_run, "_calls_under_way", look_just_before)
+    stack.model.script = lambda request: "done" if set(request.results) - {UNANSWERED} else call("pay", cents=5)
+    await stack.serve(tools=[pay])
+    run = await stack.submit()
+    await until(is_held_up.is_set)
+    await (await stack.client.backend.connection()).client.get_workflow_handle(run.id).terminate()
+    await run.resume()
+    assert ((await finished(run)).answer, len(ledger(stack))) == ("done", 1)
 
 
 async def test_a_read_that_a_callers_timeout_cuts_off_is_reported_to_the_model(stack):

@@ -38,9 +38,7 @@ def open_step(state: RunState, asked: AskResult) -> None:
 def admit(state: RunState, calls: list[Call]) -> None:
     """Act on the gate's verdicts."""
     for call in calls:
-        if call.refusal == "role":
-            _turn_away(state, call)
-        elif call.refusal:
+        if call.refusal:
             answer(state, call, call.text, "not_run")
         elif call.state == "approval" and state.rules.mode == "rehearsal":
             call.state, why = "ready", "; ".join(filter(None, call.asks))
@@ -53,9 +51,9 @@ def admit(state: RunState, calls: list[Call]) -> None:
         end(state, "blocked", blocked.text)
 
 
-def _turn_away(state: RunState, call: Call) -> None:
+def turn_away(state: RunState, call: Call, typed_name: str) -> None:
     """A person's call for which they lack the role. Only the gate could tell, so their command is refused now."""
-    for verdict in [each for each in state.verdicts if (each.who, each.gist) == (call.who, call.tool)][-1:]:
+    for verdict in [each for each in state.verdicts if (each.who, each.gist) == (call.who, typed_name)][-1:]:
         verdict.refusal = call.text
     text = f"{call.id} {call.tool}: {call.text}"
     state.record(Happening(what="deny", text=text, call=call.id, tool=call.tool, remark=call.text))

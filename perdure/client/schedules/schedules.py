@@ -92,11 +92,8 @@ class Schedules:
         if row.definition.agent == name_of(definition.agent):  # It was added for an agent with no name, in no folder.
             definition.agent = row.definition.agent
         first = row.definition.input
-        given.who, given.is_verified, given.coauthors = (
-            options.get("who") or first.who,
-            first.is_verified,
-            first.coauthors,
-        )
+        given.who = options.get("who") or first.who
+        given.is_verified, given.coauthors = first.is_verified, first.coauthors
         if row.definition.model_copy(update={"revision": definition.revision}) != definition:
             raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
