@@ -98,6 +98,7 @@ class Claims:
         """
 
         def decide(db: sql.Connection) -> Claim:
+            place = db.execute(_PLACE, {"u": request.uid}).first()  # A head is always locked before a claim.
             blank = {"generation": request.generation, "holder": "", "lease_until": 0, "stopped": False}
             insert = self._database.insert_new(claims)
             whose = {"family": request.family, "uid": request.uid, "call": request.call, "tool": request.tool}
@@ -120,7 +121,6 @@ class Claims:
                     return Claim("busy")
                 db.execute(update.values(**lease))
                 return Claim("abandoned", process=row.process, note=row.note)
-            place = db.execute(_PLACE, {"u": request.uid}).first()
             if not place or place.order > request.order:
                 return Claim("late")
             halt = place.halt if heed_halt else None

@@ -81,5 +81,5 @@ async def test_a_message_that_waits_is_shown_until_it_is_read(stack):
     stack.model.replies("done")
     await stack.serve()
     await finished(run)
-    assert [note for note in await notes(run) if "quick" in note] == ["message by ada: Be quick"]
+    assert [note for note in await notes(run) if "quick" in note] == ["message by ada (claimed): Be quick"]
     assert [(sent.text, sent.reason) for sent in await run.commands()] == [("", "")]
