@@ -162,11 +162,8 @@ def _notes(entry: Entry) -> list[Note]:
             return [Note(entry.what, entry.text + edit + (entry.why and f": {entry.why}"), entry.who, entry)]
         case Order():
             skipped = f", leaving out {len(entry.skipped)}" * bool(entry.skipped)
-            return [
-                Note(
-                    "apply", count(len(entry.chosen), "effect") + skipped + (entry.why and f": {entry.why}"), entry.who
-                )
-            ]
+            text = count(len(entry.chosen), "effect") + skipped + (entry.why and f": {entry.why}")
+            return [Note("apply", text, entry.who)]
         case Compaction():
             problem = f", without a summary: {entry.problem}" if entry.problem else ""
             return [Note("compaction", f"{entry.before_tokens:,} to {entry.after_tokens:,} tokens{problem}")]
@@ -193,9 +190,8 @@ def arrange(entries: list[Entry], transcripts: Transcripts, changed: dict[str, J
             step.reply = entry
             step.calls += [calls.setdefault(request.id, CallRecord(request)) for request in entry.calls]
         elif isinstance(entry, Action):
-            record = CallRecord(
-                entry.call, entry.who or "script", by=shown_name(entry.who, entry.is_verified) or "script"
-            )
+            by = shown_name(entry.who, entry.is_verified) or "script"
+            record = CallRecord(entry.call, entry.who or "script", by=by)
             step.calls.append(calls.setdefault(entry.call.id, record))
         elif isinstance(entry, Result) and (call := calls.get(entry.call)):
             call.result, call.text = entry, transcripts.readable(entry)

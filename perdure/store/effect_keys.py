@@ -85,10 +85,8 @@ class EffectKeys:
                 holder.state = "under_way"
             if holder.state != "under_way":
                 # The reason goes when that run is deleted, so it is not kept without one.
-                freed = _FORGOTTEN | {
-                    "uid": holder.uid,
-                    "freed": note + (f": {act.reason}" if holder.uid and act.reason else ""),
-                }
+                why = f": {act.reason}" if holder.uid and act.reason else ""
+                freed = _FORGOTTEN | {"uid": holder.uid, "freed": note + why}
                 act.enter(db, holder.uid or "")
                 db.execute(effect_keys.update().where(effect_keys.c.hash == hash).values(freed))
             return holder

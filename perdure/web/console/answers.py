@@ -65,10 +65,8 @@ async def resolve(run_id: str, form: Posted) -> Response:
 
 @router.post("/resume")
 async def resume(run_id: str, form: Posted) -> Response:
-    run, toast = (
-        form.client.run(run_id),
-        {"provider": "try_model", "limit": "try_limit"}.get(form["waiting_for"], "resume"),
-    )
+    run = form.client.run(run_id)
+    toast = {"provider": "try_model", "limit": "try_limit"}.get(form["waiting_for"], "resume")
     try:
         sent = await run.resume(form["text"].strip(), seen=form["seen"], **form.limits(), **form.signed)
     except Refused:
