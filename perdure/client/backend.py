@@ -21,8 +21,9 @@ from perdure.protocol.commands import Signal
 from perdure.protocol.people import Sender
 from perdure.protocol.state import WORKFLOW
 from perdure.protocol.status import RunStatus
-from perdure.protocol.text import command_line, preview
+from perdure.protocol.text import clean, command_line, preview
 from perdure.store import Store
+from perdure.store.audit import Act
 from perdure.store.batches import StoredBatch
 from perdure.store.filters import HOSTED_PREFIX, Scope
 from perdure.store.runs import RunRow
@@ -76,6 +77,10 @@ class Backend:
         """A client may live long, and its token may have been revoked since."""
         if (person := self.actor.person) and person not in await in_thread(self.store.tokens.people):
             raise Forbidden(f"The token of {person.name} has been revoked.")
+
+    async def note(self, sender: Sender, what: str, detail: str) -> None:
+        """Enter in the audit what they have done to something other than a run."""
+        await in_thread(self.store.audit.enter, Act(sender, what, clean(detail)))
 
     async def connection(self, *, start: bool = True) -> Connection:
         known = self._line.connection

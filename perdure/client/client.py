@@ -16,7 +16,7 @@ from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean, parse_seconds
 from perdure.protocol.values import checking
 from perdure.store import Store
-from perdure.store.audit import Act, AuditRecord
+from perdure.store.audit import AuditRecord
 from perdure.store.memories import Memory
 from perdure.store.runs import family_of
 from perdure.store.tokens import Person
@@ -238,10 +238,10 @@ class Client:
     async def forget(self, memory_id: str) -> None:
         """Delete one memory."""
         self.backend.actor.check_reaches_all("forget memories")
-        act = Act(await self.backend.sender(), "memory forget", clean(memory_id))
+        sender = await self.backend.sender()
         if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
             raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
-        await in_thread(self.backend.store.audit.enter, act)
+        await self.backend.note(sender, "memory forget", memory_id)
 
     async def list(
         self, *, limit: int | None = 50, before: str | None = None, **filters: Unpack[Filters]

@@ -1,6 +1,5 @@
 """`perdure effects`."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,12 +7,10 @@ import typer
 from perdure.protocol.options import Filters
 
 from ..options import AsJson
-from ..output import emit_json, tell
+from ..paging import AsCsv, Before, Limit, NoLimit, Page
 
 if TYPE_CHECKING:
     from perdure.client import Client
-
-_PAGE_ROWS = 50
 
 
 async def effects(
@@ -25,14 +22,10 @@ async def effects(
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's calls.")] = None,
     month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="Only this calendar month, in UTC.")] = None,
     filters: Filters,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="How many at most. Default: 50, or all as CSV or JSON.")
-    ] = None,
-    before: Annotated[
-        str | None, typer.Option(metavar="CURSOR", help="The page after the one that ended here.")
-    ] = None,
-    every: Annotated[bool, typer.Option("--all", help="No limit.")] = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    limit: Limit = None,
+    before: Before = None,
+    every: NoLimit = False,
+    as_csv: AsCsv = False,
     as_json: AsJson = False,
 ) -> None:
     """List each call with an effect: what ran, when, and who approved it. Here `--since` goes by the call's time."""
@@ -40,17 +33,7 @@ async def effects(
 
     from ..tables import print_effects
 
-    limit = None if every else limit or (None if as_csv or as_json else _PAGE_ROWS)
-    found = await client.effects(name, tool=tool, month=month, limit=limit and limit + 1, before=before, **filters)
-    page = found[:limit]
-    if as_json:
-        emit_json(page)
-    elif as_csv:
-        write_effects(sys.stdout, page)
-    elif page:
-        print_effects(page)
-    else:
-        tell("No effect matches." if tool or month or before or any(filters.values()) else "There are no effects.")
-    if len(found) > len(page):
-        sys.stdout.flush()
-        tell(f"There are more: --before {page[-1].cursor}, or --all.", "yellow")
+    page = Page(limit, every, as_csv, as_json)
+    found = await client.effects(name, tool=tool, month=month, limit=page.to_fetch, before=before, **filters)
+    if_empty = "No effect matches." if tool or month or before or any(filters.values()) else "There are no effects."
+    page.show(found, print_effects, write_effects, if_empty)

@@ -14,10 +14,8 @@ from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.protocol.batch import BATCH_WORKFLOW, BatchJob
 from perdure.protocol.commands import Stop
 from perdure.protocol.options import Filters, RunOptions
-from perdure.protocol.people import Sender
 from perdure.protocol.state import WORKFLOW_TASK_SECONDS
 from perdure.protocol.text import clean, command_line, preview
-from perdure.store.audit import Act
 from perdure.store.batches import StoredBatch
 from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
@@ -84,7 +82,7 @@ class Batches:
         request.plan.own_queue = await queue_for(self._backend, agent, request.plan.given.labels)
         await self._backend.connection()  # If Temporal is out of reach, leave nothing behind.
         stored = await in_thread(enter_batch, self._backend.store, request, parallel, total_usd)
-        await self._note(sender, "batch start", id)
+        await self._backend.note(sender, "batch start", id)
         await self._tell_workflow(stored)
         return await self.get(id)
 
@@ -119,7 +117,7 @@ class Batches:
             raise Refused(f"batch {batch.name} has finished ({batch.status}).")
         await self._backend.connection()
         await in_thread(self._batches.stop, batch.name, new_signal(Stop, sender))
-        await self._note(sender, "batch stop", batch.name)
+        await self._backend.note(sender, "batch stop", batch.name)
         await self._tell_workflow(await self._stored(name))
         return await self.get(name)
 
@@ -175,9 +173,6 @@ class Batches:
         batch, run = await in_thread(self._batches.find, name), await in_thread(backend.store.runs.find, name)
         if (batch and not backend.sees_batch(batch)) or (run and not batch and not backend.sees(run)):
             raise taken(name)
-
-    async def _note(self, sender: Sender, what: str, name: str) -> None:
-        await in_thread(self._backend.store.audit.enter, Act(sender, what, name))
 
     async def _stored(self, name: str) -> StoredBatch:
         if stored := await self._backend.find_batch(clean(name)):

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from perdure.protocol.people import Sender
-from perdure.store.audit import Act
 from perdure.store.batches import StoredBatch
 from perdure.store.runs import RunRow, UnknownRun, family_of
 from perdure.threads import in_thread
@@ -33,6 +32,6 @@ async def delete_batch(backend: Backend, stored: StoredBatch, sender: Sender, *,
     if not dry_run:
         await in_thread(store.memories.forget_made_by, list(map(family_of, uids)))  # Those of pruned runs too.
         await in_thread(store.batches.delete, stored)
-        await in_thread(store.audit.enter, Act(sender, "batch delete", stored.name))
+        await backend.note(sender, "batch delete", stored.name)
         await free_space(backend)
     return deleted

@@ -17,12 +17,10 @@ from perdure.hosting.connection import RPC_TIMEOUT
 from perdure.hosting.timetable import Stray, Timetable, erase, strays
 from perdure.masking import mask
 from perdure.protocol.options import RunOptions
-from perdure.protocol.people import Sender
 from perdure.protocol.status import describe_not_done
 from perdure.protocol.text import clean, preview
 from perdure.protocol.transcript import Attachment
 from perdure.protocol.values import digest
-from perdure.store.audit import Act
 from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
@@ -98,7 +96,7 @@ class Schedules:
             raise PerdureError(f"A different schedule is named {name}. To change it: perdure schedule edit {name}")
         await self._create(row, is_new=row.uid == uid)
         if row.uid == uid:
-            await self._note(sender, "add", name)
+            await self._backend.note(sender, "schedule add", name)
         with _asking(name):
             for stray in left:
                 await ((await self._timetable(row)).update() if stray.ref.uid == row.uid else stray.erase())
@@ -135,7 +133,7 @@ class Schedules:
             given.attachments = await in_thread(self._keep_files, row.uid, options)
         if not await in_thread(self._store.edit, row, new):
             raise PerdureError(f"The schedule {name} has just been changed. See: perdure schedule show {name}")
-        await self._note(sender, "edit", name)
+        await self._backend.note(sender, "schedule edit", name)
         timetable = await self._timetable(replace(row, definition=new))
         with _asking(name):
             await (timetable.update() if await timetable.describe() else timetable.create())
@@ -160,7 +158,7 @@ class Schedules:
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.pause(note="Paused by Perdure", rpc_timeout=RPC_TIMEOUT)
-        await self._note(sender, "pause", name)
+        await self._backend.note(sender, "schedule pause", name)
         return await self.get(name)
 
     async def resume(self, name: str) -> Schedule:
@@ -169,7 +167,7 @@ class Schedules:
         with _asking(name):
             timetable = await self._timetable(await self._row(name))
             await timetable.handle.unpause(note="Resumed by Perdure", rpc_timeout=RPC_TIMEOUT)
-        await self._note(sender, "resume", name)
+        await self._backend.note(sender, "schedule resume", name)
         return await self.get(name)
 
     async def trigger(self, name: str, *, id: str | None = None) -> Firing | None:
@@ -183,7 +181,7 @@ class Schedules:
             await in_thread(self._backend.store.seals.add, [row.uid], source)
             with _asking(name):
                 firing = await timetable.fire(source)
-            await self._note(sender, "trigger", name)
+            await self._backend.note(sender, "schedule trigger", name)
             if await self._backend.is_served(row.definition.agent):
                 with suppress(TimeoutError, RPCError, temporal.WorkflowFailureError):
                     await asyncio.wait_for(firing.result(), _TRIGGER_SECONDS)
@@ -203,13 +201,10 @@ class Schedules:
                 latest = [firing.source for firing in await in_thread(self._store.firings, row.uid, 50)]
                 await erase(client, (await self._timetable(row)).ref, latest)
                 await in_thread(self._store.remove, row.uid)  # Last, so that it can be removed again if cut short.
-        await self._note(sender, "remove", name)
+        await self._backend.note(sender, "schedule remove", name)
 
     def _sees(self, row: ScheduleRow) -> bool:
         return self._backend.scope.has(name_of(row.definition.agent), row.definition.input.labels)
-
-    async def _note(self, sender: Sender, deed: str, name: str) -> None:
-        await in_thread(self._backend.store.audit.enter, Act(sender, f"schedule {deed}", clean(name)))
 
     def _keep(self, name: str, uid: str, definition: Definition, options: RunOptions) -> ScheduleRow:
         definition.input.attachments = self._keep_files(uid, options)
