@@ -22,6 +22,7 @@ from .protocol.budget import Usage as Usage
 from .protocol.effects import EffectRecord as EffectRecord
 from .protocol.status import NotDone as NotDone
 from .protocol.status import RunStatus as RunStatus
+from .protocol.transcript import DeliveredFile as DeliveredFile
 from .protocol.transcript import Stage as Stage
 from .protocol.transcript import ToolCall as ToolCall
 from .protocol.waits import Pending as Pending

@@ -107,7 +107,7 @@ def _explain(error: ValidationError) -> str:
         elif key == "tool":
             problems[key] = 'tool: this is for tables such as [tool.search]. Did you mean "tools"?'
         else:
-            problems.setdefault(key, f"{key}: {problem['msg'].removeprefix('Value error, ')}.")
+            problems.setdefault(key, f"{key}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": "))
     return "\n".join(problems.values())
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from perdure.errors import PerdureError
 from perdure.hosts import checked_pattern
@@ -46,6 +46,12 @@ def _checked_name(name: str) -> str:
     if not 0 < len(name) <= 100 or not name.isprintable() or name != name.strip():
         raise ValueError("must be 1 to 100 printable characters, with no space at either end")
     return name
+
+
+def _checked_source(source: Any) -> Any:
+    if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/]*@", str(source)):
+        raise ValueError("must have no login, which each run could read. Give that to git's credential helper")
+    return str(source) if isinstance(source, Path) else source
 
 
 def _folder_name(run_id: str) -> str:
@@ -286,9 +292,13 @@ class Agent(_Table):
     instructions: str = ""
     """Added to the system prompt."""
     tools: list[Any] = ["files", "terminal", "plan", "ask"]
-    """Sets (also `web`, `sleep`, `memory`, `delegate`, `code`), `.py` files, built-in tools or `@tool` objects."""
+    """Sets (also `web`, `deliver`, `sleep`, `memory`, `delegate`, `code`), `.py` files, or single tools."""
     workspace: Path = Path()
     """The folder that tools work in. May contain `{run_id}`."""
+    workspace_from: Annotated[str, BeforeValidator(_checked_source)] | None = None
+    """A git repository, by its folder or URL, or any folder. Each run's workspace starts as a clone or copy of it."""
+    prepare: str | None = None
+    """A command that runs once in each run's new workspace, such as `"make install"`."""
     snapshots: bool = True
     """Whether an agent with file or shell tools records its workspace, for `diff` and `undo`."""
     skills: list[Path] = []
@@ -323,6 +333,17 @@ class Agent(_Table):
     folder: Path = Field(default_factory=Path.cwd)
     """What relative paths start from. For a file, its folder."""
     _file: Path | None = None
+
+    @model_validator(mode="after")
+    def _needs_own_workspaces(self) -> Self:
+        if (self.workspace_from or self.prepare) and not self.has_own_workspaces:
+            raise ValueError('workspace_from and prepare need a folder for each run: workspace = "runs/{run_id}"')
+        return self
+
+    @property
+    def has_own_workspaces(self) -> bool:
+        """Whether each run has a folder of its own."""
+        return "{run_id}" in str(self.workspace)
 
     @property
     def file(self) -> Path | None:

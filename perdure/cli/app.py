@@ -36,6 +36,7 @@ _GROUPS: dict[str, Commands] = {
         effects.effects,
         audit.audit,
         workspace.diff,
+        workspace.files,
         follow.report,
         follow.export,
     ],

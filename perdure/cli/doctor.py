@@ -60,7 +60,7 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
         checks.append(await _check("Model", _model(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
-    if TERMINAL in agent.tools:
+    if TERMINAL in agent.tools or agent.prepare:
         checks.append(await in_thread(_sandbox, agent.guard))
     for number, target in enumerate(agent.notify, 1):
         checks.append(await _check(f"Notices to target {number}", _target(agent, number, target, notify)))
@@ -135,7 +135,7 @@ async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bo
     text = plain_chat(f"A test from Perdure\nNotices about the agent {agent.name} will come here.")
     try:
         await target.send(
-            notice_id(time.time()), {"event": "test", "agent": agent.name, "link": web_link(), "text": text}
+            notice_id(time.time()), {"event": "test", "agent": agent.name, "link": web_link(), "text": text}, {}
         )
     except Undelivered as error:
         raise PerdureError(f"It {error}. Check its url, and the service.") from None

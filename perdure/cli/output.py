@@ -12,8 +12,8 @@ from perdure.protocol.budget import Usage, describe
 from perdure.protocol.captions import plan_lines
 from perdure.protocol.people import shown_name
 from perdure.protocol.status import RunStatus, next_step
-from perdure.protocol.text import count, utc, visible
-from perdure.protocol.transcript import SUCCESSES, Outcome
+from perdure.protocol.text import command_line, count, utc, visible
+from perdure.protocol.transcript import SUCCESSES, DeliveredFile, Outcome
 from perdure.protocol.values import Json
 from perdure.protocol.waits import Pending
 
@@ -105,6 +105,15 @@ def quoted(text: str) -> str:
     return "".join(f"\n  │ {line}" for line in text.removesuffix("\n").split("\n")) if text else ""
 
 
+def file_line(file: DeliveredFile) -> str:
+    return f"{file.name} ({count(file.size_bytes, 'byte')})"
+
+
+def delivered_lines(status: RunStatus) -> list[str]:
+    how = f"To save them: {command_line('files', status.id, '-o FOLDER')}"
+    return [*(f"Delivered: {file_line(each)}" for each in status.files), how] if status.files else []
+
+
 def print_status(status: RunStatus, link: str | None) -> None:
     version = f", version {status.agent_version}" * bool(status.agent_version)
     lines = [headline(status), f"Agent: {status.agent}{version}", f"Task: {status.task}" if status.task else ""]
@@ -114,7 +123,7 @@ def print_status(status: RunStatus, link: str | None) -> None:
     lines += [f"Applies the rehearsal: {status.applies}"] * bool(status.applies)
     lines += [f"Label: {name}={value}" for name, value in status.labels.items()]
     lines += [*plan_lines(status.plan), *(f"Child run: {child}" for child in status.children)]
-    lines += [*pending_lines(status), status.detail]
+    lines += [*pending_lines(status), status.detail, *delivered_lines(status)]
     lines += [
         f"{name}: {url}" for name, url in {"Web": web_link("runs", status.id), "Temporal UI": link}.items() if url
     ]
@@ -136,6 +145,6 @@ def print_outcome(status: RunStatus, as_json: bool) -> int:
         emit_json(status.output)
     elif status.answer:
         emit(status.answer)
-    if hint := next_step(status):
+    for hint in filter(None, [*delivered_lines(status), next_step(status)]):
         tell(hint)
     return status.exit_code

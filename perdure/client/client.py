@@ -40,8 +40,7 @@ if TYPE_CHECKING:
     from perdure.agent import Agent
     from perdure.record.rehearsals import Rehearsal
     from perdure.replay.verdicts import Replay
-
-    from .attachments import Contents
+    from perdure.toolsets.attachments import Contents
 
 
 class Client:

@@ -8,6 +8,7 @@ from temporalio.service import RPCError
 from perdure.errors import NotDelivered, PerdureError, Unavailable
 from perdure.hosting import launches
 from perdure.hosting.connection import RPC_TIMEOUT, delete_history, literal
+from perdure.hosting.folders import remove_left_folders
 from perdure.protocol.notices import NOTIFICATION
 from perdure.protocol.people import Sender
 from perdure.protocol.text import command_line
@@ -56,11 +57,13 @@ async def _families_of(backend: Backend, firsts: Sequence[RunRow]) -> list[list[
 async def delete_family(backend: Backend, family: list[RunRow], unless_changed_after: float, deletion: Act) -> bool:
     for row in family:
         await _delete_histories(backend, row)
+    began = time.time()
     if is_deleted := await in_thread(
         backend.store.runs.delete_family, family[0].family, unless_changed_after, deletion
     ):
         for row in family:
             launches.forget(row.queue)
+        await in_thread(remove_left_folders, backend.store, began)
     return is_deleted
 
 

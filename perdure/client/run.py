@@ -38,7 +38,7 @@ from perdure.store.commands import Command
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
-from . import notices
+from . import files, notices
 from .backend import Backend, Unreachable
 from .delivery import Delivery, new_signal
 from .effects import find_effects
@@ -207,9 +207,9 @@ class Run:
         It approves nothing and lifts no takeover, but waits for those. A stopped or blocked run refuses it.
         """
         signal = new_signal(Send, self._backend.actor.sender(who), id, text=text)
-        if files := await in_thread(read_attachments, attach):
+        if contents := await in_thread(read_attachments, attach):
             family = (await self._backend.row(self.id)).family
-            signal.attachments = await in_thread(keep_attachments, self._backend.store, family, files)
+            signal.attachments = await in_thread(keep_attachments, self._backend.store, family, contents)
         return await self._deliver(signal)
 
     async def delete(self, *, dry_run: bool = False, who: str | None = None) -> Sequence[str]:
@@ -312,6 +312,15 @@ class Run:
     async def effects(self) -> Sequence[EffectRecord]:
         """Each call with an effect, the oldest first: its own, its children's and those of its application."""
         return await find_effects(self._backend, self.id, None, {}, None, None)
+
+    async def read_file(self, name: str) -> bytes:
+        """The content of one of the status's `files`. This needs no worker."""
+        return await in_thread(files.read_file, self._backend.store, await self._backend.row(self.id), name)
+
+    async def save_files(self, folder: str | Path) -> Sequence[Path]:
+        """Write all that the run has delivered. If another file there has one of their names, nothing is written."""
+        row = await self._backend.row(self.id)
+        return await in_thread(files.save_files, self._backend.store, row, Path(folder).expanduser())
 
     async def diff(self, step: int | None = None) -> "Diff":
         """What the run, or one step of it, did to the workspace. This needs no worker."""

@@ -25,7 +25,7 @@ from .acting import Actor, taken
 from .backend import Backend
 
 if TYPE_CHECKING:
-    from .attachments import Contents
+    from perdure.toolsets.attachments import Contents
 
 
 def checked_input(options: RunOptions, **fields: Any) -> RunInput:
@@ -56,19 +56,17 @@ def labelled(options: RunOptions, label: str, name: str) -> RunOptions:
 def read_attachments(paths: str | Path | Sequence[str | Path] | None) -> "Contents | None":
     if not paths:
         return None
-    from .attachments import read_files
+    from perdure.toolsets.attachments import read_files
 
     return read_files([paths] if isinstance(paths, str | Path) else paths)
 
 
 def keep_attachments(store: Store, family: str, files: "Contents | None") -> list[Attachment]:
-    transcripts = store.objects.transcripts(family)
-    return [
-        Attachment(name=name, ref=transcripts.put_text(each))
-        if isinstance(each, str)
-        else each.store(transcripts, name)
-        for name, each in (files or {}).items()
-    ]
+    if not files:
+        return []
+    from perdure.toolsets import attachments
+
+    return attachments.keep_attachments(store.objects.transcripts(family), files)
 
 
 def check_id(run_id: str | None) -> None:

@@ -65,14 +65,18 @@ def decide(name: str, before: Handover, due: Due) -> tuple[list[FiringRow], Hand
     return rows, after
 
 
+def uid_of_run(schedule_uid: str, run_id: str) -> str:
+    return digest(schedule_uid, run_id)
+
+
 def orders(runtime: AgentRuntime, schedule: ScheduleRow, firing: FiringRow, following: datetime | None) -> Fired:
     """What the firing's workflow is to start. `following` is when the schedule is next due."""
     fired = Fired(run_id=firing.run)
     if firing.notice and any("skipped" in target.on for target in runtime.agent.notify):
         fired.notice = Notice(id=notice_id(schedule.uid, firing.source), event="skipped", skips=firing.notice)
     if firing.run:
-        fired.input = given = schedule.definition.input.model_copy(update={"uid": digest(schedule.uid, firing.run)})
-        given.tz = schedule.definition.tz
+        fired.input = given = schedule.definition.input.model_copy(update={"uid": uid_of_run(schedule.uid, firing.run)})
+        given.tz, given.schedule = schedule.definition.tz, schedule.uid
         given.task, given.pins = runtime.secrets.scrub(given.task), list(map(runtime.secrets.scrub, given.pins))
         if following and given.wait_timeout is None and runtime.agent.guard.wait_timeout is None:
             given.wait_timeout = (following - firing.at).total_seconds() / 2

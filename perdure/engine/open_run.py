@@ -17,8 +17,11 @@ from perdure.threads import in_thread
 from perdure.tools.gate import Vetted
 from perdure.tools.running import call_any
 from perdure.toolsets.control import plan_at
+from perdure.toolsets.deliver import files_at
 
 from .asking.briefing import Briefing
+from .last_firing import last_firing
+from .own_workspace import OwnWorkspace
 from .runtime import AgentRuntime
 
 _NOT_SUBMITTED = (
@@ -78,14 +81,17 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     if given.fork:
         state.head, state.step = given.fork.head, given.fork.step
         state.plan = await in_thread(plan_at, transcripts, state.head)
+        state.files = await in_thread(files_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
-    run, now = _context_of(runtime, row, state), time.time()
+    await _make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
+    now = time.time()
     first = [
         each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
     ]
+    first += [each.model_copy(update={"at": now}) for each in await call_any(last_firing, runtime.store, row, given)]
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
-    status.agent_version = rules.agent_version
+    status.agent_version, status.files = rules.agent_version, state.files
     state.head = (await in_thread(runs.save, at, state, status, job.execution)).head
     return state
 
@@ -95,7 +101,8 @@ async def _begin_application(runtime: AgentRuntime, job: OpenInput, row: RunRow,
     state = RunState(id=row.id, uid=row.uid, task=row.status.task, rules=rules, budget={}, head="", order=job.order)
     state.labels, state.started_at = row.status.labels, row.created_at
     state.ending = Ending(status="stopped", cause="nobody has said what to apply")
-    await in_thread(_make_workspace, runtime, _context_of(runtime, row, state))
+    await _make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
+    await in_thread(_make_workspace, runtime, run)
     task = Said(text=job.input.task, source="task", at=time.time())
     at = Cursor(uid=row.uid, order=state.order, head="", new=[task])
     state.head = (await in_thread(runtime.store.runs.save, at, state, row.status, job.execution)).head
@@ -174,6 +181,7 @@ def _restore(runtime: AgentRuntime, row: RunRow, rules: Rules, is_retry: bool) -
     if row.order > state.order:
         # It was terminated, and had moved on from its saved state. The chain knows how far.
         state.head, state.step, state.spent = row.head, row.step, row.status.usage
+        state.files = files_at(runtime.store.objects.transcripts(row.family), row.head)
         state.calls, state.tally, state.answer = _calls_under_way(runtime, row), None, None
     if state.ending:
         state.ending.signal = None
@@ -219,6 +227,12 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
         await in_thread(run.transcripts.text, ref)
     task = Said(text=scrub(given.task), source="task", attachments=given.attachments, holes=given.holes, **by)
     return [*system, task, *pins]
+
+
+async def _make_own_workspace(runtime: AgentRuntime, run: RunContext, execution: str) -> None:
+    agent = runtime.agent
+    if agent.has_own_workspaces and (run.mode != "rehearsal" or agent.workspace_from or agent.prepare):
+        await OwnWorkspace(runtime, run, execution).make()
 
 
 def _make_workspace(runtime: AgentRuntime, run: RunContext) -> None:

@@ -20,11 +20,13 @@ from perdure.threads import in_thread
 from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import OPEN, RPC_TIMEOUT
+from .folders import remove_left_folders
 from .lookout import Lookout
 from .room import Room
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
+_CLOCK_SLACK_SECONDS = 300
 _QUIET_SECONDS = 60
 """A rehearsal that has ended may be about to go on."""
 
@@ -36,8 +38,12 @@ async def sweeping(
     """Sweep while the block runs, and once more at its end."""
 
     async def keep_sweeping() -> None:
+        left_since = 0.0
         while True:
             try:
+                began = time.time()
+                await in_thread(remove_left_folders, store, left_since)  # Whoever deleted their runs was elsewhere.
+                left_since = began - _CLOCK_SLACK_SECONDS
                 await sweep(store, temporal())
                 await wake_waiters(store, temporal())
                 for lookout in lookouts:

@@ -15,7 +15,7 @@ MAX_ANSWER_BYTES = 256_000
 MAX_REPLY_BYTES = 8_000_000
 """Characters in a reply. A stream that goes on is a fault of the server."""
 MAX_RESULT_BYTES = 32_000_000
-"""Bytes in a result, and in a file for the file tools. A result is cut there, and a command is ended."""
+"""Bytes in a result, and in a file to read or deliver. A result is cut there, and a command is ended."""
 MAX_SNAPSHOT_FILES = 50_000
 """Files and folders in a snapshot. With more, none is taken."""
 MAX_SNAPSHOT_BYTES = 500_000_000
@@ -23,13 +23,19 @@ MAX_SNAPSHOT_BYTES = 500_000_000
 MAX_SNAPSHOT_FILE_BYTES = 10_000_000
 """Bytes in one file of a snapshot. A larger one is left out."""
 MAX_COPY_FILES = 200_000
-"""Files and folders in a workspace that a rehearsal copies. With more, it does not start."""
+"""Files and folders in a folder that a rehearsal or `workspace_from` copies. With more, the run does not start."""
 MAX_COPY_BYTES = 4_000_000_000
-"""Bytes in a workspace that a rehearsal copies. With more, it does not start."""
+"""Bytes in such a folder. With more, the run does not start."""
+MAX_PREPARE_SECONDS = 1_800
+"""Seconds for cloning `workspace_from`, and again for `prepare`. With more, the run does not start."""
 MAX_IMAGE_PIXELS = 64_000_000
 """Pixels in an image. More are refused."""
 MAX_ATTACHMENTS = 20
 """Files attached to a task, and images in one result. More are refused."""
+MAX_DELIVERED_FILES = 50
+"""Files that a run delivers. More are refused."""
+MAX_FILE_NAME_BYTES = 200
+"""Bytes in a delivered file's name. More are refused."""
 MAX_DOCUMENT_BYTES = 250_000_000
 """Bytes in a PDF, or in an unpacked xlsx or docx file. More is refused."""
 MAX_DOCUMENT_MEMORY_BYTES = 1_000_000_000

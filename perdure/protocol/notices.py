@@ -19,7 +19,7 @@ _TEXT_BYTES = 2_000
 _VALUE_BYTES = 1_000
 _CALLS = 3
 _ORIGINS = 2
-_NOT_DONE = 20
+_LISTED = 20
 
 
 class Skips(Value):
@@ -92,7 +92,7 @@ def notice_of(status: RunStatus, uid: str, *occasion: object) -> Notice:
         call.arguments = call.arguments if _is_small(call.arguments) else {}
         call.reasons = call.reasons if _is_small(call.reasons) else []
         call.origins = dict(list(call.origins.items())[:_ORIGINS])
-    short.not_done = short.not_done[:_NOT_DONE]
+    short.not_done, short.files = short.not_done[:_LISTED], short.files[-_LISTED:]
     short.output = short.output if _is_small(short.output) else None
     short.plan = short.plan if _is_small([stage.model_dump() for stage in short.plan]) else []
     return Notice(id=notice_id(uid, *occasion), event=status.status, status=short, uid=uid, is_cut=short != status)

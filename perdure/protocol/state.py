@@ -12,7 +12,7 @@ from .run_labels import Labels
 from .signals import Verdict
 from .status import Finished, Mode, NotDone
 from .text import Seconds, SecondsOrZero, clean
-from .transcript import Attachment, Effect, Entry, Result, Said, Stage
+from .transcript import Attachment, DeliveredFile, Effect, Entry, Result, Said, Stage
 from .values import Json, Ref, Value, digest
 from .waits import Cap, Origin, Reason, Takeover
 
@@ -55,6 +55,8 @@ class RunInput(Budget):
     """Whether it carries out its family's rehearsals, and has no model."""
     tz: str | None = None
     """The zone whose date the model is told, if that is not the worker's."""
+    schedule: str = ""
+    """The uid of the one that started it."""
     holes: Ref = ""
     """Holds the `Holes` of a task that was made from a template."""
     is_specialist: bool = False
@@ -344,6 +346,7 @@ class RunState(Value):
     """The latest progress keys, by which the stall gate tells what is new."""
     reads: dict[str, Read] = {}
     plan: list[Stage] = []
+    files: list[DeliveredFile] = []
     allowed: list[str] = []
     allowed_by: dict[str, Sender] = {}
     """Who allowed each of those."""

@@ -11,7 +11,7 @@ from .budget import Amounts, Limit, Usage
 from .delays import DELAYS, Delay
 from .people import Sender
 from .text import command_line, first_of, utc
-from .transcript import Stage
+from .transcript import DeliveredFile, Stage
 from .waits import WAITS, Cap, Pending, Reason, Takeover, Waiting
 
 Finished = Literal["completed", "stopped", "budget_exhausted", "blocked", "failed"]
@@ -58,6 +58,8 @@ class RunStatus(BaseModel):
     verified: bool | None = None
     not_done: list[NotDone] = []
     """Set once it has ended. A run can complete although its payment was denied, whatever its answer says."""
+    files: list[DeliveredFile] = []
+    """What it has delivered so far, with what its children have."""
     usage: Usage = Usage()
     needs_person: bool = False
     """False while a waiting run may go on by itself, as in an outage of a model that has answered before."""

@@ -56,6 +56,20 @@ class Attachment(Value):
         return self.media_type != "text/plain"
 
 
+class DeliveredFile(Value):
+    """A file that a run has delivered. `Run.read_file` gives its content."""
+
+    name: str
+    size_bytes: int
+    ref: Ref
+    """Changes with its content."""
+
+
+def with_files(files: list[DeliveredFile], later: list[DeliveredFile]) -> list[DeliveredFile]:
+    """A later file replaces one of its name."""
+    return list({each.name: each for each in [*files, *later]}.values())
+
+
 class Prompt(_Entry):
     text: str
     cite: bool = False
@@ -76,7 +90,7 @@ class Said(_Entry, Sender):
     attachments: list[Attachment] = []
     follow_up: bool = False
     """Whether it came after the run had completed. It starts a turn, and is the task from there on."""
-    lasting: Literal["", "fork", "note"] = ""
+    lasting: Literal["", "fork", "firing", "note"] = ""
     """Set on a message of Perdure's that compaction keeps as it does a person's."""
     day: str = ""
     """The date that it gives, if it is Perdure's note of that."""
@@ -166,6 +180,8 @@ class Result(_Entry):
     seen: dict[str, str] = {}
     """What the call let the model know of each file, so that a later write cannot replace what it has not seen."""
     attachments: list[Attachment] = []
+    files: list[DeliveredFile] = []
+    """Those that the call delivered, or its child run."""
     masked: bool = False
     """Whether a secret in it was masked."""
     held: Held | None = None

@@ -152,6 +152,8 @@ def _notes(entry: Entry) -> list[Note]:
         case Said(source="person" | "task"):
             files = [Note("attached", each.name, entry.who) for each in entry.attachments]
             return [Note("task" if entry.source == "task" else "message", entry.text, entry.who), *files]
+        case Said(lasting="firing"):
+            return [Note("last firing", entry.text), *(Note("attached", each.name) for each in entry.attachments)]
         case Pin():
             return [Note("pinned", entry.text, entry.who)]
         case Plan():

@@ -24,7 +24,7 @@ from perdure.store.runs import RunRow
 from perdure.store.snapshots import SnapshotRow
 from perdure.tools.repairs import BrokenArguments, check_value
 
-_OF_THE_RUN_ITSELF = ("read_result", "load_skill")
+_OF_THE_RUN_ITSELF = ("read_result", "load_skill", "deliver_file")
 
 
 @dataclass(eq=False)

@@ -108,7 +108,8 @@ class Player(DirectDispatcher):
             case "date":
                 self._play.day = date.fromisoformat(message.text)
             case "note":
-                self.state.record(Said(text=message.text, source="perdure", lasting="note"))
+                attachments = self._play.attach(message.attachments)
+                self.state.record(Said(text=message.text, source="perdure", lasting="note", attachments=attachments))
             case "finish":
                 if not self.state.ending:
                     self._send(Finish(text=message.text, who=_WHO))

@@ -165,8 +165,8 @@ class _Reader:
                 return Message(kind=kind, text=entry.text, attachments=self.files(entry.attachments))
             case Said() if entry.day:
                 return Message(kind="date", text=entry.day)
-            case Said(lasting="fork"):
-                return Message(kind="note", text=entry.text)
+            case Said(lasting="fork" | "firing"):
+                return Message(kind="note", text=entry.text, attachments=self.files(entry.attachments))
             case Happening(what="finish") if entry.text.strip():
                 return Message(kind="finish", text=entry.text)
             case Pin(source="person") if not _is_first_pin(entry):

@@ -59,7 +59,7 @@ async def open_stage(agent: Agent, total_usd: float | None) -> AsyncIterator[Sta
 def _for_replay(agent: Agent, empty: Path) -> Agent:
     """A fallback would pass for the model that is on trial. A workspace is only read, for its notes and skills."""
     changes: Json = {"fallback_model": [], "embedding_model": None}
-    if "{run_id}" in str(agent.workspace) or not agent.workspace_of("").is_dir():
+    if agent.has_own_workspaces or not agent.workspace_of("").is_dir():
         changes["workspace"] = empty
     return agent.model_copy(update=changes)
 

@@ -5,29 +5,21 @@ rehearsal ends.
 """
 
 import os
-import shutil
 import socket
-import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from perdure.home import home, locked, remove
-from perdure.protocol.limits import MAX_COPY_BYTES, MAX_COPY_FILES
 from perdure.protocol.values import digest
 from perdure.store import Store
 
 from .carrying import carry, changes_of
-from .rebuilt import is_cache
+from .copying import CannotCopy, copy_folder
 from .trees import Trees
 
 _NAME = "workspace"
 _CLOCK_SLACK_SECONDS = 0.01
-_SMALLER = "Give the agent a smaller `workspace`."
-
-
-class CannotCopy(Exception):
-    pass
+_SMALLER = " Give the agent a smaller `workspace`."
 
 
 class Copies:
@@ -75,27 +67,11 @@ class Copies:
                     file.write(f"{row.id}\n")
 
     def _copy(self, workspace: Path, draft: Path, with_caches: bool) -> None:
-        if Path.home().resolve().is_relative_to(workspace):
-            raise CannotCopy(f"A rehearsal copies its workspace, and {workspace} holds a home folder. {_SMALLER}")
         own = {path.resolve() for path in (home(), *self._store.database.files)}
-        found = list(_within_limits(_walk(workspace, own, with_caches), workspace))
         try:
-            draft.mkdir()
-            for path, info in found:
-                target = draft / path.relative_to(workspace)
-                with suppress(FileNotFoundError, PermissionError):
-                    if stat.S_ISLNK(info.st_mode) and (named := path.readlink()).is_relative_to(workspace):
-                        target.symlink_to(draft.with_name(_NAME) / named.relative_to(workspace))
-                    elif stat.S_ISDIR(info.st_mode):
-                        target.mkdir()
-                    else:
-                        shutil.copy2(path, target, follow_symlinks=False)
-            for path, info in reversed(found):
-                if stat.S_ISDIR(info.st_mode):
-                    (draft / path.relative_to(workspace)).chmod(stat.S_IMODE(info.st_mode))
-        except OSError as error:
-            remove(draft)
-            raise CannotCopy(f"The workspace could not be copied to {self._folder}: {error.strerror}.") from None
+            copy_folder(workspace, draft, draft.with_name(_NAME), own, with_caches=with_caches)
+        except CannotCopy as error:
+            raise CannotCopy(f"A rehearsal copies its workspace, and {error}.{_SMALLER * error.is_too_large}") from None
 
 
 def has_new_history(copy: Path, since: float) -> bool:
@@ -104,32 +80,3 @@ def has_new_history(copy: Path, since: float) -> bool:
         refs = [*copy.glob(".git/HEAD"), *copy.glob(".git/refs/heads/**/*"), *copy.glob(".git/refs/tags/**/*")]
         return any(each.lstat().st_mtime > since - _CLOCK_SLACK_SECONDS for each in refs if each.is_file())
     return False
-
-
-def _walk(folder: Path, left_out: set[Path], with_caches: bool) -> Iterator[tuple[Path, os.stat_result]]:
-    """A folder comes before its contents."""
-    pending = [folder]
-    while pending:
-        with suppress(OSError):
-            for path in pending.pop().iterdir():
-                with suppress(OSError):
-                    kind = stat.S_IFMT((info := path.lstat()).st_mode)
-                    is_bulk = kind == stat.S_IFDIR and (path.name in (".git", "node_modules") or is_cache(path))
-                    if path in left_out or (is_bulk and not with_caches):
-                        continue
-                    if kind in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                        yield path, info
-                        pending += [path] * (kind == stat.S_IFDIR)
-
-
-def _within_limits(
-    found: Iterator[tuple[Path, os.stat_result]], workspace: Path
-) -> Iterator[tuple[Path, os.stat_result]]:
-    total_bytes = 0
-    for number, (path, info) in enumerate(found, 1):
-        if number > MAX_COPY_FILES or (total_bytes := total_bytes + info.st_size) > MAX_COPY_BYTES:
-            raise CannotCopy(
-                f"A rehearsal copies its workspace, and {workspace} has over {MAX_COPY_FILES:,} files or "
-                f"{MAX_COPY_BYTES // 10**9} GB. {_SMALLER}"
-            )
-        yield path, info

@@ -6,6 +6,7 @@ from .claims import Claims
 from .commands import Commands
 from .database import Database
 from .events import Events
+from .folders import Folders
 from .ledger.reading import Ledger
 from .memories import Memories
 from .objects import Objects
@@ -30,6 +31,7 @@ class Store:
         self.claims = Claims(self.database)
         self.ledger = Ledger(self.database, self.objects)
         self.snapshots = Snapshots(self.database)
+        self.folders = Folders(self.database)
         self.projects = Projects(self.database)
         self.rates = Rates(self.database)
         self.events = Events(self.database)

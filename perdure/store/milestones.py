@@ -7,6 +7,7 @@ import sqlalchemy as sql
 from perdure.protocol.status import RunStatus
 
 from .database import Database
+from .filters import json_field
 from .objects import Transcripts
 from .tables import heads, milestones, runs
 
@@ -39,3 +40,10 @@ def read_milestones(database: Database, uid: str, skip: int) -> list[Milestone]:
     query = milestones.select().where(milestones.c.uid == uid, milestones.c.number >= skip)
     rows = database.rows(query.order_by(milestones.c.number))
     return [Milestone(row.entries, RunStatus.model_validate_json(row.status)) for row in rows]
+
+
+def whole_status(database: Database, uid: str, wait_id: str) -> RunStatus | None:
+    """As it was at that wait or ending, although the run may have moved on."""
+    named = json_field(milestones.c.status, "wait_id").as_string() == wait_id
+    found = database.value(sql.select(milestones.c.status).where(milestones.c.uid == uid, named))
+    return RunStatus.model_validate_json(found) if found else None

@@ -27,6 +27,10 @@ _GET = sql.select(objects.c.body).where(_OF_FAMILY, objects.c.ref == sql.bindpar
 _SMALL = sql.select(objects.c.ref, objects.c.body).where(_OF_FAMILY, sql.func.length(objects.c.body) < 16_000)
 
 
+def _ref_of(data: bytes) -> Ref:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
 class Objects:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -44,20 +48,25 @@ class Objects:
         return {row.ref: row.body for row in rows}
 
     def put(self, db: sql.Connection, family: str, data: bytes, parsed: object) -> Ref:
-        ref = hashlib.sha256(data).hexdigest()[:32]
+        ref = _ref_of(data)
         db.execute(self._insert, {"family": family, "ref": ref, "body": zlib.compress(data, 3)})
         self._remember((family, ref), parsed, len(data))
         return ref
+
+    def put_uncached(self, family: str, data: bytes) -> Ref:
+        self.database.change(self._insert, {"family": family, "ref": _ref_of(data), "body": zlib.compress(data, 3)})
+        return _ref_of(data)
+
+    def get_uncached(self, family: str, ref: Ref, body: bytes | None = None) -> bytes:
+        if (body := body or self.database.value(_GET, {"f": family, "r": ref})) is None:
+            raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
+        return zlib.decompress(body)
 
     def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], at_hand: Callable[[Ref], bytes | None]) -> T:
         with self._lock:
             if cached := self._cache.get((family, ref)):
                 return cached[0]  # type: ignore[no-any-return]
-        body = at_hand(ref) or self.database.value(_GET, {"f": family, "r": ref})
-        if body is None:
-            raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
-        data = zlib.decompress(body)
-        value = parse(data)
+        value = parse(data := self.get_uncached(family, ref, at_hand(ref)))
         self._remember((family, ref), value, len(data))
         return value
 
@@ -85,6 +94,13 @@ class Transcripts:
 
     def text(self, ref: Ref) -> str:
         return self._objects.get(self.family, ref, bytes.decode, self._at_hand)
+
+    def put_file(self, data: bytes) -> Ref:
+        """Files pass the cache by, which may have the same bytes as a text."""
+        return self._objects.put_uncached(self.family, data)
+
+    def file(self, ref: Ref) -> bytes:
+        return self._objects.get_uncached(self.family, ref)
 
     def shown(self, result: Result) -> str:
         """A result as the model first saw it."""

@@ -27,6 +27,7 @@ from .database import Database
 from .effect_keys import leave_hashes
 from .events import stop_waiting
 from .filters import RunFilter, json_field
+from .folders import leave_folders
 from .ledger import writing as ledger
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
@@ -332,6 +333,7 @@ class Runs:
                 return False
             leave_lines(db, family, deletion)
             leave_amounts(db, family)
+            leave_folders(db, family)
             leave_hashes(db, members)
             forget_rows(db, members)
             ledger.forget(db, effects.c.uid.in_(members))

@@ -18,7 +18,7 @@ from perdure.protocol import prompts
 from perdure.protocol.activities import CallOutcome
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import head_bytes
-from perdure.protocol.transcript import SUCCESSES, Attachment, Outcome, Result, Said
+from perdure.protocol.transcript import SUCCESSES, Attachment, DeliveredFile, Outcome, Result, Said
 from perdure.protocol.values import digest
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunContext
@@ -49,6 +49,7 @@ class Output:
     note: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     images: list[bytes] = field(default_factory=list)
+    files: list[DeliveredFile] = field(default_factory=list)
 
     @classmethod
     def in_doubt(cls, text: str) -> "Output":
@@ -127,7 +128,7 @@ def clip(text: str, keep_chars: int, call_id: str) -> str:
 
 def store_output(transcripts: Transcripts, call_id: str, output: Output, max_tokens: int) -> CallOutcome:
     text, result = head_bytes(output.text, MAX_RESULT_BYTES), Result(outcome=output.outcome, is_json=output.is_json)
-    result.note, result.seen = output.note, output.seen
+    result.note, result.seen, result.files = output.note, output.seen, output.files
     result.masked, result.untrusted = output.masked, output.untrusted
     if output.data and len(output.data) <= MAX_RESULT_BYTES:
         result.data = transcripts.put_text(output.data)

@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from perdure import PerdureError, ToolError, WaitFor, tool
 from perdure.hosting import sweeper
-from perdure.snapshots import copies
+from perdure.snapshots import copying
 from perdure.store.tables import effect_keys
 from perdure.testing import call
 from tests.helpers import finished, pay, tree_of
@@ -185,7 +185,7 @@ async def test_a_runs_own_folder_is_not_made(engine, shop):
 
 
 async def test_a_workspace_that_is_too_large_to_copy_is_refused(engine, monkeypatch):
-    monkeypatch.setattr(copies, "MAX_COPY_BYTES", 10)
+    monkeypatch.setattr(copying, "MAX_COPY_BYTES", 10)
     (engine.folder / "large").write_text("x" * 11)
     await engine.serve(tools=["files"])
     with pytest.raises(PerdureError, match="smaller `workspace`"):

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image as Pillow
 
 from perdure import Image, PerdureError, ToolError, tool
-from perdure.client.attachments import read_files
 from perdure.record.report import render
 from perdure.testing import call, error, say
 from perdure.tools.images import scale
+from perdure.toolsets.attachments import read_files
 from tests.helpers import ROOT, finished, notes
 from tests.toolsets.mcp_gateway import Gateway, listing, text
 

@@ -61,6 +61,7 @@ def status_of(state: RunState) -> RunStatus:
         task=state.task,
         budget=state.budget,
         plan=state.plan,
+        files=state.files,
         rehearsal=state.rules.mode == "rehearsal",
         children=[child_id(state, call) for call in state.calls_in("delegated")],
     )

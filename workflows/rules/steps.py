@@ -8,7 +8,7 @@ from perdure.protocol.limits import MAX_UNKNOWN_NAME_STEPS
 from perdure.protocol.state import CODE_TOOL, Call, Ending, Hold, Read, RunState, Tally
 from perdure.protocol.status import Finished
 from perdure.protocol.text import count, preview
-from perdure.protocol.transcript import LIMIT_TRIED, WOULD_ASK, Happening, Outcome, Plan, Result, Said
+from perdure.protocol.transcript import LIMIT_TRIED, WOULD_ASK, Happening, Outcome, Plan, Result, Said, with_files
 
 from . import budget
 
@@ -104,6 +104,7 @@ def _take_result(state: RunState, call: Call, outcome: CallOutcome, result: Resu
         state.record(outcome.entry)
     if isinstance(outcome.entry, Plan):
         state.plan = outcome.entry.stages
+    state.files = with_files(state.files, result.files)
     is_new = bool(outcome.news) and outcome.news not in state.seen
     if is_new:
         state.seen = [*state.seen[-_REMEMBERED_PROGRESS_KEYS:], outcome.news]

@@ -1,10 +1,11 @@
-"""The commands about what a run did to its files."""
+"""The commands about a run's files: what it did to them, and which it delivered."""
 
 import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +14,7 @@ from perdure.errors import PerdureError
 from perdure.protocol.text import command_line, count, first_of, visible
 
 from ..options import AsJson, RunId, Who
-from ..output import console, emit_json, styled, tell
+from ..output import console, emit, emit_json, file_line, styled, tell
 
 if TYPE_CHECKING:
     from perdure.client import Client, Run
@@ -43,6 +44,23 @@ async def diff(
     for line in [*(f"Also {each}" for each in first_of(unshown)), *found.notes]:
         tell(line, "yellow")
     return None if found.files or found.notes else tell("No file was changed.")
+
+
+async def files(
+    client: "Client",
+    run_id: RunId,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Save them there. It replaces no file.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the files that a run has delivered, or save them."""
+    found = (await (run := client.run(run_id)).last_saved()).files
+    saved = {path.name: str(path) for path in await run.save_files(output)} if output else {}
+    if as_json:
+        return emit_json([each.model_dump() | {"path": saved.get(each.name)} for each in found])
+    lines = list(saved.values()) or list(map(file_line, found))
+    return emit("\n".join(lines)) if lines else tell("It has delivered no file.")
 
 
 async def undo(

@@ -26,8 +26,7 @@ from .reading import read_table
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
-
-    from ..attachments import Contents
+    from perdure.toolsets.attachments import Contents
 
 DEFAULT_PARALLEL = 4
 

@@ -24,6 +24,9 @@ async def collect_child(runtime: AgentRuntime, job: CallInput) -> CallOutcome:
         said = child.answer or child.cause or child.detail
         text = f"The child run ended as {child.status if child.finished else 'terminated'}.\n{said}".strip()
         output = Output.failure(text, is_partly_done=child.usage.steps > 0)
+    output.files = child.files
+    if child.files:
+        output.note = f"{output.note} {prompts.DELIVERED.format(names=', '.join(f.name for f in child.files))}".strip()
     outcome = await in_thread(runtime.keep_output, run, job.call.id, output)
     outcome.head, outcome.usage = run.head, child.usage.model_copy(update={"seconds": 0})
     outcome.child_seconds = child.usage.seconds

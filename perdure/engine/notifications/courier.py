@@ -1,25 +1,25 @@
-"""One attempt to bring a notice to one target, and the words that it says."""
+"""One attempt to bring a notice to one target."""
 
-import json
 import time
 from collections import Counter
 
 from perdure.links import web_link
 from perdure.log import logger
-from perdure.masking import masked_preview
 from perdure.protocol.captions import marked, plain_chat
 from perdure.protocol.limits import MAX_NOTICE_ATTEMPTS
-from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt, Skips
-from perdure.protocol.status import RunStatus, next_step
-from perdure.protocol.text import count, sentence
+from perdure.protocol.notices import Addressee, DeliverInput, Notice, Receipt
+from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
+from perdure.store.milestones import whole_status
 from perdure.store.runs import RunRow, UnknownRun
 from perdure.threads import in_thread
 
 from ..runtime import AgentRuntime
 from .targets import Gone, Undelivered, open_target
+from .wording import about_run, about_skips, inert
 
+_MARGIN_CHARS = 30
 _AT_ONCE = 16
 """For each target, so that one that hangs cannot take the slots in which runs are saved."""
 
@@ -45,7 +45,7 @@ class Courier:
         if why := _why_stale(notice, row, attempt):
             return Receipt(outcome="dropped", cause=why)
         try:
-            await self._send(target.key, notice.id, await in_thread(self._body, notice, row))
+            await self._send(target.key, notice, row)
         except Undelivered as error:
             problem = f"[[notify]] target {target.number} {error}"
             if not isinstance(error, Gone) and attempt < MAX_NOTICE_ATTEMPTS:
@@ -67,21 +67,29 @@ class Courier:
         except UnknownRun:
             return None
 
-    async def _send(self, key: str, notice_id: str, body: Json) -> None:
+    async def _send(self, key: str, notice: Notice, row: RunRow | None) -> None:
         if self._under_way[key] >= _AT_ONCE:
             raise Undelivered("is busy with other notices")
         self._under_way[key] += 1
         try:
-            await self._targets[key].send(notice_id, body)
+            target = self._targets[key]
+            body = await in_thread(self._body, notice, row, target.max_chars)
+            await target.send(notice.id, body, await in_thread(self._files, notice, row, target.max_file_bytes))
         finally:
             self._under_way[key] -= 1
 
-    def _body(self, notice: Notice, row: RunRow | None) -> Json:
+    def _files(self, notice: Notice, row: RunRow | None, max_bytes: int) -> dict[str, bytes]:
+        files = notice.status.files if notice.status and notice.status.finished else []
+        if not row or sum(each.size_bytes for each in files) > max_bytes:
+            return {}
+        return {each.name: self._runtime.store.objects.transcripts(row.family).file(each.ref) for each in files}
+
+    def _body(self, notice: Notice, row: RunRow | None, max_chars: int) -> Json:
         agent = self._runtime.agent.name
         if skips := notice.skips:
             link = self._link(skips.run) if skips.run else web_link("schedules") or self._runtime.ui_link("schedules")
-            schedule, lines = self._runtime.store.schedules.find(skips.schedule), _about_skips(skips)
-            facts = skips.model_dump(mode="json") | {"agent": agent}
+            schedule, lines = self._runtime.store.schedules.find(skips.schedule), about_skips(skips)
+            facts: Json = skips.model_dump(mode="json") | {"agent": agent}
             facts["rehearsal"] = bool(schedule and schedule.definition.input.rehearse)
         else:
             assert notice.status
@@ -91,10 +99,14 @@ class Courier:
             )
             status = notice.status.model_copy(update=known | {"agent": agent})
             facts = status.model_dump(mode="json") | {"reminder": notice.reminder, "truncated": notice.is_cut}
-            link, lines = self._link(status.id), _about_run(status, notice.reminder)
+            facts["files"] = [dict(f) | {"link": web_link("runs", status.id, "files", f.name)} for f in status.files]
+            is_cut = notice.is_cut and status.finished
+            if is_cut and (whole := whole_status(self._runtime.store.database, notice.uid, status.wait_id)):
+                status.answer = whole.answer
+            link = self._link(status.id)
+            lines = about_run(status, notice.reminder, max_chars - len(link or "") - _MARGIN_CHARS)
         lines[0] = marked(lines[0], bool(facts["rehearsal"]))  # The first line is also the subject.
-        # A chat fetches a link to show a preview, and a model's link could so carry data out. Only ours stays whole.
-        told = plain_chat(self._runtime.secrets.scrub("\n".join(filter(None, lines)))).replace("://", ":\u200b//")
+        told = inert(self._runtime.secrets.scrub("\n".join(filter(None, lines))))
         text = f"{told}\n{plain_chat(link)}" if link else told
         return facts | {"event": notice.event, "link": link, "text": self._runtime.secrets.scrub(text)}
 
@@ -117,26 +129,3 @@ def _stands(then: RunStatus, now: RunStatus) -> bool:
     if then.waiting_for == "provider":  # It stops waiting for each try, and is not announced again.
         return not now.finished and now.usage.steps == then.usage.steps
     return (now.waiting_for, now.waiting_since) == (then.waiting_for, then.waiting_since)
-
-
-def _about_run(status: RunStatus, reminder: int) -> list[str]:
-    if status.waiting_for:
-        headline = f"{status.id} {'still waits' if reminder else 'waits'} for {status.waiting_for.replace('_', ' ')}"
-    else:
-        headline = f"{status.id}: {status.status.replace('_', ' ')}{status.caveats}"
-    calls = [call for call in status.pending if call.waiting_for in ("approval", "unknown_effect", "limit")]
-    return [
-        headline,
-        *(masked_preview(f"{c.call} {c.tool} {json.dumps(c.arguments, ensure_ascii=False)}", 200) for c in calls),
-        masked_preview(status.answer or "", 500),
-        status.detail,
-        next_step(status),
-    ]
-
-
-def _about_skips(skips: Skips) -> list[str]:
-    when = " to ".join(f"{at:%Y-%m-%d %H:%M:%S}" for at in sorted({skips.first, skips.last}))
-    return [
-        f"Schedule {skips.schedule} " + (f"skipped {count(skips.count, 'firing')}" if skips.count else "cannot fire"),
-        f"{when} UTC: {sentence(skips.cause)} See: perdure schedule show {skips.schedule}",
-    ]

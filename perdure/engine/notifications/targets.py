@@ -9,9 +9,11 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from mimetypes import guess_type
 from string import Template
 from typing import Protocol
 
@@ -27,6 +29,8 @@ _MAX_DELAY_SECONDS = 3600
 _GOOGLE_CHAT = re.compile(r"/v1/spaces/[^/]+/messages")
 _DISCORD = re.compile(r"/api(/v\d+)?/webhooks/\d{15,}/[^/]+/?")
 _DISCORD_CHARS = 2000
+_CHAT_CHARS = 4000
+_ATTACHED_BYTES = 10_000_000
 _SUPPRESS_EMBEDS = 1 << 2
 _LOGGERS_OF_URLS = ("httpx2", "apprise", "urllib3.connectionpool", "urllib3.connection")
 _is_secret = ContextVar("is_secret", default=False)
@@ -44,7 +48,12 @@ class Gone(Undelivered):
 
 
 class Target(Protocol):
-    async def send(self, notice_id: str, body: Json) -> None:
+    max_chars: int
+    """What its text can hold."""
+    max_file_bytes: int
+    """The size of all files that may go with a notice."""
+
+    async def send(self, notice_id: str, body: Json, files: Mapping[str, bytes]) -> None:
         """Raises `Undelivered`."""
 
 
@@ -74,8 +83,9 @@ class Webhook:
         except (httpx2.InvalidURL, ValueError):
             raise ValueError("its url is not valid. Write it like https://example.com/hook") from None
         self._keys = list(map(_key_of, secrets.split()))
+        self.max_chars, self.max_file_bytes = _DISCORD_CHARS if _DISCORD.fullmatch(self._url.path) else _CHAT_CHARS, 0
 
-    async def send(self, notice_id: str, body: Json) -> None:
+    async def send(self, notice_id: str, body: Json, files: Mapping[str, bytes]) -> None:
         content, now = json.dumps(_as_wanted_at(self._url, body), ensure_ascii=False).encode(), str(int(time.time()))
         headers = {"content-type": "application/json", "webhook-id": notice_id, "webhook-timestamp": now}
         if self._keys:
@@ -126,13 +136,16 @@ class AppriseService:
         if not service:
             raise ValueError("Apprise does not take its url. See how Apprise writes those of that service")
         self._apprise = apprise.Apprise(service)
+        self.max_chars, self.max_file_bytes = service.body_maxlen, _ATTACHED_BYTES * service.attachment_support
 
-    async def send(self, notice_id: str, body: Json) -> None:
+    async def send(self, notice_id: str, body: Json, files: Mapping[str, bytes]) -> None:
+        from apprise.attachment.memory import AttachMemory
+
         title, _, rest = _unescaped(body["text"]).partition("\n")  # Apprise escapes text for each service.
-        with _unlogged():
-            if not await asyncio.to_thread(
-                self._apprise.notify, rest or title, title, body_format="text", timeout=_SECONDS
-            ):
+        notify = partial(self._apprise.notify, rest or title, title, body_format="text", timeout=_SECONDS)
+        attach = [AttachMemory(data, name, guess_type(name)[0]) for name, data in files.items()]  # type: ignore[no-untyped-call]
+        with _unlogged():  # A server that is set up to take no files must still get the notice.
+            if not await asyncio.to_thread(lambda: (attach and notify(attach=attach)) or notify()):
                 raise Undelivered("did not take the notice from Apprise")
 
 

@@ -18,7 +18,9 @@ from perdure.models.vendors import DEFAULT_WINDOW_TOKENS
 from perdure.protocol.people import Sender
 from perdure.protocol.state import DELEGATE_TOOL, Call
 from perdure.protocol.values import Json
-from perdure.snapshots.copies import CannotCopy, Copies
+from perdure.snapshots.copies import Copies
+from perdure.snapshots.copying import CannotCopy
+from perdure.snapshots.sources import check_source
 from perdure.store import Store
 from perdure.store.claims import call_key
 from perdure.store.runs import RunContext
@@ -29,11 +31,13 @@ from perdure.tools.gate import Gate
 from perdure.tools.origins.guard import OriginGuard
 from perdure.tools.tool import Internals, Tool, ToolContext
 from perdure.toolsets import control
+from perdure.toolsets.deliver import deliver_tools
 from perdure.toolsets.execute_code import script_tool
 from perdure.toolsets.files import FILE_TOOLS
 from perdure.toolsets.memory import Embedder, LongTermMemory
 from perdure.toolsets.skills import SKILL_TOOL, WORKSPACE_SKILLS, Skill, find_skills, skill_loader
 from perdure.toolsets.terminal.background import BackgroundCommands
+from perdure.toolsets.terminal.preparing import Preparing
 from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
 from perdure.toolsets.terminal.sandbox.planning import Sandbox
 from perdure.toolsets.terminal.tool import TERMINAL, terminal_tool
@@ -68,18 +72,24 @@ class Toolbox:
         self.copies = Copies(store)
         self.own_files = OwnFiles([])
         """Those of all the agents that this worker serves."""
+        self.preparing: Preparing | None = None
         self.why_no_sandbox = ""
         """Empty if commands run in the sandbox, or there are none."""
 
     async def load(self, stack: AsyncExitStack, specialists: dict[str, Member] | None = None) -> None:
         """Raises `PerdureError` for a tool that cannot work. MCP servers live until `stack` closes."""
         agent = self._agent
-        if "{run_id}" not in str(agent.workspace) and not agent.workspace_of("").is_dir():
+        if agent.has_own_workspaces:
+            check_source(agent)
+        elif not agent.workspace_of("").is_dir():
             raise PerdureError(f"The workspace {agent.workspace_of('')} is not a folder. Create it or name another.")
         if missing := next((folder for folder in map(agent.path, agent.skills) if not folder.is_dir()), None):
             raise PerdureError(f"skills: {missing} is not a folder.")
         memory = LongTermMemory(self._store.memories, agent, self._embedder)
-        sets = self._tool_sets(memory)
+        sets = self._tool_sets(memory, sandbox := self._sandbox())
+        if agent.prepare:
+            environment = self._secrets.environment()
+            self.preparing = Preparing(agent.prepare, environment, sandbox, self._in_background, self._show_live)
         tools = _choose_tools(agent, sets)
         if any(tool is known for tool in tools for known in sets["code"]):
             require("code", "execute_code")
@@ -162,12 +172,13 @@ class Toolbox:
             )
         return gates[delegates, has_skills]
 
-    def _tool_sets(self, memory: LongTermMemory) -> dict[str, list[Tool]]:
+    def _tool_sets(self, memory: LongTermMemory, sandbox: Sandbox | None) -> dict[str, list[Tool]]:
         agent = self._agent
         return {
             "files": list(FILE_TOOLS),
-            "terminal": [self._terminal(), self._in_background.tool()],
+            "terminal": [self._terminal(sandbox), self._in_background.tool()],
             "web": web_tools(agent.guard.allow_hosts),
+            "deliver": deliver_tools(self._secrets),
             "plan": [control.planner(agent.max_stages, agent.review != "off"), control.control(control.pin)],
             "ask": [control.control(control.ask_user)],
             "sleep": [control.control(control.sleep)],
@@ -176,21 +187,23 @@ class Toolbox:
             "code": [script_tool(agent.code, self.gate, self._secrets)],
         }
 
-    def _terminal(self) -> Tool:
+    def _sandbox(self) -> Sandbox | None:
         agent, database = self._agent, self._store.database
-        sandbox, settings = None, agent.tool.get(TERMINAL, ToolSettings())
-        has_terminal = TERMINAL in agent.tools
-        if has_terminal and agent.guard.sandbox is not True:
+        if TERMINAL not in agent.tools and not agent.prepare:
+            return None
+        if agent.guard.sandbox is not True:
             self.why_no_sandbox = why_unusable() if agent.guard.sandbox else "the agent has sandbox = false."
-        if has_terminal and not self.why_no_sandbox:
-            files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
-            servers = [] if database.is_sqlite else [f"{database.url.host or 'localhost'}:{database.url.port or 5432}"]
-            sandbox = Sandbox(agent.guard, files, servers, lambda: self.own_files)
+        files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
+        servers = [] if database.is_sqlite else [f"{database.url.host or 'localhost'}:{database.url.port or 5432}"]
+        return None if self.why_no_sandbox else Sandbox(agent.guard, files, servers, lambda: self.own_files)
+
+    def _terminal(self, sandbox: Sandbox | None) -> Tool:
+        settings = self._agent.tool.get(TERMINAL, ToolSettings())
         return terminal_tool(
             self._secrets.environment(),
             sandbox,
             settings.timeout,
-            agent.guard,
+            self._agent.guard,
             setup=settings.setup,
             in_background=self._in_background,
             show_live=self._show_live,

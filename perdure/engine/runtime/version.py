@@ -9,7 +9,7 @@ from perdure.protocol.values import Json, digest
 from perdure.tools.signatures import name_of
 from perdure.tools.tool import Tool
 
-_OF_A_HOST = {"folder", "workspace", "skills", "notify", "timing", "worker"}
+_OF_A_HOST = {"folder", "workspace", "workspace_from", "skills", "notify", "slack", "timing", "worker"}
 _GIVEN_APART = {"tools", "mcp", "checks", "output_schema"}
 _OF_A_MODEL = {"api", "context_window", "max_reply_tokens", "images", "params"}
 

@@ -125,6 +125,8 @@ class Reader:
             yield from (Text("outside", "a cell of the row", fields=[cell]) for cell in holes.others if cell)
         elif said.lasting == "fork":
             yield Text("model", "a result of the run that this one is a fork of", said.text)
+        elif said.lasting == "firing":
+            yield Text("model", "the answer of the schedule's last run", said.text)
         elif said.source == "person" or (said.source == "task" and not self._is_child):
             yield Text("person", "a message", said.text)
         for each in said.attachments:

@@ -82,7 +82,7 @@ def terminal_tool(
             return await in_background.start(shell, context, command)
         seconds = min(filter(None, [timeout, max_seconds, context.internals.seconds_left]))
         await in_thread(shell.launch, context, command, context.internals.scratch, seconds, MAX_RESULT_BYTES)
-        return await _attach(context, command, show_live)
+        return await attach(context, command, show_live)
 
     async def find_command(context: ToolContext, command: str, background: bool = False, **_: object) -> Output | None:
         """`None` if the command was launched on another host."""
@@ -90,7 +90,7 @@ def terminal_tool(
             raise NotHappened
         if background:
             return await in_background.find(context)
-        return await _attach(context, command, show_live) if context.internals.scratch.exists() else None
+        return await attach(context, command, show_live) if context.internals.scratch.exists() else None
 
     tool = from_function(terminal, "once", timeout_seconds=None, runs_detached=True, is_local=True)
     tool.description = " ".join(tool.description.split())
@@ -101,7 +101,7 @@ def terminal_tool(
     return tool
 
 
-async def _attach(context: ToolContext, command: str, show_live: ShowLive) -> Output:
+async def attach(context: ToolContext, command: str, show_live: ShowLive) -> Output:
     folder, pause = context.internals.scratch, 0.005
     publishing = asyncio.create_task(_publish(folder / "output", context.internals.run, show_live))
     try:

@@ -15,6 +15,7 @@ from perdure.record.changes import Diff
 from perdure.store.commands import Command
 
 from ..access import ClientOf
+from ..downloads import BYTES, download
 from .bodies import NewRun, Step
 from .replies import CHANGING, Deleted, RunPage, failures
 
@@ -78,3 +79,11 @@ async def commands(run_id: str, client: ClientOf) -> Sequence[Command]:
 async def diff(run_id: str, client: ClientOf, step: Step | None = None) -> Diff:
     """Say what a run, or one step of it, did to the workspace."""
     return await client.run(run_id).diff(step)
+
+
+@router.get(
+    "/{run_id}/files/{name}", response_class=Response, responses=failures(404) | {200: {"content": {BYTES: {}}}}
+)
+async def delivered_file(run_id: str, name: str, client: ClientOf) -> Response:
+    """Download one of the status's `files`."""
+    return download(name, await client.run(run_id).read_file(name))

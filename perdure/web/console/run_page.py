@@ -11,6 +11,7 @@ from perdure.record.report import bars
 from perdure.snapshots.history import Span
 
 from ..access import ClientOf, Reader
+from ..downloads import download
 from .rendering import page
 
 router = APIRouter(prefix="/runs/{run_id}")
@@ -71,6 +72,11 @@ async def files(
     queued = [each for each in await client.run(run_id).commands() if (each.kind, each.verdict) == ("undo", "queued")]
     shown = {"step": step, "later": later, "span": span, "only_file": path}
     return page(request, "files", run=run, changes=changes, undos=undos[::-1], queued=queued, **shown)
+
+
+@router.get("/files/{name}")
+async def delivered_file(run_id: str, name: str, client: ClientOf, _: Reader) -> Response:
+    return download(name, await client.run(run_id).read_file(name))
 
 
 @router.get("/images/{ref}")

@@ -1,4 +1,4 @@
-"""Files that a person attaches. They are read here, so that any worker can show them to the model."""
+"""Attached files. They are read where they lie, and stored, so that any worker can show them to the model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +7,12 @@ from perdure.errors import PerdureError, ToolError
 from perdure.masking import Secrets
 from perdure.protocol.limits import MAX_ATTACHMENTS, MAX_RESULT_BYTES
 from perdure.protocol.text import clean
+from perdure.protocol.transcript import Attachment
+from perdure.store.objects import Transcripts
 from perdure.tools.images import Scaled, is_image, pages_of
-from perdure.toolsets.documents import read_document, reads_as_document
-from perdure.toolsets.text_file import NEWLINE, TextFile
+
+from .documents import read_document, reads_as_document
+from .text_file import NEWLINE, TextFile
 
 Contents = dict[str, Scaled | str]
 """Each file's image or text, by its name."""
@@ -33,6 +36,15 @@ def read_files(paths: Sequence[str | Path]) -> Contents:
     if len(contents) > MAX_ATTACHMENTS:
         raise PerdureError(f"Each page of an image counts as an attachment, and the most is {MAX_ATTACHMENTS}.")
     return contents
+
+
+def keep_attachments(transcripts: Transcripts, files: Contents) -> list[Attachment]:
+    return [
+        Attachment(name=name, ref=transcripts.put_text(each))
+        if isinstance(each, str)
+        else each.store(transcripts, name)
+        for name, each in files.items()
+    ]
 
 
 def _read(path: Path) -> tuple[Sequence[Scaled | str], bool]:

@@ -1,0 +1,129 @@
+"""Making a run's own workspace before the run opens: copied from `workspace_from`, and then `prepare`d.
+
+A crash leaves the folder whole or absent, and `prepare` running for the next worker to attach to. If its end was never
+seen, the folder is made afresh, so that no folder has had it twice.
+"""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
+from perdure.home import home, is_locked, remove
+from perdure.hosting.folders import Mark, RunFolder
+from perdure.masking import mask
+from perdure.protocol.commands import Stop
+from perdure.protocol.state import Call
+from perdure.protocol.text import command_line
+from perdure.snapshots.sources import fill_from_source
+from perdure.store.runs import RunContext
+from perdure.threads import in_thread
+from perdure.tools.running import call_any
+
+from .attempt import Retry
+from .runtime import AgentRuntime
+
+_LOOK_SECONDS = 0.25
+_QUICK_SECONDS = 1
+_ENDING_SECONDS = 10
+"""By then the workflow has ended by itself, if it was stopped before it could be opened."""
+_SHOWN_CHARS = 1500
+
+
+class OwnWorkspace:
+    def __init__(self, runtime: AgentRuntime, run: RunContext, execution: str) -> None:
+        """`execution` is the workflow's. A `resume` starts another, and so tries a failed `prepare` again."""
+        self._runtime, self._run, self._execution = runtime, run, execution
+        self._agent, self._preparing = runtime.agent, runtime.toolbox.preparing
+        # A rehearsal's copy is made later, from this.
+        self._context = runtime.toolbox.context(replace(run, mode="real"), Call(id="prepare", tool="prepare"), {})
+        self._folder = RunFolder(self._context.workspace)
+        self._scratch = self._context.internals.scratch = self._folder.beside("prepare")
+
+    async def make(self) -> None:
+        """Raises `PerdureError`."""
+        began = time.monotonic()
+        try:
+            said = await self._see_prepared() if await call_any(self._begin) else None
+            if self._context.stopped.is_set() or (
+                time.monotonic() > began + _QUICK_SECONDS and await self._is_stopped()
+            ):
+                raise Retry("It was stopped while its workspace was being made.", _ENDING_SECONDS)
+            if said is not None:
+                await call_any(self._end, said)
+        except OSError as error:
+            raise PerdureError(f"Cannot make the workspace {self._folder.path}: {error.strerror}.") from None
+
+    def _begin(self) -> bool:
+        """Gives whether `prepare` has been launched, and has yet to be seen to its end."""
+        if self._is_given():
+            return False
+        with self._folder.held():
+            mark, ending = self._own_mark(), self._ending()
+            if mark.is_ready and self._folder.path.is_dir():
+                return False
+            has_ended = ending == "0" or (ending and mark.execution == self._execution)
+            if self._preparing and (has_ended or is_locked(self._scratch / "lock")):
+                return True
+            remove(self._scratch)
+            if mark.is_made:
+                self._fill()
+            mark.is_ready, mark.execution = not self._preparing, self._execution
+            self._folder.set_mark(mark)
+            if self._preparing:
+                self._preparing.launch(self._context)
+            return not mark.is_ready
+
+    def _is_given(self) -> bool:
+        """Whether the folder is there, and nothing is to be done in it."""
+        is_first = self._run.id == self._run.origin and (self._agent.workspace_from or self._agent.prepare)
+        return self._folder.path.is_dir() and not (is_first or self._folder.mark().family)
+
+    def _own_mark(self) -> Mark:
+        """What an earlier run with this id has left is used as it is, and goes with this one."""
+        family, path, earlier = self._run.transcripts.family, self._folder.path, self._folder.mark()
+        if earlier.family == family:
+            return earlier
+        if os.path.lexists(path) and self._agent.workspace_from:
+            raise PerdureError(f"{path} is there already, and workspace_from needs a new folder. Use another id.")
+        mark = earlier.model_copy(update={"family": family}) if path.exists() else Mark(family=family, is_made=True)
+        self._runtime.store.folders.add(family, path)
+        self._folder.set_mark(mark)
+        return mark
+
+    def _fill(self) -> None:
+        path, draft = self._folder.path, self._folder.beside("draft")
+        remove(path)
+        remove(draft)
+        private: list[Path] = [home(), *self._runtime.store.database.files]
+        fill_from_source(self._agent, draft, path, {each.resolve() for each in private})
+        draft.rename(path)
+
+    async def _see_prepared(self) -> str:
+        assert self._preparing
+        output = asyncio.create_task(self._preparing.output(self._context))
+        try:
+            while not (await asyncio.wait([output], timeout=_LOOK_SECONDS))[0]:
+                if await self._is_stopped():
+                    self._context.stopped.set()
+            return self._runtime.secrets.scrub(output.result())
+        except (NotHappened, OutcomeUnknown, FileNotFoundError) as error:  # Or another attempt has seen its end.
+            return str(error)
+        finally:
+            output.cancel()
+
+    async def _is_stopped(self) -> bool:
+        return isinstance(await in_thread(self._runtime.store.runs.halt_of, self._run.uid), Stop)
+
+    def _end(self, said: str) -> None:
+        with self._folder.held():
+            if not (mark := self._folder.mark()).is_ready and self._ending() != "0":
+                again = command_line("resume", self._run.id)
+                raise PerdureError(f"`prepare` failed:\n{mask(said)[-_SHOWN_CHARS:]}\nTo try it again: {again}")
+            self._folder.set_mark(mark.model_copy(update={"is_ready": True}))
+            remove(self._scratch)
+
+    def _ending(self) -> str:
+        return (self._scratch / "ended").read_text() if (self._scratch / "ended").exists() else ""
