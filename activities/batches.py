@@ -13,7 +13,7 @@ from perdure.errors import PerdureError
 from perdure.hosting.connection import is_open, send_signal, unless_gone
 from perdure.hosting.restored import start_again
 from perdure.masking import masked_preview
-from perdure.protocol.batch import BatchJob, Template, column_key
+from perdure.protocol.batch import BatchJob, RowTemplate, column_key
 from perdure.protocol.commands import Resume, Signal, Stop
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import sentence
@@ -123,7 +123,7 @@ class _Starter:
 
     def _create(self, batch: StoredBatch, row: Row) -> RunRow:
         plan, store = batch.plan, self._store
-        template, keys = Template(plan.given.task), list(map(column_key, plan.columns))
+        template, keys = RowTemplate(plan.given.task), list(map(column_key, plan.columns))
         task, holes = template.fill(keys, row.cells), template.holes(keys, row.cells, plan.trusted)
         given = plan.given.model_copy(update={"task": task, "uid": row.uid, "store": store.database.id})
         given.holes = store.objects.transcripts(family_of(row.uid)).put_text(holes.to_json().decode())

@@ -9,6 +9,9 @@ from .client.batches import BatchResult as BatchResult
 from .client.outside import Delivered as Delivered
 from .client.schedules import Firing as Firing
 from .client.schedules import Schedule as Schedule
+from .client.triggers import Trigger as Trigger
+from .client.triggers import TriggerDelivery as TriggerDelivery
+from .client.triggers import TriggerTest as TriggerTest
 from .errors import Forbidden as Forbidden
 from .errors import NotDelivered as NotDelivered
 from .errors import NotFound as NotFound

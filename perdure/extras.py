@@ -5,7 +5,7 @@ from typing import Literal
 
 from perdure.errors import PerdureError, ToolError
 
-Extra = Literal["apprise", "code", "images", "mcp", "otel", "pdf", "postgres", "web"]
+Extra = Literal["apprise", "code", "images", "mcp", "otel", "pdf", "postgres", "slack", "web"]
 
 MODULES: dict[Extra, str] = {
     "apprise": "apprise",
@@ -15,6 +15,7 @@ MODULES: dict[Extra, str] = {
     "otel": "opentelemetry.exporter.otlp.proto.http",
     "pdf": "pypdfium2",
     "postgres": "psycopg",
+    "slack": "slack_sdk",
     "web": "fastapi",
 }
 """A module that shows each extra to be there."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import cache, partial
 from importlib.metadata import version
@@ -25,10 +25,13 @@ from .activities.interruptions import POLL_SECONDS
 from .activities.scrubbing import Scrubbing
 from .activities.slots import Slots
 from .agent import Agent
-from .agent.team import team_of
+from .agent.team import Member, team_of
+from .client import Client
+from .client.backend import Backend
 from .engine.runtime import AgentRuntime
 from .engine.runtime.own_files import OwnFiles
 from .errors import PerdureError
+from .extras import require
 from .hosting.connection import Connection, connect, send_signal
 from .hosting.heritage import inherited_queues
 from .hosting.lookout import Lookout
@@ -36,6 +39,8 @@ from .hosting.presence import announcing
 from .hosting.room import Room
 from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
+from .intake.taking import Intake
+from .intake.triggers import TriggerIntake
 from .log import logger
 from .protocol.activities import control_queue
 from .protocol.commands import Recheck
@@ -88,6 +93,8 @@ async def open_workers(
         runtimes = [
             await stack.enter_async_context(opening(m.agent, specialists=m.specialists, lead=lead)) for lead, m in teams
         ]
+        intake, client = Intake(store.deliveries), Client(Backend(store))
+        in_slack = _join_slack(teams, runtimes, client, intake, takes_mentions=not queue)
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
@@ -114,6 +121,10 @@ async def open_workers(
             await stack.enter_async_context(worker)
         served = {name: agent.memory.label for agent in agents for name in (agent.queue, *inherited[agent.name])}
         await stack.enter_async_context(announcing(store, {} if queue else served))
+        if not queue:
+            intake.handlers |= {name: TriggerIntake(client.backend, by_queue[name].secrets).handle for name in served}
+        await stack.enter_async_context(intake.running())
+        await stack.enter_async_context(in_slack)
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
             stack.callback(watching.cancel)
@@ -122,6 +133,27 @@ async def open_workers(
         finally:
             for runtime in runtimes:
                 runtime.claimed_calls.draining = True
+
+
+def _join_slack(
+    teams: list[tuple[Agent, Member]],
+    runtimes: list[AgentRuntime],
+    client: Client,
+    intake: Intake,
+    takes_mentions: bool,
+) -> AbstractAsyncContextManager[None]:
+    """Gives the block in which the worker listens to Slack."""
+    if not (leads := {lead.name: lead for lead, _ in teams if lead.slack}):
+        return nullcontext()
+    require("slack", "[slack]")
+    from .slack.connecting import join, listening
+
+    apps = {}
+    for lead in leads.values():
+        team = [runtime for (each, _), runtime in zip(teams, runtimes, strict=True) if each is lead]
+        api = join(lead, team, client, intake, takes_mentions=takes_mentions)
+        apps[api.app_token] = api
+    return listening(apps, client, intake)
 
 
 def _demand_of(served: dict[str, AgentRuntime], queue: str, call: Pending, family: str) -> Demand | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from string import Template
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -24,6 +24,7 @@ from perdure.protocol.values import Json, digest
 
 from .keys import is_foreign, is_loopback, is_same_server, providers_of
 from .notify import NotifySettings
+from .slack import SlackSettings
 
 
 def seconds_between_calls(rate: str) -> float:
@@ -316,6 +317,7 @@ class Agent(_Table):
     output_schema: Path | Json | type[BaseModel] | None = None
     """A JSON Schema file or, in Python, a pydantic model, for the answer."""
     notify: list[NotifySettings] = []
+    slack: SlackSettings | None = None
     model: ModelSettings = Field(default_factory=ModelSettings)
     utility_model: ModelSettings | None = None
     embedding_model: ModelSettings | None = None
@@ -387,7 +389,8 @@ class Agent(_Table):
 
     def notify_on(self, is_child: bool) -> list[Topic]:
         """The events that some target hears of. The end of a child is its parent's business."""
-        events = {event for target in self.notify for event in target.on if event == "waiting" or not is_child}
+        heard = get_args(Topic) if self.slack else [event for target in self.notify for event in target.on]
+        events = {event for event in heard if event == "waiting" or not is_child}
         # Reminders go on with no target too, since one may be added during the wait.
         return sorted(events | {"waiting"} if self.guard.remind_every else events)
 
@@ -397,6 +400,7 @@ class Agent(_Table):
         sent += [v for server in self.mcp.values() for name, v in server.env.items() if SECRET_NAME.search(name)]
         named = [name for value in sent for name in Template(value).get_identifiers()]
         named += [name for target in self.notify for name in target.variables()]
+        named += [self.slack.bot_token_env, self.slack.app_token_env] if self.slack else []
         return [self._beside_main(model).key_name() for model in self.all_models()] + named
 
     def located(self, model: ModelSettings) -> ModelSettings:

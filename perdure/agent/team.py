@@ -30,7 +30,7 @@ def team_of(lead: Agent, queue: str) -> list[Member]:
                 raise PerdureError(f'delegate.agents: two agents are named {agent.name}. Give each its own name = "…".')
             if not known:
                 # Whoever hears of the lead's waits must hear of those that hold it up.
-                agent = agent.model_copy(update={"notify": agent.notify or lead.notify})
+                agent = agent.model_copy(update={"notify": agent.notify or lead.notify, "slack": lead.slack})
                 members.append(known := Member(agent, specialist_queue(queue, agent.name)))
             member.specialists[agent.name] = known
     return members

@@ -19,6 +19,7 @@ from .commands import (
     schedule,
     start,
     token,
+    trigger,
     web,
     workspace,
 )
@@ -61,6 +62,7 @@ _GROUPS: dict[str, Commands] = {
 }
 _NESTED: dict[str, tuple[str, str, Commands]] = {
     "schedule": ("Start", "Start runs at set times.", schedule.COMMANDS),
+    "trigger": ("Start", "Start runs from webhooks.", trigger.COMMANDS),
     "token": ("Set up and tidy", "Say who people are, and what they may do.", token.COMMANDS),
 }
 

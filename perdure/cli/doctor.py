@@ -11,6 +11,7 @@ from pathlib import Path
 from perdure.agent import Agent, load_agent
 from perdure.agent.notify import NotifySettings
 from perdure.agent.settings import GuardSettings, ModelSettings
+from perdure.agent.slack import SlackSettings
 from perdure.agent.team import team_of
 from perdure.engine.notifications.targets import Undelivered, open_target
 from perdure.engine.runtime.toolbox import Toolbox
@@ -25,7 +26,7 @@ from perdure.models.faults import Fault
 from perdure.models.messages import ModelMessage
 from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import notice_id
-from perdure.protocol.text import count
+from perdure.protocol.text import command_line, count
 from perdure.store import Store
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
@@ -64,7 +65,9 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
         checks.append(await in_thread(_sandbox, agent.guard))
     for number, target in enumerate(agent.notify, 1):
         checks.append(await _check(f"Notices to target {number}", _target(agent, number, target, notify)))
-    if notify and not agent.notify:
+    if agent.slack:
+        checks.append(await _check("Slack", asyncio.to_thread(_slack, agent.name, agent.slack, notify)))
+    if notify and not (agent.notify or agent.slack):
         checks.append(Check("Notices", False, "The agent has no [[notify]] table. See docs/guides/notifications.md."))
     scrub = Secrets(agent.key_names()).scrub
     return [Check(check.name, check.ok, scrub(check.detail)) for check in checks]
@@ -140,6 +143,29 @@ async def _target(agent: Agent, number: int, settings: NotifySettings, sends: bo
     except Undelivered as error:
         raise PerdureError(f"It {error}. Check its url, and the service.") from None
     return f"took a test, and {hears}"
+
+
+def _slack(agent: str, settings: SlackSettings, sends: bool) -> str:
+    require("slack", "[slack]")
+    from perdure.slack.api import Api, asking
+    from perdure.slack.messages import saying
+
+    api = Api(settings)
+    try:
+        with asking():
+            app = api.web.auth_test()
+            api.web.apps_connections_open(app_token=api.app_token)
+        if sends:
+            api.post(settings.channel, "", saying(f"A test from Perdure. The runs of {agent} will have threads here."))
+    except Undelivered as error:
+        raise PerdureError(f"Slack {error}.") from None
+    with closing(Store()) as store:
+        if lacking := sorted(set(settings.people.values()) - {each.name for each in store.tokens.people()}):
+            raise PerdureError(
+                f"{lacking[0]} is in `people`, and has no token: {command_line('token add', lacking[0])}"
+            )
+    test = "It took a test." if sends else "To post a test: perdure doctor --notify"
+    return f"@{app['user']} in {app['team']}, for {', '.join(settings.people.values()) or 'nobody'}. {test}"
 
 
 async def _mcp_server(agent: Agent, name: str) -> str:

@@ -35,6 +35,7 @@ from .run import Run
 from .schedules import Schedules
 from .starting import checked_input, read_attachments, signed, start_run
 from .tokens import Tokens
+from .triggers import Triggers
 
 if TYPE_CHECKING:
     from perdure.agent import Agent
@@ -55,6 +56,7 @@ class Client:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.schedules = Schedules(backend)
+        self.triggers = Triggers(backend)
         self.batches = Batches(backend)
         self.tokens = Tokens(backend)
         self.overview = Overview(backend)

@@ -39,5 +39,6 @@ async def prune(backend: Backend, before: float, sender: Sender, *, dry_run: boo
                 deleted += [row.id for row in rows]
     if not dry_run:
         await shed_batches(backend, older_than=before)
+        await in_thread(backend.store.deliveries.prune, before)
         await free_space(backend)
     return deleted

@@ -84,7 +84,7 @@ class Delivery:
             row = await in_thread(store.runs.get, earlier.uid)
             if isinstance(signal, Answer):
                 signal.call = earlier.command.call
-        elif status.waiting_child and (isinstance(signal, Answer) or (isinstance(signal, Send) and status.question)):
+        elif status.waiting_child and (isinstance(signal, Answer) or (_may_answer(signal) and status.question)):
             row = await self.backend.row(status.waiting_child)
         is_entered = earlier is not None
         try:
@@ -164,7 +164,8 @@ class Delivery:
         """Waiting a moment also lets a request that had just passed the halt mark leave before the command returns."""
         commands, signal = self.backend.store.commands, self.signal
         is_note = isinstance(signal, Send | Steer) and not signal.interrupts
-        moves_run = not is_note or not (wait := row.status.wait) or signal.kind in wait.answered_by
+        wait, is_a_persons = row.status.wait, not isinstance(signal, Send) or _may_answer(signal)
+        moves_run = not is_note or not wait or (is_a_persons and signal.kind in wait.answered_by)
         # A message is applied between steps, which can be far apart.
         is_prompt = (not is_note or row.status.status != "running") and not launches.lacks_host(row.queue)
         deadline, found = time.monotonic() + _APPLY_SECONDS * is_prompt, None
@@ -178,6 +179,10 @@ class Delivery:
 
     def _queued(self) -> Command:
         return Command(self.signal.id, self.signal.kind, self.signal.who, self.signal.call_id, at=time.time())
+
+
+def _may_answer(signal: Signal) -> bool:
+    return isinstance(signal, Send) and not signal.holes
 
 
 def _rivals_of(signal: Signal) -> tuple[str, ...]:

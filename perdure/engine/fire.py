@@ -72,7 +72,7 @@ def uid_of_run(schedule_uid: str, run_id: str) -> str:
 def orders(runtime: AgentRuntime, schedule: ScheduleRow, firing: FiringRow, following: datetime | None) -> Fired:
     """What the firing's workflow is to start. `following` is when the schedule is next due."""
     fired = Fired(run_id=firing.run)
-    if firing.notice and any("skipped" in target.on for target in runtime.agent.notify):
+    if firing.notice and "skipped" in runtime.agent.notify_on(is_child=False):
         fired.notice = Notice(id=notice_id(schedule.uid, firing.source), event="skipped", skips=firing.notice)
     if firing.run:
         fired.input = given = schedule.definition.input.model_copy(update={"uid": uid_of_run(schedule.uid, firing.run)})
@@ -80,7 +80,6 @@ def orders(runtime: AgentRuntime, schedule: ScheduleRow, firing: FiringRow, foll
         given.task, given.pins = runtime.secrets.scrub(given.task), list(map(runtime.secrets.scrub, given.pins))
         if following and given.wait_timeout is None and runtime.agent.guard.wait_timeout is None:
             given.wait_timeout = (following - firing.at).total_seconds() / 2
-        kept, own = (runtime.store.objects.transcripts(family_of(uid)) for uid in (schedule.uid, given.uid))
-        for attachment in given.attachments:
-            own.put_text(kept.text(attachment.ref))
+        refs = [each.ref for each in given.attachments]
+        runtime.store.objects.copy(family_of(schedule.uid), family_of(given.uid), refs)
     return fired

@@ -41,7 +41,7 @@ class Lookout:
 
     async def look(self, temporal: Client) -> None:
         """Raises `RPCError`, and the next look then covers the same ground."""
-        if self._agent.notify:
+        if self._agent.notify or self._agent.slack:
             await self._tell_of_ended_runs(temporal)
         if time.monotonic() >= self._schedules_due_at:
             await self._check_schedules(temporal)

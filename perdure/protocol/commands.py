@@ -19,7 +19,7 @@ from .limits import MAX_ATTACHMENTS, MAX_PIN_BYTES, check_size
 from .status import RunStatus
 from .text import command_line
 from .transcript import Attachment
-from .values import Json
+from .values import Json, Ref
 
 
 class Stop(Signal):
@@ -55,9 +55,11 @@ class Send(Worded):
 
     kind, toast = "send", "Your message was sent. The agent reads it before its next step."
     hint = "A message, as a string: it steers, answers a question, or starts the next turn."
-    set_by_the_client = {"attachments"}
+    set_by_the_client = {"attachments", "holes"}
 
     attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
+    holes: Ref = Field("", max_length=64)
+    """Set if a trigger made it. Then it answers nothing that waits for a person."""
 
     def fit(self, status: RunStatus) -> None:
         if status.status in ("stopped", "blocked"):

@@ -90,6 +90,16 @@ MAX_NOTICE_ATTEMPTS = 160
 """Attempts to bring a notice to one `[[notify]]` target, which take about a day."""
 MAX_FIRINGS_KEPT = 1_000
 """Past firings that a schedule keeps. The oldest give way, and their runs stay."""
+MAX_DELIVERY_BYTES = 5_000_000
+"""Bytes in a webhook that a trigger takes. More is refused."""
+MAX_DELIVERIES_A_MINUTE = 1_000
+"""New deliveries to one trigger in a minute of the clock. More are refused."""
+MAX_DELIVERIES_WAITING = 10_000
+"""Deliveries of one trigger that have yet to reach a run, checked at each hundredth. More are refused."""
+MAX_DELIVERIES_KEPT = 1_000
+"""Past deliveries that a trigger keeps, and as many failed ones. The oldest give way, and their runs stay."""
+MAX_SIGNATURE_AGE_SECONDS = 300
+"""Seconds between the time that a webhook's signature gives and the web server's. With more, it is refused."""
 MAX_REASKS = 3
 """Times in a row that an unusable reply is asked for again."""
 MAX_PAID_FAULTS = 3
@@ -99,7 +109,7 @@ MAX_OVERFLOWS = 3
 MAX_UNKNOWN_NAME_STEPS = 3
 """Steps in a row with only unknown tool names."""
 MAX_BODY_BYTES = 1_000_000
-"""Bytes in the body of a request to `perdure web`. More is refused."""
+"""Bytes in the body of any other request to `perdure web`. More is refused."""
 MAX_PAGE_RUNS = 200
 """Runs on one page of the HTTP API. More are refused."""
 MAX_STREAMS = 500

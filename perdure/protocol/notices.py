@@ -52,7 +52,7 @@ class Notice(Value):
 
 class Addressee(Value):
     number: int
-    """Its place in the agent file, from 1, by which messages name it."""
+    """Its place in the agent file, from 1, by which messages name it. Slack has 0."""
     key: str
     """What it is known by, wherever it stands. A URL is a secret, so this is a short hash."""
 

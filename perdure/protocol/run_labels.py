@@ -10,7 +10,7 @@ from perdure.errors import PerdureError
 
 from .limits import MAX_LABEL_CHARS, MAX_LABELS
 
-OWN_LABELS = {"batch", "schedule"}
+OWN_LABELS = {"batch", "schedule", "trigger"}
 """Those that Perdure sets."""
 
 

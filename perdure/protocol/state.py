@@ -56,7 +56,8 @@ class RunInput(Budget):
     tz: str | None = None
     """The zone whose date the model is told, if that is not the worker's."""
     schedule: str = ""
-    """The uid of the one that started it."""
+    trigger: str = ""
+    """Each is the uid of the one that started it."""
     holes: Ref = ""
     """Holds the `Holes` of a task that was made from a template."""
     is_specialist: bool = False

@@ -95,7 +95,7 @@ class Said(_Entry, Sender):
     day: str = ""
     """The date that it gives, if it is Perdure's note of that."""
     holes: Ref = ""
-    """Holds the `Holes` of a task that was made from a template. Only its fixed words are a person's."""
+    """Holds the `Holes` of a text that was made from a template. Only its fixed words are a person's."""
 
 
 class Pin(_Entry, Sender):

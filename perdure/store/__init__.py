@@ -5,6 +5,7 @@ from .batches import StoredBatches
 from .claims import Claims
 from .commands import Commands
 from .database import Database
+from .deliveries import Deliveries
 from .events import Events
 from .folders import Folders
 from .ledger.reading import Ledger
@@ -17,7 +18,9 @@ from .runs import Runs
 from .schedules import StoredSchedules
 from .seals import Seals
 from .snapshots import Snapshots
+from .threads import Threads
 from .tokens import StoredTokens
+from .triggers import StoredTriggers
 
 
 class Store:
@@ -38,6 +41,9 @@ class Store:
         self.pools = Pools(self.database)
         self.memories = Memories(self.database)
         self.schedules = StoredSchedules(self.database)
+        self.deliveries = Deliveries(self.database)
+        self.triggers = StoredTriggers(self.database, self.deliveries)
+        self.threads = Threads(self.database)
         self.batches = StoredBatches(self.database)
         self.audit = Audit(self.database)
         self.tokens = StoredTokens(self.database)

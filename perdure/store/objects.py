@@ -57,6 +57,10 @@ class Objects:
         self.database.change(self._insert, {"family": family, "ref": _ref_of(data), "body": zlib.compress(data, 3)})
         return _ref_of(data)
 
+    def copy(self, family: str, to: str, refs: list[Ref]) -> None:
+        for ref in refs:
+            self.put_uncached(to, self.get_uncached(family, ref))
+
     def get_uncached(self, family: str, ref: Ref, body: bytes | None = None) -> bytes:
         if (body := body or self.database.value(_GET, {"f": family, "r": ref})) is None:
             raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")

@@ -24,6 +24,7 @@ from .audit import Act, leave_lines
 from .batch_rows import forget_rows
 from .commands import Commands
 from .database import Database
+from .deliveries import drop_for_family
 from .effect_keys import leave_hashes
 from .events import stop_waiting
 from .filters import RunFilter, json_field
@@ -47,6 +48,7 @@ from .tables import (
     turns,
     waiters,
 )
+from .threads import drop_threads
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
@@ -334,6 +336,8 @@ class Runs:
             leave_lines(db, family, deletion)
             leave_amounts(db, family)
             leave_folders(db, family)
+            drop_for_family(db, family)
+            drop_threads(db, family)
             leave_hashes(db, members)
             forget_rows(db, members)
             ledger.forget(db, effects.c.uid.in_(members))

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0009"
+REVISION = "0010"
 
 metadata = MetaData()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from perdure.protocol.template import Holes
 from perdure.protocol.transcript import Action, Pin, Said
 from perdure.store import Store
 
@@ -18,3 +19,5 @@ def _names(store: Store, family: str) -> Iterator[str]:
         for entry in transcripts.entries(row.head):
             if isinstance(entry, Said | Pin) or (isinstance(entry, Action) and row.mode == "rehearsal"):
                 yield entry.who
+            if isinstance(entry, Said) and entry.holes:
+                yield from Holes.model_validate_json(transcripts.text(entry.holes)).authors

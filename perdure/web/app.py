@@ -8,7 +8,7 @@ from fastapi.staticfiles import StaticFiles
 
 from perdure.client import Client
 
-from . import api, console
+from . import api, console, hooks
 from .access import Brake
 from .api.events import describe_stream
 from .api.replies import failures
@@ -40,6 +40,7 @@ def create_app(client: Client) -> FastAPI:
         await client.tokens.list()
         return {"ok": True}
 
+    app.include_router(hooks.router)
     app.include_router(api.router)
     app.openapi = lambda: describe_stream(FastAPI.openapi(app))  # type: ignore[method-assign]
     app.include_router(console.router, include_in_schema=False)

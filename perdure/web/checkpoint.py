@@ -9,6 +9,7 @@ from perdure.protocol.limits import MAX_BODY_BYTES
 
 from .access import reader, writer
 from .failures import EXPECTED, SIGN_IN, answer_failure
+from .hooks import HOOKS
 from .origins import check_host, check_origin
 
 STATIC = "/static"
@@ -29,7 +30,7 @@ _HEADERS = {
 
 class Checkpoint:
     def __init__(self, app: ASGIApp) -> None:
-        self._app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
+        self._unlimited, self._app = app, RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_static = scope["path"].startswith(f"{STATIC}/")
@@ -40,6 +41,8 @@ class Checkpoint:
                 headers.setdefault("Cache-Control", "no-cache" if is_static else "no-store")
             await send(message)
 
+        if scope["path"].startswith(HOOKS):  # It has a signature and a limit of its own, and may come by any name.
+            return await self._unlimited(scope, receive, send_with_headers)
         request = Request(scope)
         try:
             await _admit(request, is_public=is_static or scope["path"] in _PUBLIC)
@@ -47,7 +50,7 @@ class Checkpoint:
             answer: ASGIApp = await answer_failure(request, error)
         else:
             answer = self._app
-        await answer(scope, receive, send_with_headers)
+        return await answer(scope, receive, send_with_headers)
 
 
 async def _admit(request: Request, *, is_public: bool) -> None:

@@ -21,7 +21,7 @@ from .console import error_page
 
 EXPECTED = (HTTPException, RequestValidationError, PerdureError, RPCError, UnknownRun)
 SIGN_IN = "/sign-in"
-_FOR_PROGRAMS = ("/api/", "/healthz", "/openapi.json")
+_FOR_PROGRAMS = ("/api/", "/hooks/", "/healthz", "/openapi.json")
 _NOT_JSON = "The body must be JSON, sent as Content-Type: application/json"
 
 

@@ -25,6 +25,7 @@ TABLES = {
     "[delegate]": settings.DelegateSettings,
     "[memory]": settings.MemorySettings,
     "[[notify]]": settings.NotifySettings,
+    "[slack]": settings.SlackSettings,
     "[code]": settings.CodeSettings,
     "[timing]": Timing,
     "[worker]": settings.WorkerSettings,

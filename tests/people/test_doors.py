@@ -56,7 +56,7 @@ class Door:
 API, CONSOLE = "POST /api/v1/runs/{run_id}/", "POST /runs/{run_id}/"
 DOORS = [
     *(Door("perdure approve", scene, ["ID"]) for scene in ("pending", "script", "child", "specialist")),
-    *(Door(API + "approve", scene) for scene in ("pending", "fork", "batch", "schedule", "application")),
+    *(Door(API + "approve", scene) for scene in ("pending", "fork", "batch", "schedule", "trigger", "application")),
     Door(CONSOLE + "approve", "pending"),
     Door("perdure approve", "pending", ["ID", "--always"]),
     Door(API + "approve", "pending", {"always": True}),
@@ -94,12 +94,18 @@ WALLS = {
         ),
         *("POST /api/v1/runs", "POST /start", "POST /api/v1/schedules"),
         *("POST /api/v1/schedules/{name}/trigger", "POST /schedules/{name}/trigger"),
+        *(f"perdure trigger {name}" for name in ("add", "edit", "retry", "resume")),
+        *(f"POST {api}/triggers/{{name}}/{name}" for api in ("", "/api/v1") for name in ("retry", "resume")),
+        *("POST /api/v1/triggers", "POST /hooks/{name}"),
     ],
     "gives the result of a call that has run": ["perdure event", "POST /api/v1/events/{key:path}"],
     "runs no tool": [
         *(f"perdure {name}" for name in "wait watch status list show effects audit diff report export replay".split()),
         *(f"perdure {name}" for name in "worker web init doctor server memory prune delete".split()),
         *(f"perdure schedule {name}" for name in "list show pause resume remove".split()),
+        *(f"perdure trigger {name}" for name in "list show test pause remove".split()),
+        *("perdure files", "POST /triggers/{name}/pause", "POST /api/v1/triggers/{name}/pause"),
+        "DELETE /api/v1/triggers/{name}",
         *(f"perdure token {name}" for name in "add list revoke".split()),
         *(f"POST {api}/schedules/{{name}}/{name}" for api in ("", "/api/v1") for name in ("pause", "resume")),
         *("DELETE /api/v1/runs/{run_id}", "DELETE /api/v1/schedules/{name}", "POST /batches/{name}/stop"),
@@ -152,6 +158,15 @@ class Office:
             await self.clients["writer"].schedules.add(stack.name, "Pay", agent=stack.name, every="30d")
             await own.schedules.edit(stack.name, "Pay A-17")
             run = stack.client.run((await self.clients["approver"].schedules.trigger(stack.name)).run)
+        elif scene == "trigger":
+            stack.model.in_order(pay, "done")
+            rules = {"verify": "token", "secret_env": "HOOK_SECRET", "trust": ["invoice"]}
+            await self.clients["writer"].triggers.add("pay", "Pay {invoice}", agent=stack.name, **rules)
+            await own.triggers.edit("pay", "Pay {invoice}, 5 cents")
+            os.environ["HOOK_SECRET"] = "s3cret"
+            async with http_client(self.url, "s3cret") as http:
+                await http.post("/hooks/pay", json={"invoice": "A-17"})
+            run = stack.client.run((await until(lambda: stack.client.list(waiting=True)))[0].id)
         else:
             run = await self.asked(*first.get(scene, [pay]), rehearse=scene in ("rehearsed", "application"))
         return await self._bring(run, scene)

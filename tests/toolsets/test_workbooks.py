@@ -7,7 +7,7 @@ import xlsxwriter
 
 from perdure import PerdureError
 from perdure.client.batches.reading import read_table
-from perdure.protocol.batch import Template
+from perdure.protocol.batch import RowTemplate
 from perdure.toolsets.files import read_file
 from tests.toolsets.workspace import document_text, rewrite
 
@@ -41,7 +41,7 @@ def test_a_code_reaches_a_batch_as_its_format_shows_it_and_a_quantity_as_it_is(t
         (sheet := book.add_worksheet()).write(0, 0, "code")
         for row, (number, shape, _) in enumerate(CODES, 1):
             sheet.write(row, 0, number, book.add_format({"num_format": shape}))
-    assert read_table(path, Template("{code}")).rows == [[shown] for _, _, shown in CODES]
+    assert read_table(path, RowTemplate("{code}")).rows == [[shown] for _, _, shown in CODES]
 
 
 def test_a_cell_that_is_merged_downwards_reaches_each_of_its_rows_in_a_batch(tmp_path):
@@ -49,7 +49,7 @@ def test_a_cell_that_is_merged_downwards_reaches_each_of_its_rows_in_a_batch(tmp
         (sheet := book.add_worksheet()).write_column(0, 0, ["order", "A-1", "A-2", None, "A-3"])
         sheet.write("B1", "customer")
         sheet.merge_range("B2:B4", "Zoë")
-    assert read_table(path, Template("{order}")).rows == [["A-1", "Zoë"], ["A-2", "Zoë"], ["A-3", ""]]
+    assert read_table(path, RowTemplate("{order}")).rows == [["A-1", "Zoë"], ["A-2", "Zoë"], ["A-3", ""]]
 
 
 def test_a_batch_refuses_a_row_that_a_filter_hides(tmp_path):
@@ -58,14 +58,14 @@ def test_a_batch_refuses_a_row_that_a_filter_hides(tmp_path):
         for row in (0, 4):
             sheet.set_row(row, options={"hidden": True})
     with pytest.raises(PerdureError, match="row 5: it is hidden"):
-        read_table(path, Template("{order}"))
+        read_table(path, RowTemplate("{order}"))
 
 
 def test_a_cell_that_looks_like_one_of_our_headings_is_a_row_like_any_other(tmp_path):
     cells = ["## Sheet: Other", "[9 empty rows]", "last"]
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["note", *cells])
-    assert read_table(path, Template("{note}")).rows == [[cell] for cell in cells]
+    assert read_table(path, RowTemplate("{note}")).rows == [[cell] for cell in cells]
 
 
 def test_a_workbook_in_the_strict_format_is_read(path):

@@ -12,7 +12,7 @@ from openpyxl import Workbook, load_workbook
 from perdure import BatchResult, PerdureError
 from perdure.client.batches import reading as batch_input
 from perdure.client.batches.writing import WRITERS, check_output
-from perdure.protocol.batch import Template, column_key
+from perdure.protocol.batch import RowTemplate, column_key
 
 TEMPLATE = "Refund {amount} of {order} to {customer}"
 CLEAN = 'order,customer,amount\n007,Zoë Müller,12.50\nA-2,"Peña, José",7\nA-3,"Ann ""Al"" Lee",19.99\n'
@@ -32,7 +32,7 @@ def parted_by(delimiter, **options):
 def tasks_of(path, content=None, template=TEMPLATE):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = batch_input.read_table(path, parsed := Template(template))
+    table = batch_input.read_table(path, parsed := RowTemplate(template))
     return [parsed.fill(list(map(column_key, table.columns)), cells) for cells in table.rows]
 
 
@@ -117,7 +117,7 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
 @pytest.mark.parametrize(("text", "message"), [("Check {order", "a lone {"), ("Check {{all}}", "names no column")])
 def test_a_template_that_cannot_be_meant_is_refused(text, message):
     with pytest.raises(ValueError, match=message):
-        Template(text)
+        RowTemplate(text)
 
 
 def test_a_workbooks_table_is_found_below_a_title_on_a_later_sheet_and_its_faults_are_named(tmp_path):
@@ -144,7 +144,7 @@ POLISH = "order;customer\nA-1;Łukasz Żółć\n".encode("cp1250")
 def test_a_code_page_is_guessed_and_a_named_one_overrides_that(tmp_path):
     path = tmp_path / "a.csv"
     assert tasks_of(path, POLISH, "{customer}") == ["Łukasz Żółć"]
-    named = batch_input.read_table(path, Template("{customer}"), "cp1252")
+    named = batch_input.read_table(path, RowTemplate("{customer}"), "cp1252")
     assert (named.rows[0][1], named.guessed_encoding) == ("£ukasz ¯ó³æ", None)
 
 
@@ -152,7 +152,7 @@ def test_a_code_page_is_guessed_and_a_named_one_overrides_that(tmp_path):
 def test_a_named_encoding_that_does_not_fit_is_refused(tmp_path, encoding, message):
     (path := tmp_path / "a.csv").write_bytes(POLISH)
     with pytest.raises(PerdureError, match=message):
-        batch_input.read_table(path, Template("{customer}"), encoding)
+        batch_input.read_table(path, RowTemplate("{customer}"), encoding)
 
 
 def test_a_very_long_cell_is_read(tmp_path):

@@ -187,7 +187,9 @@ def _fresh_start(state: RunState) -> None:
 
 
 def _say(state: RunState, signal: Send | Steer | Resume) -> None:
-    said = Said(text=signal.text, attachments=signal.attachments if isinstance(signal, Send) else [], **_signed(signal))
+    said = Said(text=signal.text, **_signed(signal))
+    if isinstance(signal, Send):
+        said.attachments, said.holes = signal.attachments, signal.holes
     state.record(Pin(text=signal.text, **_signed(signal)) if isinstance(signal, Steer) and signal.pin else said)
     if state.ending and state.ending.status in _ENDS_OF_A_TURN:
         budget.start_turn(state)
@@ -292,7 +294,12 @@ def _send(state: RunState, signal: Send, was_asked: bool) -> None:
         raise SignalRejected(f"the run is {ending.status}, and only `resume` goes on from that")
     if ending and budget.spent_limit(state) and not state.rules.turn_budget:
         raise SignalRejected("the run's budget is spent. `resume` can add to it")
-    if was_asked and not signal.attachments:
+    if signal.holes:
+        _say(state, signal)
+        if not ending:  # It is no person's word, so it ends no wait and clears no streak.
+            state.reads = {}
+            return
+    elif was_asked and not signal.attachments:
         _answer_question(state, questions[0], signal)
     else:
         for question in questions[:1]:

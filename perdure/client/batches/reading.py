@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perdure.errors import PerdureError, ToolError
-from perdure.protocol.batch import CsvDialect, Template, column_key
+from perdure.protocol.batch import CsvDialect, RowTemplate, column_key
 from perdure.protocol.limits import MAX_BATCH_BYTES, MAX_BATCH_CELLS, MAX_BATCH_ROWS, MAX_TASK_BYTES
 from perdure.protocol.text import clean, preview
 from perdure.toolsets.documents import UNCALCULATED, workbook_rows
@@ -53,7 +53,7 @@ class _Unreadable(Exception):
         self.why, self.line = why, line
 
 
-def read_table(path: Path, template: Template, encoding: str = "") -> Table:
+def read_table(path: Path, template: RowTemplate, encoding: str = "") -> Table:
     """Raises `PerdureError` unless each row makes a task."""
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     try:
@@ -72,7 +72,7 @@ def read_table(path: Path, template: Template, encoding: str = "") -> Table:
         raise PerdureError(f"{path}{place}: {error.why}.") from None
 
 
-def _from_text(path: Path, file: TextFile, template: Template, is_named: bool) -> Table:
+def _from_text(path: Path, file: TextFile, template: RowTemplate, is_named: bool) -> Table:
     if not file.is_exact:
         line = file.text.partition("\ufffd")[0].count("\n") + 1
         raise _Unreadable(f"this is not {file.encoding}. Name another encoding", line)
@@ -95,7 +95,7 @@ def _unpadded(text: str) -> str:
     return clean(_PADDING.sub("", text) if "\0" in text else text)
 
 
-def _table(header: _Line, lines: Iterable[_Line], template: Template) -> Table:
+def _table(header: _Line, lines: Iterable[_Line], template: RowTemplate) -> Table:
     keys, rows, numbers = list(map(column_key, header.cells)), list[list[str]](), list[int]()
     if twice := next((name for key, name in template.names.items() if keys.count(key) > 1), None):
         raise _Unreadable(f'two columns are called "{preview(twice, 60)}". Rename one', header.number)
@@ -163,18 +163,18 @@ def _width(line: _Line) -> int:
     return sum(map(bool, line.cells))
 
 
-def _missing(line: _Line, template: Template) -> list[str]:
+def _missing(line: _Line, template: RowTemplate) -> list[str]:
     keys = set(map(column_key, line.cells))
     return [name for key, name in template.names.items() if key not in keys]
 
 
-def _header(first_lines: list[_Line], template: Template) -> _Line | None:
+def _header(first_lines: list[_Line], template: RowTemplate) -> _Line | None:
     """The first line that has all the names. A title may be one of them too, but it stands alone."""
     fitting = (line for line in first_lines if not _missing(line, template))
     return max(fitting, key=lambda line: _width(line) > 1, default=None)
 
 
-def _no_header(candidates: list[_Line], template: Template) -> _Unreadable:
+def _no_header(candidates: list[_Line], template: RowTemplate) -> _Unreadable:
     if not candidates:
         return _Unreadable("it is empty")
     best = max(candidates, key=lambda line: (-len(_missing(line, template)), _width(line), -line.number))
@@ -198,7 +198,7 @@ def _csv_lines(text: str, delimiter: str) -> Iterator[_Line]:
         ) from None
 
 
-def _csv_header(text: str, template: Template) -> tuple[_Line, str]:
+def _csv_header(text: str, template: RowTemplate) -> tuple[_Line, str]:
     """With the delimiter."""
     firsts: dict[str, list[_Line]] = {delimiter: [] for delimiter in _DELIMITERS}
     for delimiter, lines in firsts.items():
@@ -213,7 +213,7 @@ def _csv_header(text: str, template: Template) -> tuple[_Line, str]:
     return headers[delimiter], delimiter
 
 
-def _from_workbook(path: Path, template: Template) -> tuple[_Line, Iterable[_Line]]:
+def _from_workbook(path: Path, template: RowTemplate) -> tuple[_Line, Iterable[_Line]]:
     sheets: dict[str, list[_Line]] = {}
     hidden = set[tuple[str, int]]()
     for sheet, number, cells, is_hidden in workbook_rows(path):
@@ -234,7 +234,7 @@ def _from_workbook(path: Path, template: Template) -> tuple[_Line, Iterable[_Lin
     return _Line(header.number, header.cells + [""] * (width - len(header.cells))), sheets[name]
 
 
-def _from_json_lines(text: str, template: Template) -> tuple[_Line, Iterable[_Line]]:
+def _from_json_lines(text: str, template: RowTemplate) -> tuple[_Line, Iterable[_Line]]:
     columns: dict[str, str] = {}
     records: dict[int, dict[str, str]] = {}
     for number, line in enumerate(io.StringIO(text), 1):

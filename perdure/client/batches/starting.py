@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.errors import PerdureError
-from perdure.protocol.batch import BATCH_LABEL, Template, column_key
+from perdure.protocol.batch import BATCH_LABEL, RowTemplate, column_key
 from perdure.protocol.limits import MAX_BATCH_NAME_CHARS, MAX_BATCH_PARALLEL
 from perdure.protocol.options import RunOptions
 from perdure.protocol.text import command_line
@@ -54,7 +54,7 @@ def read_request(
         raise PerdureError(f"A batch's name has at most {MAX_BATCH_NAME_CHARS} characters.")
     given = signed(checked_input(labelled(options, BATCH_LABEL, name), task=template), actor, name_of(agent))
     with checking():
-        parsed = Template(given.task)
+        parsed = RowTemplate(given.task)
     if unknown := next((each for each in trust if column_key(each) not in parsed.names), None):
         raise PerdureError(
             f'`trust` names "{unknown}", which the template lacks. It has: {", ".join(parsed.names.values())}.'

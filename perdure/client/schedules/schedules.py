@@ -1,8 +1,6 @@
 """Schedules. Temporal keeps their times, and the store their tasks and past firings."""
 
 import asyncio
-import builtins
-import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,16 +17,15 @@ from perdure.masking import mask
 from perdure.protocol.options import RunOptions
 from perdure.protocol.status import describe_not_done
 from perdure.protocol.text import clean, preview
-from perdure.protocol.transcript import Attachment
 from perdure.protocol.values import digest
-from perdure.store.runs import family_of
 from perdure.store.schedules import Definition, FiringRow, ScheduleRow
 from perdure.threads import in_thread
 
 from ..acting import taken
 from ..backend import Backend
 from ..queues import name_of, queue_for
-from ..starting import checked_input, keep_attachments, labelled, read_attachments, signed
+from ..standing import check_name, keep_files, sign_edit
+from ..starting import checked_input, labelled, signed
 from ..status import status_of
 from .shown import Firing, Schedule
 from .times import checked_times
@@ -75,8 +72,7 @@ class Schedules:
 
         Adding the same schedule again changes nothing.
         """
-        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
-            raise PerdureError("A schedule's name starts with a letter or digit, has at most 64, and may hold . _ -")
+        check_name(name, _LABEL)
         actor, sender = self._backend.actor, await self._backend.sender(options.get("who"))
         given = signed(checked_input(labelled(options, _LABEL, name), task=task), actor, name_of(agent))
         definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
@@ -120,9 +116,8 @@ class Schedules:
         sender, row = await self._backend.sender(options.get("who")), await self._row(name)
         old, changes = row.definition, options if options.get("labels") is None else labelled(options, _LABEL, name)
         given = checked_input(changes, **old.input.model_dump() | ({} if task is None else {"task": task}))
-        if agent or given != old.input or options.get("attach") is not None:  # Its runs are now theirs.
-            given.coauthors, given.who = sorted({*given.coauthors, old.input.who} - {sender.who}), sender.who
-            signed(given, self._backend.actor, name_of(agent or old.agent))
+        if agent or given != old.input or options.get("attach") is not None:
+            sign_edit(given, self._backend.actor, sender, old.input, name_of(agent or old.agent))
         new = Definition(agent=await queue_for(self._backend, agent, given.labels) if agent else old.agent, input=given)
         if cron is None and every is None:
             cron, every = old.cron, old.every
@@ -130,7 +125,7 @@ class Schedules:
         with _asking(name):
             new.revision = await (await self._timetable(row)).next_revision()
         if options.get("attach") is not None:
-            given.attachments = await in_thread(self._keep_files, row.uid, options)
+            given.attachments = await in_thread(keep_files, self._backend.store, row.uid, options)
         if not await in_thread(self._store.edit, row, new):
             raise PerdureError(f"The schedule {name} has just been changed. See: perdure schedule show {name}")
         await self._backend.note(sender, "schedule edit", name)
@@ -207,13 +202,10 @@ class Schedules:
         return self._backend.scope.has(name_of(row.definition.agent), row.definition.input.labels)
 
     def _keep(self, name: str, uid: str, definition: Definition, options: RunOptions) -> ScheduleRow:
-        definition.input.attachments = self._keep_files(uid, options)
+        definition.input.attachments = keep_files(self._backend.store, uid, options)
         if (row := self._store.add(name, uid, definition)).uid != uid:
             self._store.remove(uid)
         return row
-
-    def _keep_files(self, uid: str, options: RunOptions) -> "builtins.list[Attachment]":
-        return keep_attachments(self._backend.store, family_of(uid), read_attachments(options.get("attach")))
 
     async def _create(self, row: ScheduleRow, is_new: bool) -> None:
         try:

@@ -1,5 +1,6 @@
 """One attempt to bring a notice to one target."""
 
+import random
 import time
 from collections import Counter
 
@@ -14,11 +15,13 @@ from perdure.protocol.values import Json
 from perdure.store.milestones import whole_status
 from perdure.store.runs import RunRow, UnknownRun
 from perdure.threads import in_thread
+from perdure.tools.running import call_any
 
 from ..runtime import AgentRuntime
 from .targets import Gone, Undelivered, open_target
 from .wording import about_run, about_skips, inert
 
+_SLACK = "slack"
 _MARGIN_CHARS = 30
 _AT_ONCE = 16
 """For each target, so that one that hangs cannot take the slots in which runs are saved."""
@@ -33,6 +36,7 @@ class Courier:
 
     def targets_of(self, notice: Notice) -> list[Addressee]:
         numbers = {each.key(): number for number, each in self._settings.items() if notice.event in each.on}
+        numbers |= {_SLACK: 0} if self._runtime.tell_slack else {}
         return [Addressee(number=number, key=key) for key, number in numbers.items()]
 
     async def deliver(self, job: DeliverInput, attempt: int) -> Receipt:
@@ -47,10 +51,12 @@ class Courier:
         try:
             await self._send(target.key, notice, row)
         except Undelivered as error:
-            problem = f"[[notify]] target {target.number} {error}"
+            problem = f"Slack {error}" if target.key == _SLACK else f"[[notify]] target {target.number} {error}"
             if not isinstance(error, Gone) and attempt < MAX_NOTICE_ATTEMPTS:
                 logger.warning("notice not delivered yet", notice=notice.id, attempt=attempt, cause=problem)
-                raise Undelivered(problem, error.delay_seconds) from None
+                # Slack asks for a second at a time, in which a crowd of notices would use up their attempts.
+                spread = random.uniform(0, attempt - 1) * (target.key == _SLACK and error.delay_seconds > 0)
+                raise Undelivered(problem, error.delay_seconds + spread) from None
             logger.error("notice given up", notice=notice.id, cause=problem)
             if row:
                 text = f"the notice ({notice.event}) was given up: {problem}"
@@ -72,6 +78,9 @@ class Courier:
             raise Undelivered("is busy with other notices")
         self._under_way[key] += 1
         try:
+            if key == _SLACK and self._runtime.tell_slack:
+                await call_any(self._runtime.tell_slack, notice, row)
+                return
             target = self._targets[key]
             body = await in_thread(self._body, notice, row, target.max_chars)
             await target.send(notice.id, body, await in_thread(self._files, notice, row, target.max_file_bytes))

@@ -1,8 +1,6 @@
 """Where notices go: a webhook, or a service that Apprise knows. No error or log line has a part of a URL."""
 
 import asyncio
-import base64
-import hmac
 import html
 import json
 import logging
@@ -23,6 +21,7 @@ from perdure.agent.notify import NotifySettings
 from perdure.extras import require
 from perdure.models.faults import stated_delay
 from perdure.protocol.values import Json, checking
+from perdure.signing import standard_key, standard_signature
 
 _SECONDS = 10
 _MAX_DELAY_SECONDS = 3600
@@ -82,15 +81,15 @@ class Webhook:
                 raise ValueError
         except (httpx2.InvalidURL, ValueError):
             raise ValueError("its url is not valid. Write it like https://example.com/hook") from None
-        self._keys = list(map(_key_of, secrets.split()))
+        self._keys = list(map(standard_key, secrets.split()))
         self.max_chars, self.max_file_bytes = _DISCORD_CHARS if _DISCORD.fullmatch(self._url.path) else _CHAT_CHARS, 0
 
     async def send(self, notice_id: str, body: Json, files: Mapping[str, bytes]) -> None:
         content, now = json.dumps(_as_wanted_at(self._url, body), ensure_ascii=False).encode(), str(int(time.time()))
         headers = {"content-type": "application/json", "webhook-id": notice_id, "webhook-timestamp": now}
         if self._keys:
-            signatures = (hmac.digest(key, f"{notice_id}.{now}.".encode() + content, "sha256") for key in self._keys)
-            headers["webhook-signature"] = " ".join(f"v1,{base64.b64encode(each).decode()}" for each in signatures)
+            signatures = (standard_signature(key, notice_id, now, content) for key in self._keys)
+            headers["webhook-signature"] = " ".join(signatures)
         try:
             with _unlogged():
                 async with (
@@ -147,16 +146,6 @@ class AppriseService:
         with _unlogged():  # A server that is set up to take no files must still get the notice.
             if not await asyncio.to_thread(lambda: (attach and notify(attach=attach)) or notify()):
                 raise Undelivered("did not take the notice from Apprise")
-
-
-def _key_of(secret: str) -> bytes:
-    try:
-        text = secret.removeprefix("whsec_").rstrip("=")
-        if key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
-            return key
-    except ValueError:
-        pass
-    raise ValueError('its secret must be whsec_ and a key in base64. Make one: echo "whsec_$(openssl rand -base64 32)"')
 
 
 @contextmanager

@@ -20,13 +20,14 @@ from perdure.models.counting import Counter
 from perdure.models.endpoint import Endpoint
 from perdure.protocol.activities import AskInput, CallOutcome, CompactInput, Cursor
 from perdure.protocol.budget import Usage
+from perdure.protocol.notices import Notice
 from perdure.protocol.text import clean
 from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Json
 from perdure.snapshots.recorder import Recorder
 from perdure.store import Store
 from perdure.store.reservations import Demand
-from perdure.store.runs import RunContext
+from perdure.store.runs import RunContext, RunRow
 from perdure.telemetry import Telemetry
 from perdure.threads import in_thread
 from perdure.tools.results import Output, store_output
@@ -76,6 +77,8 @@ class AgentRuntime:
         """Whether that is the embedded server, which any user of the machine can reach."""
         self.ui_link: Callable[..., str | None] = lambda *_: None
         """Gives a page of that Temporal's UI, if its address is known."""
+        self.tell_slack: Callable[[Notice, RunRow | None], None] | None = None
+        """Blocks, and raises `Undelivered`."""
         self.recorder = Recorder(store, self.secrets)
         self.undo, self.carry = undo_tool(store, self.recorder), carry_tool(store)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None

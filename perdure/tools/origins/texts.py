@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 import regex
 
-from perdure.protocol.batch import Holes
 from perdure.protocol.state import DELEGATE_TOOL
+from perdure.protocol.template import Holes
 from perdure.protocol.transcript import Action, Entry, Happening, Pin, Prompt, Result, Said, ToolCall, calls_of
 from perdure.protocol.values import Json
 from perdure.store.objects import Transcripts
@@ -121,7 +121,8 @@ class Reader:
         if said.holes:
             holes = Holes.model_validate_json(transcripts.text(said.holes))
             yield Text("person", "the task", holes.words)
-            yield from (Text("record", "a cell of the row", cell) for cell in holes.trusted)
+            yield from (Text("record", "a trusted part of the task", cell) for cell in holes.trusted)
+            yield from (Text("outside", "a webhook", value) for value in holes.outside if value)
             yield from (Text("outside", "a cell of the row", fields=[cell]) for cell in holes.others if cell)
         elif said.lasting == "fork":
             yield Text("model", "a result of the run that this one is a fork of", said.text)

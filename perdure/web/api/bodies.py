@@ -15,6 +15,7 @@ from perdure.protocol.state import RunInput
 from perdure.protocol.text import Seconds
 from perdure.protocol.values import Json
 from perdure.protocol.waits import Pending
+from perdure.signing import Scheme
 from perdure.store.filters import HOSTED_PREFIX
 from perdure.tools.repairs import BrokenArguments, check_value
 
@@ -117,6 +118,28 @@ class NewSchedule(_Task):
     tz: str | None = None
     """The time zone of `cron`. By default it is UTC."""
     every: Seconds | None = None
+
+
+class NewTrigger(_Task):
+    """Its task is a template."""
+
+    model_config = _example(
+        name="fix", task="Fix: {issue.title}", agent="coder", verify="github", secret_env="GITHUB_HOOK"
+    )
+
+    name: str = Field(min_length=1, max_length=64)
+    """A letter or digit, then also . _ -"""
+    verify: Scheme
+    secret_env: str = Field(pattern="HOOK")
+    """The server's variable that holds the secret. Its name must have `HOOK` in it, so that no other can be probed."""
+    when: str | None = Field(None, max_length=2000)
+    conversation: str | None = Field(None, max_length=2000)
+    trust: list[str] = []
+
+
+class Retried(Body):
+    delivery: str | None = Field(None, min_length=1, max_length=64)
+    """Its id. With none, all that have failed."""
 
 
 class NewFork(Body):

@@ -3,12 +3,26 @@
 from fastapi import APIRouter, Depends, Request
 
 from ..access import ClientOf
-from . import answers, audit, batches, commands, effects, inbox, rehearsals, run_list, run_page, schedules, signing_in
+from . import (
+    answers,
+    audit,
+    batches,
+    commands,
+    effects,
+    inbox,
+    rehearsals,
+    run_list,
+    run_page,
+    schedules,
+    signing_in,
+    triggers,
+)
 from .rendering import error_page
 
 __all__ = ["error_page", "router"]
 
-PAGES = (signing_in, inbox, run_list, answers, commands, run_page, schedules, batches, effects, audit, rehearsals)
+_OF_RUNS = (inbox, run_list, answers, commands, run_page)
+PAGES = (signing_in, *_OF_RUNS, schedules, triggers, batches, effects, audit, rehearsals)
 
 
 async def _look_for_temporal(request: Request, client: ClientOf) -> None:

@@ -67,7 +67,18 @@ TOASTS = {kind: each.toast for kind, each in COMMANDS.items()} | {
     "pause": "Paused. Runs that have started go on.",
     "unpause": "The schedule is on again.",
     "skipped": "No run was started. The list says why.",
+    "hold": "Paused. What is delivered is kept until you resume it.",
+    "unhold": "The trigger is on again.",
+    "retry": "It is on its way to a run.",
+    "retry_in_part": "Not all of it got through. The list says why.",
     "stop_batch": "Stopped. No more rows will start.",
+}
+DELIVERIES = {
+    "waiting": ("attention", "Waiting"),
+    "started": ("good", "Started a run"),
+    "sent": ("good", "Sent to its run"),
+    "filtered": ("quiet", "Filtered out"),
+    "failed": ("bad", "Failed"),
 }
 APPLIED = {
     "open": ("quiet", "Not applied"),
