@@ -43,6 +43,7 @@ chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m tests.chaos.unattended)
 	$(if $(ARGS),,$(BIN)/python -m tests.chaos.limit)
+	$(if $(ARGS),,$(BIN)/python -m tests.chaos.triggers)
 
 chaos-unattended: $(READY)
 	$(BIN)/python -m tests.chaos.unattended $(ARGS)
@@ -59,6 +60,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.streams
+	$(BIN)/python -m benchmarks.hooks
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .
 	benchmarks/.venv/bin/python -m benchmarks.speed $(ARGS)

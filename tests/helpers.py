@@ -28,6 +28,11 @@ def pay(context: ToolContext, cents: int) -> str:
     return f"paid {cents}"
 
 
+@tool
+def send_mail(to: str) -> str:
+    return "Sent."
+
+
 def a_run(store):
     return RunContext("uid", "run", "run", 0, store.objects.transcripts("family"), "", 0, None)
 

@@ -1,19 +1,27 @@
 """Each example's agent file and tools, driven by a scripted model."""
 
+import asyncio
 import csv
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
+import httpx2
 import pytest
+from PIL import Image
 
 from perdure.hosting.server import free_port
 from perdure.store import reservations
 from perdure.testing import call, until
+from perdure.web.server import serve_web
 from tests.helpers import ROOT, finished, handle, waiting_for
+from tests.intake.github import signed
 
 
 def copy(stack, name):
@@ -199,3 +207,90 @@ async def test_payables(stack):
     assert (await stack.command("replay", "cases")).returncode == 0
     caught = await stack.command(*typed[3])
     assert (caught.returncode, "148000 → 100000" in caught.stdout) == (1, True)
+
+
+def documented(folder, start):
+    """A command from the head of an example's agent file."""
+    lines = (line.removeprefix("#").strip() for line in (folder / "agent.toml").read_text().splitlines())
+    return next(line for line in lines if line.startswith(start))
+
+
+async def in_shell(folder, command):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = await asyncio.to_thread(
+        subprocess.run, command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+async def test_fixer(stack):
+    def turn(old, new, answer):
+        commit = call("terminal", command="python3 -B -m unittest && git commit -qam 'Mend the discount'")
+        return call("edit_file", path="cart.py", old=old, new=new), commit, call("publish_branch"), answer
+
+    check = "    if percent_off > 100:\n        raise ValueError\n    return"
+    first = turn("- percent_off", "* (100 - percent_off) // 100", "Mended.")
+    stack.model.replies(*first, *turn("    return", check, "Refused."))
+    folder, settings = copy(stack, "fixer"), stack.folder / "gitconfig"
+    settings.write_text("[user]\nname = Test\nemail = test@example.com\n")
+    os.environ.update(GITHUB_HOOK_SECRET="0f1e2d3c4b5a", GIT_CONFIG_GLOBAL=str(settings))
+    for start in ("git -C", "perdure trigger add"):
+        await in_shell(folder, documented(folder, start))
+    assert "It would start the run fix-7" in await in_shell(folder, documented(folder, "perdure trigger test"))
+    await stack.start_worker(folder / "agent.toml")
+    async with serve_web(stack.client) as url, httpx2.AsyncClient(base_url=url, trust_env=False) as github:
+        for event, file, answer in (("issues", "issue.json", "Mended."), ("issue_comment", "comment.json", "Refused.")):
+            await github.post("/hooks/fix", **signed((folder / file).read_bytes(), event, "0f1e2d3c4b5a"))
+            await until(lambda: _has_answered(stack, answer))  # noqa: B023
+        stranger = (folder / "comment.json").read_bytes().replace(b"MEMBER", b"NONE")
+        await github.post("/hooks/fix", **signed(stranger, "issue_comment", "0f1e2d3c4b5a"))
+    assert [each.state for each in (await stack.client.triggers.get("fix")).deliveries] == [
+        "filtered",
+        "sent",
+        "started",
+    ]
+    assert await in_shell(folder, "git -C project log --format=%s fix-7") == "Mend the discount\n" * 2 + "Start\n"
+    assert "raise ValueError" in await in_shell(folder, "git -C project show fix-7:cart.py")
+    assert "100" not in (folder / "project/cart.py").read_text()
+
+
+async def _has_answered(stack, answer):
+    return answer in [each.answer for each in await stack.client.list()]
+
+
+async def test_weekly(stack):
+    def names(table):
+        return {row["sector"] for row in csv.DictReader(table.splitlines())}
+
+    def table(request):
+        return "sector,percent\n" + "".join(f"{s['sector']},{s['percent']}\n" for s in json.loads(request.results[0]))
+
+    def deliver(request):
+        calls = call("draw_chart") + call("deliver_file", path="sectors.csv") + call("deliver_file", path="sectors.png")
+        last = re.search(r"\d{4}-\d\d-\d\d/sectors.csv", request.text)
+        return calls + call("read_file", path=last[0]) if last else calls
+
+    def brief(request):
+        now, then = names(table(request)), names(request.results[-1]) if len(request.results) == 6 else None
+        return f"New: {', '.join(now - then)}. Left: {', '.join(then - now)}." if then else "The first brief."
+
+    folder, answers = copy(stack, "weekly"), []
+    write = lambda request: call("write_file", path="sectors.csv", content=table(request))  # noqa: E731
+    stack.model.replies(call("best_sectors"), write, deliver, brief)
+    stack.spawn("-m", "http.server", str(port := free_port()), "--bind", "127.0.0.1", "--directory", str(folder))
+    os.environ["SECTORS_URL"] = f"http://127.0.0.1:{port}/sectors.json"
+    await stack.start_worker(folder / "agent.toml")
+    await in_shell(folder, documented(folder, "perdure schedule add"))
+    try:
+        await stack.client.schedules.pause("brief")
+        for _ in range(2):
+            status = await finished(stack.client.run((await stack.client.schedules.trigger("brief")).run))
+            answers.append(status.answer)
+            (folder / "sectors.json").write_text((folder / "sectors.json").read_text().replace("-1.9", "9.5"))
+    finally:
+        await stack.client.schedules.remove("brief")
+    assert answers == ["The first brief.", "New: Airlines. Left: Farming."]
+    await in_shell(folder, documented(folder, "perdure files").replace("RUN", status.id))
+    assert (folder / "out/sectors.csv").read_text().splitlines()[:2] == ["sector,percent", "Airlines,9.5"]
+    assert Image.open(folder / "out/sectors.png").size == (900, 440)

@@ -47,9 +47,7 @@ class OwnWorkspace:
         began = time.monotonic()
         try:
             said = await self._see_prepared() if await call_any(self._begin) else None
-            if self._context.stopped.is_set() or (
-                time.monotonic() > began + _QUICK_SECONDS and await self._is_stopped()
-            ):
+            if (time.monotonic() > began + _QUICK_SECONDS or self._was_just_ended()) and await self._is_stopped():
                 raise Retry("It was stopped while its workspace was being made.", _ENDING_SECONDS)
             if said is not None:
                 await call_any(self._end, said)
@@ -124,6 +122,9 @@ class OwnWorkspace:
                 raise PerdureError(f"`prepare` failed:\n{mask(said)[-_SHOWN_CHARS:]}\nTo try it again: {again}")
             self._folder.set_mark(mark.model_copy(update={"is_ready": True}))
             remove(self._scratch)
+
+    def _was_just_ended(self) -> bool:
+        return self._ending() == "stopped" and (self._scratch / "ended").stat().st_mtime > time.time() - _ENDING_SECONDS
 
     def _ending(self) -> str:
         return (self._scratch / "ended").read_text() if (self._scratch / "ended").exists() else ""

@@ -47,7 +47,7 @@ async def _awaits_event(run):
 
 
 async def settle_in(stack, customer, agent):
-    """Gives the names of a customer's things: runs in several states, a batch and a schedule."""
+    """Gives the names of a customer's things: runs in several states, a batch, a schedule and a trigger."""
     client, name = stack.client, f"{stack.name}-{customer}"
     options = {"agent": agent, "labels": {"customer": customer}, "who": customer}
     paid, waits, rehearsed, awaits = [
@@ -61,8 +61,9 @@ async def settle_in(stack, customer, agent):
     (rows := stack.folder / "rows.csv").write_text(f"a\n{customer}\n")
     await client.batches.start(rows, "{a}", id=f"{name}-batch", **options)
     await client.schedules.add(f"{name}-plan", customer, every="30d", **options)
+    await client.triggers.add(f"{name}-hook", customer, verify="token", secret_env="HOOK", **options)
     await asyncio.gather(finished(paid), finished(rehearsed), client.batches.wait(f"{name}-batch"))
-    return [paid.id, waits.id, rehearsed.id, awaits.id, f"{name}-batch", f"{name}-plan"]
+    return [paid.id, waits.id, rehearsed.id, awaits.id, f"{name}-batch", f"{name}-plan", f"{name}-hook"]
 
 
 @pytest.mark.parametrize("held_by", ["label", "agent"])
@@ -83,7 +84,7 @@ async def test_no_route_tells_of_another_customer(stack, web, held_by):
     routes += [
         (method, each.path) for each in pages for method in each.methods or () if not each.path.startswith("/api/")
     ]
-    routes = [(method, path) for method, path in dict.fromkeys(routes) if "sign-" not in path and "openapi" not in path]
+    routes = [(method, path) for method, path in dict.fromkeys(routes) if not re.search("sign-|openapi|^/hooks/", path)]
 
     async def ask(method, path, name="", query=""):
         url = re.sub(r"\{.*?\}", "1", re.sub(r"\{.*?\}", name, path, count=1)) + f"?{query.replace('NAME', name)}"
@@ -129,6 +130,7 @@ async def test_no_route_tells_of_another_customer(stack, web, held_by):
             *(("runs", new | {"id": name}) for name in others[:5]),
             (f"runs/{own[0]}/fork", {"at": 0, "id": others[0]}),
             ("schedules", new | {"name": others[5], "every": "1d"}),
+            ("triggers", new | {"name": others[6], "verify": "token", "secret_env": "HOOK"}),
         ]:
             answer = await http.post(f"/api/v1/{path}", json=body)
             name = body.get("id") or body["name"]

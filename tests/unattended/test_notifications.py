@@ -321,7 +321,7 @@ async def test_a_run_that_timed_out_while_no_worker_was_up_is_told(stack, hook):
 
 async def posted_to(hook, path, text):
     body = {"event": "completed", "text": plain_chat(text), "link": "https://perdure.example/runs/a"}
-    await open_target(1, NotifySettings(url=hook.url + path)).send("msg_1", body)
+    await open_target(1, NotifySettings(url=hook.url + path)).send("msg_1", body, {})
     return hook.posts[-1].body
 
 

@@ -14,11 +14,16 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+from httpx2 import Headers
+
 from perdure import Agent, OutcomeUnknown, WaitFor, tool
+from perdure.client.triggers.receiving import receive
 from perdure.store.projects import Project
 from perdure.testing import Stack, call, error, say, until
 from perdure.testing.isolation import scratch_world
 from tests.helpers import finished, handle, histories, page, pages, pay, waiting_for
+from tests.intake.github import RULES, SECRET, VARIABLE, signed
+from tests.intake.slack import StandIn
 from tests.unattended.receiver import Receiver
 
 TOOLS = ["terminal", "plan", "ask", "sleep", "memory", "delegate", "code", page, pay]
@@ -240,6 +245,22 @@ async def controls(stack):
     yield await histories(stack, run.id)
 
 
+async def intake(stack):
+    """A conversation by webhook, in a folder of its own, with a file and a thread in Slack. One delivery waits."""
+    with StandIn() as slack, patch.dict(os.environ, slack.environment | {VARIABLE: SECRET}):
+        own = {"workspace": "runs/{run_id}", "prepare": "echo Banks > sectors.csv"}
+        await stack.serve(tools=["deliver"], slack=slack.settings(), **own)
+        stack.model.in_order(call("deliver_file", path="sectors.csv"), "done", "again")
+        await stack.client.triggers.add("brief", "Do {text}", agent=stack.name, conversation="{number}", **RULES)
+        for text, answer in (("one", "done"), ("two", "again"), ("three", "")):
+            if not answer:
+                await stack.client.triggers.pause("brief")
+            sent = signed({"number": 7, "text": text})
+            receive(stack.client.backend.store, "brief", Headers(sent["headers"]), sent["content"])
+            await slack.sees(answer)
+            yield await histories(stack, "brief-7") if answer else []
+
+
 async def _asks_approval(run, number):
     status = await run.status()
     return status.needs_person and [(each.call, each.waiting_for) for each in status.pending] == [(number, "approval")]
@@ -252,7 +273,7 @@ async def _awaits(run, key):
 
 async def record(folder, model, target):
     recorded = []
-    for scenario in (people, endings, moves, service, rehearsing, controls, unattended):
+    for scenario in (people, endings, moves, service, rehearsing, controls, intake, unattended):
         async with Stack(folder, model) as stack:
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]

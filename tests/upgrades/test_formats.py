@@ -20,7 +20,7 @@ from perdure.record.report import render
 from perdure.serving import WORKFLOWS, workflow_runner
 from perdure.store import tables
 from perdure.store.memories import Shelf
-from perdure.testing import call
+from perdure.testing import call, until
 from perdure.workflows import jobs
 from tests.helpers import ledger, page, pay
 from tests.upgrades.record import refund
@@ -159,3 +159,14 @@ async def test_tokens_of_format_2_keep_their_rights_and_its_runs_are_in_the_audi
         assert {status.id for status in await held.list()} == {"talk", "talk.6.1"}
         lines = {(line.what, line.run, line.verified) for line in await client.audit()}
         assert {("start", "people", False), ("approve", "people", False), ("fork", "fork", False)} <= lines
+
+
+async def test_a_stored_conversation_goes_on_with_the_delivery_that_waited(stack, monkeypatch):
+    use_store_of(FORMATS[2], monkeypatch)
+    async with await Client.connect() as client:
+        stack.name = "intake"
+        stack.model.replies("done")
+        await stack.serve(tools=[])
+        await client.triggers.resume("brief")
+        await until(lambda: [each for each in stack.model.requests if "Do three" in each.text])
+        assert await client.run("brief-7").read_file("sectors.csv") == b"Banks\n"

@@ -23,11 +23,12 @@ from tests.helpers import ledger, pay, waiting_for
 from tests.web.conftest import http_client
 
 PUBLIC = {"/healthz", "/openapi.json", "/sign-in", "/static"}
+SIGNED = {"/hooks/{name}"}
 
 
 def every_route(stack, run_id="r"):
     """Each method and path of the API and the console, with a real run's id for each blank."""
-    routes = [each for each in iter_route_contexts(create_app(stack.client).routes) if each.path not in PUBLIC]
+    routes = [each for each in iter_route_contexts(create_app(stack.client).routes) if each.path not in PUBLIC | SIGNED]
     found = [(method, re.sub(r"\{.*?\}", run_id, each.path)) for each in routes for method in each.methods or ["GET"]]
     assert {("POST", f"/api/v1/runs/{run_id}/approve"), ("POST", f"/runs/{run_id}/approve")} <= set(found)
     return found

@@ -355,6 +355,7 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
     )
     await stack.serve(tools=[echo, "files", "update_plan", "ask_user"])
     await stack.client.schedules.add(stack.name, MARKUP, agent=stack.name, every="30d")
+    await stack.client.triggers.add(stack.name, MARKUP, verify="token", secret_env="HOOK", conversation=MARKUP + "{a}")
     (rows := stack.folder / "rows.jsonl").write_text(json.dumps({"cell": MARKUP}))
     await stack.client.batches.start(rows, MARKUP + "{cell}", id=stack.name, agent="unserved")
     await waiting_for(rehearsal := await stack.submit(MARKUP, rehearse=True), "question")
@@ -363,7 +364,9 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
     run = await stack.submit(MARKUP, labels={"customer": MARKUP}, who=MARKUP)
     own = f"/runs/{run.id}"
     showing = ["/runs", own, *(f"{own}/{part}" for part in ("steps/1", "steps/2", "files", "usage"))]
-    showing += [f"/{section}{name}" for section in ("schedules", "batches") for name in ("", f"/{stack.name}")]
+    showing += [
+        f"/{section}{name}" for section in ("schedules", "triggers", "batches") for name in ("", f"/{stack.name}")
+    ]
     showing += [f"/rehearsals/{rehearsal.id}", "/effects", f"/effects?tool=write_file&label=customer={MARKUP}"]
     showing += ["/audit", f"/audit?who={MARKUP}"]
     showing += [f"/runs?q={MARKUP}&agent={MARKUP}&label=a={MARKUP}"]
@@ -371,7 +374,7 @@ async def test_markup_is_text_on_every_page(stack, web, visit):
     visited = [each.partition("?")[0] for each in paths]
     routes = [route for pages in console.PAGES for route in pages.router.routes if "GET" in route.methods]
     not_pages = [route.name for route in routes if not any(map(route.path_regex.match, visited))]
-    assert sorted(not_pages) == ["answered", "download", "download", "image", "results"]
+    assert sorted(not_pages) == ["answered", "delivered_file", "download", "download", "image", "results"]
 
     async def check():
         for path in paths:

@@ -1,0 +1,17 @@
+"""Commands cannot write outside the run's clone. This tool can, and only to the run's own branch."""
+
+import subprocess
+from pathlib import Path
+
+from perdure import ToolContext, ToolError, tool
+
+PROJECT = Path(__file__).with_name("project")
+
+
+@tool(effect="idempotent")
+def publish_branch(context: ToolContext) -> dict[str, str]:
+    """Put your commits on this issue's branch in the project's repository, where people review them."""
+    fetch = ["git", "fetch", "--no-tags", str(context.workspace), f"HEAD:refs/heads/{context.run_id}"]
+    if (done := subprocess.run(fetch, cwd=PROJECT, capture_output=True, text=True)).returncode:
+        raise ToolError(done.stderr)
+    return {"branch": context.run_id}
