@@ -100,6 +100,7 @@ services:
     command: ["web", "--host", "0.0.0.0", "--port", "8400"]
     restart: unless-stopped
     init: true
+    env_file: [{ path: hooks.env, required: false }]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       PERDURE_STORE: postgresql://perdure:${POSTGRES_PASSWORD:-perdure}@postgres/perdure

@@ -7,11 +7,12 @@ import os
 import statistics
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx2
 
 from perdure.hosting.server import EmbeddedServer, free_port
-from perdure.testing import Stack, until
+from perdure.testing import ScriptedModel, Stack, until
 from perdure.testing.isolation import scratch_world
 from tests.postgres import Postgres
 
@@ -62,14 +63,14 @@ async def measure(stack: Stack) -> dict[str, object]:
         return {"Temporal up": up, "Temporal down": await compare(http, "down")}
 
 
-async def main() -> None:
-    for store in ("sqlite", "postgresql"):
-        with scratch_world() as (folder, model), ExitStack() as cleanup:
-            if store == "postgresql":
-                os.environ["PERDURE_STORE"] = cleanup.enter_context(Postgres()).new_database()
-            async with Stack(folder, model) as stack:
-                print(json.dumps({"store": store} | await measure(stack)), flush=True)
+async def measure_in(folder: Path, model: ScriptedModel) -> dict[str, object]:
+    async with Stack(folder, model) as stack:
+        return await measure(stack)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    for store in ("sqlite", "postgresql"):
+        with scratch_world() as world, ExitStack() as cleanup:
+            if store == "postgresql":
+                os.environ["PERDURE_STORE"] = cleanup.enter_context(Postgres()).new_database()
+            print(json.dumps({"store": store} | asyncio.run(measure_in(*world))), flush=True)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from perdure.client.backend import Backend
+from perdure.client.backend import Backend, delivering
 from perdure.client.delivery import Delivery, new_signal
 from perdure.client.queues import name_of
 from perdure.client.triggers.conversations import run_of
 from perdure.client.triggers.reading import Reading, read_body
 from perdure.errors import NotDelivered, PerdureError, Refused, Unavailable
+from perdure.hosting.restored import start_again
 from perdure.log import logger
 from perdure.masking import Secrets, masked_preview
 from perdure.protocol.commands import Send
@@ -53,7 +54,8 @@ class TriggerIntake:
             if (run := await in_thread(self._create, trigger, read, run_id, uid)).uid != uid:
                 return later(delivery, 0)
         if not (run.execution or run.status.finished):
-            await self.backend.start(run)
+            with delivering(run.id):  # After a restore of the store, Temporal may have seen this run at work.
+                await start_again((await self.backend.connection()).client, store, run)
         return replace(delivery, state="started")
 
     def _read(self, trigger: TriggerRow, delivery: DeliveryRow) -> Reading:

@@ -75,7 +75,7 @@ class Trial:
             others = [
                 ("repeat", signed(self.dice.choice(sent))),
                 ("forged", self.dice.choice([altered, signed(body | {"text": "forged"}, secret="guess")])),
-                ("noise", signed(body | {"kind": "noise", "text": "noise"})),
+                ("noise", signed(body | {"kind": "noise", "text": f"noise {number}"})),
             ]
             await asyncio.gather(*(self._post(*each) for each in others if self.dice.random() < 0.3))
 
