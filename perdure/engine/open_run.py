@@ -7,6 +7,7 @@ from perdure.context import turns
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
 from perdure.protocol.activities import Cursor, OpenInput
+from perdure.protocol.people import trigger_as_sender
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, calls_of
@@ -218,7 +219,13 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
     _make_workspace(runtime, run)
     system = await Briefing(runtime, run, given, state).system_prompt()
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
-    by = dict(run.submitter) if given.who else {}
+    by = (
+        dict(trigger_as_sender(run.labels.get("trigger", "")))
+        if given.trigger
+        else dict(run.submitter)
+        if given.who
+        else {}
+    )
     if given.fork:
         event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", **by)
         return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), by), *pins]

@@ -12,7 +12,7 @@ from perdure.hosting.restored import start_again
 from perdure.log import logger
 from perdure.masking import Secrets, masked_preview
 from perdure.protocol.commands import Send
-from perdure.protocol.people import Sender
+from perdure.protocol.people import trigger_as_sender
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line, map_text
 from perdure.protocol.values import Ref, digest
@@ -89,11 +89,8 @@ class TriggerIntake:
             if earlier and earlier.verdict == "queued" and not run.status.finished:  # It was sent before an edit.
                 return later(delivery, while_queued(earlier.at))
             return replace(delivery, state=read.state, cause=read.cause)
-        sender, holes = (
-            Sender(who=f"trigger {trigger.name}", roles=[]),
-            await in_thread(self._keep_holes, run.family, read),
-        )
-        signal = new_signal(Send, sender, command_id, text=self.secrets.scrub(read.task), holes=holes)
+        text, holes = self.secrets.scrub(read.task), await in_thread(self._keep_holes, run.family, read)
+        signal = new_signal(Send, trigger_as_sender(trigger.name), command_id, text=text, holes=holes)
         try:
             sent = await Delivery(self.backend, run.id, signal).deliver()
         except NotDelivered as error:

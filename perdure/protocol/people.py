@@ -22,6 +22,11 @@ class Sender(Value):
         return self.roles is not None
 
 
+def trigger_as_sender(name: str) -> Sender:
+    """The record must not show a stranger's words as those of the trigger's owner."""
+    return Sender(who=f"trigger {name}", roles=[])
+
+
 def check_role(role: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.-]{0,62}", role, re.ASCII):
         raise ValueError(f"the role {role[:70]!r} must be a letter, then up to 62 letters, digits, _ . or -")

@@ -101,6 +101,7 @@ async def test_a_conversation_is_one_run_that_hears_each_in_order(stack, hooks):
     await hooks.post("e")
     await hooks.reach("started", *["sent"] * 4)
     assert await hooks.heard() == [f"Do: {each}" for each in "abcde"]
+    assert (await hooks.run.story()).steps[0].notes[0].by == f"trigger {hooks.name}"
 
 
 async def test_a_body_that_lacks_a_field_is_kept_and_can_be_tried_again(stack, hooks, visit):
@@ -112,7 +113,7 @@ async def test_a_body_that_lacks_a_field_is_kept_and_can_be_tried_again(stack, h
     assert "Its body has no title." in page.text and "Not all of it got through" in page.text
     await hooks.triggers.edit(hooks.name, "Do: {text}")
     assert "1 failed" in (await visit("/triggers")).text
-    await page.press("Try the 1 failed again")
+    await page.press("Try all that failed again")
     await hooks.reach("started")
     with pytest.raises(PerdureError, match="it has reached the run"):
         await hooks.triggers.retry(hooks.name, first["id"])

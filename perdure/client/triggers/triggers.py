@@ -1,5 +1,6 @@
 """Managing triggers. All that there is of them is in the store."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from perdure.agent import Agent
 
 _LABEL = "trigger"
+_REFUSAL_SECONDS = 7 * 86400
 
 
 class Triggers:
@@ -169,6 +171,7 @@ class Triggers:
 
     async def _describe(self, row: TriggerRow, limit: int | None) -> Trigger:
         hook, counts = row.hook, await in_thread(self._store.deliveries.counts, row.uid)
+        refusal = row.refusal if row.refused_at > time.time() - _REFUSAL_SECONDS else None
         return Trigger(
             name=row.name,
             url=web_link("hooks", row.name) or f"/hooks/{row.name}",
@@ -179,8 +182,8 @@ class Triggers:
             has_worker=await self._backend.is_served(hook.agent),
             waiting=counts.get("waiting", 0),
             failed=counts.get("failed", 0),
-            refusal=row.refusal or None,
-            refused_at=moment(row.refused_at) if row.refusal else None,
+            refusal=refusal,
+            refused_at=moment(row.refused_at) if refusal else None,
             deliveries=list(map(delivery_of, await in_thread(self._store.deliveries.latest, row.uid, limit))),
             **hook.model_dump(exclude={"agent", "input"}, exclude_defaults=True),
         )
