@@ -93,8 +93,8 @@ async def open_workers(
         runtimes = [
             await stack.enter_async_context(opening(m.agent, specialists=m.specialists, lead=lead)) for lead, m in teams
         ]
-        intake, client = Intake(store.deliveries), Client(Backend(store))
-        in_slack = _join_slack(teams, runtimes, client, intake, takes_mentions=not queue)
+        client = Client(Backend(store))
+        in_slack = _join_slack(teams, runtimes, client, takes_mentions=not queue)
         connection = await connect(runtime=(core := _temporal_core(metrics_address)))
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
@@ -122,8 +122,9 @@ async def open_workers(
         served = {name: agent.memory.label for agent in agents for name in (agent.queue, *inherited[agent.name])}
         await stack.enter_async_context(announcing(store, {} if queue else served))
         if not queue:
-            intake.handlers |= {name: TriggerIntake(client.backend, by_queue[name].secrets).handle for name in served}
-        await stack.enter_async_context(intake.running())
+            intake = Intake(store.deliveries)
+            intake.handlers = {name: TriggerIntake(client.backend, by_queue[name].secrets).handle for name in served}
+            await stack.enter_async_context(intake.running())
         await stack.enter_async_context(in_slack)
         if connection.embedded:
             watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
@@ -139,7 +140,6 @@ def _join_slack(
     teams: list[tuple[Agent, Member]],
     runtimes: list[AgentRuntime],
     client: Client,
-    intake: Intake,
     takes_mentions: bool,
 ) -> AbstractAsyncContextManager[None]:
     """Gives the block in which the worker listens to Slack."""
@@ -148,7 +148,7 @@ def _join_slack(
     require("slack", "[slack]")
     from .slack.connecting import join, listening
 
-    apps = {}
+    apps, intake = {}, Intake(client.backend.store.deliveries)  # Its own, so that no click queues behind webhooks.
     for lead in leads.values():
         team = [runtime for (each, _), runtime in zip(teams, runtimes, strict=True) if each is lead]
         api = join(lead, team, client, intake, takes_mentions=takes_mentions)

@@ -1,14 +1,13 @@
 """Making a run's own workspace before the run opens: copied from `workspace_from`, and then `prepare`d.
 
 A crash leaves the folder whole or absent, and `prepare` running for the next worker to attach to. If its end was never
-seen, the folder is made afresh, so that no folder has had it twice.
+seen, it runs again, in a fresh folder if Perdure made that.
 """
 
 import asyncio
 import os
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
 from perdure.home import home, is_locked, remove
@@ -66,8 +65,7 @@ class OwnWorkspace:
             if self._preparing and (has_ended or is_locked(self._scratch / "lock")):
                 return True
             remove(self._scratch)
-            if mark.is_made:
-                self._fill()
+            self._renew(mark)
             mark.is_ready, mark.execution = not self._preparing, self._execution
             self._folder.set_mark(mark)
             if self._preparing:
@@ -84,20 +82,32 @@ class OwnWorkspace:
         family, path, earlier = self._run.transcripts.family, self._folder.path, self._folder.mark()
         if earlier.family == family:
             return earlier
-        if os.path.lexists(path) and self._agent.workspace_from:
-            raise PerdureError(f"{path} is there already, and workspace_from needs a new folder. Use another id.")
-        mark = earlier.model_copy(update={"family": family}) if path.exists() else Mark(family=family, is_made=True)
+        self._check_room()
+        mark = earlier.model_copy(update={"family": family}) if path.exists() else Mark(family=family)
         self._runtime.store.folders.add(family, path)
         self._folder.set_mark(mark)
         return mark
 
-    def _fill(self) -> None:
+    def _check_room(self) -> None:
+        if os.path.lexists(path := self._folder.path) and self._agent.workspace_from:
+            raise PerdureError(f"{path} is there already, and workspace_from needs a new folder. Use another id.")
+
+    def _renew(self, mark: Mark) -> None:
+        """While the copy is made or has failed, the mark claims no folder, since a person may make one there."""
         path, draft = self._folder.path, self._folder.beside("draft")
-        remove(path)
-        remove(draft)
-        private: list[Path] = [home(), *self._runtime.store.database.files]
-        fill_from_source(self._agent, draft, path, {each.resolve() for each in private})
-        draft.rename(path)
+        if mark.is_made:
+            remove(path)
+            mark.is_made = mark.is_ready = False
+            self._folder.set_mark(mark)
+        self._check_room()
+        if not os.path.lexists(path):
+            remove(draft)
+            private = {each.resolve() for each in (home(), *self._runtime.store.database.files)}
+            fill_from_source(self._agent, draft, path, private)
+            self._check_room()
+            mark.is_made = True
+            self._folder.set_mark(mark)
+            draft.rename(path)
 
     async def _see_prepared(self) -> str:
         assert self._preparing

@@ -32,7 +32,7 @@ class Intake:
         self.handlers: dict[str, Handler] = {}
         """By lane."""
         self._deliveries, self._woken = deliveries, asyncio.Event()
-        self._under_way: set[asyncio.Task[None]] = set()
+        self._under_way: dict[asyncio.Task[None], str] = {}
 
     def wake(self) -> None:
         self._woken.set()
@@ -50,20 +50,25 @@ class Intake:
     async def _keep_taking(self) -> None:
         while True:
             self._woken.clear()
-            with suppress(Unavailable):
-                for delivery in await self._take():
-                    self._under_way.add(task := asyncio.create_task(self._see_to(delivery)))
-                    task.add_done_callback(self._end)
+            for delivery in await self._take():
+                self._under_way[task := asyncio.create_task(self._see_to(delivery))] = delivery.key
+                task.add_done_callback(self._end)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._woken.wait()
 
     async def _take(self) -> list[DeliveryRow]:
-        room = _AT_ONCE - len(self._under_way)
-        return await in_thread(self._deliveries.take, list(self.handlers), room) if room and self.handlers else []
+        if not (self.handlers and (room := _AT_ONCE - len(self._under_way))):
+            return []
+        try:
+            return await in_thread(self._deliveries.take, list(self.handlers), room, set(self._under_way.values()))
+        except Exception as error:  # It costs this round, not all later ones.
+            logger.error("Could not look for deliveries.", cause=str(error))
+            await asyncio.sleep(_PAUSE_SECONDS)
+            return []
 
     def _end(self, task: asyncio.Task[None]) -> None:
-        self._under_way.remove(task)
+        del self._under_way[task]
         self.wake()
 
     async def _see_to(self, delivery: DeliveryRow) -> None:

@@ -1,5 +1,6 @@
 """A trigger's delivery becomes a run, or a message to one. Both have ids that come from its key, so it does so once."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from perdure.client.backend import Backend, delivering
@@ -17,7 +18,7 @@ from perdure.protocol.status import RunStatus
 from perdure.protocol.text import command_line, map_text
 from perdure.protocol.values import Ref, digest
 from perdure.store.deliveries import DeliveryRow
-from perdure.store.runs import RunRow, family_of
+from perdure.store.runs import RunRow, UnknownRun, family_of
 from perdure.store.triggers import TriggerRow
 from perdure.threads import in_thread
 
@@ -43,25 +44,31 @@ class TriggerIntake:
             return replace(delivery, state="failed", cause=str(error).removesuffix("."))
 
     async def _hand_over(self, trigger: TriggerRow, delivery: DeliveryRow) -> DeliveryRow:
+        """What an earlier attempt has begun comes first, since the trigger may have been edited since."""
         store, uid = self.backend.store, digest("run", delivery.key)
-        run_id, run = await in_thread(run_of, store, trigger, delivery.conversation)
-        delivery = replace(delivery, run=run_id, cause="")
-        if run and run.uid != uid:
-            return await self._send(trigger, delivery, run)
-        if not run:
-            if (read := await in_thread(self._read, trigger, delivery)).state != "waiting":
-                return replace(delivery, state=read.state, cause=read.cause, run="")
-            if (run := await in_thread(self._create, trigger, read, run_id, uid)).uid != uid:
-                return later(delivery, 0)
+        with suppress(UnknownRun):
+            return await self._start(delivery, await in_thread(store.runs.get, uid))
+        run = await in_thread(store.runs.find, delivery.run)
+        earlier = await in_thread(store.commands.get, run.uid, _command_id(delivery)) if run else None
+        if not earlier:
+            run_id, run = await in_thread(run_of, store, trigger, delivery.conversation)
+        if run:
+            return await self._send(trigger, replace(delivery, run=run.id, cause=""), run)
+        if (read := await in_thread(self._read, trigger, delivery)).state != "waiting":
+            return replace(delivery, state=read.state, cause=read.cause)
+        run = await in_thread(self._create, trigger, read, run_id, uid)
+        return await self._start(delivery, run) if run.uid == uid else later(delivery, 0)
+
+    async def _start(self, delivery: DeliveryRow, run: RunRow) -> DeliveryRow:
         if not (run.execution or run.status.finished):
             with delivering(run.id):  # After a restore of the store, Temporal may have seen this run at work.
-                await start_again((await self.backend.connection()).client, store, run)
-        return replace(delivery, state="started")
+                await start_again((await self.backend.connection()).client, self.backend.store, run)
+        return replace(delivery, state="started", run=run.id, cause="")
 
     def _read(self, trigger: TriggerRow, delivery: DeliveryRow) -> Reading:
         """As the trigger now is."""
         if (body := self.backend.store.deliveries.body(delivery.key)) is None:
-            raise PerdureError("its run was deleted")
+            raise PerdureError("another worker has handed it over")
         return read_body(trigger.hook, delivery.event, body)
 
     def _create(self, trigger: TriggerRow, read: Reading, run_id: str, uid: str) -> RunRow:
@@ -79,18 +86,19 @@ class TriggerIntake:
 
     async def _send(self, trigger: TriggerRow, delivery: DeliveryRow, run: RunRow) -> DeliveryRow:
         """It is settled once the run has applied it. Until then it may be refused or lost, and the next must wait."""
-        store, command_id = self.backend.store, digest(delivery.key, delivery.tries)
-        earlier = await in_thread(store.commands.get, run.uid, command_id)
+        earlier = await in_thread(self.backend.store.commands.get, run.uid, _command_id(delivery))
         if earlier and earlier.verdict == "applied":
             return replace(delivery, state="sent")
+        if earlier and earlier.verdict == "refused":  # Nobody saw where the run stood then, so it is asked anew.
+            return later(replace(delivery, tries=delivery.tries + 1), 0)
         if not earlier and (delivery.refused_at == _standing(run) or (run.status.finished and not run.execution)):
             return _held(delivery, run)
         if (read := await in_thread(self._read, trigger, delivery)).state != "waiting":
-            if earlier and earlier.verdict == "queued" and not run.status.finished:  # It was sent before an edit.
+            if earlier and not run.status.finished:  # It was sent before an edit.
                 return later(delivery, while_queued(earlier.at))
             return replace(delivery, state=read.state, cause=read.cause)
         text, holes = self.secrets.scrub(read.task), await in_thread(self._keep_holes, run.family, read)
-        signal = new_signal(Send, trigger_as_sender(trigger.name), command_id, text=text, holes=holes)
+        signal = new_signal(Send, trigger_as_sender(trigger.name), _command_id(delivery), text=text, holes=holes)
         try:
             sent = await Delivery(self.backend, run.id, signal).deliver()
         except NotDelivered as error:
@@ -100,9 +108,13 @@ class TriggerIntake:
         return replace(delivery, state="sent") if sent.verdict == "applied" else later(delivery, while_queued(sent.at))
 
 
+def _command_id(delivery: DeliveryRow) -> str:
+    return digest(delivery.key, delivery.tries)
+
+
 def _standing(run: RunRow) -> str:
-    """Changes when a run that has ended goes on."""
-    return f"{run.status.status} {run.status.wait_id}"
+    """Changes when the run goes on. The store has one that Temporal ended as open."""
+    return f"{run.status.status} {run.status.wait_id if run.status.finished else run.order}"
 
 
 def _held(delivery: DeliveryRow, run: RunRow) -> DeliveryRow:

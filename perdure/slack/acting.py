@@ -1,6 +1,7 @@
 """Doing what a person has asked for in Slack: through a `Client` that acts for their token, as the console does."""
 
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,14 +20,14 @@ from perdure.threads import in_thread
 from perdure.tools.running import call_any
 
 from .api import Api
-from .listening import SOURCE, Heard
+from .listening import MENTIONS, SOURCE, Heard
 from .messages import APPROVE, DENY, saying
 from .telling import Teller
 
 _TELLING_SECONDS = 60
 """How long Slack's faults may hold up what comes next in a thread."""
 _UNTAKEN_SECONDS = 30
-_NO_AGENT = "Nothing was done: no worker has an agent for this channel or thread just now."
+_NO_AGENT = "Nothing was done: no worker has an agent for this channel just now."
 _NO_FILES = "The agent was given your text, but no file. Perdure does not read files from Slack."
 
 
@@ -95,10 +96,11 @@ class Acting:
         return self.client.acting_for(person)
 
 
-async def turn_away_untaken(api: Api, store: Store) -> None:
+async def turn_away_untaken(api: Api, store: Store, served: Container[str]) -> None:
     """Or a mention in a channel that no agent has would get no answer, and start a run whenever one does."""
     for lane in await in_thread(store.deliveries.untaken_lanes, SOURCE, time.time() - _UNTAKEN_SECONDS):
-        while taken := await in_thread(store.deliveries.take, [lane], 1):
+        is_unserved = lane.startswith(MENTIONS) and lane not in served
+        while is_unserved and (taken := await in_thread(store.deliveries.take, [lane], 1)):
             body = await in_thread(store.deliveries.body, taken[0].key)
             await in_thread(store.deliveries.forget, taken[0])
             with suppress(ValueError):
@@ -115,5 +117,5 @@ async def _whisper(api: Api, delivery: DeliveryRow, heard: Heard, text: str) -> 
     except Undelivered as error:
         if error.delay_seconds and time.time() < delivery.at + _TELLING_SECONDS:
             return later(delivery, error.delay_seconds)
-        logger.warning(f"A person could not be answered: Slack {error}.", answer=text)
+        logger.warning(f"A person could not be answered: Slack {error}.", user=heard.user)
     return None

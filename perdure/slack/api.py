@@ -5,6 +5,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from slack_sdk import WebClient
@@ -19,6 +20,7 @@ from .messages import Message
 
 _SECONDS = 10
 _PASSING = ("ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout")
+_OF_A_MESSAGE = ("invalid_blocks", "invalid_blocks_format", "invalid_arguments", "msg_too_long", "msg_blocks_too_long")
 _ADVICE = {
     "not_in_channel": ". Invite the app to the channel",
     "channel_not_found": ". Check `channel`, and invite the app to it",
@@ -28,6 +30,10 @@ _ADVICE = {
 
 class Rejected(Undelivered):
     """Slack will say the same until someone changes something."""
+
+
+class BadMessage(Rejected):
+    """It is this one message that Slack will not take."""
 
 
 class Api:
@@ -81,7 +87,10 @@ def asking() -> Iterator[None]:
             headers = {name.lower(): value for name, value in getattr(response, "headers", {}).items()}
             seconds = str(headers.get("retry-after", ""))
             raise Undelivered(f"answered {code}", float(seconds) if seconds.isdigit() else 0) from None
-        raise Rejected(f"answered {code}{_ADVICE.get(code, '')}") from None
+        raise (BadMessage if code in _OF_A_MESSAGE else Rejected)(f"answered {code}{_ADVICE.get(code, '')}") from None
+    except HTTPError as error:  # From a file's upload.
+        is_lasting = error.code < 500 and error.code not in (408, 429)
+        raise (Rejected if is_lasting else Undelivered)(f"answered {error.code}") from None
     except (OSError, HTTPException, SlackClientError) as error:
         raise Undelivered(f"cannot be reached ({type(error).__name__})") from None
 

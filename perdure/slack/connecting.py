@@ -42,7 +42,7 @@ async def listening(apps: Mapping[str, Api], client: Client, intake: Intake) -> 
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             with suppress(Unavailable):
-                await turn_away_untaken(api, store)
+                await turn_away_untaken(api, store, intake.handlers)
 
     tasks = [
         asyncio.create_task(work)
@@ -50,7 +50,8 @@ async def listening(apps: Mapping[str, Api], client: Client, intake: Intake) -> 
         for work in (listen(api, store, wake), keep_turning_away(api))
     ]
     try:
-        yield
+        async with intake.running():
+            yield
     finally:
         for task in tasks:
             task.cancel()

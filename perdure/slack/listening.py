@@ -28,6 +28,7 @@ from .api import Api, asking
 from .messages import APPROVE, DENY, REASON
 
 SOURCE = "slack"
+MENTIONS = "slack in "
 _MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _TYPED = (None, "thread_broadcast", "file_share")
 """The subtypes of what a person has just written. An edit is none."""
@@ -50,7 +51,7 @@ class Heard(Value):
 
 
 def lane_of_mentions(channel: str) -> str:
-    return f"slack in {channel}"
+    return MENTIONS + channel
 
 
 async def listen(api: Api, store: Store, wake: Callable[[], object]) -> None:
@@ -115,9 +116,8 @@ def _click(payload: Json) -> Heard:
 def _message(payload: Json) -> Heard | None:
     event, app = payload["event"], next((each["user_id"] for each in payload.get("authorizations", [])), r"\w+")
     is_mention, text = event["type"] == "app_mention", event.get("text", "")
-    is_reply = (
-        event["type"] == "message" and "thread_ts" in event and not text.startswith("<@")
-    )  # Else it is to someone.
+    is_to_someone = text.startswith("<@")  # If that is the app, it also comes as a mention.
+    is_reply = event["type"] == "message" and "thread_ts" in event and not is_to_someone
     if not (is_mention or is_reply) or event.get("bot_id") or event.get("subtype") not in _TYPED:
         return None
     return Heard(
@@ -139,12 +139,8 @@ def _as_typed(text: str) -> str:
         if target.startswith(("@", "#", "!")):
             return target[0].replace("!", "@") + (label.lstrip("@") or target[1:])
         target = target.removeprefix("mailto:").removeprefix("tel:")
-        return (
-            label
-            if label and label in (target, target.partition("://")[2])
-            else f"{label} ({target})"
-            if label
-            else target
-        )
+        if label in (target, target.partition("://")[2]):
+            return label or target
+        return f"{label} ({target})" if label else target
 
     return _MARKUP.sub(plain, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()

@@ -16,7 +16,7 @@ from perdure.protocol.waits import Pending, excerpts, needs_approval
 
 APPROVE, DENY, REASON = "approve", "deny", "reason"
 WHOLE_ANSWER = "whole-answer.md"
-MAX_CHARS = 8_000
+_MAX_CHARS = 8_000
 """Of an answer or a call's arguments, in one message."""
 _SECTION_UNITS = 2_900
 _SHORT_CHARS = 2_000
@@ -43,11 +43,20 @@ def opening(status: RunStatus) -> Message:
     return saying(marked(f"{status.agent} · {status.id}", status.rehearsal), status.task, run_id=status.id)
 
 
+def shown(text: str) -> str:
+    """As long as it will be in a message."""
+    return visible(mask(text))
+
+
+def is_cut(status: RunStatus) -> bool:
+    return len(shown(status.answer or "")) > _MAX_CHARS
+
+
 def ending(status: RunStatus) -> Message:
-    answer = status.answer or ""
-    is_cut = f"That is only the answer's start. All of it follows, in {WHOLE_ANSWER}." * (len(answer) > MAX_CHARS)
-    rest = "\n".join(filter(None, [is_cut, _short(status.detail), next_step(status)]))
-    return saying(marked(headline(status), status.rehearsal), answer[:MAX_CHARS], rest, run_id=status.id)
+    follows = f"That is only the answer's start. All of it follows, in {WHOLE_ANSWER}." * is_cut(status)
+    rest = "\n".join(filter(None, [follows, _short(status.detail), next_step(status)]))
+    answer = shown(status.answer or "")[:_MAX_CHARS]
+    return saying(marked(headline(status), status.rehearsal), answer, rest, run_id=status.id)
 
 
 def waiting(status: RunStatus, reminder: int = 0) -> Message:
@@ -56,22 +65,22 @@ def waiting(status: RunStatus, reminder: int = 0) -> Message:
         return saying(title, _deadline(status), run_id=status.id)
     if status.question:
         how = f"To answer, reply in this thread. {_deadline(status)}"
-        return saying(title, status.question[:MAX_CHARS], how, run_id=status.id)
+        return saying(title, _short(status.question, _MAX_CHARS), how, run_id=status.id)
     return saying(title, _short(status.detail), run_id=status.id)
 
 
 def approval(status: RunStatus, call: Pending) -> Message:
     """Nobody can approve here what is not all shown here."""
-    arguments = json.dumps(call.arguments, ensure_ascii=False, indent=2)
-    is_whole = len(arguments) <= MAX_CHARS and mask(arguments) == arguments
-    diff = call.diff if call.diff and len(arguments + call.diff) <= MAX_CHARS else ""
+    arguments = visible(json.dumps(call.arguments, ensure_ascii=False, indent=2))
+    is_whole = len(arguments) <= _MAX_CHARS and mask(arguments) == arguments
+    diff = shown(call.diff or "")
     elsewhere = (
         f"Not all of it is shown here, so approve it in the console, or see: {command_line('status', status.id)}"
     )
     message = saying(
         f"{status.id} waits for approval of {call.tool} ({call.call})",
-        mask(arguments)[:MAX_CHARS],
-        mask(diff),
+        mask(arguments)[:_MAX_CHARS],
+        diff * (len(arguments + diff) <= _MAX_CHARS),
         "\n".join([_short(needs_approval(call) + excerpts(call)), elsewhere * (not is_whole), _deadline(status)]),
         run_id=status.id,
     )
@@ -94,8 +103,8 @@ def _deadline(status: RunStatus) -> str:
     return f"At {utc(status.deadline)}, {status.wait.at_deadline}." if status.deadline and status.wait else ""
 
 
-def _short(text: str) -> str:
-    return mask(text)[:_SHORT_CHARS] + "…" * (len(text) > _SHORT_CHARS)
+def _short(text: str, max_chars: int = _SHORT_CHARS) -> str:
+    return shown(text)[:max_chars] + "…" * (len(shown(text)) > max_chars)
 
 
 def _button(action: str, style: str, value: str) -> Json:

@@ -4,16 +4,18 @@ Notices can pass each other, so none is posted as it comes. Each has all that th
 """
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from perdure.agent.slack import SlackSettings
 from perdure.engine.notifications.targets import Undelivered
 from perdure.engine.notifications.wording import about_skips
-from perdure.masking import Secrets
+from perdure.masking import Secrets, mask
 from perdure.protocol.notices import Notice, topic_of
-from perdure.protocol.status import RunStatus
+from perdure.protocol.status import RunStatus, moment
 from perdure.protocol.text import map_text
 from perdure.protocol.waits import Approval
 from perdure.store import Store
@@ -22,8 +24,10 @@ from perdure.store.runs import RunRow, UnknownRun
 from perdure.store.threads import Post, Thread
 
 from . import messages
-from .api import Api, Rejected
+from .api import Api, BadMessage, Rejected
 from .messages import Message
+
+_NOTICE_SECONDS = 86_400
 
 
 @dataclass
@@ -48,8 +52,7 @@ class Teller:
         if not self.store.threads.of_run(row.id):
             if not is_wanted:
                 return
-            earlier = [each.status.wait_id for each in read_milestones(self.store.database, row.uid, 0)]
-            told = earlier.index(status.wait_id) if status.wait_id in earlier else len(earlier)
+            told = self._before_its_thread(row, status)
             self.store.threads.add(Thread(row.id, self.settings.channel, self.lane, uid=row.uid, told=told))
         with self._holding(row.id) as thread:
             self._catch_up(thread, row.uid)
@@ -62,6 +65,16 @@ class Teller:
         if row := self.store.runs.find(run_id):
             with self._holding(run_id) as thread:
                 self._catch_up(thread, row.uid)
+
+    def _before_its_thread(self, row: RunRow, status: RunStatus) -> int:
+        """How many milestones are left out: those that are unwanted, or too old for their notice to be on its way."""
+        earlier, since = read_milestones(self.store.database, row.uid, 0), moment(time.time() - _NOTICE_SECONDS)
+
+        def is_left_out(each: RunStatus) -> bool:
+            is_due = topic_of(each) in self.settings.on and (each.ended_at or each.waiting_since or since) > since
+            return not is_due and each.wait_id != status.wait_id
+
+        return len(list(takewhile(is_left_out, (each.status for each in earlier))))
 
     @contextmanager
     def _holding(self, run_id: str) -> Iterator[Thread]:
@@ -81,7 +94,7 @@ class Teller:
             thread.uid, thread.told = uid, 0
         if not thread.ts:
             thread.ts = self.api.post(thread.channel, "", messages.opening(self._clean(row.status)))
-            self.store.threads.keep(thread)
+            self._keep(thread)
         for post in self.store.threads.with_buttons(thread.run):
             self._retire_if_over(thread, post)
         for milestone in read_milestones(self.store.database, uid, thread.told):
@@ -103,8 +116,8 @@ class Teller:
     def _tell_ending(self, thread: Thread, row: RunRow, status: RunStatus) -> None:
         status.id, transcripts = row.id, self.store.objects.transcripts(row.family)
         self._post(thread, Post(status.wait_id), messages.ending(status))
-        if len(status.answer or "") > messages.MAX_CHARS and not self._has(thread, key := f"answer {status.wait_id}"):
-            self._upload(thread, key, messages.WHOLE_ANSWER, (status.answer or "").encode())
+        if messages.is_cut(status) and not self._has(thread, key := f"answer {status.wait_id}"):
+            self._upload(thread, key, messages.WHOLE_ANSWER, mask(status.answer or "").encode())
         for file in status.files:
             if not self._has(thread, key := f"file {file.ref} {file.name}"):
                 self._upload(thread, key, file.name, transcripts.file(file.ref))
@@ -114,25 +127,39 @@ class Teller:
         if (wait_id := status.wait_of(post.call)) == post.key:
             return
         answer = self.store.commands.last_answer(post.uid, Approval.answered_by, post.call)
-        outcome = f"{answer.who or 'Someone'} {answer.deed} it." if answer else "It no longer waits."
-        outcome = "It has changed since, so these buttons are gone." if wait_id else outcome
+        if wait_id:
+            outcome = "It has changed since, so these buttons are gone."
+        else:
+            outcome = f"{answer.who or 'Someone'} {answer.deed} it." if answer else "It no longer waits."
         with suppress(Rejected):  # Someone has deleted the message.
             self.api.update(thread.channel, post.ts, messages.without_buttons(json.loads(post.blocks), outcome))
-        self.store.threads.keep(thread, replace(post, blocks=""))
+        self._keep(thread, replace(post, blocks=""))
 
     def _post(self, thread: Thread, post: Post, message: Message, *, broadcast: bool = False) -> None:
-        if not self._has(thread, post.key):
-            ts = self.api.post(thread.channel, thread.ts, message, broadcast=broadcast)
-            self.store.threads.keep(thread, replace(post, ts=ts))
+        if self._has(thread, post.key):
+            return
+        try:
+            post.ts = self.api.post(thread.channel, thread.ts, message, broadcast=broadcast)
+        except BadMessage as error:  # It must not hold up all that follows.
+            told = f"A message of this run's is only in the console and in `perdure status`, since Slack {error}."
+            post.ts, post.blocks = (
+                self.api.post(thread.channel, thread.ts, messages.saying(told, run_id=thread.run)),
+                "",
+            )
+        self._keep(thread, post)
+
+    def _keep(self, thread: Thread, post: Post | None = None) -> None:
+        if not self.store.threads.keep(thread, post):
+            raise Undelivered("was so slow that another worker has taken the thread", 1)
 
     def _upload(self, thread: Thread, key: str, name: str, content: bytes) -> None:
         try:
             self.api.upload(thread.channel, thread.ts, name, content)
-        except Rejected as error:  # It must not hold up all that follows.
+        except Rejected as error:
             told = f"{name} is only in the console and in `perdure files`, since Slack {error}."
             self._post(thread, Post(key), messages.saying(told, run_id=thread.run))
         else:
-            self.store.threads.keep(thread, Post(key))
+            self._keep(thread, Post(key))
 
     def _has(self, thread: Thread, key: str) -> bool:
         return self.store.threads.post(thread.run, key) is not None

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -63,6 +63,7 @@ class DeliveryRow:
     cause: str = ""
     """Why it has failed, or still waits."""
     run: str = ""
+    """Set once a worker has found it."""
     due_at: float = 0
     """While a worker has it, the end of that one's lease."""
     tries: int = 0
@@ -71,11 +72,13 @@ class DeliveryRow:
     """Where its run then stood."""
 
 
-def drop_for_family(db: sql.Connection, family: str) -> None:
-    """Or those that a stopped run has held up would start it anew."""
-    of_family = deliveries.c.run.in_(sql.select(runs.c.id).where(runs.c.family == family))
-    dropped = {"state": "failed", "cause": "its run was deleted", "body": b""}
-    db.execute(deliveries.update().where(of_family, deliveries.c.state.in_(["waiting", "failed"])).values(dropped))
+def fail_those_held_by(db: sql.Connection, family: str) -> None:
+    """Or what a stopped run has held up would start it anew once it is deleted. They can still be tried again."""
+    is_waiting, members = deliveries.c.state == "waiting", sql.select(runs.c.id).where(runs.c.family == family)
+    held = sql.select(deliveries.c.source, deliveries.c.conversation).where(is_waiting, deliveries.c.run.in_(members))
+    for first in db.execute(held).all():
+        behind = deliveries.update().where(is_waiting).filter_by(**first._mapping)
+        db.execute(behind.values(state="failed", cause="its run was deleted"))
 
 
 class Deliveries:
@@ -121,10 +124,11 @@ class Deliveries:
             lanes.having(sql.func.min(deliveries.c.at) < before, sql.func.max(deliveries.c.due_at) == 0)
         )
 
-    def take(self, lanes: Collection[str], most: int) -> list[DeliveryRow]:
-        """Lease those whose turn has come."""
+    def take(self, lanes: Collection[str], most: int, but: Container[str] = ()) -> list[DeliveryRow]:
+        """Lease those whose turn has come, `but` for these keys."""
         now = time.time()
-        due = list(map(_row, self._database.rows(_DUE, {"lanes": list(lanes), "now": now, "most": most})))
+        found = self._database.rows(_DUE, {"lanes": list(lanes), "now": now, "most": most})
+        due = [_row(each) for each in found if each.key not in but]
 
         def lease(db: sql.Connection) -> list[DeliveryRow]:
             taken = [row for row in due if db.execute(_unchanged(row).values(due_at=now + LEASE_SECONDS)).rowcount]

@@ -45,6 +45,7 @@ class Folders:
         return [LeftFolder(row.family, _path_of(row.path)) for row in self._database.rows(query)]
 
     def forget(self, folder: LeftFolder) -> None:
+        """Those that have been given up go with it."""
         same = (folders.c.family == folder.family) & (folders.c.path == folder.path.as_uri())
         self._database.change(folders.delete().where(same | (folders.c.left_at < time.time() - _SOUGHT_SECONDS)))
 

@@ -24,7 +24,7 @@ from .audit import Act, leave_lines
 from .batch_rows import forget_rows
 from .commands import Commands
 from .database import Database
-from .deliveries import drop_for_family
+from .deliveries import fail_those_held_by
 from .effect_keys import leave_hashes
 from .events import stop_waiting
 from .filters import RunFilter, json_field
@@ -336,7 +336,7 @@ class Runs:
             leave_lines(db, family, deletion)
             leave_amounts(db, family)
             leave_folders(db, family)
-            drop_for_family(db, family)
+            fail_those_held_by(db, family)
             drop_threads(db, family)
             leave_hashes(db, members)
             forget_rows(db, members)

@@ -9,7 +9,7 @@ from sqlalchemy import Column, Double, Index, Integer, Table, Text
 from .database import Database
 from .tables import metadata, runs
 
-_LEASE_SECONDS = 30
+_LEASE_SECONDS = 60
 
 threads = Table(
     "threads",
@@ -43,6 +43,7 @@ class Thread:
     uid: str = ""
     told: int = 0
     """How many milestones of the run with that uid it is past."""
+    held_until: float = 0
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Threads:
 
     def add(self, thread: Thread) -> None:
         """Unless its run has one."""
-        self._database.change(self._database.insert_new(threads), vars(thread) | {"held_until": 0})
+        self._database.change(self._database.insert_new(threads), vars(thread))
 
     def remove(self, run_id: str) -> None:
         self._database.change(threads.delete().filter_by(run=run_id))
@@ -86,14 +87,22 @@ class Threads:
         is_held = self._database.write(lambda db: db.execute(free.values(held_until=_lease())).rowcount)
         return self.of_run(run_id) if is_held else None
 
-    def keep(self, thread: Thread, post: Post | None = None, *, lets_go: bool = False) -> None:
-        def write(db: sql.Connection) -> None:
-            values = vars(thread) | {"held_until": 0 if lets_go else _lease()}
-            if db.execute(threads.update().filter_by(run=thread.run).values(values)).rowcount and post:
+    def keep(self, thread: Thread, post: Post | None = None, *, lets_go: bool = False) -> bool:
+        """Gives whether it was still held. What was posted is noted either way."""
+        until, own = (
+            0 if lets_go else _lease(),
+            threads.update().filter_by(run=thread.run, held_until=thread.held_until),
+        )
+
+        def write(db: sql.Connection) -> bool:
+            if post and db.scalar(sql.select(threads.c.run).filter_by(run=thread.run).with_for_update()):
                 db.execute(posts.delete().filter_by(thread=thread.run, key=post.key))
                 db.execute(posts.insert().values(thread=thread.run, **vars(post)))
+            return bool(db.execute(own.values(vars(thread) | {"held_until": until})).rowcount)
 
-        self._database.write(write)
+        if is_held := self._database.write(write):
+            thread.held_until = until
+        return is_held
 
     def post(self, run_id: str, key: str) -> Post | None:
         return next(iter(self._posts(run_id, posts.c.key == key)), None)
@@ -106,7 +115,7 @@ class Threads:
         return [Post(**row._mapping) for row in self._database.rows(query)]
 
     def _find(self, **values: str) -> Thread | None:
-        rows = self._database.rows(sql.select(*threads.c[:-1]).filter_by(**values))
+        rows = self._database.rows(threads.select().filter_by(**values))
         return Thread(**rows[0]._mapping) if rows else None
 
 

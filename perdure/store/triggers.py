@@ -132,7 +132,7 @@ class StoredTriggers:
                 raise NotFound("The trigger has just been removed.")
             if counted.in_minute > MAX_DELIVERIES_A_MINUTE:
                 raise TooManyDeliveries(f"it is over the limit of {MAX_DELIVERIES_A_MINUTE:,} in a minute")
-            if not counted.received % _TIDY_EVERY:  # A refusal is not counted, so the next one comes here again.
+            if not counted.received % _TIDY_EVERY:  # A refusal rolls the count back, so the next one is checked too.
                 _tidy(db, delivery.source)
             delivery.lane = counted.lane
             self._deliveries.insert(db, delivery, packed)

@@ -1,9 +1,10 @@
 import os
 import subprocess
+from contextlib import suppress
 
 import pytest
 
-from perdure import PerdureError
+from perdure import NotDelivered, PerdureError
 from perdure.testing import call, until
 from tests.helpers import finished
 
@@ -139,6 +140,23 @@ async def test_a_folder_that_is_there_is_never_written_over(stack):
     assert "is there already" in (await stack.run(id=stack.name)).detail
     await stack.client.run(stack.name).delete()
     assert [each.name for each in mine.iterdir()] == ["thesis.txt"]
+
+
+async def test_a_folder_that_a_person_makes_after_a_failed_clone_stays_theirs(stack):
+    await stack.serve(**OWN, workspace_from=(stack.folder / "missing").as_uri())
+    status = await finished(run := await stack.submit())
+    assert "cannot be cloned" in status.detail
+    (mine := stack.folder / "runs" / run.id).mkdir()
+    with suppress(NotDelivered):  # If the verdict comes in time.
+        await run.resume()
+    assert "is there already" in (await until(lambda: _refused(run))).reason
+    await finished(run)
+    await run.delete()
+    assert mine.is_dir()
+
+
+async def _refused(run):
+    return next((each for each in await run.commands() if each.verdict == "refused"), None)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from urllib.parse import urlencode
 import pytest
 
 from perdure.client.starting import check_id
-from perdure.client.triggers.reading import check_hook, read_body, run_id_of
+from perdure.client.triggers.reading import check_hook, name_conversation, read_body
 from perdure.protocol.state import RunInput
-from perdure.store.triggers import Hook, TriggerRow
+from perdure.store.triggers import Hook
 from tests.intake.github import RULES
 
 BODY = {
@@ -89,13 +89,8 @@ def test_a_rule_that_would_not_do_what_it_seems_to_is_refused(given, why):
 
 
 def test_conversations_have_ids_of_their_own():
-    trigger, keys = (
-        TriggerRow("t" * 64, "uid", hook_of()),
-        ["a/b", "a-b", "a b", "é", "ü", "x" * 500, "x" * 501, "../.."],
-    )
-    ids = [run_id_of(trigger, key) for key in keys]
-    trigger.hook.input.rehearse = True
-    ids += [run_id_of(trigger, key) for key in keys]
-    assert len(set(ids)) == 2 * len(keys)
-    for each in ids:
-        check_id(f"{each}@12345678")
+    keys = ["a/b", "a-b", "a b", "é", "ü", "x" * 500, "x" * 501, "../.."]
+    names = {name_conversation("t" * 64, key) for key in keys}
+    assert len(names) == len(keys)
+    for each in names:
+        check_id(f"{each}+rehearsal@12345678")

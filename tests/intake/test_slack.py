@@ -6,6 +6,7 @@ import pytest
 
 from perdure import Agent, PerdureError, serve
 from perdure.slack import acting, connecting, listening
+from perdure.slack.telling import Teller
 from perdure.testing import call, until
 from tests.helpers import finished, ledger, pay, waiting_for
 from tests.intake.slack import APP, BOT_TOKEN, CHANNEL, buttons, shown
@@ -204,6 +205,31 @@ async def test_a_file_that_slack_refuses_holds_nothing_up(stack, slack):
     await run.send("More")
     await slack.sees("Two.")
     assert len(slack.posted("a.exe is only in the console")) == 1
+
+
+async def test_no_answer_holds_up_its_thread_or_shows_what_looks_like_a_secret(stack, slack):
+    await serving(stack, slack, model={"context_window": 500_000})
+    stack.model.replies("\x1b[1m" * 1800, "Refused.", "Use ghp_0123456789abcdefghij")
+    await finished(run := await stack.submit())
+    await until(lambda: slack.files)
+    slack.faults["chat.postMessage"] = ["invalid_blocks"]
+    await run.send("More")
+    await slack.sees("only in the console")
+    await run.send("More")
+    await slack.sees("Use [masked]")
+
+
+async def test_answers_keep_their_order_when_a_later_notice_opens_the_thread(stack, slack, monkeypatch):
+    tell = Teller.tell
+    monkeypatch.setattr(
+        Teller, "tell", lambda self, notice, row: notice.status.answer == "Two." and tell(self, notice, row)
+    )
+    await serving(stack, slack)
+    stack.model.replies("One.", "Two.")
+    await finished(run := await stack.submit())
+    await run.send("More")
+    await slack.sees("Two.")
+    assert [shown(each).splitlines()[1] for each in slack.posted("completed")] == ["One.", "Two."]
 
 
 async def test_a_childs_wait_is_in_its_parents_thread(stack, slack):

@@ -5,6 +5,7 @@ import pytest
 
 from perdure import NotFound, PerdureError
 from perdure.protocol.limits import MAX_DELIVERY_BYTES
+from perdure.store.deliveries import Deliveries
 from perdure.testing import call, until
 from tests.helpers import finished, ledger, pay, send_mail, waiting_for
 from tests.intake.github import RULES, SECRET, VARIABLE, signed
@@ -178,21 +179,75 @@ async def test_deliveries_wait_for_a_run_that_takes_none_until_it_is_resumed(sta
     assert await hooks.heard() == ["Do: a", "Go on", "Do: b", "Do: c"]
 
 
-async def test_deleting_a_run_drops_what_it_held_up_and_a_later_delivery_starts_anew(stack, hooks):
+async def test_what_a_deleted_run_held_up_starts_nothing_unless_it_is_tried_again(stack, hooks):
     await stack.serve(tools=[])
     await hooks.add(conversation="{number}", steps=1)
     await hooks.post("a")
     await hooks.reach("started")
     await finished(hooks.run)
-    held = await hooks.post("b")
+    await hooks.post("b")
+    last = await hooks.post("c")
     await until(hooks.cause)
     await hooks.run.delete()
-    with pytest.raises(PerdureError, match="its run was deleted"):
-        await hooks.triggers.body(hooks.name, held["id"])
-    await hooks.post("c")
+    assert await hooks.states() == ["started", "failed", "failed"]
+    await hooks.triggers.retry(hooks.name, last["id"])
     await hooks.reach("started", "failed", "started")
     await finished(hooks.run)
     assert await hooks.heard() == ["Do: c"]
+
+
+async def test_pruning_a_run_leaves_a_delivery_that_has_yet_to_be_taken(stack, hooks):
+    await stack.serve(tools=[])
+    await hooks.add(conversation="{number}")
+    await hooks.post("a")
+    await hooks.reach("started")
+    await finished(hooks.run)
+    await hooks.triggers.pause(hooks.name)
+    await hooks.post("b")
+    assert await stack.client.prune(0) == [hooks.run.id]
+    await hooks.triggers.resume(hooks.name)
+    await hooks.reach("started")
+    assert (await finished(hooks.run)).task == "Do: b"
+
+
+@pytest.mark.parametrize("edit", [{"rehearse": True}, {"labels": {"site": "south"}}])
+async def test_an_edit_of_whose_runs_they_are_also_turns_those_that_wait_to_another_run(stack, hooks, edit):
+    await stack.serve(tools=[])
+    await hooks.add(conversation="{number}")
+    await hooks.post("a")
+    await hooks.reach("started")
+    await hooks.triggers.pause(hooks.name)
+    await hooks.post("b")
+    await hooks.triggers.edit(hooks.name, **edit)
+    await hooks.triggers.resume(hooks.name)
+    await hooks.reach("started", "started")
+    later, _ = await stack.client.list()
+    assert (later.task, later.rehearsal, "site" in later.labels) == ("Do: b", "rehearse" in edit, "labels" in edit)
+
+
+async def test_a_worker_that_dies_before_it_notes_anything_repeats_nothing_and_holds_nothing_up(
+    stack, hooks, monkeypatch
+):
+    """Each first note of a start, a message or a refusal is lost."""
+    change, lost = Deliveries.change, set()
+
+    def change_unless_first(self, row, to):
+        if (note := (to.key, to.state, to.tries)) in lost:
+            change(self, row, to)
+        lost.add(note)
+
+    monkeypatch.setattr(Deliveries, "change", change_unless_first)
+    monkeypatch.setattr("perdure.store.deliveries.LEASE_SECONDS", 1)
+    await stack.serve(tools=[])
+    await hooks.add(conversation="{number}", steps=1)
+    await hooks.post("a")
+    await hooks.reach("started")
+    await finished(hooks.run)
+    await hooks.post("b")
+    await until(lambda: any(tries for _, _, tries in list(lost)))
+    await hooks.run.resume("Go on", steps=9)
+    await hooks.reach("started", "sent")
+    assert await hooks.heard() == ["Do: a", "Go on", "Do: b"]
 
 
 async def test_no_delivery_goes_to_a_strangers_run_or_to_a_rehearsal_once_it_is_real(stack, hooks):

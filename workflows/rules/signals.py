@@ -296,7 +296,7 @@ def _send(state: RunState, signal: Send, was_asked: bool) -> None:
         raise SignalRejected("the run's budget is spent. `resume` can add to it")
     if signal.holes:
         _say(state, signal)
-        if not ending:  # It is no person's word, so it ends no wait and clears no streak.
+        if not ending:  # It is no person's word, so it ends no wait for one, and clears no streak.
             state.reads = {}
             return
     elif was_asked and not signal.attachments:

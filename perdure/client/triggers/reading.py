@@ -59,17 +59,16 @@ def read_body(hook: Hook, event: str, body: bytes) -> Reading:
 
 
 def sorted_in(trigger: TriggerRow, delivery: DeliveryRow, body: bytes) -> DeliveryRow:
-    """The delivery with its state and, if it is to go to one, its run."""
+    """The delivery with its state and its conversation. With no template for that, it is one of its own."""
     read = read_body(trigger.hook, delivery.event, body)
-    run_id = run_id_of(trigger, read.conversation or delivery.key[:10]) if read.state == "waiting" else ""
-    return replace(delivery, state=read.state, cause=read.cause, conversation=run_id, run=run_id)
+    conversation = name_conversation(trigger.name, read.conversation or delivery.key[:10])
+    return replace(delivery, state=read.state, cause=read.cause, conversation=conversation, run="", refused_at="")
 
 
-def run_id_of(trigger: TriggerRow, conversation: str) -> str:
-    """Two conversations never share one, and nor does a rehearsal with the real thing."""
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", conversation)[: MAX_ID_CHARS - len(trigger.name) - 40]
-    mark = f"={digest(conversation, chars=16)}" * (plain != conversation)
-    return f"{trigger.name}-{plain}{mark}{'+rehearsal' * trigger.hook.input.rehearse}"
+def name_conversation(trigger: str, key: str) -> str:
+    """The start of its run's id. No two keys share one."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", key)[: MAX_ID_CHARS - len(trigger) - 40]
+    return f"{trigger}-{plain}" + f"={digest(key, chars=16)}" * (plain != key)
 
 
 def _filled(hook: Hook, data: Any) -> Reading:

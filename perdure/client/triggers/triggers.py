@@ -130,14 +130,14 @@ class Triggers:
     async def test(self, name: str, body: bytes, *, event: str = "") -> TriggerTest:
         """What this body would lead to. Nothing is stored or started. `event` is GitHub's name for it."""
         from .conversations import run_of
-        from .reading import read_body, run_id_of
+        from .reading import name_conversation, read_body
 
         row = await self._row(name)
         if (read := await in_thread(read_body, row.hook, event, body)).state != "waiting":
             return TriggerTest(outcome=read.state, cause=read.cause or None)
         if not read.conversation:
             return TriggerTest(outcome="start", task=read.task)
-        run_id, run = await in_thread(run_of, self._store, row, run_id_of(row, read.conversation))
+        run_id, run = await in_thread(run_of, self._store, row, name_conversation(row.name, read.conversation))
         return TriggerTest(outcome="send" if run else "start", run=run_id, task=read.task)
 
     async def body(self, name: str, delivery: str) -> bytes:
@@ -155,10 +155,13 @@ class Triggers:
             found = (await in_thread(kept.latest, row.uid, None, state="failed"))[::-1]
         tried = []
         for each in found:
-            body = await (self._body(each) if delivery else in_thread(kept.body, each.key))
-            if body is not None and each.state != "waiting":
-                await in_thread(kept.change, each, each := await in_thread(sorted_in, row, each, body))
-            tried.append(delivery_of(each))
+            if each.state == "waiting":
+                tried.append(delivery_of(each))
+            else:
+                body = await self._body(each)
+                again = await in_thread(sorted_in, row, each, body)
+                await in_thread(kept.change, each, again)
+                tried.append(delivery_of(again))
         await self._backend.note(sender, "trigger retry", f"{name} {delivery or ''}".strip())
         return tried
 
@@ -203,8 +206,7 @@ class Triggers:
 
     async def _body(self, delivery: DeliveryRow) -> bytes:
         if (body := await in_thread(self._store.deliveries.body, delivery.key)) is None:
-            why = delivery.cause or f"it has reached the run {delivery.run}"
-            raise PerdureError(f"That delivery's body is not kept, since {why}.")
+            raise PerdureError(f"That delivery's body is not kept, since it has reached the run {delivery.run}.")
         return body
 
 

@@ -193,9 +193,8 @@ class Toolbox:
             return None
         if agent.guard.sandbox is not True:
             self.why_no_sandbox = why_unusable() if agent.guard.sandbox else "the agent has sandbox = false."
-        files = [Path(f"{database.url.database}{end}") for end in ("", "-wal", "-shm") if database.is_sqlite]
         servers = [] if database.is_sqlite else [f"{database.url.host or 'localhost'}:{database.url.port or 5432}"]
-        return None if self.why_no_sandbox else Sandbox(agent.guard, files, servers, lambda: self.own_files)
+        return None if self.why_no_sandbox else Sandbox(agent.guard, database.files, servers, lambda: self.own_files)
 
     def _terminal(self, sandbox: Sandbox | None) -> Tool:
         settings = self._agent.tool.get(TERMINAL, ToolSettings())
