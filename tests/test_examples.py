@@ -253,6 +253,9 @@ async def test_fixer(stack):
     assert await in_shell(folder, "git -C project log --format=%s fix-7") == "Mend the discount\n" * 2 + "Start\n"
     assert "raise ValueError" in await in_shell(folder, "git -C project show fix-7:cart.py")
     assert "100" not in (folder / "project/cart.py").read_text()
+    await stack.client.run("fix-7").delete()
+    stack.model.replies(call("read_file", path="cart.py"), lambda request: request.results[0])
+    assert "raise ValueError" in (await stack.run(id="fix-7.again")).answer, "A later run starts from the branch."
 
 
 async def _has_answered(stack, answer):

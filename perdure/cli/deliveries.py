@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.table import Column
 
 from perdure.client.triggers import Trigger, TriggerDelivery
+from perdure.protocol.budget import describe
 from perdure.protocol.text import command_line, preview, utc
 
 from .output import STYLES, emit, styled, tell
@@ -30,6 +31,8 @@ def print_trigger(trigger: Trigger) -> None:
         "When": trigger.when,
         "Conversation": trigger.conversation,
         "Trusted": ", ".join(trigger.trust),
+        "Labels": ", ".join(f"{name}={value}" for name, value in trigger.labels.items()),
+        "Budget": ", ".join(describe(limit, amount) for limit, amount in trigger.budget.items()),
     }
     emit("\n".join(f"{name}: {value}" for name, value in facts.items() if value) + "\n" * bool(trigger.deliveries))
     if trigger.deliveries:

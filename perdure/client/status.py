@@ -149,8 +149,13 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
         queued.append(raw.pending_workflow_task.scheduled_time)
     is_unopened = bool(queued) and not row.execution and not activities
     is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
+    # An opening is first tried inside the workflow's task.
+    is_opening = any(each.activity_type.name == "open_run" and each.state != _SCHEDULED for each in activities)
+    is_opening |= not row.execution and raw.pending_workflow_task.HasField("started_time")
     if raw.pending_workflow_task.attempt > 2:
         status.delay = "broken"
+    elif is_opening and await in_thread(backend.store.folders.has, row.family):
+        status.delay = "preparing"
     elif any(each.state == _SCHEDULED for each in activities) and await in_thread(rates.is_busy, row.queue):
         status.delay, status.cause = "busy_worker", row.queue
     elif is_unserved and not launches.Launch.of(row.queue):

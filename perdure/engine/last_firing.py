@@ -13,6 +13,7 @@ from perdure.protocol.state import RunInput
 from perdure.protocol.status import RunStatus, describe_not_done
 from perdure.protocol.transcript import Attachment, Entry, Said
 from perdure.store import Store
+from perdure.store.milestones import read_milestones
 from perdure.store.objects import Transcripts
 from perdure.store.runs import RunRow
 from perdure.toolsets.attachments import keep_attachments, read_files
@@ -25,9 +26,13 @@ _ANSWER_CHARS = 3000
 def last_firing(store: Store, row: RunRow, given: RunInput) -> list[Entry]:
     if not given.schedule or not (last := _last_completed(store, row, given)):
         return []
-    status, own = last.status, store.objects.transcripts(row.family)
+    endings = (each.status for each in read_milestones(store.database, last.uid, 0))
+    status = next(
+        (each for each in endings if each.status == "completed"), last.status
+    )  # Later ones answer follow-ups.
+    own = store.objects.transcripts(row.family)
     day, answer = datetime.fromtimestamp(last.created_at, ZoneInfo(given.tz) if given.tz else UTC), status.answer or ""
-    attachments, unread = _files_of(status, store.objects.transcripts(last.family), own)
+    attachments, unread = _files_of(last.status, store.objects.transcripts(last.family), own)
     if len(answer) > _ANSWER_CHARS:
         attachments.insert(0, Attachment(name="answer", ref=own.put_text(answer)))
     unread += [each.name for each in attachments[MAX_ATTACHMENTS:]]

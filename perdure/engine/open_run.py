@@ -6,6 +6,7 @@ from contextlib import suppress
 from perdure.context import turns
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
+from perdure.protocol import prompts
 from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.people import trigger_as_sender
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
@@ -53,7 +54,8 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
         state = await in_thread(_restore, runtime, row, rules, job.is_retry and not runtime.is_open_to_all)
         state.lost_before = job.order / 1000
         if state.ending and row.mode != "application":
-            await _prepare_copy(runtime, run := _context_of(runtime, row, state))
+            await _replace_lost_workspace(runtime, run := _context_of(runtime, row, state), state, job.execution)
+            await _prepare_copy(runtime, run)
             renewed = await Briefing(runtime, run, stored, state).system_prompt()
             state.head = await in_thread(run.transcripts.append, state.head, renewed)
         return state
@@ -240,6 +242,18 @@ async def _make_own_workspace(runtime: AgentRuntime, run: RunContext, execution:
     agent = runtime.agent
     if agent.has_own_workspaces and (run.mode != "rehearsal" or agent.workspace_from or agent.prepare):
         await OwnWorkspace(runtime, run, execution).make()
+
+
+async def _replace_lost_workspace(runtime: AgentRuntime, run: RunContext, state: RunState, execution: str) -> None:
+    """Someone may have tidied it away between two turns."""
+    try:
+        if await in_thread(OwnWorkspace.is_lost, runtime, run):
+            await _make_own_workspace(runtime, run, execution)
+            state.record(Happening(what="warning", text="its workspace was gone, and has been made afresh"))
+            state.record(Said(text=prompts.NEW_WORKSPACE, source="perdure", lasting="note"))
+    except PerdureError as error:
+        await in_thread(runtime.store.commands.refuse_all, run.uid, f"the run cannot go on. {error}")
+        raise
 
 
 def _make_workspace(runtime: AgentRuntime, run: RunContext) -> None:

@@ -41,6 +41,14 @@ class OwnWorkspace:
         self._folder = RunFolder(self._context.workspace)
         self._scratch = self._context.internals.scratch = self._folder.beside("prepare")
 
+    @staticmethod
+    def is_lost(runtime: AgentRuntime, run: RunContext) -> bool:
+        """Whether the run had a folder from Perdure, and that is gone or has yet to be made whole again."""
+        if not (runtime.agent.has_own_workspaces and runtime.store.folders.has(family := run.transcripts.family)):
+            return False
+        mark = (folder := RunFolder(runtime.agent.workspace_of(run.origin))).mark()
+        return not folder.path.is_dir() or (mark.family == family and not mark.is_ready)
+
     async def make(self) -> None:
         """Raises `PerdureError`."""
         began = time.monotonic()

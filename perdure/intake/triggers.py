@@ -86,8 +86,10 @@ class TriggerIntake:
 
     async def _send(self, trigger: TriggerRow, delivery: DeliveryRow, run: RunRow) -> DeliveryRow:
         """It is settled once the run has applied it. Until then it may be refused or lost, and the next must wait."""
-        earlier = await in_thread(self.backend.store.commands.get, run.uid, _command_id(delivery))
-        if earlier and earlier.verdict == "applied":
+        # A run that could not be opened refuses its commands, and still applies them if its next attempt succeeds.
+        tried = (_command_id(replace(delivery, tries=delivery.tries - back)) for back in (0, 1))
+        earlier, before = [await in_thread(self.backend.store.commands.get, run.uid, each) for each in tried]
+        if any(each and each.verdict == "applied" for each in (earlier, before)):
             return replace(delivery, state="sent")
         if earlier and earlier.verdict == "refused":  # Nobody saw where the run stood then, so it is asked anew.
             return later(replace(delivery, tries=delivery.tries + 1), 0)

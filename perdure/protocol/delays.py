@@ -2,7 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-Delay = Literal["sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"]
+Delay = Literal[
+    "preparing", "sleep", "rate_limit", "retry", "busy_worker", "no_worker", "store_outage", "no_temporal", "broken"
+]
 
 
 class Words(NamedTuple):
@@ -13,6 +15,7 @@ class Words(NamedTuple):
 
 
 DELAYS: dict[Delay, Words] = {
+    "preparing": Words("Its workspace is being prepared.", "Its workspace is being prepared."),
     "sleep": Words("Sleeping until {until}.", "It is taking a planned pause."),
     "rate_limit": Words(
         "It queues for the rate limit of the {cause}, until {until}.",

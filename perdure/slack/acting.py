@@ -28,6 +28,7 @@ _TELLING_SECONDS = 60
 """How long Slack's faults may hold up what comes next in a thread."""
 _UNTAKEN_SECONDS = 30
 _NO_AGENT = "Nothing was done: no worker has an agent for this channel just now."
+_NO_APPROVAL = "The agent was given your message. That approves nothing: only the button does."
 _NO_FILES = "The agent was given your text, but no file. Perdure does not read files from Slack."
 
 
@@ -46,6 +47,9 @@ class Acting:
             sent, reply = await self._act(heard, delivery), _NO_FILES * heard.has_files
             if sent and sent.verdict == "queued":
                 return later(delivery, while_queued(sent.at))
+            if sent and not heard.call and (thread := await in_thread(store.threads.at, heard.channel, heard.thread)):
+                asking = await in_thread(store.threads.with_buttons, thread.run)
+                reply = reply or _NO_APPROVAL * any(each.at < delivery.at for each in asking)
         except Unavailable:
             raise
         except PerdureError as error:

@@ -139,6 +139,9 @@ class Commands:
         """For a run whose workflow has ended."""
         self._database.write(lambda db: self._refuse_lost(db, uid, before))
 
+    def refuse_all(self, uid: str, reason: str) -> None:
+        self._database.write(lambda db: self.refuse_queued(db, uid, reason))
+
     def refuse_queued(self, db: sql.Connection, uid: str, reason: str) -> None:
         """For a run that cannot be opened."""
         db.execute(commands.update().filter_by(uid=uid, verdict="queued").values(_decided("refused", reason)))

@@ -39,6 +39,9 @@ class Folders:
     def add(self, family: str, path: Path) -> None:
         self._database.change(self._database.insert_new(folders), {"family": family, "path": path.as_uri()})
 
+    def has(self, family: str) -> bool:
+        return self._database.value(sql.select(folders.c.family).filter_by(family=family)) is not None
+
     def left(self, since: float) -> list[LeftFolder]:
         """Those whose family was deleted since then. One that no host has found for a month is given up."""
         query = folders.select().where(folders.c.left_at >= max(since, time.time() - _SOUGHT_SECONDS))

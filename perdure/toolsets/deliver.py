@@ -5,6 +5,7 @@ from pathlib import PurePath
 from perdure.errors import ToolError
 from perdure.masking import Secrets
 from perdure.protocol.limits import MAX_DELIVERED_FILES, MAX_FILE_NAME_BYTES
+from perdure.protocol.text import count
 from perdure.protocol.transcript import DeliveredFile, Result, with_files
 from perdure.protocol.values import Ref
 from perdure.store.objects import Transcripts
@@ -31,7 +32,7 @@ def deliver_tools(secrets: Secrets) -> list[Tool]:
         if name not in earlier and len(earlier) >= MAX_DELIVERED_FILES:
             raise ToolError(f"A run delivers at most {MAX_DELIVERED_FILES} files. Put the rest in one archive.")
         file = DeliveredFile(name=name, size_bytes=len(data), ref=run.transcripts.put_file(data))
-        told = f"Delivered {name} ({len(data):,} bytes){', in place of the earlier one' * (name in earlier)}."
+        told = f"Delivered {name} ({count(len(data), 'byte')}){', in place of the earlier one' * (name in earlier)}."
         return Output(told, progress_key=f"{name} {file.ref}", files=[file])
 
     return [from_function(deliver_file, "read", reuse=False, targets=no_targets, untrusted=True)]

@@ -120,6 +120,10 @@ async def test_a_firing_is_told_of_the_last_that_completed_alike(stack, schedule
     await schedules.add(stack.name, "Brief", agent=stack.name, every="30d", steps=3)
     first, request = await fire(deliver("t.csv") + deliver("t.zip"), "Banks led. " + "More. " * 1000 + "The end.")
     assert "last completed" not in request.text
+    stack.model.in_order("You are welcome.")
+    await stack.client.run(first.run).send("Thanks")
+    await until(lambda: "Thanks" in stack.model.requests[-1].text)
+    await finished(stack.client.run(first.run))
     (stack.folder / "t.csv").write_text("Mining,2.6")
     await fire(call("read_file", path="t.csv"))  # It runs out of steps.
     day = f"{first.at:%Y-%m-%d}"

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -98,10 +99,32 @@ async def test_a_prepare_that_fails_says_why_and_resume_tries_it_in_a_new_folder
     assert (stack.folder / "runs" / run.id / "count").read_text() == "once\n"
 
 
+async def _is_preparing(run):
+    return (await run.status()).delay == "preparing"
+
+
+async def test_a_folder_that_is_gone_by_the_next_turn_is_made_afresh_or_the_message_is_refused(stack):
+    source = project(stack.folder)
+    stack.model.replies("One.", "Two.")
+    await stack.serve(**OWN, workspace_from="shop", prepare="cat cart.py")
+    await finished(run := await stack.submit())
+    shutil.rmtree(stack.folder / "runs")
+    (source / "cart.py").rename(source / "moved")
+    with suppress(NotDelivered):
+        await run.send("Lost")
+    assert "`prepare` failed" in (await until(lambda: _refused(run))).reason
+    await finished(run)
+    (source / "moved").rename(source / "cart.py")
+    await run.send("More")
+    await until(lambda: len(stack.model.requests) == 2)
+    assert "made afresh" in stack.model.requests[1].text and (stack.folder / "runs" / run.id / "cart.py").exists()
+
+
 async def test_stop_ends_prepare(stack):
     await stack.serve(**OWN, prepare=HELD)
     run = await stack.submit()
     await until((stack.folder / "runs" / run.id / "count").exists)
+    assert await until(lambda: _is_preparing(run))
     await run.stop()
     assert (await finished(run)).status == "stopped"
     await until((stack.folder / "runs/.perdure" / f"{run.id}.prepare/ended").exists)

@@ -77,6 +77,7 @@ def test_the_filter_comes_before_the_holes_and_a_ping_never_passes():
         ({"when": "amount > 100"}, "not valid JMESPath"),
         ({"when": "action == \u2018opened\u2019"}, "not valid JMESPath"),
         ({"task": "{issue title}"}, "not valid JMESPath"),
+        ({"task": "Fix {{ issue.title }}"}, "with single braces: {issue.title}"),
         ({"task": "Fix {issue"}, "a lone {"),
         ({"conversation": "issue.number"}, "names no field"),
         ({"trust": ["issue.body"]}, "which the template lacks"),

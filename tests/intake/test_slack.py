@@ -48,6 +48,8 @@ async def test_a_click_approves_as_that_persons_token_and_the_buttons_go(stack, 
 async def test_a_denial_tells_the_model_its_reason(stack, slack):
     await serving(stack, slack)
     _, message = await asked(stack, slack)
+    await slack.say("UADA", "yes, approve", message["thread_ts"])
+    await slack.whispered("UADA", "That approves nothing")
     await slack.click(message, "Deny", "UBOB", "Too early")
     assert "bob denied this call, so it did not run. Too early" in shown(await slack.sees("completed, 1 denied"))
     assert ledger(stack) == []

@@ -267,7 +267,7 @@ async def test_no_delivery_goes_to_a_strangers_run_or_to_a_rehearsal_once_it_is_
 async def test_the_commands(stack, hooks):
     stack.write_agent("tools = []")
     add = ["trigger", "add", hooks.name, "Do: {text}", "--verify", "github", "--secret-env", VARIABLE]
-    added = await stack.command(*add, "--conversation", "{number}", "--when", "_event == 'issues'")
+    added = await stack.command(*add, "--conversation", "{number}", "--when", "\ufeff_event == 'issues'\r")
     assert f"POST /hooks/{hooks.name}" in added.stdout and "No worker" in added.stderr
     assert "A different trigger" in (await stack.command(*add)).stderr
     await stack.command("trigger", "edit", hooks.name, "--conversation", "", "--when", "")

@@ -35,6 +35,8 @@ def check_hook(hook: Hook) -> None:
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,99}", hook.secret_env):  # It may be the secret itself, so it is not shown.
         raise ValueError("secret_env is the name of a variable, such as GITHUB_WEBHOOK_SECRET, and not the secret")
     holes, of_conversation = Template(hook.input.task, "field").holes, Template(hook.conversation, "field").holes
+    if doubled := re.search(r"(?<!\{)\{\{ *(\w[\w.]*) *\}\}", hook.input.task):
+        raise ValueError(f"{doubled[0]} would stay as it is. Write a hole with single braces: {{{doubled[1]}}}")
     if hook.conversation and not of_conversation:
         raise ValueError('The conversation names no field. Write it like "{issue.number}"')
     if unknown := next((each for each in hook.trust if each.strip() not in map(str.strip, holes)), None):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from perdure.protocol.budget import Amounts
 from perdure.protocol.status import moment
 from perdure.signing import Scheme
 from perdure.store.deliveries import DeliveryRow, State
@@ -39,6 +40,8 @@ class Trigger(BaseModel):
     when: str | None = None
     conversation: str | None = None
     trust: list[str] = []
+    labels: dict[str, str] = {}
+    budget: Amounts = {}
     rehearsal: bool = False
     """Whether the runs that it starts only note their effects."""
     paused: bool = False

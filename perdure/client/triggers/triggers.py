@@ -180,6 +180,8 @@ class Triggers:
             url=web_link("hooks", row.name) or f"/hooks/{row.name}",
             agent=name_of(hook.agent),
             task=mask(hook.input.task),
+            labels=hook.input.labels,
+            budget=hook.input.amounts(),
             rehearsal=hook.input.rehearse,
             paused=row.is_paused,
             has_worker=await self._backend.is_served(hook.agent),
@@ -215,6 +217,8 @@ def _checked(fields: dict[str, Any], rules: dict[str, Any]) -> Hook:
     from .reading import check_hook
 
     given = {name: map_text(value, clean) for name, value in rules.items() if value is not None}
+    for name in given.keys() & {"when", "conversation"}:  # As from a file that was saved on Windows.
+        given[name] = given[name].removeprefix("\ufeff").strip()
     if "trust" in given:
         given["trust"] = list(filter(None, [given["trust"]] if isinstance(given["trust"], str) else given["trust"]))
     with checking():
