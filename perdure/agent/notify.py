@@ -3,15 +3,15 @@
 from string import Template
 from typing import get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from perdure.protocol.notices import Topic
 from perdure.protocol.values import digest
 
+from .table import Table
 
-class NotifySettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
+class NotifySettings(Table):
     url: str = Field(repr=False)
     """A webhook, or an Apprise URL such as `ntfy://…`. `$NAME` is taken from the worker's environment."""
     on: list[Topic] = list(get_args(Topic))

@@ -19,24 +19,14 @@ from perdure.protocol.people import check_role
 from perdure.protocol.quotas import read_quotas
 from perdure.protocol.run_labels import OWN_LABELS, check_label_name
 from perdure.protocol.state import Timing
-from perdure.protocol.text import Seconds, SecondsOrZero, parse_seconds
+from perdure.protocol.text import Seconds, SecondsOrZero
 from perdure.protocol.values import Json, digest
 
 from .keys import is_foreign, is_loopback, is_same_server, providers_of
+from .model import ModelSettings
 from .notify import NotifySettings
 from .slack import SlackSettings
-
-
-def seconds_between_calls(rate: str) -> float:
-    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\d*)\s*(s|min|m|h|d)\s*", rate)
-    if not found or not float(found[1]) or not int(found[2] or 1):
-        raise ValueError(f'"{rate}" is not a rate. Write it like "10/s", "60/m" or "5/10s"')
-    return float(parse_seconds(f"{found[2] or 1}{found[3]}") / float(found[1]))
-
-
-def _checked_rate(rate: str) -> str:
-    seconds_between_calls(rate)
-    return rate
+from .table import Rate, Table, Url
 
 
 def _checked_limit(limit: Any) -> Any:
@@ -62,85 +52,7 @@ def _folder_name(run_id: str) -> str:
     return plain if plain == stamped else f"{plain}-{digest(run_id, chars=6)}"
 
 
-def checked_url(url: str) -> str:
-    if not re.fullmatch(r"https?://(?:[^\s/@]+@)?(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:[/?]\S*)?", url):
-        raise ValueError("must be a URL that starts with http:// or https://")
-    return url
-
-
-Rate = Annotated[str, AfterValidator(_checked_rate)]
-Url = Annotated[str, AfterValidator(checked_url)]
 Check = Callable[[str], Any]
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
-
-
-class Price(_Table):
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
-    cache_write: float | None = Field(None, ge=0)
-
-
-class ModelSettings(_Table):
-    name: str | None = None
-    """Else `PERDURE_MODEL`, else the server's only model, or the default at OpenAI or Anthropic."""
-    base_url: Url | None = None
-    """Else `OPENAI_BASE_URL`, else OpenAI. For Anthropic's API, `ANTHROPIC_BASE_URL`, else Anthropic."""
-    api_key_env: str = "OPENAI_API_KEY"
-    """The key's variable, by default `ANTHROPIC_API_KEY` for that API. Another `base_url` gets no key unless named."""
-    api: Literal["auto", "chat", "responses", "anthropic", "text"] = "auto"
-    """`auto` is Responses at OpenAI and Chat Completions elsewhere, or Anthropic if only its key is set."""
-    context_window: int | None = Field(None, ge=2000)
-    """In tokens. Else the known size, else 8192 with a warning."""
-    max_reply_tokens: int | None = Field(None, ge=1)
-    """Where a reply is cut. Else a quarter of the window and at most 32,000, or 8192 if the window is not known."""
-    images: bool | None = None
-    """Whether it takes images. Else Perdure goes by its name, and by the server's answer."""
-    price: Price | None = None
-    """USD per million tokens: `input`, `output` and, optionally, `cached_input` and `cache_write`."""
-    params: Json = {}
-    """Added to each request as they are."""
-    rate: Rate | None = None
-    """Requests, such as `"60/m"`, across all runs and workers."""
-    first_token_timeout: Seconds = 600
-    """How long a request may bring nothing at first, or while the model reasons."""
-    idle_timeout: Seconds = 120
-    """How long a stream may bring nothing after that."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
-
-    @model_validator(mode="after")
-    def _one_reply_limit(self) -> Self:
-        if self.max_reply_tokens and (name := self.reply_limit_param()):
-            raise ValueError(f"has both max_reply_tokens and params.{name}. Keep the first")
-        return self
-
-    def reply_limit_param(self) -> str | None:
-        """The name under which `params` limit a reply, if they do."""
-        return next((name for name in self.params if re.fullmatch(r"max_(completion_|output_)?tokens", name)), None)
-
-    def is_anthropic(self) -> bool:
-        """Whether the model is asked by Anthropic's API, in this environment."""
-        if self.api != "auto" or self.base_url or os.environ.get("OPENAI_BASE_URL"):
-            return self.api == "anthropic"
-        has_openai, has_anthropic = (os.environ.get(f"{name}_API_KEY", "").strip() for name in ("OPENAI", "ANTHROPIC"))
-        named = self.api_key_env if "api_key_env" in self.model_fields_set else None
-        return not has_openai and ("ANTHROPIC" in providers_of(named) if named else bool(has_anthropic))
-
-    def url_name(self) -> str:
-        """The variable that gives the server where `base_url` does not."""
-        return "ANTHROPIC_BASE_URL" if self.is_anthropic() else "OPENAI_BASE_URL"
-
-    def key_name(self) -> str:
-        """The variable that holds the model's key."""
-        is_default = "api_key_env" not in self.model_fields_set
-        return "ANTHROPIC_API_KEY" if is_default and self.is_anthropic() else self.api_key_env
 
 
 class BudgetSettings(Budget):
@@ -162,14 +74,14 @@ class BudgetSettings(Budget):
     """End with a summary, or wait for a person to add more."""
 
 
-class ContextSettings(_Table):
+class ContextSettings(Table):
     compact_at: float = Field(0.5, gt=0, le=1)
     """The share of the window at which compaction starts."""
     keep_steps: int | None = Field(None, ge=1)
     """Turns on the sliding window: this many steps stay whole."""
 
 
-class GuardSettings(_Table):
+class GuardSettings(Table):
     approve: list[str] = []
     """Tools that always need approval."""
     shell: Literal["ask_risky", "ask_irreversible", "ask_always", "allow"] = "ask_risky"
@@ -200,7 +112,7 @@ class GuardSettings(_Table):
     """How often the notice of a wait is sent again."""
 
 
-class ToolSettings(_Table):
+class ToolSettings(Table):
     effect: Literal["read", "idempotent", "once"] | None = None
     """Replaces the tool's own."""
     approval: bool | None = None
@@ -223,7 +135,7 @@ class ToolSettings(_Table):
     """For `terminal`: runs before each command, as in `"source .venv/bin/activate"`."""
 
 
-class McpSettings(_Table):
+class McpSettings(Table):
     command: list[str] | None = Field(None, min_length=1)
     """Starts a server that speaks over stdio, in the agent file's folder."""
     url: Url | None = None
@@ -244,7 +156,7 @@ class McpSettings(_Table):
         return self
 
 
-class MemorySettings(_Table):
+class MemorySettings(Table):
     scope: Annotated[str, AfterValidator(check_label_name)] | None = None
     """A label, such as `"customer"`, within whose value memories stay. Or `"agent"`, to share them among all runs."""
 
@@ -258,7 +170,7 @@ class MemorySettings(_Table):
         return sorted(named if named or self.scope else labels.keys() - OWN_LABELS)
 
 
-class DelegateSettings(_Table):
+class DelegateSettings(Table):
     agents: list[Any] = []
     """Specialists to delegate to by name: agent files or, in Python, `Agent` objects."""
     max_children: int = Field(3, ge=1)
@@ -267,7 +179,7 @@ class DelegateSettings(_Table):
     """Levels of child runs."""
 
 
-class CodeSettings(_Table):
+class CodeSettings(Table):
     timeout: Seconds = 10
     """Computing time for a script, not counting its calls."""
     max_memory_mb: int = Field(128, ge=1)
@@ -278,12 +190,12 @@ class CodeSettings(_Table):
     """Steps of one run that are refunded."""
 
 
-class WorkerSettings(_Table):
+class WorkerSettings(Table):
     slots: int = Field(200, ge=1, le=1000)
     """Requests and calls that one worker has under way for this agent. The rest queue."""
 
 
-class Agent(_Table):
+class Agent(Table):
     """An agent. Each table of the agent file is a keyword that takes a dict."""
 
     name: Annotated[str, AfterValidator(_checked_name)] = "default"

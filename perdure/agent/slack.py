@@ -3,9 +3,11 @@
 import re
 from typing import Annotated, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from perdure.protocol.notices import Topic
+
+from .table import Table
 
 
 def _id_of(what: str, letters: str, where: str) -> AfterValidator:
@@ -23,9 +25,7 @@ def _variable(name: str) -> str:
     return name
 
 
-class SlackSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
-
+class SlackSettings(Table):
     channel: Annotated[str, _id_of("channel", "CG", "its details")]
     """The id of the channel in which each run gets a thread."""
     people: dict[Annotated[str, _id_of("member", "UW", "their profile's menu")], str] = {}

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.agent import Agent, load_agent
+from perdure.agent.model import ModelSettings
 from perdure.agent.notify import NotifySettings
-from perdure.agent.settings import GuardSettings, ModelSettings
+from perdure.agent.settings import GuardSettings
 from perdure.agent.slack import SlackSettings
 from perdure.agent.team import team_of
 from perdure.engine.notifications.targets import Undelivered, open_target

@@ -6,7 +6,6 @@ from contextlib import suppress
 from perdure.context import turns
 from perdure.errors import PerdureError
 from perdure.masking import masked_preview
-from perdure.protocol import prompts
 from perdure.protocol.activities import Cursor, OpenInput
 from perdure.protocol.people import trigger_as_sender
 from perdure.protocol.state import Call, Ending, Rules, RunInput, RunState
@@ -23,7 +22,7 @@ from perdure.toolsets.deliver import files_at
 
 from .asking.briefing import Briefing
 from .last_firing import last_firing
-from .own_workspace import OwnWorkspace
+from .own_workspace import make_own_workspace, replace_lost_workspace
 from .runtime import AgentRuntime
 
 _NOT_SUBMITTED = (
@@ -54,7 +53,7 @@ async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: st
         state = await in_thread(_restore, runtime, row, rules, job.is_retry and not runtime.is_open_to_all)
         state.lost_before = job.order / 1000
         if state.ending and row.mode != "application":
-            await _replace_lost_workspace(runtime, run := _context_of(runtime, row, state), state, job.execution)
+            await replace_lost_workspace(runtime, run := _context_of(runtime, row, state), state, job.execution)
             await _prepare_copy(runtime, run)
             renewed = await Briefing(runtime, run, stored, state).system_prompt()
             state.head = await in_thread(run.transcripts.append, state.head, renewed)
@@ -86,7 +85,7 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
         state.plan = await in_thread(plan_at, transcripts, state.head)
         state.files = await in_thread(files_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
-    await _make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
+    await make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
     now = time.time()
     first = [
         each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
@@ -104,7 +103,7 @@ async def _begin_application(runtime: AgentRuntime, job: OpenInput, row: RunRow,
     state = RunState(id=row.id, uid=row.uid, task=row.status.task, rules=rules, budget={}, head="", order=job.order)
     state.labels, state.started_at = row.status.labels, row.created_at
     state.ending = Ending(status="stopped", cause="nobody has said what to apply")
-    await _make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
+    await make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
     await in_thread(_make_workspace, runtime, run)
     task = Said(text=job.input.task, source="task", at=time.time())
     at = Cursor(uid=row.uid, order=state.order, head="", new=[task])
@@ -236,24 +235,6 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
         await in_thread(run.transcripts.text, ref)
     task = Said(text=scrub(given.task), source="task", attachments=given.attachments, holes=given.holes, **by)
     return [*system, task, *pins]
-
-
-async def _make_own_workspace(runtime: AgentRuntime, run: RunContext, execution: str) -> None:
-    agent = runtime.agent
-    if agent.has_own_workspaces and (run.mode != "rehearsal" or agent.workspace_from or agent.prepare):
-        await OwnWorkspace(runtime, run, execution).make()
-
-
-async def _replace_lost_workspace(runtime: AgentRuntime, run: RunContext, state: RunState, execution: str) -> None:
-    """Someone may have tidied it away between two turns."""
-    try:
-        if await in_thread(OwnWorkspace.is_lost, runtime, run):
-            await _make_own_workspace(runtime, run, execution)
-            state.record(Happening(what="warning", text="its workspace was gone, and has been made afresh"))
-            state.record(Said(text=prompts.NEW_WORKSPACE, source="perdure", lasting="note"))
-    except PerdureError as error:
-        await in_thread(runtime.store.commands.refuse_all, run.uid, f"the run cannot go on. {error}")
-        raise
 
 
 def _make_workspace(runtime: AgentRuntime, run: RunContext) -> None:

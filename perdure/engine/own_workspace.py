@@ -13,9 +13,11 @@ from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
 from perdure.home import home, is_locked, remove
 from perdure.hosting.folders import Mark, RunFolder
 from perdure.masking import mask
+from perdure.protocol import prompts
 from perdure.protocol.commands import Stop
-from perdure.protocol.state import Call
+from perdure.protocol.state import Call, RunState
 from perdure.protocol.text import command_line
+from perdure.protocol.transcript import Happening, Said
 from perdure.snapshots.sources import fill_from_source
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
@@ -31,7 +33,33 @@ _ENDING_SECONDS = 10
 _SHOWN_CHARS = 1500
 
 
-class OwnWorkspace:
+async def make_own_workspace(runtime: AgentRuntime, run: RunContext, execution: str) -> None:
+    agent = runtime.agent
+    if agent.has_own_workspaces and (run.mode != "rehearsal" or agent.workspace_from or agent.prepare):
+        await _OwnWorkspace(runtime, run, execution).make()
+
+
+async def replace_lost_workspace(runtime: AgentRuntime, run: RunContext, state: RunState, execution: str) -> None:
+    """Someone may have tidied it away between two turns."""
+    try:
+        if await in_thread(_is_lost, runtime, run):
+            await make_own_workspace(runtime, run, execution)
+            state.record(Happening(what="warning", text="its workspace was gone, and has been made afresh"))
+            state.record(Said(text=prompts.NEW_WORKSPACE, source="perdure", lasting="note"))
+    except PerdureError as error:
+        await in_thread(runtime.store.commands.refuse_all, run.uid, f"the run cannot go on. {error}")
+        raise
+
+
+def _is_lost(runtime: AgentRuntime, run: RunContext) -> bool:
+    """Whether the run had a folder from Perdure, and that is gone or has yet to be made whole again."""
+    if not (runtime.agent.has_own_workspaces and runtime.store.folders.has(family := run.transcripts.family)):
+        return False
+    mark = (folder := RunFolder(runtime.agent.workspace_of(run.origin))).mark()
+    return not folder.path.is_dir() or (mark.family == family and not mark.is_ready)
+
+
+class _OwnWorkspace:
     def __init__(self, runtime: AgentRuntime, run: RunContext, execution: str) -> None:
         """`execution` is the workflow's. A `resume` starts another, and so tries a failed `prepare` again."""
         self._runtime, self._run, self._execution = runtime, run, execution
@@ -40,14 +68,6 @@ class OwnWorkspace:
         self._context = runtime.toolbox.context(replace(run, mode="real"), Call(id="prepare", tool="prepare"), {})
         self._folder = RunFolder(self._context.workspace)
         self._scratch = self._context.internals.scratch = self._folder.beside("prepare")
-
-    @staticmethod
-    def is_lost(runtime: AgentRuntime, run: RunContext) -> bool:
-        """Whether the run had a folder from Perdure, and that is gone or has yet to be made whole again."""
-        if not (runtime.agent.has_own_workspaces and runtime.store.folders.has(family := run.transcripts.family)):
-            return False
-        mark = (folder := RunFolder(runtime.agent.workspace_of(run.origin))).mark()
-        return not folder.path.is_dir() or (mark.family == family and not mark.is_ready)
 
     async def make(self) -> None:
         """Raises `PerdureError`."""

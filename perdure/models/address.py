@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from perdure.agent.keys import host_of, is_foreign, is_same_server
-from perdure.agent.settings import ModelSettings, checked_url
+from perdure.agent.model import ModelSettings
+from perdure.agent.table import checked_url
 from perdure.errors import PerdureError
 
 from . import vendors

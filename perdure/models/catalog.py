@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from perdure.agent.keys import is_local
-from perdure.agent.settings import ModelSettings, Price
+from perdure.agent.model import ModelSettings, Price
 from perdure.protocol.budget import Usage
 
 from . import vendors

@@ -3,7 +3,7 @@
 import math
 import re
 
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.log import logger
 from perdure.protocol.values import Json
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.errors import PerdureError
 from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_REPLY_BYTES

@@ -13,7 +13,7 @@ import docstring_parser
 import pydantic_core
 from pydantic import BaseModel
 
-from perdure.agent.settings import seconds_between_calls
+from perdure.agent.table import seconds_between_calls
 from perdure.errors import ToolError
 from perdure.models.schemas import with_defaults
 from perdure.protocol.budget import Usage

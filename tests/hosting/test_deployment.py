@@ -33,7 +33,7 @@ def test_compose_lets_a_call_reach_its_timeout_before_it_kills_a_worker():
 def test_compose_gives_the_web_server_the_workers_store_and_temporal_but_not_their_keys():
     web, shared = services()["web"], ("PERDURE_STORE", "TEMPORAL_ADDRESS")
     assert [web["environment"][name] for name in shared] == [worker()["environment"][name] for name in shared]
-    assert "env_file" not in web
+    assert [each["path"] for each in web["env_file"]] == ["hooks.env"]
     name, *arguments = web["command"]
     assert web["ports"] == [f"127.0.0.1:8400:{every_command()[name].make_context(name, arguments).params['port']}"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.models.endpoint import Endpoint
 from tests.models.conversation import Conversation
 

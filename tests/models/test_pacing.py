@@ -2,7 +2,7 @@
 
 import asyncio
 
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.models import transport
 from perdure.models.endpoint import Endpoint
 from perdure.models.messages import ModelMessage

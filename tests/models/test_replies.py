@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from perdure import PerdureError
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.models import vendors
 from perdure.models.endpoint import Endpoint
 from perdure.models.faults import Fault

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure.agent.settings import ModelSettings
+from perdure.agent.model import ModelSettings
 from perdure.testing import error
 
 

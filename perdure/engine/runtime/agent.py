@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from perdure.agent import Agent
-from perdure.agent.settings import ModelSettings, seconds_between_calls
+from perdure.agent.model import ModelSettings
+from perdure.agent.table import seconds_between_calls
 from perdure.agent.team import Member, team_of
 from perdure.context.compaction import Window
 from perdure.errors import PerdureError
