@@ -40,6 +40,15 @@ crons.values = ["0 6 * * *", "30 2 * * SUN", "0 9 30 2 *"]
 "body.cron" = {{ dictionary = "crons", probability = 0.5 }}
 "body.agent" = {{ dictionary = "agents", probability = 0.5 }}
 "body.tool" = {{ dictionary = "tools", probability = 0.5 }}
+
+# A trigger of the fuzzer's own making has no secret, and rightly answers 503.
+[[operations]]
+include-operation-id = "deliver"
+parameters = {{ "path.name" = "hooked" }}
+
+[[operations]]
+include-operation-id = "delivered_file"
+parameters = {{ "path.run_id" = "delivering", "path.name" = "brief.txt" }}
 """
 OPERATION = """
 [[operations]]
@@ -63,6 +72,7 @@ def script(request):
         "approval": call("pay", cents=5),
         "unknown_effect": call("ship"),
         "question": call("ask_user", question="?"),
+        "Deliver.": "done" if request.results else call("deliver_file", path="brief.txt"),
     }
     return waits.get(request.messages[1]["content"], "done")
 
@@ -77,15 +87,19 @@ def temporal_server(tmp_path_factory):
 
 @pytest.fixture
 async def stack(stack, url):
-    """On each kind of store, with the runs and the schedule that the settings name."""
+    """On each kind of store, with the runs, the schedule and the triggers that the settings name."""
     os.environ["PERDURE_STORE"] = url
     async with Stack(stack.folder, stack.model) as own:
         own.model.script = script
-        await own.serve(tools=[pay, ship, "ask"], guard={"approve": ["pay"]})
+        await own.serve(tools=[pay, ship, "ask", "deliver"], guard={"approve": ["pay"]})
         for name, wait in (WAITS | {"completed": None}).items():
             run = await own.submit(wait or "Finish.", id=name, rehearse=name in REHEARSED)
             await (waiting_for(run, wait) if wait else finished(run))
         await own.client.schedules.add("nightly", "Count.", agent=own.name, every="24h")
+        for name in ("nightly", "hooked"):
+            await own.client.triggers.add(name, "Count {a}.", agent=own.name, verify="token", secret_env="HOOK")
+        (own.folder / "brief.txt").write_text("Brief.")
+        await own.run("Deliver.", id="delivering")
         yield own
 
 
@@ -95,7 +109,7 @@ def never_succeeded(stack, sent):
     return [
         route.name
         for route in iter_route_contexts(create_app(stack.client).routes)
-        if route.path.startswith("/api/")
+        if route.path.startswith(("/api/", "/hooks/"))
         and not any(method in route.methods and route.path_regex.match(path) for method, path in succeeded)
     ]
 
@@ -104,7 +118,7 @@ async def fuzz(stack, caplog, phases, operations=()):
     """The requests that were sent, with their answers."""
     settings = SETTINGS.format(agent=stack.name) + "".join(map(OPERATION.format, operations))
     (stack.folder / "schemathesis.toml").write_text(settings)
-    token = await stack.client.tokens.add("fuzzer")
+    token = os.environ["HOOK"] = await stack.client.tokens.add("fuzzer")
     async with serve_web(stack.client) as address:
         options = ["--header", f"Authorization: Bearer {token}", "--report-har-path", "sent.har", "--no-color"]
         fuzzer = stack.spawn("-m", "schemathesis.cli", "run", f"{address}/openapi.json", "--phases", phases, *options)
