@@ -142,10 +142,7 @@ class Teller:
             post.ts = self.api.post(thread.channel, thread.ts, message, broadcast=broadcast)
         except BadMessage as error:  # It must not hold up all that follows.
             told = f"A message of this run's is only in the console and in `perdure status`, since Slack {error}."
-            post.ts, post.blocks = (
-                self.api.post(thread.channel, thread.ts, messages.saying(told, run_id=thread.run)),
-                "",
-            )
+            post = Post(post.key, self.api.post(thread.channel, thread.ts, messages.saying(told, run_id=thread.run)))
         self._keep(thread, post)
 
     def _keep(self, thread: Thread, post: Post | None = None) -> None:
