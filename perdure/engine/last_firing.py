@@ -24,12 +24,11 @@ _ANSWER_CHARS = 3000
 
 
 def last_firing(store: Store, row: RunRow, given: RunInput) -> list[Entry]:
-    if not given.schedule or not (last := _last_completed(store, row, given)):
+    if not (last := _last_completed(store, row, given)):
         return []
     endings = (each.status for each in read_milestones(store.database, last.uid, 0))
-    status = next(
-        (each for each in endings if each.status == "completed"), last.status
-    )  # Later ones answer follow-ups.
+    # The first answer is to the schedule's task. Later ones answer follow-ups.
+    status = next((each for each in endings if each.status == "completed"), last.status)
     own = store.objects.transcripts(row.family)
     day, answer = datetime.fromtimestamp(last.created_at, ZoneInfo(given.tz) if given.tz else UTC), status.answer or ""
     attachments, unread = _files_of(last.status, store.objects.transcripts(last.family), own)

@@ -90,7 +90,9 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
     first = [
         each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
     ]
-    first += [each.model_copy(update={"at": now}) for each in await call_any(last_firing, runtime.store, row, given)]
+    if given.schedule:
+        told = await call_any(last_firing, runtime.store, row, given)
+        first += [each.model_copy(update={"at": now}) for each in told]
     at = Cursor(uid=row.uid, order=state.order, head=state.head, step=state.step, new=first, spent=state.spent)
     status = RunStatus(id=run_id, agent=rules.agent, task=task, budget=budget, plan=state.plan)
     status.agent_version, status.files = rules.agent_version, state.files

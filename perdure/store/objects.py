@@ -54,8 +54,9 @@ class Objects:
         return ref
 
     def put_uncached(self, family: str, data: bytes) -> Ref:
-        self.database.change(self._insert, {"family": family, "ref": _ref_of(data), "body": zlib.compress(data, 3)})
-        return _ref_of(data)
+        ref = _ref_of(data)
+        self.database.change(self._insert, {"family": family, "ref": ref, "body": zlib.compress(data, 3)})
+        return ref
 
     def copy(self, family: str, to: str, refs: list[Ref]) -> None:
         for ref in refs:
