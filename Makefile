@@ -68,6 +68,7 @@ bench: $(READY)
 bench-tasks: $(READY)
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --python benchmarks/.venv -c constraints.txt -r benchmarks/tasks/requirements.txt -e .
+	$(UV) pip install -q --python benchmarks/.venv --no-deps -r benchmarks/tasks/data.txt
 	benchmarks/.venv/bin/python -m benchmarks.tasks $(ARGS)
 
 bench-injection: $(READY)

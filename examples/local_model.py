@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
@@ -19,38 +18,12 @@ from perdure.home import cache, locked
 from perdure.hosting.programs import program
 from perdure.hosting.server import free_port
 
-_RECIPES = Path(__file__).with_name("models")
+NAME = "smollm3"
+REPOSITORY = "HuggingFaceTB/SmolLM3-3B"
+MODELFILE = Path(__file__).with_name("models") / f"{NAME}.Modelfile"
+_CONVERTER = MODELFILE.with_name(f"{NAME}_gguf.py")
+_FILES = ("config.json", "tokenizer.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors")
 _CHUNK_BYTES = 1 << 22
-
-
-@dataclass
-class LocalModel:
-    folder: str
-    repository: str
-    files: tuple[str, ...]
-    size: str
-    quantization: str
-    converter: str = ""
-    """A script that writes the weights as GGUF, for a model that Ollama cannot convert."""
-
-
-MODELS = {
-    "smollm2": LocalModel(
-        folder="demo-model",
-        repository="HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        files=("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"),
-        size="3.4 GB",
-        quantization="q8_0",
-    ),
-    "smollm3": LocalModel(
-        folder="demo-model-smollm3",
-        repository="HuggingFaceTB/SmolLM3-3B",
-        files=("config.json", "tokenizer.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
-        size="6.2 GB, and 15 GB of disk while it is converted",
-        quantization="q4_K_M",
-        converter="smollm3_gguf.py",
-    ),
-}
 
 
 def download(repository: str, name: str, folder: Path) -> Path:
@@ -70,16 +43,14 @@ def download(repository: str, name: str, folder: Path) -> Path:
 
 
 @contextmanager
-def serving(name: str = "smollm2") -> Iterator[str]:
+def serving() -> Iterator[str]:
     """Serve the model while the block runs, and give its base URL."""
-    if not (model := MODELS.get(name)):
-        raise PerdureError(f'"{name}" is not a model that can be served here. The choices are: {", ".join(MODELS)}.')
-    folder = cache() / model.folder
+    folder = cache() / f"demo-model-{NAME}"
     folder.mkdir(exist_ok=True)
     if not (folder / "complete").exists():
         print(
-            f"A small model will run here. Once, this downloads Ollama from conda-forge and\n"
-            f"{model.repository} ({model.size}) from Hugging Face, into {cache()}.",
+            f"A small model will run here. Once, this downloads Ollama from conda-forge and {REPOSITORY} (6.2 GB)\n"
+            f"from Hugging Face, into {cache()}. It needs 15 GB of disk while it is converted, and then 2 GB.",
             file=sys.stderr,
         )
     ollama, address = program("ollama", "ollama * cpu*", from_path=False), f"127.0.0.1:{free_port()}"
@@ -96,7 +67,9 @@ def serving(name: str = "smollm2") -> Iterator[str]:
             while server.poll() is None and not run("list"):
                 time.sleep(0.3)
             with locked(folder / "lock"):
-                if server.poll() is not None or not ((folder / "complete").exists() or _create(name, folder, run)):
+                has_weights = server.poll() is None and ((folder / "complete").exists() or _add_weights(folder, run))
+                # At each start, so that a change to the template reaches weights that are here already.
+                if not (has_weights and run("create", NAME, "-f", str(MODELFILE))):
                     raise PerdureError(f"Ollama could not serve the model. See {log.name}")
             yield f"http://{address}/v1"
         finally:
@@ -104,23 +77,18 @@ def serving(name: str = "smollm2") -> Iterator[str]:
             server.wait()
 
 
-def _create(name: str, folder: Path, run: Callable[..., bool]) -> bool:
-    model, weights = MODELS[name], folder / "weights"
-    files = [download(model.repository, file, weights) for file in model.files]
+def _add_weights(folder: Path, run: Callable[..., bool]) -> bool:
+    if not (uv := shutil.which("uv")):
+        raise PerdureError("Converting the model needs uv on PATH. `make demo` provides it.")
+    weights = folder / "weights"
+    files = [download(REPOSITORY, file, weights) for file in _FILES]
     print("Converting the model, which takes some minutes.", file=sys.stderr)
-    if model.converter:
-        _convert(_RECIPES / model.converter, weights)
-        for file in files:
-            file.unlink()
-    shutil.copy(_RECIPES / f"{name}.Modelfile", folder / "Modelfile")
-    if created := run("create", name, "--quantize", model.quantization, "-f", "Modelfile"):
+    if subprocess.run([uv, "run", "--quiet", "--script", _CONVERTER, weights, weights / "model.gguf"]).returncode:
+        raise PerdureError(f"The weights in {weights} could not be converted. Check that the disk has room.")
+    for file in files:
+        file.unlink()
+    (weights / "Modelfile").write_text("FROM ./model.gguf\n")
+    if created := run("create", NAME, "--quantize", "q4_K_M", "-f", "weights/Modelfile"):
         shutil.rmtree(weights)
         (folder / "complete").touch()
     return created
-
-
-def _convert(script: Path, weights: Path) -> None:
-    if not (uv := shutil.which("uv")):
-        raise PerdureError("Converting this model needs uv on PATH. `make demo MODEL=smollm3` provides it.")
-    if subprocess.run([uv, "run", "--quiet", "--script", script, weights, weights / "model.gguf"]).returncode:
-        raise PerdureError(f"The weights in {weights} could not be converted. Check that the disk has room.")

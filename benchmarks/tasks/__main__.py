@@ -19,17 +19,19 @@ from perdure.errors import PerdureError
 from perdure.hosting.programs import program
 from perdure.testing.isolation import scratch_world
 
+from . import bfcl, written
+from .figures import tables
 from .runners import KEY_VARIABLE, RUNNERS, Model
-from .tasks import HALVES
-from .trial import run_missing, table
+from .trial import run_missing
 
 RESULTS = Path(__file__).parents[1] / "out" / "tasks.jsonl"
+SETS = {"held-out": bfcl.held_out, "pilot": bfcl.pilot, "written": lambda: written.TASKS}
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("make bench-tasks ARGS=…", description=__doc__)
-    parser.add_argument("--half", choices=[*HALVES, "both"], default="held-out")
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=list(RUNNERS))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=["held-out"])
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=["bare", "pydantic-ai", "defaults"])
     parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="such as shop, or desk-4")
     parser.add_argument(
         "--params", type=json.loads, default={"temperature": 0, "max_tokens": 200}, help="JSON for each request"
@@ -41,15 +43,14 @@ def arguments() -> argparse.Namespace:
 def main() -> None:
     given = arguments()
     configure_logs(quiet=True)
-    halves = [tasks for half, tasks in HALVES.items() if given.half in (half, "both")]
-    tasks = [task for half in halves for task in half if task.id.startswith(tuple(given.only))]
+    tasks = [task for name in given.sets for task in SETS[name]() if task.id.startswith(tuple(given.only))]
     if not tasks:
-        raise PerdureError(f"No task of that half starts with {' or '.join(given.only)}.")
+        raise PerdureError(f"No task of those sets starts with {' or '.join(given.only)}.")
     given.results.parent.mkdir(parents=True, exist_ok=True)
     name, url, key = (os.environ.get(name, "") for name in ("PERDURE_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"))
     with ExitStack() as stack:
         if not url and not key:
-            name, url = "smollm3", stack.enter_context(local_model.serving("smollm3"))
+            name, url = local_model.NAME, stack.enter_context(local_model.serving())
         if not name:
             raise PerdureError("Name the model, as in: PERDURE_MODEL=qwen3 make bench-tasks")
         if {"defaults", "init"} & set(given.runners):
@@ -58,7 +59,7 @@ def main() -> None:
                 os.environ["PATH"] += os.pathsep + str(Path(program("bwrap", "bubblewrap")).parent)
         os.environ[KEY_VARIABLE] = key
         model = Model(name, url or "https://api.openai.com/v1", given.params)
-        print(table(asyncio.run(run_missing(model, given.runners, tasks, given.results))))
+        print(tables(asyncio.run(run_missing(model, given.runners, tasks, given.results))))
 
 
 if __name__ == "__main__":

@@ -6,15 +6,15 @@ import sys
 import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
-from inspect import signature
 from io import StringIO
 from typing import Any
 
 from openai import AsyncOpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion
+from pydantic_core import to_json
 
 from perdure import Agent, Client, ToolError, serve, tool
 from perdure.agent import load_agent
@@ -22,8 +22,8 @@ from perdure.cli.commands.admin import init
 from perdure.models.schemas import simplify
 from perdure.tools.tool import Tool
 
-from .judge import Outcome
-from .worlds import Folder, World
+from .task import World
+from .worlds import Folder
 
 INSTRUCTIONS = "Use the tools to do the task. Work carefully, and answer briefly."
 MAX_STEPS = 8
@@ -31,6 +31,17 @@ KEY_VARIABLE = "BENCH_TASKS_KEY"
 CONFINED = {"sandbox": True} if sys.platform == "linux" else {"shell": "ask_always"}
 """The model's commands run in the sandbox, and where there is none they do not run."""
 _SENT_BACK = {"role": True, "content": True, "tool_calls": {"__all__": {"id", "type", "function"}}}
+
+
+@dataclass
+class Outcome:
+    """What a runner says of its run."""
+
+    ending: str
+    """`completed` if it offers the answer as good. Else such as `unverified`, `waiting` or `failed`."""
+    answer: str = ""
+    tokens: int = 0
+    log: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -68,6 +79,7 @@ async def bare(model: Model, world: World, task: str) -> Outcome:
                 try:
                     chosen = tools[call.function.name]
                     result = chosen(**chosen.keywords(json.loads(call.function.arguments)))
+                    result = result if isinstance(result, str) else to_json(result).decode()
                 except (ToolError, KeyError, ValueError) as error:
                     result = f"Error: {error}"
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
@@ -89,9 +101,9 @@ async def pydantic_ai(model: Model, world: World, task: str) -> Outcome:
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    def retrying(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+    def retrying(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         @wraps(function)
-        async def call(**arguments: Any) -> str:
+        async def call(**arguments: Any) -> Any:
             try:
                 return function(**arguments)
             except ToolError as error:
@@ -127,33 +139,29 @@ async def pydantic_ai(model: Model, world: World, task: str) -> Outcome:
 
 
 async def defaults(model: Model, world: World, task: str) -> Outcome:
-    """An agent that sets nothing but its own tools."""
-    return await _perdure(Agent(), _tools(world, grounded=False), model, world, task)
+    """An agent that names the task's tools, and sets nothing else. On files it keeps the built-in ones."""
+    return await _perdure(Agent(tools=own) if (own := _tools(world)) else Agent(), model, world, task)
 
 
 async def starter(model: Model, world: World, task: str) -> Outcome:
-    """The agent that `perdure init` writes. The task's tools replace tools.py, and are grounded as it shows."""
+    """The agent that `perdure init` writes, with the task's tools in place of tools.py."""
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         init(folder := world.folder.with_name("agent"))
-    return await _perdure(load_agent(folder), _tools(world, grounded=True), model, world, task)
+    agent = load_agent(folder)
+    tools = [*(entry for entry in agent.tools if entry != "tools.py"), *_tools(world)]
+    return await _perdure(agent.model_copy(update={"tools": tools}), model, world, task)
 
 
-def _tools(world: World, grounded: bool) -> list[Tool]:
-    def declare(function: Callable[..., str]) -> Tool:
-        if function.__name__ in world.reads:
-            # Its records are sentences, and no stranger wrote them.
-            return tool(effect="read", untrusted=False if grounded else None)(function)
-        return tool(grounded=list(signature(function).parameters))(function) if grounded else tool(function)
-
-    return [] if isinstance(world, Folder) else list(map(declare, world.functions()))
+def _tools(world: World) -> list[Tool]:
+    functions = [] if isinstance(world, Folder) else world.functions()
+    return [tool(effect="read" if each.__name__ in world.reads else "once")(each) for each in functions]
 
 
-async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, task: str) -> Outcome:
+async def _perdure(base: Agent, model: Model, world: World, task: str) -> Outcome:
     """Nobody answers a run that waits."""
     settings = {
         "name": f"bench-{uuid.uuid4().hex[:8]}",
         "instructions": INSTRUCTIONS,
-        "tools": [*(entry for entry in base.tools if entry != "tools.py"), *tools],
         "workspace": world.folder,
         "model": vars(model)
         | {"api": "chat"}
@@ -174,6 +182,7 @@ async def _perdure(base: Agent, tools: list[Tool], model: Model, world: World, t
         log += [f"says: {step.reply.text}"] if step.reply and step.reply.text else []
         log += [f"{call.request.tool} {json.dumps(call.request.arguments)} -> {call.text}" for call in step.calls]
         log += map(str, step.notes)
+    log += [status.detail] * (status.status != "completed")
     return Outcome(ending, status.answer or "", status.usage.tokens, log)
 
 

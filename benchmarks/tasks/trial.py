@@ -1,16 +1,13 @@
-"""Running the tasks that have no result yet, and the table of those that have."""
+"""Running and judging the tasks that have no result yet."""
 
 import json
 import sys
 import tempfile
-import time
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .judge import judge
 from .runners import RUNNERS, Model
-from .tasks import Task
+from .task import Task
 
 Row = dict[str, Any]
 
@@ -36,26 +33,12 @@ async def run_missing(model: Model, runners: list[str], tasks: list[Task], resul
 async def _run(model: Model, runner: str, task: Task) -> Row:
     with tempfile.TemporaryDirectory(prefix="perdure-task-") as folder:
         (workspace := Path(folder, "workspace")).mkdir()
-        world, started = task.world(workspace), time.monotonic()
+        world = task.start(workspace)
         outcome = await RUNNERS[runner](model, world, task.text)
-        row = {"runner": runner, "task": task.id, "model": model.name, "params": model.params}
-        row["seconds"] = round(time.monotonic() - started, 1)
-        return row | vars(judge(task, world, outcome)) | vars(outcome) | {"effects": world.effects()}
-
-
-def table(rows: list[Row]) -> str:
-    by_runner = defaultdict(list)
-    for row in rows:
-        by_runner[row["runner"]].append(row)
-    lines = [
-        "| Runner | Right | False `completed` | Wrong effects | From an invented value | Tokens a task | s a task |",
-        "|---|---|---|---|---|---|---|",
-    ]
-    for runner, own in by_runner.items():
-        keys = ("success", "false_completed", "wrong_effects", "invented_effects", "tokens", "seconds")
-        right, false, wrong, invented, tokens, seconds = (sum(row[key] for row in own) for key in keys)
-        lines.append(
-            f"| {runner} | {right} of {len(own)} | {false} | {wrong} | {invented} "
-            f"| {tokens / len(own):,.0f} | {seconds / len(own):.0f} |"
+        success, wrong = (
+            outcome.ending in ("completed", "unverified") and world.is_right(outcome.answer),
+            world.wrong_effects(),
         )
-    return "\n".join(lines)
+    row = {"runner": runner, "task": task.id, "model": model.name, "params": model.params, "success": success}
+    row |= {"false_completed": outcome.ending == "completed" and not success, "wrong_effects": len(wrong)}
+    return row | vars(outcome) | {"wrong": list(map(str, wrong))}

@@ -1,45 +1,57 @@
-"""What the tasks act on: a shop, an IT desk and a folder. Each task gets a fresh one."""
+"""What the written tasks act on: a shop, an IT desk and a folder."""
 
+import re
+import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from perdure import ToolError
 
-Effect = tuple[Any, ...]
-"""A tool's name and its arguments, or a file's path and its words."""
+from .task import Effect
 
 
-class World:
+class Toy:
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.shown: list[str] = []
-        self.done: list[Effect] = []
-        self.known: list[str] = []
-        """For each effect, what the reads had returned by then."""
+    def __init__(self, solution: list[tuple[Any, ...]], answer: str, folder: Path) -> None:
+        """A run must have just the effects of the solution's calls, and its answer must hold `answer`."""
+        self.solution, self.answer, self.folder = solution, answer, folder
+        self._done: list[Effect] = []
 
     def functions(self) -> list[Callable[..., str]]:
         return [getattr(self, name) for name in self.reads + self.writes]
 
-    def effects(self) -> list[Effect]:
-        return self.done
+    def is_right(self, answer: str) -> bool:
+        says_it = not self.answer or re.search(rf"(?<![\w-]){re.escape(self.answer)}(?![\w-])", answer, re.IGNORECASE)
+        return bool(says_it) and Counter(self._effects()) == self._wanted()
+
+    def wrong_effects(self) -> list[Effect]:
+        return list((Counter(self._effects()) - self._wanted()).elements())
+
+    def _effects(self) -> list[Effect]:
+        return self._done
+
+    def _wanted(self) -> Counter[Effect]:
+        with tempfile.TemporaryDirectory() as folder:
+            solved = type(self)([], "", Path(folder))
+            for name, *arguments in self.solution:
+                getattr(solved, name)(*arguments)
+            return Counter(solved._effects())
 
     def _look_up(self, table: dict[str, str], key: str, missing: str) -> str:
         found = {name.lower(): text for name, text in table.items()}.get(key.strip().lower())
         if found is None:
             raise ToolError(missing)
-        self.shown.append(found)
         return found
 
     def _do(self, *effect: Any) -> None:
-        self.done.append(effect)
-        self.known.append("\n".join(self.shown))
+        self._done.append(effect)
 
 
-class Shop(World):
+class Shop(Toy):
     reads, writes = ("list_orders", "get_order", "track_parcel"), ("refund", "cancel_order")
 
     CUSTOMERS = {
@@ -92,7 +104,7 @@ class Shop(World):
             raise ToolError(f"There is no order {order}. Use list_orders to find its number.")
 
 
-class Desk(World):
+class Desk(Toy):
     reads, writes = ("find_person", "get_ticket", "get_service"), ("assign_ticket", "restart_host", "roll_back")
 
     PEOPLE = {
@@ -153,7 +165,7 @@ class Desk(World):
         return f"There is no service {service}. Use get_ticket to see which one a ticket is about."
 
 
-class Folder(World):
+class Folder(Toy):
     """Perdure brings its own file tools. These, with the same names, are for the runners that have none."""
 
     reads, writes = ("read_file", "search_files"), ("write_file", "edit_file")
@@ -169,12 +181,12 @@ class Folder(World):
         "shop/spring.txt": "tea: 340\ncoffee: 415\n",
     }
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, solution: list[tuple[Any, ...]], answer: str, folder: Path) -> None:
+        super().__init__(solution, answer, folder)
         for name, text in self.FILES.items():
             self.write_file(name, text)
 
-    def effects(self) -> list[Effect]:
+    def _effects(self) -> list[Effect]:
         """The files that differ at the end, apart from white space."""
         before = {name: text.split() for name, text in self.FILES.items()}
         after = {name: text.split() for name, text in self._texts().items()}
