@@ -12,6 +12,8 @@ from perdure.testing import Raw, call, say, until
 
 ROOT = Path(__file__).parents[1]
 SPACE = "$(readlink /proc/self/ns/pid)"
+DIMS_THE_LAMP = call("set_lamp", room="kitchen", level="L1_dim")
+"""What `doctor` wants of a model."""
 
 
 @tool(effect="read")

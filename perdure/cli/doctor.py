@@ -3,8 +3,8 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import Awaitable
-from contextlib import AsyncExitStack, closing
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,8 @@ from perdure.threads import in_thread
 from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
 from perdure.toolsets.terminal.tool import TERMINAL
 
+from .call_trial import try_a_call
+
 _MODEL_SECONDS = 120
 _REMEDIES = {
     "unreachable": "Start it, or mend base_url, or OPENAI_BASE_URL or ANTHROPIC_BASE_URL.",
@@ -60,6 +62,8 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
     checks.append(_origin_guard(agent.guard))
     for settings in agent.all_models():
         checks.append(await _check("Model", _model(agent, settings)))
+        if checks[-1].ok and (agent.tools or agent.mcp) and settings in (agent.model, *agent.fallback_model):
+            checks.append(await _check("Tool calls", _tool_call(agent, settings)))
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
     if TERMINAL in agent.tools or agent.prepare:
@@ -113,16 +117,27 @@ def _origin_guard(guard: GuardSettings) -> Check:
     return Check("Origin guard", True, f"{asks} Known targets: {', '.join(guard.known) or 'none'}.")
 
 
-async def _model(agent: Agent, settings: ModelSettings) -> str:
+@asynccontextmanager
+async def _opened(agent: Agent, settings: ModelSettings) -> AsyncIterator[Endpoint]:
     endpoint = Endpoint(agent.located(settings))
     try:
         await endpoint.open()
         async with asyncio.timeout(_MODEL_SECONDS):
-            if settings is agent.embedding_model:
-                return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0][0])} numbers"
-            shape, _ = await endpoint.complete([], [ModelMessage("user", "Reply with the word OK.")], lambda _: None)
+            yield endpoint
     finally:
         await endpoint.close()
+
+
+async def _tool_call(agent: Agent, settings: ModelSettings) -> str:
+    async with _opened(agent, settings) as endpoint:
+        return await try_a_call(endpoint)
+
+
+async def _model(agent: Agent, settings: ModelSettings) -> str:
+    async with _opened(agent, settings) as endpoint:
+        if settings is agent.embedding_model:
+            return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0][0])} numbers"
+        shape, _ = await endpoint.complete([], [ModelMessage("user", "Reply with the word OK.")], lambda _: None)
     if (agent.budget.usd or agent.budget.usd_per_day) and not endpoint.has_price:
         raise PerdureError(no_price(endpoint.name))  # No worker would start.
     window = f"{endpoint.window_tokens:,} tokens" + (

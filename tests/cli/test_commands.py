@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from perdure import PerdureError
 from perdure.hosting.server import EmbeddedServer, free_port
 from perdure.testing import call, say, until
-from tests.helpers import ROOT, finished, handle, is_forgotten, json_lines, page, pages, pay, waiting_for
+from tests.helpers import DIMS_THE_LAMP, ROOT, finished, handle, is_forgotten, json_lines, page, pages, pay, waiting_for
 
 NASTY = "<script>alert(1)</script>\x1b[2J\x1b]0;title\x07\x9b31m[bold]"
 
@@ -142,7 +142,7 @@ async def test_two_commands_at_once_start_one_embedded_server(model, tmp_path):
 
 
 async def test_init_writes_an_agent_that_doctor_finds_sound_until_something_is_wrong(stack):
-    stack.model.replies("OK")
+    stack.model.replies(DIMS_THE_LAMP)
     assert [(await stack.command("init")).returncode for _ in range(2)] == [0, 2]
     sound = await stack.command("doctor")
     assert sound.returncode == 0 and "count_words" in sound.stdout, sound.stdout + sound.stderr

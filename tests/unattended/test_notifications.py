@@ -16,7 +16,7 @@ from perdure.protocol.notices import NOTIFICATION, notice_of
 from perdure.protocol.status import RunStatus
 from perdure.protocol.waits import Pending
 from perdure.testing import call, until
-from tests.helpers import finished, handle, is_forgotten, notes, pay, waiting_for
+from tests.helpers import DIMS_THE_LAMP, finished, handle, is_forgotten, notes, pay, waiting_for
 from tests.unattended.receiver import SECRET
 
 PAYS = {"tools": [pay], "guard": {"approve": ["pay"]}}
@@ -236,7 +236,7 @@ async def test_stopping_all_tells_of_a_run_that_has_no_worker(stack, hook):
 
 async def test_doctor_sends_a_test_only_when_asked(stack, hook):
     stack.write_agent(f'[[notify]]\nurl = "{hook.url}/good"\n[[notify]]\nurl = "{hook.url}/hush"')
-    stack.model.replies("OK")
+    stack.model.replies(DIMS_THE_LAMP)
     hook.answer = lambda path: 200 if path == "/good" else 404
     assert (await stack.command("doctor")).returncode == 0
     assert hook.posts == []
