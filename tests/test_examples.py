@@ -35,10 +35,14 @@ async def test_question(engine):
 
 
 async def test_approvers(engine):
-    calls = call("get_claim", claim="C-104"), call("find_approver", department="support")
+    calls = (
+        call("get_claim", claim="C-104"),
+        call("find_approver", department="support"),
+        call("get_phone", name="Priya Raman"),
+    )
     engine.model.replies(*calls, lambda request: request.results[-1])
     await engine.serve(copy(engine, "approvers"))
-    assert "Priya Raman" in (await engine.run()).answer
+    assert "555-0187" in (await engine.run()).answer
 
 
 async def test_expenses(engine):

@@ -1,8 +1,8 @@
-"""Real models: SmolLM2 and SmolLM3 through Ollama, all-MiniLM-L6-v2 through ONNX, and GPT-2's vocabulary."""
+"""Real models: SmolLM3 through Ollama, all-MiniLM-L6-v2 through ONNX, and GPT-2's vocabulary."""
 
 import pytest
 
-from examples import local_model
+from examples import demo, local_model
 from perdure.agent import load_agent
 from perdure.home import cache
 from perdure.models.counting import Counter, estimate
@@ -13,35 +13,27 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.real
 
 
-def model_at(url, agent):
+@pytest.fixture
+def smollm(smollm_url):
     """Only what the file sets, since the key's default variable depends on the API."""
-    return agent.model.model_dump(exclude_unset=True) | {"base_url": url}
-
-
-@pytest.fixture(scope="module")
-def smollm():
-    with local_model.serving() as url:
-        yield model_at(url, load_agent(ROOT / "examples/question/small_model.toml"))
+    agent = load_agent(ROOT / "examples/approvers/small_model.toml")
+    return agent.model.model_dump(exclude_unset=True) | {"base_url": smollm_url}
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-async def test_a_tool_using_task_completes(stack, smollm, api):
-    await stack.serve(ROOT / "examples/question", model=smollm | {"api": api})
-    status = await (await stack.submit("What is the total of the travel claims?")).wait()
-    assert "739.25" in status.answer and not status.usage.estimated
+async def test_the_demos_task_of_three_dependent_calls_completes(stack, smollm, api):
+    await stack.serve(demo.AGENT, model=smollm | {"api": api})
+    status = await (await stack.submit(demo.TASK)).wait()
+    assert "555-0187" in status.answer and not status.usage.estimated
 
 
-@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-async def test_a_task_of_two_dependent_calls_completes(stack, api):
-    agent = load_agent(ROOT / "examples/approvers")
-    with local_model.serving("smollm3") as url:
-        await stack.serve(agent, model=model_at(url, agent) | {"api": api})
-        status = await (await stack.submit("Who approves claim C-104?")).wait()
-    assert "Priya Raman" in status.answer
+async def test_doctor_gets_a_right_call_from_it(stack, smollm_url):
+    stack.write_agent(f'[model]\nname = "{local_model.NAME}"\nbase_url = "{smollm_url}"\nparams.temperature = 0')
+    assert "✓ Tool calls" in (await stack.command("doctor")).stdout
 
 
 async def test_the_real_model_summarises_a_transcript_and_goes_on_from_it(stack, smollm):
-    """The first three steps are scripted, since this model makes only one call. Then its server takes over."""
+    """The first three steps are scripted. Then the real model takes over."""
     steps = [call("total_claims", category=category) for category in ("travel", "meals", "software")]
     stack.model.in_order(*steps, error(401))
     settings = {"utility_model": smollm, "fallback_model": [smollm], "context": {"keep_steps": 1}}
@@ -51,7 +43,7 @@ async def test_the_real_model_summarises_a_transcript_and_goes_on_from_it(stack,
     [compaction] = [entry for entry in story.entries if entry.kind == "compaction"]
     print(compaction.summary, status.answer, sep="\n---\n")
     sent = story.exchanges(4)[0]["request"]
-    assert sent["model"] == "smollm2" and sum(message["role"] == "tool" for message in sent["messages"]) == 1
+    assert sent["model"] == "smollm3" and sum(message["role"] == "tool" for message in sent["messages"]) == 1
     assert "739.25" in compaction.summary and compaction.summary in sent["messages"][1]["content"]
     assert status.status == "completed"
 
