@@ -82,7 +82,7 @@ async def doctor(
     notify: Annotated[bool, typer.Option("--notify", help="Send a test notice to each `[[notify]]` target.")] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Check Temporal, the store, the model and its calls, tools, the sandbox, MCP servers and notices, and say how to mend each."""
+    """Check Temporal, the store, the model, tools, the sandbox, MCP servers and notices, and say how to mend each."""
     from ..doctor import examine
     from ..logs import configure_logs
 
