@@ -7,7 +7,7 @@ PHONES = {"Ingrid Solheim": "555-0114", "Kofi Mensah": "555-0152", "Priya Raman"
 
 @tool(effect="read")
 def get_claim(claim: str) -> str:
-    """Get the department of an expense claim."""
+    """Get the department of an expense claim, by its number, such as C-100."""
     if claim not in CLAIMS:
         raise ToolError(f"There is no claim {claim}.")
     return f"Claim {claim} is from the department {CLAIMS[claim]}."
