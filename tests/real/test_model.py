@@ -21,10 +21,10 @@ def smollm(smollm_url):
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-async def test_the_demos_task_of_three_dependent_calls_completes(stack, smollm, api):
+async def test_the_demos_task_of_dependent_calls_completes(stack, smollm, api):
     await stack.serve(demo.AGENT, model=smollm | {"api": api})
     status = await (await stack.submit(demo.TASK)).wait()
-    assert "555-0187" in status.answer and not status.usage.estimated
+    assert "Priya Raman" in status.answer and not status.usage.estimated
 
 
 async def test_doctor_gets_a_right_call_from_it(stack, smollm_url):
