@@ -142,11 +142,9 @@ class Delivery:
                 with suppress(NotDelivered):
                     await self.backend.signal(row.id, row.halt)
             # Only a message, an order, or a command that was meant for a finished run, may start its workflow again.
-            if (
-                status.finished
-                or isinstance(signal, Send | Apply)
-                or (isinstance(signal, Resume) and not row.execution)
-            ):
+            # A finished run counts as running for the moment in which its workflow opens to refuse a message.
+            has_ended = row.status.finished or not row.execution
+            if status.finished or isinstance(signal, Send | Apply) or (isinstance(signal, Resume) and has_ended):
                 await self.backend.start(row, signal)
             else:
                 await self.backend.signal(row.id, signal)
