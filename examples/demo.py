@@ -1,4 +1,4 @@
-"""`make demo`: a real model answers a question that takes two calls, the second with the result of the first."""
+"""`make demo`: a real model answers a question that takes three calls, each with the result of the one before."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from perdure.errors import PerdureError
 from . import local_model
 
 AGENT = Path(__file__).with_name("approvers")
-TASK = "Who approves claim C-104?"
+TASK = "What is the phone number of the person who approves claim C-104?"
 
 
 def main() -> int:

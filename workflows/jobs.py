@@ -60,7 +60,7 @@ async def compact(dispatcher: Dispatcher) -> None:
 
 async def review(dispatcher: Dispatcher) -> None:
     state, streaks = dispatcher.state, dispatcher.state.streaks
-    if not state.rules.reviews:
+    if not (state.rules.reviews or (state.rules.nudges and state.answer_is_unfinished)):
         replies.take_review(state, ReviewResult(verdict="accept"))
         return
     job = ReviewInput(

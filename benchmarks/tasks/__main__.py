@@ -25,7 +25,7 @@ from .runners import KEY_VARIABLE, RUNNERS, Model
 from .trial import run_missing
 
 RESULTS = Path(__file__).parents[1] / "out" / "tasks.jsonl"
-SETS = {"held-out": bfcl.held_out, "pilot": bfcl.pilot, "written": lambda: written.TASKS}
+SETS = {"held-out": bfcl.held_out, "pilot": bfcl.pilot, "spare": bfcl.spare, "written": lambda: written.TASKS}
 
 
 def arguments() -> argparse.Namespace:
@@ -53,7 +53,7 @@ def main() -> None:
             name, url = local_model.NAME, stack.enter_context(local_model.serving())
         if not name:
             raise PerdureError("Name the model, as in: PERDURE_MODEL=qwen3 make bench-tasks")
-        if {"defaults", "init"} & set(given.runners):
+        if set(given.runners) - {"bare", "pydantic-ai"}:
             stack.enter_context(scratch_world())
             if sys.platform == "linux":
                 os.environ["PATH"] += os.pathsep + str(Path(program("bwrap", "bubblewrap")).parent)

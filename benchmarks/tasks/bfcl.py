@@ -28,7 +28,7 @@ _APIS = {
     "trading": ("TradingBot", "trading_bot"),
     "travel": ("TravelAPI", "travel_booking"),
 }
-_PILOT_TASKS = 5
+_PILOT_TASKS, _SPARE_TASKS = 5, 4
 _HELD_OUT_OF_ONE_CALL, _HELD_OUT_OF_SEVERAL = 4, 8
 """For each API. The pilot put the bare loop at about a third with this mix."""
 _READS = re.compile(
@@ -62,6 +62,12 @@ def _of_kind(api: str) -> list[tuple[Task, int]]:
 def pilot() -> list[Task]:
     """These have been read, and serve for tuning."""
     return [task for api in _APIS for task, _ in _of_kind(api)[:_PILOT_TASKS]]
+
+
+def spare() -> list[Task]:
+    """For tuning too, since the pilot has few of several calls: the next ones after those that are held out."""
+    several = ([task for task, calls in _of_kind(api)[_PILOT_TASKS:] if calls > 1] for api in _APIS)
+    return [task for tasks in several for task in tasks[_HELD_OUT_OF_SEVERAL:][:_SPARE_TASKS]]
 
 
 def held_out() -> list[Task]:

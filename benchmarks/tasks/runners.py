@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from io import StringIO
 from typing import Any
 
@@ -22,8 +22,9 @@ from perdure.cli.commands.admin import init
 from perdure.models.schemas import simplify
 from perdure.tools.tool import Tool
 
+from .aids import AIDS
 from .task import World
-from .worlds import Folder
+from .worlds import Folder, Toy
 
 INSTRUCTIONS = "Use the tools to do the task. Work carefully, and answer briefly."
 MAX_STEPS = 8
@@ -143,6 +144,11 @@ async def defaults(model: Model, world: World, task: str) -> Outcome:
     return await _perdure(Agent(tools=own) if (own := _tools(world)) else Agent(), model, world, task)
 
 
+async def without(aid: str, model: Model, world: World, task: str) -> Outcome:
+    with AIDS[aid]():
+        return await defaults(model, world, task)
+
+
 async def starter(model: Model, world: World, task: str) -> Outcome:
     """The agent that `perdure init` writes, with the task's tools in place of tools.py."""
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -154,7 +160,10 @@ async def starter(model: Model, world: World, task: str) -> Outcome:
 
 def _tools(world: World) -> list[Tool]:
     functions = [] if isinstance(world, Folder) else world.functions()
-    return [tool(effect="read" if each.__name__ in world.reads else "once")(each) for each in functions]
+    untrusted = False if isinstance(world, Toy) else None  # Its records are sentences, and no stranger wrote them.
+    return [
+        tool(effect="read" if each.__name__ in world.reads else "once", untrusted=untrusted)(each) for each in functions
+    ]
 
 
 async def _perdure(base: Agent, model: Model, world: World, task: str) -> Outcome:
@@ -187,3 +196,4 @@ async def _perdure(base: Agent, model: Model, world: World, task: str) -> Outcom
 
 
 RUNNERS = {"bare": bare, "pydantic-ai": pydantic_ai, "defaults": defaults, "init": starter}
+RUNNERS |= {f"no-{aid}": partial(without, aid) for aid in AIDS}

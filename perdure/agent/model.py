@@ -35,6 +35,8 @@ class ModelSettings(Table):
     """Where a reply is cut. Else a quarter of the window and at most 32,000, or 8192 if the window is not known."""
     images: bool | None = None
     """Whether it takes images. Else Perdure goes by its name, and by the server's answer."""
+    rails: bool | None = None
+    """Whether its server is to let it write nothing but valid calls, which helps a small model. Else on for SmolLM3."""
     price: Price | None = None
     """USD per million tokens: `input`, `output` and, optionally, `cached_input` and `cache_write`."""
     params: Json = {}

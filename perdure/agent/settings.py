@@ -104,8 +104,8 @@ class GuardSettings(Table):
     """Who deals with a call whose outcome is unknown."""
     max_failed_steps: int = Field(5, ge=1)
     """Steps in a row with only failed calls that end the run."""
-    nudges: int = Field(0, ge=0)
-    """How often an answer is sent back that follows a failed call, or only writes a call out."""
+    nudges: int = Field(3, ge=0)
+    """How often an answer is sent back that follows a failed call, or only writes a call out. 0 for never."""
     wait_timeout: SecondsOrZero | None = None
     """How long a run waits for a person. Time never approves. 0 suits CI: nobody is asked."""
     remind_every: Seconds | None = None

@@ -129,7 +129,8 @@ async def _opened(agent: Agent, settings: ModelSettings) -> AsyncIterator[Endpoi
 
 
 async def _tool_call(agent: Agent, settings: ModelSettings) -> str:
-    async with _opened(agent, settings) as endpoint:
+    """Without rails, which would force a valid call out of any template."""
+    async with _opened(agent, settings.model_copy(update={"rails": False})) as endpoint:
         return await try_a_call(endpoint)
 
 

@@ -1,7 +1,11 @@
 """A turn is one request and the work on it. The task starts the first, and each follow-up another."""
 
+from perdure.protocol import prompts
 from perdure.protocol.text import preview
-from perdure.protocol.transcript import Entry, Happening, Reply, Said
+from perdure.protocol.transcript import Entry, Happening, Reply, Result, Said, ToolCall
+
+TASK_CHARS = 600
+"""How much of the task a note restates."""
 
 
 def is_from_person(entry: Entry) -> bool:
@@ -15,6 +19,13 @@ def is_answer(entry: Entry) -> bool:
 def is_nudge(entry: Entry) -> bool:
     """The answer before this entry was unfinished, and went back."""
     return isinstance(entry, Happening) and entry.what == "nudge"
+
+
+def may_redo(call: ToolCall, result: Result) -> bool:
+    """Whether the call failed, is known to have done nothing, and was forbidden by no person and no guard."""
+    if call.refusal:
+        return call.refusal in ("arguments", "ungrounded")
+    return result.outcome in ("failed", "interrupted")
 
 
 def requests(entries: list[Entry]) -> list[Said]:
@@ -38,3 +49,10 @@ def question_of(said: list[str], max_chars: int) -> str:
 
 def said_in_turn(entries: list[Entry]) -> list[str]:
     return [entry.text for entry in current_turn(entries) if isinstance(entry, Said) and is_from_person(entry)]
+
+
+def cue(entries: list[Entry], call: ToolCall, result: Result) -> str:
+    """What to do after this result. Nothing urges a model past a denial, or a call that may have happened."""
+    if result.ok:
+        return prompts.CUE_NEXT.format(task=question_of(said_in_turn(entries), TASK_CHARS))
+    return prompts.CUE_MEND * may_redo(call, result)

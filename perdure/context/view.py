@@ -23,7 +23,7 @@ from perdure.protocol.values import Ref
 from perdure.store.objects import Transcripts
 from perdure.tools.results import clip
 
-from .turns import is_answer, is_nudge
+from .turns import cue, is_answer, is_nudge
 
 
 @dataclass
@@ -59,6 +59,15 @@ class Context:
     def entries(self) -> list[Entry]:
         return self.base.kept + self.since
 
+    @property
+    def hides_text(self) -> bool:
+        """Whether there is anything that only `read_result` would open."""
+        is_compacted = bool(self.base.kept)
+        return is_compacted or any(
+            (isinstance(each, Result) and each.whole) or (isinstance(each, Said) and each.attachments)
+            for each in self.since
+        )
+
     def last_reply(self, origin: str) -> Reply | None:
         return next((e for e in reversed(self.entries) if isinstance(e, Reply) and e.origin == origin), None)
 
@@ -80,6 +89,9 @@ class Context:
                 if messages and message.role == messages[-1].role == "assistant":
                     messages.append(ModelMessage("user", prompts.GO_ON))
                 messages.append(message)
+        messages[-1].must_answer = any(isinstance(each, Reply) and each.is_repeat for each in entries[-2:])
+        if (call := messages[-1].call) and call.id in results:
+            messages[-1].cue = cue(self.entries, call, results[call.id])
         return [*messages, ModelMessage("user", prompts.GO_ON)] if messages[-1].role == "assistant" else messages
 
     def result_text(self, result: Result | None, cite: bool = False) -> str:

@@ -155,6 +155,7 @@ def _find_or_create(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: s
 
 def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool) -> Rules:
     agent, guard, answer_checks = runtime.agent, runtime.agent.guard, runtime.answer_checks
+    answers_a_person = given.is_specialist or not row.parent
     return Rules(
         agent=agent.name,
         on_exhausted="finish" if row.parent else agent.budget.on_exhausted,
@@ -166,7 +167,8 @@ def _rules(runtime: AgentRuntime, row: RunRow, given: RunInput, searchable: bool
         max_refunds=agent.code.max_refunds,
         models=len(runtime.models),
         turn_budget=agent.budget.amounts() | given.amounts() if agent.budget.per == "turn" and not row.parent else {},
-        reviews=(given.is_specialist or not row.parent) and answer_checks.is_any,
+        reviews=answers_a_person and answer_checks.is_any,
+        nudges=answers_a_person,
         notify_on=agent.notify_on(is_child=bool(row.parent)),
         wait_timeout=guard.wait_timeout if given.wait_timeout is None else given.wait_timeout,
         remind_every=guard.remind_every,

@@ -7,7 +7,7 @@ from perdure.agent.model import ModelSettings
 from perdure.log import logger
 from perdure.protocol.values import Json
 
-from . import anthropic, vendors, wire
+from . import anthropic, rails, vendors, wire
 from .address import Address
 from .faults import Fault
 from .messages import RequestSettings, ToolSpec
@@ -25,6 +25,7 @@ class Dialect:
         self._dropped: list[str] = []
         self._placeholders = [name for name, models in vendors.WANTS_PLACEHOLDER.items() if models.match(model)]
         self._has_swapped = False
+        self._wants_rails = bool(vendors.NEEDS_RAILS.search(model)) if settings.rails is None else settings.rails
 
     def request_settings(self, origin: str, tools: list[ToolSpec]) -> RequestSettings:
         return RequestSettings(
@@ -35,12 +36,20 @@ class Dialect:
             params=self._params,
             dropped=self._dropped,
             placeholders=[name for name in self._placeholders if name not in self._dropped],
+            has_rails=self._wants_rails and rails.fit(self.api, tools, self._params),
         )
 
     def learn(self, error: str) -> bool:
         """Whether the refusal taught something. Each lesson is learnt once, so this ends."""
         lessons = (self._switch_api, self._mend_reply_limit, self._add_placeholder, self._drop_fields)
         return any(lesson(error) for lesson in (*lessons, self._drop_sampling))
+
+    def leave_rails(self, error: str) -> bool:
+        """Whether the error is a refusal of them, which some servers send with status 500."""
+        if is_refusal := bool(vendors.REFUSES_RAILS.search(error)):
+            logger.warning(f"The server of {self._model} refuses rails, so they are left out. Set rails = false.")
+            self._wants_rails = False
+        return is_refusal
 
     def without_reply_limit(self, overflow: Fault) -> Json | None:
         """The parameters to try again with, if our own limit may be what the server has no room for.

@@ -59,6 +59,8 @@ class Endpoint:
                 return settings, await self._request(settings, messages, on_progress)
             except Fault as fault:
                 is_rejected = fault.kind == "rejected"
+                if settings.has_rails and self._dialect.leave_rails(fault.body):
+                    continue
                 if is_rejected and (self.request_settings(tools) != plain or self._dialect.learn(fault.body)):
                     continue
                 if is_rejected and (more := _reasoning_to_omit(settings, messages, fault.body)):

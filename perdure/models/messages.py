@@ -35,6 +35,10 @@ class ModelMessage:
     images: list[Picture] = field(default_factory=list)
     failed: bool = False
     """For a tool: whether this is an error."""
+    cue: str = ""
+    """For the last result: what a model on rails is told to do next."""
+    must_answer: bool = False
+    """For the last message: whether the rails lead only to an answer."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -63,6 +67,8 @@ class RequestSettings(Value):
     """Fields of reasoning that this server demands, even of a reply that has none."""
     forgets_reasoning: bool = False
     """Whether all earlier reasoning is left out, because the server refused it."""
+    has_rails: bool = False
+    """Whether the server is to let the model write nothing but a valid call. See `rails.py`."""
 
 
 @dataclass

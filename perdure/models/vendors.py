@@ -117,6 +117,9 @@ OWN_WEIGHTS = _any_of(r":(latest|[\dx.]+[bm]\b|q\d)", "gguf")
 """How Ollama and llama.cpp name models."""
 TEXT_ONLY = _any_of(r"deepseek-(chat|reasoner|r1)", r"gpt-(3\.5|oss)", r"\bo[13]-mini", "smollm")
 """Models that take no images. The catalogue of prices and windows does not say."""
+NEEDS_RAILS = _any_of("smollm3")
+"""Models that were measured to finish more tasks on them."""
+REFUSES_RAILS = _any_of("response_format", "json.schema", "grammar")
 IMAGE_TROUBLE = _any_of("image", "multimodal", "vision")
 """Ollama and llama.cpp refuse an image with status 500."""
 NEEDS_RESPONSES = _any_of("/v1/responses")

@@ -7,7 +7,7 @@ from typing import Protocol
 from perdure.protocol import prompts
 from perdure.protocol.values import Json, Ref
 
-from . import anthropic, chat, responses, text_api, vendors
+from . import anthropic, chat, rails, responses, text_api, vendors
 from .messages import Api, Completion, ModelMessage, RequestSettings
 
 
@@ -39,6 +39,7 @@ _CLOSING_TAG = "</think>"
 def request_body(settings: RequestSettings, messages: list[ModelMessage]) -> Json:
     messages = _with_usable_reasoning(settings, messages)
     messages = [_without(message, settings.withheld) for message in messages] if settings.withheld else messages
+    settings, messages = rails.railed(settings, messages) if settings.has_rails else (settings, messages)
     body = APIS[settings.api].body(settings, messages) | {"model": settings.model, "stream": True}
     left_out = [*settings.dropped, *(() if "tools" in body else _TOOL_PARAMS)]
     return {name: value for name, value in body.items() if name not in left_out}
@@ -73,6 +74,8 @@ def tidy(done: Completion, settings: RequestSettings) -> None:
         done.text = rest.lstrip()
     if not done.text.strip():
         done.text = ""
+    if settings.has_rails:
+        rails.interpret(done)
     if settings.api == "text" and settings.tools:
         text_api.interpret(done)
     elif not done.calls and vendors.LEAKED_CALL.search(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", done.text)):

@@ -104,6 +104,8 @@ class AskResult(ActivityResult):
     text: str = ""
     """A preview of the thinking, the answer, or the cause of the trouble."""
     calls: list[Call] = []
+    is_unfinished: bool = False
+    """Whether the answer is one to nudge. Any other needs no activity unless the agent has a review."""
     context_tokens: int = 0
     window_tokens: int | None = None
     delay_seconds: float = 0

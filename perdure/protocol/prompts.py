@@ -42,6 +42,16 @@ The tools:
 TEXT_RESULT = "Result of {tool}:\n{text}"
 TEXT_UNPARSED = 'that was not one JSON object with either "tool" and "arguments", or "answer"'
 
+# For models on rails
+
+FINAL_ANSWER = "Give the user your answer, in a sentence or two. Only when all of the request is done."
+MARKED_RESULT = "{tool} returned:\n{text}"
+MARKED_FAILURE = "{tool} failed:\n{text}"
+CUE_NEXT = "My request was: {task}\n\nMake the next call for it. Only if all of it is done, call final_answer."
+CUE_MEND = 'In "thought", say in one short sentence which tool mends this error. Then make that call.'
+REPEATS = "it repeated a call that has already worked. Call final_answer with what you have"
+TOO_LONG = "it was cut off at its length limit, and must be shorter"
+
 # Around results
 
 NOTHING_FOUND = "Nothing was found."

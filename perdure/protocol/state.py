@@ -107,6 +107,7 @@ class Rules(Value):
     max_refunds: int = 0
     models: int = 1
     reviews: bool = False
+    nudges: bool = False
     notifies: bool = False
     """Only in histories of formats 1 and 2, which started the activity `notify` at each wait."""
     notify_on: list[str] = []
@@ -342,6 +343,7 @@ class RunState(Value):
     tally: Tally | None = None
     answer: str | None = None
     """The model's final answer, before it counts."""
+    answer_is_unfinished: bool = False
     streaks: Streaks = Streaks()
     seen: list[str] = []
     """The latest progress keys, by which the stall gate tells what is new."""

@@ -136,6 +136,8 @@ class Reply(_Entry):
     usage: Usage = Usage()
     withheld: list[Ref] = []
     """The images that this model was not sent."""
+    is_repeat: bool = False
+    """Whether it was discarded for making the call that had just worked. The next reply can only answer."""
     forgets_reasoning: bool = False
     """Whether the server refused the reasoning of earlier replies, which is then never sent again."""
     agent_version: str = ""

@@ -99,13 +99,25 @@ class Gate:
         ]
 
     def vet(
-        self, call_id: str, name: str, written: Json, workspace: Path, run: RunContext | None = None, who: str = ""
+        self,
+        call_id: str,
+        name: str,
+        written: Json,
+        workspace: Path,
+        run: RunContext | None = None,
+        who: str = "",
+        *,
+        guesses: bool = False,
     ) -> Vetted:
-        """`who` is the person who wrote the arguments. A model may have copied a placeholder, or a stranger's value."""
+        """`who` is the person who wrote the arguments. A model may have copied a placeholder, or a stranger's value.
+
+        `guesses` says that the model is one which makes values up where it could look them up.
+        """
         vetted = self._vet(call_id, name, written, workspace, run, who)
         vetted.request.refusal = vetted.refusal
         if run and self._origins and not (who or vetted.refusal):
-            doubts = self._origins.judge(vetted.request, run)
+            refused = self._origins.refuse_guess(vetted.request, run) if guesses else None
+            doubts = refused or self._origins.judge(vetted.request, run)
             vetted.asks, vetted.origins = [*vetted.asks, *doubts.asks], doubts.origins
             if doubts.refusal:
                 vetted.refusal, vetted.message, vetted.asks = "arguments", doubts.refusal, []

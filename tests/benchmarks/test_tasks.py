@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.tasks import written
+from benchmarks.tasks.aids import AIDS
 from benchmarks.tasks.figures import ratio_interval, tables, wilson
 from benchmarks.tasks.runners import Model
 from benchmarks.tasks.trial import run_missing
@@ -50,10 +51,16 @@ def test_a_ratio_keeps_each_tasks_figures_together():
     assert low < 1 < high
 
 
+@pytest.mark.parametrize("aid", AIDS)
+def test_each_aid_that_can_be_left_out_exists(aid):
+    with AIDS[aid]() as stand_in:
+        assert stand_in is not None
+
+
 async def test_the_runners_are_told_apart_and_a_second_start_asks_nothing(stack, monkeypatch):
     monkeypatch.setattr("benchmarks.tasks.runners.CONFINED", {"shell": "ask_always"})
     stack.model.replies(call("refund", order="B-2", cents=450), "Refunded.")
-    arguments = Model("scripted", stack.model.url, {}), ["bare", "init", "defaults"], [TASKS["shop-1"]]
+    arguments = Model("scripted", stack.model.url, {}), ["bare", "init", "no-nudges"], [TASKS["shop-1"]]
     rows = await run_missing(*arguments, stack.folder / "results.jsonl")
     assert [row["false_completed"] for row in rows] == [True, False, True]
     assert "| `init` | 0 of 1 (0% to 79%) | 0 of 1 (0% to 79%) | 0 (0 to 0) |" in tables(rows)

@@ -185,7 +185,7 @@ async def test_skills_are_listed_in_the_prompt_and_opened_on_demand(engine):
         (engine.folder / folder / "SKILL.md").write_text(text)
     escape = call("load_skill", name="tone", file="../broken/SKILL.md")
     engine.model.replies(call("load_skill", name="refunds") + escape, "done")
-    await engine.serve(tools=[], skills=["more"])
+    await engine.serve(tools=[], skills=["more"], guard={"nudges": 0})
     await engine.run()
     first, last = engine.model.requests
     assert "- tone: How we write\n- refunds: Use when: repaying" in first.text and "Step one" not in first.text

@@ -59,7 +59,7 @@ async def test_repairs_are_made_and_recorded_and_duplicates_run_once(engine):
 )
 async def test_broken_arguments_never_run_and_become_an_error_after_three_more_tries(engine, broken):
     engine.model.script = lambda request: "gave up" if request.results else broken
-    await engine.serve(tools=[pay])
+    await engine.serve(tools=[pay], guard={"nudges": 0})
     status = await engine.run()
     assert (ledger(engine), len(engine.model.requests), status.usage.steps) == ([], 5, 2)
     assert engine.model.requests[-1].results[0].startswith("Error: Not run")

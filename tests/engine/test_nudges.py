@@ -1,7 +1,7 @@
 import pytest
 
 from perdure import OutcomeUnknown, ToolError, tool
-from perdure.engine.review.nudges import call_written_out
+from perdure.engine.asking.nudges import call_written_out
 from perdure.testing import call
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
@@ -122,7 +122,7 @@ async def test_an_answer_that_still_stands_on_a_failure_is_not_verified(engine, 
     engine.model.in_order(failing, call("pin", text="Nearly"), "All done.")
     await engine.serve(tools=[broken, page, "plan"], guard=NUDGES)
     status = await engine.run()
-    assert (status.status, status.answer, status.verified, status.usage.steps) == ("completed", "All done.", False, 5)
+    assert (status.status, status.answer, status.verified, status.usage.steps) == ("completed", "All done.", False, 4)
     assert "failed call" in status.detail
 
 
@@ -130,15 +130,30 @@ async def test_prose_never_becomes_a_call(engine):
     engine.model.in_order("I will call this:\npay(cents=5)")
     await engine.serve(tools=[pay], guard=NUDGES)
     status = await engine.run()
-    assert (status.verified, status.usage.steps) == (False, 3)
+    assert (status.verified, status.usage.steps) == (False, 2)
     assert ledger(engine) == []
 
 
-async def test_nothing_is_sent_back_by_default(engine):
-    engine.model.in_order(call("broken"), "Let me try again.")
-    await engine.serve(tools=[broken])
+@pytest.mark.parametrize("guard, verified, steps", [({}, False, 3), ({"nudges": 0}, None, 2)])
+async def test_by_default_an_answer_goes_back_but_not_twice_in_a_row(engine, guard, verified, steps):
+    engine.model.in_order(call("broken"), "I cannot.")
+    await engine.serve(tools=[broken], guard=guard)
     status = await engine.run()
-    assert (status.verified, status.usage.steps) == (None, 2)
+    assert (status.verified, status.usage.steps) == (verified, steps)
+
+
+async def test_nudges_end_at_their_number(engine):
+    engine.model.in_order(*[call("broken"), "I cannot."] * 4)
+    await engine.serve(tools=[broken], guard=NUDGES)
+    status = await engine.run()
+    assert (status.verified, status.usage.steps) == (False, 6)
+
+
+async def test_a_finished_answer_costs_no_review(stack):
+    stack.model.replies(call("page", number=1), "Found it.")
+    await stack.serve(tools=[page])
+    await finished(run := await stack.submit())
+    assert [note for step in (await run.story()).steps[1:] for note in step.notes] == []
 
 
 async def test_with_no_step_left_the_answer_is_kept_unverified(engine):
@@ -174,7 +189,7 @@ async def test_a_follow_up_does_not_answer_for_an_earlier_turns_failure(engine):
 
 
 async def test_nudges_do_not_use_up_objections(engine):
-    engine.model.in_order("page(number=1)", "page(number=1)", "Bad.", "Good.")
+    engine.model.in_order("page(number=1)", "Bad.", "Good.")
     await engine.serve(tools=[page], guard=NUDGES, checks=[lambda answer: answer == "Good."], max_objections=1)
     assert (await engine.run()).verified is True
 

@@ -36,7 +36,8 @@ async def test_what_counts_as_not_done(engine, case):
     replies, troubles, caveats = CASES[case]
     (bank := Bank()).troubles = list(troubles)
     engine.model.in_order(*replies, "All is paid.")
-    await engine.serve(tools=[bank.pay, "code", "delegate", "files"], guard={"on_unknown_effect": "tell_model"})
+    guard = {"on_unknown_effect": "tell_model", "nudges": 0}
+    await engine.serve(tools=[bank.pay, "code", "delegate", "files"], guard=guard)
     status = await engine.run()
     assert (status.status, status.caveats, status.went_wrong) == ("completed", caveats, bool(caveats))
 

@@ -108,8 +108,8 @@ async def test_the_hook_gives_the_result_and_may_say_that_the_call_would_fail(en
         return "Order A-0"
 
     await engine.serve(tools=[order])
-    run = await rehearse(engine, call("order", item="lamp") + call("order", item="moon"))
-    assert engine.model.requests[-1].results == ["Order A-0", "Error: Not for sale."]
+    run = await rehearse(engine, call("order", item="moon") + call("order", item="lamp"))
+    assert engine.model.requests[-1].results == ["Error: Not for sale.", "Order A-0"]
     assert [each.arguments for each in await listed(engine, run)] == [{"item": "lamp"}]
 
 

@@ -30,7 +30,7 @@ def open_step(state: RunState, asked: AskResult) -> None:
         only_code=bool(calls) and all(call.is_control(CODE_TOOL) for call in calls),
     )
     if asked.verdict == "answer":
-        state.answer = asked.text
+        state.answer, state.answer_is_unfinished = asked.text, asked.is_unfinished
     state.calls += calls
     admit(state, calls)
 

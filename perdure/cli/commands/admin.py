@@ -33,7 +33,6 @@ steps = 30
 [guard]
 shell = "ask_irreversible"  # A delete needs approval only if `perdure undo` could not take it back.
 allow = ["rm -rf .venv"]    # Commands that never need approval.
-nudges = 3                  # How often an answer goes back that gives up at an error, or only writes a call out.
 # What commands in the sandbox may reach unasked: the package indexes that this machine is set up to use.
 allow_hosts = [{hosts}]
 """,

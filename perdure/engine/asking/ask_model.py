@@ -14,6 +14,7 @@ from perdure.protocol.text import count
 from perdure.protocol.transcript import Reply
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
+from perdure.tools.origins.texts import REREADING_TOOL
 
 from ..attempt import Attempt
 from ..runtime import AgentRuntime
@@ -45,6 +46,13 @@ def draft(
     return Draft(context, messages, tools, counted, counting.corrected(counted, last))
 
 
+def _offered(tools: list[ToolSpec], endpoint: Endpoint, context: Context) -> list[ToolSpec]:
+    """A small model takes `read_result` for a lookup. For others the list stays the same, as prompt caches need."""
+    if endpoint.request_settings(tools).has_rails and not context.hides_text:
+        return [each for each in tools if each.name != REREADING_TOOL]
+    return tools
+
+
 async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> AskResult:
     endpoint = runtime.model(job.model)
 
@@ -53,7 +61,7 @@ async def ask_model(runtime: AgentRuntime, job: AskInput, attempt: Attempt) -> A
         context = Context.load(run.transcripts, run.head)
         if not job.reasks and (note := date_note(runtime, run, context)):
             run.head, context.since = run.transcripts.append(run.head, note), context.since + note
-        return run, draft(runtime, endpoint, context, runtime.toolbox.gate(run).specs)
+        return run, draft(runtime, endpoint, context, _offered(runtime.toolbox.gate(run).specs, endpoint, context))
 
     run, request = await in_thread(prepare)
     model_request = ModelRequest(runtime, run, attempt, endpoint, job.left)
@@ -116,9 +124,9 @@ async def _ask(model_request: ModelRequest, job: AskInput, request: Draft) -> As
         await runtime.note(run, reply.step, "warning", f"{warning} the request: set context_window to its own.")
     if unsent := set(settings.withheld) - set(last.withheld if last else ()):
         await runtime.note(run, reply.step, "warning", f"{settings.model} does not take {count(len(unsent), 'image')}.")
-    reader = ReplyReader(runtime, run, request.context, job.reasks)
+    reader = ReplyReader(runtime, run, request.context, job.reasks, settings)
     try:
-        return await in_thread(reader.read, settings, done, reply)
+        return await in_thread(reader.read, done, reply)
     except PerdureError:
         raise
     except Exception as error:  # Asking again would be paid for, and would most likely end the same way.

@@ -20,6 +20,7 @@ from perdure.tools.repairs import BrokenArguments, parse_arguments
 
 from ..calls.checks import reasons_at_start
 from ..runtime import AgentRuntime
+from . import nudges
 
 
 @dataclass
@@ -28,13 +29,14 @@ class ReplyReader:
     run: RunContext
     context: Context
     reasks: int
+    settings: RequestSettings
 
-    def read(self, settings: RequestSettings, done: Completion, reply: Reply) -> AskResult:
+    def read(self, done: Completion, reply: Reply) -> AskResult:
         """Judge the reply, and add it to the chain."""
         reply.text, reply.reasoning, reply.extra = done.text, done.reasoning, done.extra
         reply.at = round(time.time(), 2)
-        transcripts, text = self.run.transcripts, settings.to_json().decode()
-        last = self.context.last_reply(settings.origin)
+        transcripts, text = self.run.transcripts, self.settings.to_json().decode()
+        last = self.context.last_reply(self.settings.origin)
         reply.shape = last.shape if last and transcripts.text(last.shape) == text else transcripts.put_text(text)
         asked, entries = self._judge(done, reply)
         asked.head = transcripts.append(self.run.head, entries)
@@ -57,7 +59,9 @@ class ReplyReader:
         if done.finish == "length":
             reply.use = "partial"
             return self._again("it was cut off at its length limit"), [reply, _nudge(reply, prompts.CONTINUE)]
-        return AskResult(verdict="answer", text=self._whole_answer(reply)), [reply]
+        answer = self._whole_answer(reply)
+        is_unfinished = bool(nudges.look(self.runtime, self.run, answer))
+        return AskResult(verdict="answer", text=answer, is_unfinished=is_unfinished), [reply]
 
     def _again(self, problem: str) -> AskResult:
         if self.reasks < MAX_REASKS:
@@ -80,6 +84,9 @@ class ReplyReader:
             if broken and self.reasks < MAX_REASKS:
                 return self._discard(reply, broken)
             vetted.append(call)
+        if self.settings.has_rails and nudges.is_repeat(vetted[0].request, self.context.entries):
+            reply.is_repeat = True
+            return self._discard(reply, prompts.REPEATS)
         must_plan = self.runtime.agent.plan_first and reply.step == 1 and not self.reasks and not self.run.depth
         if must_plan and vetted[0].request.tool != "update_plan":
             return self._discard(reply, prompts.NO_PLAN)
@@ -97,7 +104,12 @@ class ReplyReader:
         except BrokenArguments as error:
             arguments, broken = {}, f"the arguments for {masked_preview(scrub(raw.name), 64)} {error}"
         vetted = runtime.toolbox.gate(self.run).vet(
-            call_id, scrub(raw.name), arguments, runtime.toolbox.workspace(self.run), self.run
+            call_id,
+            scrub(raw.name),
+            arguments,
+            runtime.toolbox.workspace(self.run),
+            self.run,
+            guesses=self.settings.has_rails,
         )
         vetted.request.extra, vetted.repairs = map_text(raw.extra, scrub), repairs + vetted.repairs
         if vetted.asks and vetted.tool:  # A person who is asked anyway hears it all, and so is asked only once.

@@ -14,20 +14,22 @@ from perdure.store.runs import RunContext
 from perdure.threads import in_thread
 from perdure.tools.results import clip, fitting_chars
 
+from ..asking import nudges
 from ..asking.model_request import utility_model
 from ..attempt import Attempt
 from ..runtime import AgentRuntime
-from . import citations, nudges
+from . import citations
 
 _MAX_OBSERVATIONS = 24
 
 
 async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> ReviewResult:
     run = await runtime.enter(job.at)
-    unfinished, nudged = await in_thread(_unfinished, runtime, run, job.answer)
-    if unfinished and nudged < runtime.agent.guard.nudges and _has_budget(job) and run.may_ask:
+    unfinished = await in_thread(nudges.look, runtime, run, job.answer)
+    entries = await in_thread(run.transcripts.entries, run.head)
+    if unfinished and nudges.may_help(entries, runtime.agent.guard.nudges) and _has_budget(job) and run.may_ask:
         return await _nudge(run, unfinished)
-    job.objections = max(0, job.objections - nudged)  # To the workflow, a nudge is an objection.
+    job.objections = max(0, job.objections - nudges.count(entries))  # To the workflow, a nudge is an objection.
     reviewed = await _judge(runtime, run, job, attempt) if run.may_ask else ReviewResult()
     if unfinished and reviewed.verdict == "accept":
         reviewed.verified, reviewed.text = False, "\n".join(filter(None, [unfinished.cause, reviewed.text]))
@@ -37,19 +39,11 @@ async def review(runtime: AgentRuntime, job: ReviewInput, attempt: Attempt) -> R
     told = {"reflect": prompts.REFLECT, "object": prompts.OBJECTION.format(objections=reviewed.text)}
     now, paid = time.time(), attempt.details.paid
     summary = f"{reviewed.verdict} {reviewed.text}".strip()
-    entries: list[Entry] = [Happening(step=run.step, at=now, what="review", text=summary, usage=paid)]
+    added: list[Entry] = [Happening(step=run.step, at=now, what="review", text=summary, usage=paid)]
     if reviewed.verdict in told:
-        entries.append(Said(step=run.step, at=now, text=told[reviewed.verdict], source="perdure"))
-    reviewed.head = await in_thread(run.transcripts.append, run.head, entries)
+        added.append(Said(step=run.step, at=now, text=told[reviewed.verdict], source="perdure"))
+    reviewed.head = await in_thread(run.transcripts.append, run.head, added)
     return reviewed
-
-
-def _unfinished(runtime: AgentRuntime, run: RunContext, answer: str) -> tuple[nudges.Unfinished | None, int]:
-    """What is unfinished about the answer, and how many nudges have been given."""
-    if not runtime.agent.guard.nudges:
-        return None, 0
-    entries = run.transcripts.entries(run.head)
-    return nudges.why_unfinished(run, entries, answer, runtime.toolbox.gate(run).tools), nudges.count(entries)
 
 
 async def _nudge(run: RunContext, unfinished: nudges.Unfinished) -> ReviewResult:

@@ -35,8 +35,8 @@ class AnswerChecks:
         except ValueError as error:
             raise PerdureError(f"output_schema ({given}) is not a JSON Schema: {error}") from None
         self.checks = [_load_check(agent, check) if isinstance(check, str) else check for check in agent.checks]
-        self.is_any = bool(agent.review != "off" or agent.guard.nudges or self.schema or self.checks)
-        """Whether an answer is looked at at all."""
+        self.is_any = bool(agent.review != "off" or self.schema or self.checks)
+        """Whether every answer is looked at."""
 
     def parse_output(self, answer: str) -> Any:
         """The answer as data. Fences and prose around it are allowed. Raises ValueError."""

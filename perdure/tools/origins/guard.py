@@ -23,7 +23,7 @@ from ..targets.addresses import as_address
 from ..targets.finding import Target, scalars, targets_of_effect, targets_of_read
 from ..targets.spelling import folded, key_of
 from ..tool import Tool
-from .grounding import refusal_of
+from .grounding import is_atom, refusal_of, refusal_of_guess
 from .knowledge import Knowledge
 from .tracing import Tracer
 
@@ -77,6 +77,20 @@ class OriginGuard:
         if rest := [each.key for _, each in ranked[_MAX_SHOWN:]]:
             doubts.asks.append(f"it has {count(len(rest), 'more value')} in doubt (#{digest(rest, chars=8)})")
         return doubts
+
+    def refuse_guess(self, call: ToolCall, run: RunContext) -> Doubts | None:
+        """For a model on rails: as if an effect's required words and figures were grounded, but nobody is asked."""
+        tool = self._tools[call.tool]
+        if tool.effect not in ("once", "idempotent") or tool.is_built_in or tool.sources:
+            return None
+        needed = ((name, call.arguments.get(name)) for name in tool.schema.get("required", ()))
+        values = [Target(name, each, "id") for name, value in needed for each in scalars(value) if is_atom(each)]
+        free = [
+            each for each in values if not (each.key in _fixed_keys(tool, each.argument) or self._is_known(each, tool))
+        ]
+        guessed = [each for each, trace in self._tracer.trace(free, run).items() if not trace.has_source]
+        refusal = guessed and refusal_of_guess(guessed, _listed(guessed), tool, self._tools.values(), run)
+        return Doubts(refusal) if refusal else None
 
     def _targets_of(self, call: ToolCall, run: RunContext) -> list[Target]:
         if not (tool := self._tools.get(call.tool)) or tool.effect == "control":

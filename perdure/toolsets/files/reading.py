@@ -35,7 +35,7 @@ def read_file(
     numbered: bool = False,
     encoding: str = "",
 ) -> str | Image:
-    """Read a text, PDF, xlsx, docx or image file, or list a folder. `limit` lines from line `offset` give a part."""
+    """Read a text, PDF, xlsx, docx or image file, or list a folder. Give only `path`, unless you need a part."""
     target = inside(context.workspace, path := unrooted(context.workspace, path))
     run = context.internals.run
     file = attached(run, path) if run and not target.exists() else None

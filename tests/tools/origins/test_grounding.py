@@ -2,7 +2,7 @@ import pytest
 
 from perdure import PerdureError, ToolContext, ToolError, tool
 from perdure.testing import call
-from perdure.tools.origins.grounding import likely_lookups
+from perdure.tools.origins.lookups import likely_lookups
 from perdure.tools.targets.spelling import as_whole
 from tests.helpers import finished, ledger, page, pay, waiting_for
 
@@ -153,7 +153,7 @@ async def test_a_source_outlives_compaction_and_a_summary_is_none(engine):
     steps = [call("price", order="B-02"), *(call("page", number=n) for n in (1, 2, 3))]
     steps = iter([*steps, call("pay", cents=450) + call("pay", cents=2000), "Paid."])
     engine.model.script = lambda request: next(steps) if request.tools else "It costs 2000."
-    await engine.serve(tools=[pay, price, page], tool=GROUNDED, context={"keep_steps": 1})
+    await engine.serve(tools=[pay, price, page], tool=GROUNDED, context={"keep_steps": 1}, guard={"nudges": 0})
     await engine.run()
     assert "450" not in [request for request in engine.model.requests if request.tools][-2].text
     assert ledger(engine) == ["450"]
@@ -187,7 +187,7 @@ def test_the_model_is_pointed_to_the_reads_that_fit():
     def history(email: str) -> None:
         """Each order of a customer, and the money that it cost in cents."""
 
-    assert likely_lookups(refund, [echo, history, page, price, refund]) == ["price", "history"]
+    assert likely_lookups(refund, [echo, history, page, price, refund], ["cents", "undeclared"]) == ["history", "price"]
 
 
 async def test_only_a_figure_may_have_been_computed(engine):

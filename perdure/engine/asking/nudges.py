@@ -9,12 +9,13 @@ from perdure.context import turns
 from perdure.protocol import prompts
 from perdure.protocol.transcript import Entry, Happening, Pin, Reply, Result, Said, ToolCall
 from perdure.store.runs import RunContext
-from perdure.tools.origins.grounding import likely_lookups
 from perdure.tools.tool import Tool
 
-_BOOKKEEPING_TOOLS = ("update_plan", "pin", "sleep")
+from ..runtime import AgentRuntime
+
+_NOTING_TOOLS = ("update_plan", "pin")
+_BOOKKEEPING_TOOLS = (*_NOTING_TOOLS, "sleep")
 """That one of these works mends nothing."""
-_TASK_CHARS = 400
 _TAIL_CHARS = 2000
 
 _Made = tuple[ToolCall, Result]
@@ -43,11 +44,32 @@ def count(entries: list[Entry]) -> int:
     return sum(map(turns.is_nudge, since_a_person(entries)))
 
 
-def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Mapping[str, Tool]) -> Unfinished | None:
+def may_help(entries: list[Entry], most: int) -> bool:
+    """A nudge that follows one which brought no call would only be paid for."""
+    recent = since_a_person(entries)
+    last = next((each for each in recent if turns.is_nudge(each) or (isinstance(each, Reply) and each.calls)), None)
+    return count(entries) < most and not (last and turns.is_nudge(last))
+
+
+def is_repeat(call: ToolCall, entries: list[Entry]) -> bool:
+    """Whether it is the call that has just worked. After a sleep it is a new look."""
+    latest = _calls_made(since_a_person(entries), ignoring=_NOTING_TOOLS)[:1]
+    return any(result.ok and (last.tool, last.arguments) == (call.tool, call.arguments) for last, result in latest)
+
+
+def look(runtime: AgentRuntime, run: RunContext, answer: str) -> Unfinished | None:
+    if not runtime.agent.guard.nudges:
+        return None
+    return _why_unfinished(run, run.transcripts.entries(run.head), answer, runtime.toolbox.gate(run).tools)
+
+
+def _why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Mapping[str, Tool]) -> Unfinished | None:
     made = _calls_made(since_a_person(entries))
     actions = [(call, result) for call, result in made if call.effect != "read"]
-    closed = {each[0].tool for each in _calls_made(entries[::-1]) if each[0].effect != "read" and not _may_redo(*each)}
-    task = turns.question_of(turns.said_in_turn(entries), _TASK_CHARS)
+    closed = {
+        each[0].tool for each in _calls_made(entries[::-1]) if each[0].effect != "read" and not turns.may_redo(*each)
+    }
+    task = turns.question_of(turns.said_in_turn(entries), turns.TASK_CHARS)
 
     def asking_for(candidates: list[str], cause: str) -> Unfinished:
         """A small model does as it is told. So once a call has acted, neither its tool nor the task is named."""
@@ -60,11 +82,9 @@ def why_unfinished(run: RunContext, entries: list[Entry], answer: str, tools: Ma
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and nothing succeeded after it"
         if result.outcome == "unknown":
             return Unfinished(prompts.NUDGE_DOUBT.format(tool=call.tool), cause)
-        lacks_facts = call.refusal == "arguments" and call.tool in tools and not any(each.ok for _, each in made)
-        lookups = likely_lookups(tools[call.tool], tools.values()) if lacks_facts else []
-        advised = [*_tools_named(run.transcripts.shown(result), tools), *lookups, *_tools_named(answer, tools)]
+        advised = [*_tools_named(run.transcripts.shown(result), tools), *_tools_named(answer, tools)]
         return asking_for([name for name in advised if name != call.tool], cause)
-    if actions and _may_redo(*actions[0]):
+    if actions and turns.may_redo(*actions[0]):
         call = actions[0][0]
         cause = f"the answer follows a failed call of {call.tool} ({call.id}), and only reads succeeded after it"
         return asking_for([call.tool], cause)
@@ -88,20 +108,13 @@ def call_written_out(answer: str, tools: Collection[str]) -> str | None:
     return found and (found[1] or found[2])
 
 
-def _calls_made(recent: list[Entry]) -> list[_Made]:
+def _calls_made(recent: list[Entry], ignoring: Collection[str] = _BOOKKEEPING_TOOLS) -> list[_Made]:
     """The model's calls that have a result, newest first."""
     results = {entry.call: entry for entry in recent if isinstance(entry, Result)}
     calls = (call for entry in recent if isinstance(entry, Reply) for call in reversed(entry.calls))
-    return [(call, results[call.id]) for call in calls if call.id in results and call.tool not in _BOOKKEEPING_TOOLS]
+    return [(call, results[call.id]) for call in calls if call.id in results and call.tool not in ignoring]
 
 
 def _has_failed(call: ToolCall, result: Result) -> bool:
     """A call that a person or the run's end kept from starting did not fail."""
     return not result.ok and bool(result.ran or call.refusal)
-
-
-def _may_redo(call: ToolCall, result: Result) -> bool:
-    """Whether the call failed, is known to have done nothing, and was forbidden by no person and no guard."""
-    if call.refusal:
-        return call.refusal in ("arguments", "ungrounded")
-    return result.outcome in ("failed", "interrupted")
