@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tests.chaos.people import insistently
+from tests.chaos.world import entry_of
 from tests.helpers import ledger
 
 STEPS = ["pay", "refund", "wire", "sync", "child", "note"]
@@ -42,7 +43,8 @@ def all_entries(stack):
 
 
 def entries_in(effect):
-    return [effect.arguments["entry"]] if effect.diff is None else _ENTRY.findall(effect.diff)
+    """Where there is no sandbox, a command is only noted, and so has no diff."""
+    return [entry_of(effect)] if effect.diff is None else _ENTRY.findall(effect.diff)
 
 
 async def attend_rehearsed(stack, case):
@@ -64,7 +66,7 @@ async def attend_rehearsed(stack, case):
             await answer(stack, stack.client.run(latest.application))
         elif latest.stopped:  # As after a gateway's error. What has happened all the same is left out.
             doubted = (each for each in latest.effects if each.state in ("unknown", "denied"))
-            skip += [each.name for each in doubted if each.arguments["entry"] in ledger(stack)]
+            skip += [each.name for each in doubted if entry_of(each) in all_entries(stack)]
         elif all(done):
             case.exit_code = latest.exit_code
             return
@@ -74,7 +76,7 @@ async def answer(stack, application):
     """A careful person lets a frozen worker thaw, and then looks in the ledger."""
     await asyncio.sleep(8)
     for pending in (await insistently(application.status)).pending:
-        has_happened = (entry := pending.arguments["entry"]) in ledger(stack)
+        has_happened = (entry := entry_of(pending)) in all_entries(stack)
         if pending.waiting_for == "approval":
             await insistently(partial(application.deny if has_happened else application.approve, seen=pending))
         else:

@@ -20,7 +20,7 @@ from perdure.testing.isolation import scratch_world
 from tests.chaos.people import insistently
 from tests.chaos.rehearsals import Rehearsed, all_entries, attend_rehearsed, judge_rehearsed, make_rehearsed
 from tests.chaos.release import begin_on_release
-from tests.chaos.world import FAULTS, NAME, World, entries_of
+from tests.chaos.world import FAULTS, NAME, World, entries_of, entry_of
 from tests.helpers import ledger
 from tests.postgres import Postgres
 
@@ -100,7 +100,7 @@ async def attend(stack, case):
             continue
         # A careful person lets a frozen worker thaw, and then looks in the ledger.
         await asyncio.sleep(8)
-        entry = pending.arguments.get("entry") or pending.arguments["command"].split()[-1]
+        entry = entry_of(pending)
         verdict = {"happened": entry} if entry in ledger(stack) else {"retry": True}
         again = await insistently(run.status)
         if again.pending == status.pending and await insistently(lambda: run.resolve(**verdict)) is not False:  # noqa: B023

@@ -41,6 +41,11 @@ def entries_of(task):
     return [(step, f"{step}:{name}:{number}") for number, step in enumerate(steps)]
 
 
+def entry_of(made):
+    """What a call writes down, be it of a tool or a command."""
+    return made.arguments.get("entry") or re.search(r"echo (\S+)", made.arguments["command"])[1]
+
+
 class World:
     def __init__(self, folder, model, postgres, dice, sabotage):
         self.folder, self.postgres, self.dice = folder, postgres, dice
