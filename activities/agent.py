@@ -23,7 +23,6 @@ from perdure.engine.save import save
 from perdure.errors import PerdureError
 from perdure.protocol import activities as jobs
 from perdure.protocol.state import RunState
-from perdure.store.database import SchemaTooNew
 from perdure.threads import in_thread
 
 from .heartbeat import Heartbeats
@@ -41,8 +40,6 @@ class AgentActivities:
         async def work(_: Attempt) -> RunState:
             try:
                 return await open_run(self._runtime, job, str(info.workflow_id), info.task_queue, self._searchable)
-            except SchemaTooNew:
-                raise
             except PerdureError as error:
                 raise ApplicationError(str(error), type=jobs.BAD_INPUT, non_retryable=True) from None
 

@@ -19,7 +19,6 @@ from perdure.engine.runtime.caps import CapReached
 from perdure.hosting.restored import BEHIND, rewind
 from perdure.log import logger
 from perdure.protocol.activities import ActivityResult
-from perdure.store.database import SchemaTooNew
 from perdure.store.runs import StoreBehind, UnknownRun
 from perdure.threads import in_thread
 
@@ -30,7 +29,6 @@ T = TypeVar("T")
 _BEATS_A_TIMEOUT = 2.3
 """One beat can be lost."""
 _STUCK_PAUSE_SECONDS = 2
-_NOT_HERE = (UnknownRun, SchemaTooNew)
 
 
 class Heartbeats:
@@ -67,7 +65,7 @@ class Heartbeats:
         return work
 
     def _begin(self, info: activity.Info, action: Callable[[Attempt], Awaitable[T]]) -> Work[T]:
-        details = HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
+        details = _details_of(info)
         attempt = Attempt(info.attempt - details.skipped, details, self._runtime.agent.timing.retry)
         work = Work(attempt, asyncio.ensure_future(action(attempt)), info, self._active_clock())
         work.task.add_done_callback(lambda _: setattr(work, "ended", self._active_clock()))
@@ -75,9 +73,16 @@ class Heartbeats:
         return work
 
     async def _keep_beating(self, work: Work[Any], info: activity.Info, may_abandon: bool) -> None:
+        """Between the beats that its timeout asks for, it beats only for news."""
+        told, told_at, patience = _details_of(info), time.monotonic(), self._runtime.agent.timing.heartbeat
         while timeout := info.heartbeat_timeout:  # A local activity has none.
-            await self._interruptions.sleep(info.workflow_run_id, timeout.total_seconds() / _BEATS_A_TIMEOUT)
-            self._beat(work)
+            slept_at, pause = time.monotonic(), min(timeout.total_seconds(), patience) / _BEATS_A_TIMEOUT
+            is_woken = await self._interruptions.sleep(info.workflow_run_id, pause)
+            is_due = (now := time.monotonic()) + pause - told_at > timeout.total_seconds() / _BEATS_A_TIMEOUT
+            may_be_given_up = now - slept_at > patience
+            if is_woken or is_due or may_be_given_up or told != work.attempt.details:
+                self._beat(work)
+                told, told_at = work.attempt.details.model_copy(), now
             # Someone at a terminal is waiting to leave, and a request to a model can simply be made again.
             if may_abandon and self._runtime.in_foreground and self._runtime.claimed_calls.draining:
                 work.task.cancel()
@@ -111,6 +116,10 @@ class Heartbeats:
             work.watchers -= 1
 
 
+def _details_of(info: activity.Info) -> HeartbeatDetails:
+    return HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
+
+
 async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T], when_cancelled: T | None) -> T:
     try:
         return await result
@@ -130,8 +139,8 @@ async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T
     except Exception as error:
         # Nothing can go on without this activity. The run stays open, says why, and a mended worker picks it up.
         cause = runtime.secrets.scrub(_cause(runtime, error))
-        logger.error(cause, run=activity.info().workflow_id, exc_info=not isinstance(error, _NOT_HERE))
-        if isinstance(error, _NOT_HERE):
+        logger.error(cause, run=activity.info().workflow_id, exc_info=not isinstance(error, UnknownRun))
+        if isinstance(error, UnknownRun):
             raise attempt.pass_on(cause, _STUCK_PAUSE_SECONDS) from None
         # This attempt counts, so that a bug cannot pay for the same request for ever.
         raise Retry(cause, _STUCK_PAUSE_SECONDS) from None

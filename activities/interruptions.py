@@ -21,8 +21,8 @@ class Interruptions:
         self._sleepers: dict[asyncio.Event, str | None] = {}
         self._polling: asyncio.Task[None] | None = None
 
-    async def sleep(self, execution: str | None, seconds: float) -> None:
-        """Return early if there may be news for the attempts of this workflow execution."""
+    async def sleep(self, execution: str | None, seconds: float) -> bool:
+        """Returns early, and true, if there may be news for the attempts of this workflow execution."""
         self._sleepers[woken := asyncio.Event()] = execution
         if not self._polling or self._polling.done():
             self._polling = asyncio.create_task(self._poll())
@@ -32,6 +32,7 @@ class Interruptions:
                     await woken.wait()
         finally:
             del self._sleepers[woken]
+        return woken.is_set()
 
     async def _poll(self) -> None:
         runtime, query = self._runtime, None

@@ -1,53 +1,76 @@
-"""A worker's slots for requests and calls. Temporal cannot tell a full worker from none, so a full one says so."""
+"""How much work a worker takes from one queue. The rest stays in Temporal, where another worker can get it."""
 
 import asyncio
-from contextlib import suppress
-from typing import Any
+import resource
+import threading
+import time
 
-from temporalio import activity
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import (
+    CustomSlotSupplier,
+    SlotMarkUsedContext,
+    SlotPermit,
+    SlotReleaseContext,
+    SlotReserveContext,
+)
 
-from perdure.errors import PerdureError
-from perdure.store import Store
-from perdure.threads import in_thread
+from perdure.protocol.limits import MAX_SLOTS
 
-_MARK_SECONDS = 2
-
-
-class Slots(Interceptor):
-    def __init__(self, size: int, store: Store, queue: str) -> None:
-        self.size, self.queue, self._store = size, queue, store
-        self._taken = 0
-        self._marking: asyncio.Task[None] | None = None
-
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Counted(next, self)
-
-    def count(self, change: int) -> None:
-        self._taken += change
-        if self._taken >= self.size and (not self._marking or self._marking.done()):
-            self._marking = asyncio.create_task(self._mark_while_full())
-
-    def close(self) -> None:
-        if self._marking:
-            self._marking.cancel()
-
-    async def _mark_while_full(self) -> None:
-        while self._taken >= self.size:
-            with suppress(PerdureError):
-                await in_thread(self._store.rates.mark_busy, self.queue, 3 * _MARK_SECONDS)
-            await asyncio.sleep(_MARK_SECONDS)
+_SURE_SLOTS = 200
+"""Also the most calls, each of which may need a thread or a process. A request needs only a socket."""
+_MAX_LAG_SECONDS = 0.5
+_PAUSE_SECONDS = 0.02
 
 
-class _Counted(ActivityInboundInterceptor):
-    def __init__(self, inner: ActivityInboundInterceptor, slots: Slots) -> None:
-        super().__init__(inner)
-        self._slots = slots
+class _Permit(SlotPermit):
+    is_call = False
 
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        takes_slot = not activity.info().is_local
-        self._slots.count(takes_slot)
-        try:
-            return await super().execute_activity(input)
-        finally:
-            self._slots.count(-takes_slot)
+
+class Slots(CustomSlotSupplier):
+    """Temporal calls these methods from threads of its own."""
+
+    def __init__(self, size: int | None) -> None:
+        """With no `size`, it takes more than it is sure of while the event loop keeps up."""
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._sure = size or _SURE_SLOTS
+        self._most = size or min(MAX_SLOTS, open_files // 2 if open_files > 0 else MAX_SLOTS)
+        self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
+        self._reserved = self._used = self._calls = 0
+        self._probed_at: float | None = None
+        """When the event loop was asked for a turn that it has not yet given."""
+
+    @property
+    def is_full(self) -> bool:
+        return not self._has_room(self._used)
+
+    async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
+        while not (permit := self.try_reserve_slot(ctx)):
+            await asyncio.sleep(_PAUSE_SECONDS)
+        return permit
+
+    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        with self._lock:
+            if not self._has_room(self._reserved):
+                return None
+            self._reserved += 1
+            return _Permit()
+
+    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
+        assert isinstance(ctx.permit, _Permit)
+        with self._lock:
+            ctx.permit.is_call = getattr(ctx.slot_info, "activity_type", "") == "run_call"
+            self._used, self._calls = self._used + 1, self._calls + ctx.permit.is_call
+
+    def release_slot(self, ctx: SlotReleaseContext) -> None:
+        assert isinstance(ctx.permit, _Permit)
+        with self._lock:
+            self._reserved -= 1
+            self._used, self._calls = self._used - bool(ctx.slot_info), self._calls - ctx.permit.is_call
+
+    def _has_room(self, taken: int) -> bool:
+        return taken < self._sure or (taken < self._most and self._calls < self._sure and self._keeps_up())
+
+    def _keeps_up(self) -> bool:
+        if (probed_at := self._probed_at) is None:
+            self._probed_at = probed_at = time.monotonic()
+            self._loop.call_soon_threadsafe(setattr, self, "_probed_at", None)
+        return time.monotonic() - probed_at < _MAX_LAG_SECONDS

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import cache, partial
@@ -17,7 +20,7 @@ from temporalio.runtime import (
     TelemetryFilter,
 )
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from .activities import activities_of
@@ -35,7 +38,7 @@ from .extras import require
 from .hosting.connection import Connection, connect, send_signal
 from .hosting.heritage import inherited_queues
 from .hosting.lookout import Lookout
-from .hosting.presence import announcing
+from .hosting.pulse import Pulse
 from .hosting.room import Room
 from .hosting.server import EmbeddedServer
 from .hosting.sweeper import sweeping
@@ -47,6 +50,7 @@ from .protocol.commands import Recheck
 from .protocol.waits import Pending
 from .store import Store
 from .store.reservations import Demand
+from .store.workers import Station
 from .threads import in_thread
 from .workflows.agent_run import AgentRun
 from .workflows.batch import BatchWorkflow
@@ -81,6 +85,8 @@ async def open_workers(
     agents: Sequence[Agent], metrics_address: str | None = None, queue: str | None = None, deps: object = None
 ) -> AsyncIterator[list[AgentRuntime]]:
     """`queue` is that of a `perdure run`, to serve in place of the agent's own."""
+    if not agents:
+        raise PerdureError("Name at least one agent to serve.")
     if len({agent.name for agent in agents}) < len(agents):
         raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
     async with AsyncExitStack() as stack:
@@ -95,14 +101,17 @@ async def open_workers(
         ]
         client = Client(Backend(store))
         in_slack = _join_slack(teams, runtimes, client, takes_mentions=not queue)
-        connection = await connect(runtime=(core := _temporal_core(metrics_address)))
+        identity = f"{os.getpid()}@{socket.gethostname()} {secrets.token_hex(4)}"  # A container has the same pid again.
+        reconnect = partial(connect, runtime=_temporal_core(metrics_address), identity=identity)
+        connection = await reconnect()
         store.database.on_outage = logger.error
         searchable = await connection.is_searchable()
         own_files = OwnFiles(agents)
         if why := next(filter(None, (runtime.toolbox.why_no_sandbox for runtime in runtimes)), None):
             logger.warning(f"Commands run with no sandbox, so they can read your keys and reach any host: {why}")
         cluster, workers, lookouts = await connection.cluster(), list[Worker](), list[Lookout | Room]()
-        inherited, by_queue = dict[str, list[str]](), dict[str, AgentRuntime]()
+        inherited, by_queue, slots = dict[str, list[str]](), dict[str, AgentRuntime](), dict[str, Slots]()
+        pulse = Pulse(store, lambda: workers[0].client, lambda: [name for name in slots if slots[name].is_full])
         for (lead, member), runtime in zip(teams, runtimes, strict=True):
             if lead.name not in inherited:  # A lead comes before its specialists.
                 inherited[lead.name] = await in_thread(inherited_queues, store, lead, runtime.toolbox.tools)
@@ -110,24 +119,26 @@ async def open_workers(
             runtime.is_open_to_all = bool(connection.embedded)
             tops = [lead.queue, *inherited[lead.name]]
             for name in dict.fromkeys(member.queue.replace(lead.queue, top, 1) for top in tops):
-                stack.callback((slots := Slots(member.agent.worker.slots, store, name)).close)
-                workers += _workers(connection, runtime, slots, searchable)
+                slots[name] = Slots(member.agent.worker.slots)
+                workers += _workers(connection, runtime, name, slots[name], pulse, searchable)
                 lookouts += [Lookout(store, member.agent, name), Room(store, name, partial(_demand_of, by_queue))]
                 by_queue[name] = runtime
-        await stack.enter_async_context(
-            sweeping(store, lambda: workers[0].client if workers else connection.client, lookouts)
-        )
+        stations = [
+            Station(identity, name, cluster or "", each.agent.timing.heartbeat, each.agent.memory.label or "")
+            for name, each in by_queue.items()
+        ]
+        await stack.enter_async_context(pulse.beating(stations))
+        await stack.enter_async_context(sweeping(store, lambda: workers[0].client, lookouts))
         for worker in workers:
             await stack.enter_async_context(worker)
-        served = {name: agent.memory.label for agent in agents for name in (agent.queue, *inherited[agent.name])}
-        await stack.enter_async_context(announcing(store, {} if queue else served))
         if not queue:
+            served = [name for agent in agents for name in (agent.queue, *inherited[agent.name])]
             intake = Intake(store.deliveries)
             intake.handlers = {name: TriggerIntake(client.backend, by_queue[name].secrets).handle for name in served}
             await stack.enter_async_context(intake.running())
         await stack.enter_async_context(in_slack)
         if connection.embedded:
-            watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, core))
+            watching = asyncio.create_task(_keep_alive(connection.embedded, connection.address, workers, reconnect))
             stack.callback(watching.cancel)
         try:
             yield runtimes
@@ -162,7 +173,9 @@ def _demand_of(served: dict[str, AgentRuntime], queue: str, call: Pending, famil
     return runtime.demand_of(tool, call.arguments, family) if runtime and tool else None
 
 
-def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, searchable: bool) -> list[Worker]:
+def _workers(
+    connection: Connection, runtime: AgentRuntime, queue: str, slots: Slots, pulse: Pulse, searchable: bool
+) -> list[Worker]:
     """One for control, with a queue and slots of its own, and one for the workflow and its work."""
 
     async def wake(run_id: str, call_id: str) -> None:
@@ -170,30 +183,29 @@ def _workers(connection: Connection, runtime: AgentRuntime, slots: Slots, search
             await send_signal(worker.client, run_id, Recheck(call=call_id))
 
     runtime.on_late_result, runtime.ui_link = wake, connection.page
-    scrubbing = Scrubbing(runtime.secrets)
     new_worker = partial(
         Worker,
         connection.client,
         activities=activities_of(runtime, searchable),
+        interceptors=[Scrubbing(runtime.secrets)],
         # Activities space their heartbeats themselves, and one that comes early is meant to.
         max_heartbeat_throttle_interval=timedelta(seconds=POLL_SECONDS),
         build_id=f"perdure-{version('perdure')}",  # Or Temporal would hash every module that is loaded.
         graceful_shutdown_timeout=timedelta(seconds=runtime.agent.timing.drain),
     )
-    control = new_worker(
-        task_queue=control_queue(slots.queue),
-        interceptors=[scrubbing],
-        max_concurrent_activities=_MAX_CONTROL_ACTIVITIES,
-    )
+    control = new_worker(task_queue=control_queue(queue), max_concurrent_activities=_MAX_CONTROL_ACTIVITIES)
     worker = new_worker(
-        task_queue=slots.queue,
+        task_queue=queue,
         workflows=WORKFLOWS,
         workflow_runner=workflow_runner(),
-        interceptors=[slots, scrubbing],
-        max_concurrent_activities=slots.size,
-        # With more, a crowd of tasks would all be slow, all time out, and all be tried again.
-        max_concurrent_workflow_tasks=_MAX_WORKFLOW_TASKS,
-        max_concurrent_local_activities=_MAX_CONTROL_ACTIVITIES,
+        patch_activation_callback=pulse.allows,
+        tuner=WorkerTuner.create_composite(
+            activity_supplier=slots,
+            # With more, a crowd of tasks would all be slow, all time out, and all be tried again.
+            workflow_supplier=FixedSizeSlotSupplier(_MAX_WORKFLOW_TASKS),
+            local_activity_supplier=FixedSizeSlotSupplier(_MAX_CONTROL_ACTIVITIES),
+            nexus_supplier=FixedSizeSlotSupplier(1),
+        ),
         # How long a run's next task waits for the worker that had it, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )
@@ -212,7 +224,9 @@ def _temporal_core(metrics_address: str | None) -> Runtime:
         raise PerdureError(f"Cannot offer metrics at {metrics_address}: {error}") from None
 
 
-async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker], core: Runtime) -> None:
+async def _keep_alive(
+    server: EmbeddedServer, address: str, workers: list[Worker], reconnect: Callable[[], Awaitable[Connection]]
+) -> None:
     """Nobody may be there to run a command that would start a crashed server again."""
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
@@ -220,7 +234,7 @@ async def _keep_alive(server: EmbeddedServer, address: str, workers: list[Worker
             if (known := server.known()).pid and not known.process():
                 known = await in_thread(server.start, only_if_crashed=True)
             if known.pid and known.address != address:  # Another program took its port.
-                moved = await connect(runtime=core)
+                moved = await reconnect()
                 address = moved.address
                 for worker in workers:
                     worker.client = moved.client

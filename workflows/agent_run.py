@@ -8,13 +8,14 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from perdure.protocol.commands import COMMANDS, AnyCommand, Resume, Stop
+from perdure.protocol.patches import Patch
 from perdure.protocol.signals import parse_signal, sender_of
 from perdure.protocol.state import WORKFLOW, RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import preview
 from perdure.protocol.values import Value, explain
 
-from .loop import VERDICTS, Loop
+from .loop import Loop
 from .rules.signals import ReceivedSignal, awaited_calls, is_repeat
 from .rules.status import status_of
 from .start import open_run
@@ -70,7 +71,7 @@ class AgentRun:
         return status
 
     async def _live(self, given: tuple[Any, ...]) -> RunStatus | None:
-        if self._state and workflow.info().attempt > 1 and workflow.patched("retry-goes-on"):
+        if self._state and workflow.info().attempt > 1 and workflow.patched(Patch.RETRY_GOES_ON):
             # A caller's retry policy starts again from this input, and the run has got further since.
             given, self._state = ({"task": self._state.task or "…", "uid": self._state.uid},), None
         self._state = self._state or await open_run(given, self._inbox)
@@ -86,10 +87,10 @@ class AgentRun:
         try:
             signal = parse_signal(command, payloads)
         except ValueError as error:
-            if workflow.patched(VERDICTS):
+            if workflow.patched(Patch.VERDICTS):
                 self._inbox.append(ReceivedSignal(sender_of(command, payloads), problem=preview(explain(error), 300)))
         else:
-            if self._state and is_repeat(self._state, signal) and workflow.patched(VERDICTS):
+            if self._state and is_repeat(self._state, signal) and workflow.patched(Patch.VERDICTS):
                 return
             # With no state yet, only the `resume` that restarts a run can have been meant for what it waits for.
             awaited = awaited_calls(self._state) if self._state else None if command is Resume else []

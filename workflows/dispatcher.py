@@ -13,6 +13,7 @@ from perdure.protocol.activities import CONTROL, OF_A_CALL, ActivityResult, Curs
 from perdure.protocol.budget import Usage
 from perdure.protocol.captions import plain_markdown
 from perdure.protocol.commands import AnyCommand, Release, Resume, Signal, TakeOver
+from perdure.protocol.patches import Patch
 from perdure.protocol.state import RunState, Timing
 from perdure.protocol.values import Value
 
@@ -26,6 +27,8 @@ _NO_TIMEOUT = timedelta(days=365)
 _LOCAL_TIMEOUT = timedelta(seconds=3)
 _MARK_TIMEOUT = timedelta(minutes=1)
 _OVERHEAD_SECONDS = 2
+_LAST_RESORT_SECONDS = 30
+"""A worker's death shows in its pulse. This timeout is for work that goes astray while the worker lives."""
 
 # This policy only governs a lost worker, where haste is right. For a transient fault an activity names its own
 # pause, and it ends its attempts itself, with a result that says why.
@@ -42,7 +45,7 @@ def start(
         summary=plain_markdown(summary),
         task_queue=queue_of(name, specialist),
         start_to_close_timeout=_NO_TIMEOUT,
-        heartbeat_timeout=timedelta(seconds=timing.heartbeat),
+        heartbeat_timeout=timedelta(seconds=max(timing.heartbeat, 0 if name in CONTROL else _LAST_RESORT_SECONDS)),
         retry_policy=_AFTER_A_CRASH,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
     )
@@ -130,7 +133,7 @@ class Dispatcher:
             if finished() or interrupted():
                 break
             marked = await self._mirror_takeover(marked)
-        if not finished() and workflow.patched("mark-interrupted"):
+        if not finished() and workflow.patched(Patch.MARK_INTERRUPTED):
             _mark_interrupted()
         for handle in handles:
             handle.cancel()

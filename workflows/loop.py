@@ -5,6 +5,7 @@ from contextlib import suppress
 from temporalio import workflow
 
 from perdure.protocol.budget import Usage
+from perdure.protocol.patches import Patch
 from perdure.protocol.state import RunState
 from perdure.protocol.status import RunStatus
 from perdure.protocol.waits import WAITS
@@ -18,8 +19,6 @@ from .rules.moves import AskModel, Compact, Delegate, End, Exhaust, Pick, Review
 from .rules.signals import ReceivedSignal
 from .rules.status import status_of
 
-VERDICTS = "verdicts"
-"""The patch under which refusals are saved, repeats interrupt nothing, and a stop stands against a racing resume."""
 _MAX_UNSAVED_BYTES = 30_000
 _ENTRY_BYTES = 100
 _MAX_HISTORY_BYTES = 8_000_000
@@ -98,18 +97,18 @@ class Loop:
 
     def _apply(self, received: ReceivedSignal) -> None:
         state, signal = self._state, received.signal
-        if signal.id not in state.heard and signals.is_repeat(state, signal) and workflow.patched(VERDICTS):
+        if signal.id not in state.heard and signals.is_repeat(state, signal) and workflow.patched(Patch.VERDICTS):
             return
-        if signals.crosses_a_stop(state, signal) and workflow.patched(VERDICTS):
+        if signals.crosses_a_stop(state, signal) and workflow.patched(Patch.VERDICTS):
             received.problem = "a person ended the run first. To go on all the same, resume it again"
-        if signals.passes_over_questions(state, signal) and workflow.patched("questions-wait"):
+        if signals.passes_over_questions(state, signal) and workflow.patched(Patch.QUESTIONS_WAIT):
             received.awaited = []
         try:
             signals.apply_signal(state, received)
             self._dispatcher.must_save = True
         except signals.SignalRejected as why:
             log("signal ignored", signal=signal.kind, why=str(why))
-            if state.verdicts and workflow.patched(VERDICTS):
+            if state.verdicts and workflow.patched(Patch.VERDICTS):
                 self._dispatcher.must_save = True
 
     def _is_full(self) -> bool:

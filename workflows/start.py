@@ -8,6 +8,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from perdure.protocol.activities import BAD_INPUT, OpenInput
 from perdure.protocol.commands import Stop
+from perdure.protocol.patches import Patch
 from perdure.protocol.state import RunInput, RunState, Timing
 from perdure.protocol.values import explain
 
@@ -23,7 +24,7 @@ async def open_run(given: tuple[Any, ...], inbox: list[ReceivedSignal]) -> RunSt
     try:
         return await _open(given, inbox)
     except ApplicationError as error:
-        if workflow.patched("refusal-is-told"):
+        if workflow.patched(Patch.REFUSAL_IS_TOLD):
             await notification.send_refusal(error.message)
         raise
 

@@ -4,6 +4,7 @@ from temporalio import workflow
 
 from perdure.protocol.activities import VouchInput
 from perdure.protocol.commands import Signal
+from perdure.protocol.patches import Patch
 from perdure.protocol.state import RunState
 
 from .dispatcher import start
@@ -19,7 +20,7 @@ _NO_TOKEN = "a signal from Temporal's own tools cannot have roles. Use the `perd
 def needs_vouching(state: RunState | None, signal: Signal) -> bool:
     if not signal.needs_seal or (state and _is_trusted(state, signal)):
         return False
-    return signal.roles is not None or workflow.patched("sealed-signals")
+    return signal.roles is not None or workflow.patched(Patch.SEALED_SIGNALS)
 
 
 def _is_trusted(state: RunState, signal: Signal) -> bool:

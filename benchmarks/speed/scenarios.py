@@ -59,11 +59,6 @@ async def crowd(rig: Rig) -> Figures:
     return await _crowd(rig, 500)
 
 
-async def tuned_crowd(rig: Rig) -> Figures:
-    """With a slot for each run, and rare heartbeats."""
-    return {f"{name}, tuned": value for name, value in (await crowd(rig)).items()}
-
-
 async def overload(rig: Rig) -> Figures:
     return await _crowd(rig, 2000)
 
@@ -71,11 +66,7 @@ async def overload(rig: Rig) -> Figures:
 async def heartbeats(rig: Rig) -> Figures:
     before = rig.heartbeats()
     await complete(rig, "400in10", 0)
-    return {f"heartbeats in 10 s, heartbeat = {rig.env.get('BENCH_HEARTBEAT', 4)}": rig.heartbeats() - before}
-
-
-async def rare_heartbeats(rig: Rig) -> Figures:
-    return await heartbeats(rig)
+    return {"heartbeats in a request of 10 s": rig.heartbeats() - before}
 
 
 async def billed(rig: Rig) -> Figures:
@@ -189,11 +180,8 @@ PEERS: dict[Scenario, list[str]] = {
     **{scenario: [*_DURABLE, "plain"] for scenario in (speed, concurrent, stored)},
     kill: _DURABLE,
     streaming: [*_ON_TEMPORAL, "bare"],
-    **dict.fromkeys([crowd, heartbeats, rare_heartbeats], _OURS),
-    **{
-        scenario: ["perdure"]
-        for scenario in (tuned_crowd, overload, billed, billed_effects, turns, effects, waiting, long)
-    },
+    **dict.fromkeys([crowd, heartbeats], _OURS),
+    **{scenario: ["perdure"] for scenario in (overload, billed, billed_effects, turns, effects, waiting, long)},
 }
 REPEATED: list[Scenario] = [speed, concurrent]
 _METRICS = {"BENCH_METRICS": f"127.0.0.1:{free_port()}"}
@@ -202,9 +190,7 @@ SETTINGS: dict[Scenario, dict[str, str]] = {
     effects: {"BENCH_EFFECT": "once"},
     long: {"BENCH_WINDOW": "32000"},
     streaming: {"BENCH_STREAMS": "1"},
-    tuned_crowd: {"BENCH_SLOTS": "500", "BENCH_HEARTBEAT": "60"},
     heartbeats: _METRICS,
-    rare_heartbeats: _METRICS | {"BENCH_HEARTBEAT": "60"},
     billed: _METRICS,
     billed_effects: _METRICS | {"BENCH_EFFECT": "once"},
 }

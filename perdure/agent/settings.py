@@ -13,7 +13,7 @@ from perdure.errors import PerdureError
 from perdure.hosts import checked_pattern
 from perdure.masking import SECRET_NAME
 from perdure.protocol.budget import Budget, Count, Dollars
-from perdure.protocol.limits import MAX_DELEGATION_DEPTH
+from perdure.protocol.limits import MAX_DELEGATION_DEPTH, MAX_SLOTS
 from perdure.protocol.notices import Topic
 from perdure.protocol.people import check_role
 from perdure.protocol.quotas import read_quotas
@@ -191,8 +191,8 @@ class CodeSettings(Table):
 
 
 class WorkerSettings(Table):
-    slots: int = Field(200, ge=1, le=1000)
-    """Requests and calls that one worker has under way for this agent. The rest queue."""
+    slots: int | None = Field(None, ge=1, le=MAX_SLOTS)
+    """Requests and calls that one worker has under way for this agent. By default, as many as it keeps up with."""
 
 
 class Agent(Table):

@@ -124,7 +124,7 @@ class Backend:
         """Whether some process is there to work on this queue. A worker that has died counts for 15 seconds more."""
         if (top := top_queue(queue)).startswith(HOSTED_PREFIX):
             return not launches.lacks_host(top)
-        return top in await in_thread(self.store.rates.served)
+        return top in await in_thread(self.store.workers.served)
 
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
         """Whether the workflow was submitted with another store."""

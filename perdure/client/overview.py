@@ -45,7 +45,7 @@ class Overview:
 
     async def agents(self) -> dict[str, str]:
         """The served agents' queues, each with a title. A worker that has died counts for up to 15 seconds more."""
-        served, projects = await in_thread(self._store.rates.served), await in_thread(self._store.projects.all)
+        served, projects = await in_thread(self._store.workers.served), await in_thread(self._store.projects.all)
         titles = {queue: each.title for queue, each in projects.items() if queue in served and each.heir == queue}
         named = (queue for queue in served if queue not in projects and not (titles and queue == UNNAMED))
         found = sorted((titles | {queue: queue for queue in named}).items())
@@ -53,8 +53,8 @@ class Overview:
 
     async def needed_labels(self) -> dict[str, str]:
         """By queue, the label that each of its runs must have."""
-        needed, scope = await in_thread(self._store.rates.needed_labels), self._backend.scope
-        return {queue: label for queue, label in needed.items() if scope.has_agent(name_of(queue))}
+        needed, scope = await in_thread(self._store.workers.served), self._backend.scope
+        return {queue: label for queue, label in needed.items() if label and scope.has_agent(name_of(queue))}
 
     async def reaches_temporal(self) -> bool:
         """Whether Temporal answers just now."""

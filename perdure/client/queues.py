@@ -23,14 +23,14 @@ async def queue_for(backend: Backend, agent: "str | Agent", labels: dict[str, st
         return agent
     from perdure.agent import Agent, load_agent
 
-    rates, here = backend.store.rates, Agent().queue
+    workers, here = backend.store.workers, Agent().queue
     if Path("agent.toml").is_file():
         found = await in_thread(load_agent)
         return found.queue if found.name == UNNAMED else here
-    if Path("agent.py").is_file() or await in_thread(rates.was_served, here):
+    if Path("agent.py").is_file() or await in_thread(workers.was_served, here):
         return here
     moved = {each.queue for each in (await in_thread(backend.store.projects.all)).values() if each.heir != each.queue}
-    served = [each for each in await in_thread(rates.served) if each.startswith(f"{UNNAMED}@") and each not in moved]
+    served = [each for each in await in_thread(workers.served) if each.startswith(f"{UNNAMED}@") and each not in moved]
     if len(served) > 1:
         raise PerdureError(
             'Several agents with no name are served. Give yours a name = "…", or start the run from its folder.'

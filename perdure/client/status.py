@@ -138,7 +138,7 @@ def _is_open(described: WorkflowExecutionDescription | None) -> bool:
 
 async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> None:
     """Say in the row's status why a run that should be moving is not."""
-    status, rates = row.status, backend.store.rates
+    status, store = row.status, backend.store
     if not described:
         status.delay = "no_temporal"
         return
@@ -154,18 +154,18 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     is_opening |= not row.execution and raw.pending_workflow_task.HasField("started_time")
     if raw.pending_workflow_task.attempt > 2:
         status.delay = "broken"
-    elif is_opening and await in_thread(backend.store.folders.has, row.family):
+    elif is_opening and await in_thread(store.folders.has, row.family):
         status.delay = "preparing"
-    elif any(each.state == _SCHEDULED for each in activities) and await in_thread(rates.is_busy, row.queue):
+    elif any(each.state == _SCHEDULED for each in activities) and await in_thread(store.workers.is_busy, row.queue):
         status.delay, status.cause = "busy_worker", row.queue
     elif is_unserved and not launches.Launch.of(row.queue):
-        project = (await in_thread(backend.store.projects.all)).get(row.queue)
+        project = (await in_thread(store.projects.all)).get(row.queue)
         status.delay, status.cause = "no_worker", project.title if project else row.queue
     elif outage := next(filter(None, map(_outage_of, activities)), None):
         status.delay, status.cause = "store_outage", outage
     elif failure := next(filter(None, (each.last_failure.message for each in activities)), None):
         status.delay, status.cause = "retry", failure
-    elif not activities and (turn := await in_thread(rates.next_turn, row.uid)):
+    elif not activities and (turn := await in_thread(store.rates.next_turn, row.uid)):
         status.delay, status.cause, status.until = "rate_limit", turn[0], moment(turn[1])
 
 

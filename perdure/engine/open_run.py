@@ -35,7 +35,6 @@ _NO_CRON = "A run cannot be a cron workflow of Temporal's. To start one at set t
 async def open_run(runtime: AgentRuntime, job: OpenInput, run_id: str, queue: str, searchable: bool) -> RunState:
     """Raises `PerdureError` if the run cannot start, and `UnknownRun` if it lives in another store."""
     runs, given = runtime.store.runs, job.input
-    await in_thread(runtime.store.database.check_schema)
     if given.store not in ("", runtime.store.database.id):
         raise UnknownRun(given.uid)
     if job.is_cron:  # Its firings would share their calls' keys.

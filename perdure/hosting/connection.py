@@ -60,7 +60,7 @@ class Connection:
         return False
 
 
-async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Connection:
+async def connect(*, start: bool = True, runtime: Runtime | None = None, identity: str | None = None) -> Connection:
     """Unless `start`, an embedded server that is down stays down."""
     try:
         settings = ClientConfig.load_client_connect_config()
@@ -76,7 +76,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None) -> Conn
     address = settings["target_host"]
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            client = await Client.connect(**settings, data_converter=DATA_CONVERTER, runtime=runtime)
+            client = await Client.connect(**settings, data_converter=DATA_CONVERTER, runtime=runtime, identity=identity)
     except (RuntimeError, ValueError, TimeoutError) as error:
         cause = "the connection was refused" if "refused" in str(error).lower() else str(error)[:200] or "no answer"
         hint = (

@@ -100,6 +100,8 @@ MAX_DELIVERIES_KEPT = 1_000
 """Past deliveries that a trigger keeps, and as many failed ones. The oldest give way, and their runs stay."""
 MAX_SIGNATURE_AGE_SECONDS = 300
 """Seconds between the time that a webhook's signature gives and the web server's. With more, it is refused."""
+MAX_SLOTS = 1_000
+"""Requests and calls that a worker has under way for one agent. More queue."""
 MAX_REASKS = 3
 """Times in a row that an unusable reply is asked for again."""
 MAX_PAID_FAULTS = 3

@@ -55,7 +55,7 @@ async def replay_cases(
         raise PerdureError("There is no case to replay.")
     if times < 1 or not (total_usd is None or 0 < total_usd < math.inf):
         raise PerdureError("`times` must be at least 1, and a total in dollars more than 0.")
-    room, spent = asyncio.Semaphore(min(_AT_ONCE, agent.worker.slots)), Usage()
+    room, spent = asyncio.Semaphore(min(_AT_ONCE, agent.worker.slots or _AT_ONCE)), Usage()
 
     async def once(stage: Stage, case: Case) -> Replayed:
         nonlocal spent

@@ -21,6 +21,7 @@ from .snapshots import Snapshots
 from .threads import Threads
 from .tokens import StoredTokens
 from .triggers import StoredTriggers
+from .workers import Workers
 
 
 class Store:
@@ -37,6 +38,7 @@ class Store:
         self.folders = Folders(self.database)
         self.projects = Projects(self.database)
         self.rates = Rates(self.database)
+        self.workers = Workers(self.database)
         self.events = Events(self.database)
         self.pools = Pools(self.database)
         self.memories = Memories(self.database)

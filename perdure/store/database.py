@@ -1,4 +1,4 @@
-"""Connections, transactions and migrations."""
+"""Connections and transactions."""
 
 import os
 import sqlite3
@@ -16,11 +16,12 @@ from perdure.errors import PerdureError, Unavailable
 from perdure.extras import require
 from perdure.home import home, locked, make_private
 
-from . import tables
+from . import schema, tables
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
-_MIGRATION_LOCK = 0x70657264
+_OLDER_WORKERS_SECONDS = 20
+"""One that has just been ended seems to be there for a little longer."""
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 _READ_ONLY, _DISK_FULL = "25006", "53100"
 _POSTGRES_OPTIONS = {
@@ -36,10 +37,6 @@ _POSTGRES_OPTIONS = {
 
 
 class StoreUnavailable(Unavailable):
-    pass
-
-
-class SchemaTooNew(PerdureError):
     pass
 
 
@@ -64,9 +61,10 @@ class Database:
         self._engine = self._create_engine()
         if self.is_sqlite:
             self._create_file()
-        if self.read(_revision) != tables.REVISION:
+        if self.read(schema.revision_of) < tables.REVISION:
             self._migrate()
-        self.id: str = self.read(lambda db: db.execute(sql.select(tables.identity)).scalar_one())
+        self.read(schema.check_readable)
+        self.id: str = self.read(lambda db: db.scalars(sql.select(tables.identity.c.id)).one())
         if self.is_sqlite:  # Only now is it known that the file is a store.
             make_private(*self.files, *(Path(f"{self.files[0].resolve()}{ending}") for ending in endings))
 
@@ -113,11 +111,6 @@ class Database:
         """Take turns with other transactions that name the same. In SQLite all writers do."""
         if not self.is_sqlite:
             db.execute(sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(name))))
-
-    def check_schema(self) -> None:
-        """Refuse a store that a newer Perdure has migrated since it was opened."""
-        if (revision := self.read(_revision)) != tables.REVISION:
-            raise self._too_new(revision)
 
     def empty_log(self) -> None:
         """SQLite's log keeps old pages, with what was deleted from them, until it is written over."""
@@ -177,29 +170,17 @@ class Database:
         return engine
 
     def _migrate(self) -> None:
-        from alembic import command, config, util
-
-        def upgrade(db: sql.Connection) -> None:
-            if not self.is_sqlite:
-                db.execute(sql.select(sql.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            settings = config.Config(attributes={"connection": db})
-            settings.set_main_option("script_location", "perdure.store:migrations")
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError:
-                raise self._too_new(_revision(db)) from None
-
         if self.is_sqlite:
             # Switching to WAL does not wait for other connections, so first openings take turns.
             with locked(Path(f"{self.url.database}.lock")):
                 self.read(lambda db: db.exec_driver_sql("PRAGMA journal_mode=WAL").all())
-        self.write(upgrade)
-
-    def _too_new(self, revision: str | None) -> SchemaTooNew:
-        return SchemaTooNew(
-            f"The store at {self.name} has schema {revision}, and this Perdure knows only up to {tables.REVISION}. "
-            "Upgrade Perdure here."
-        )
+        deadline = time.monotonic() + _OLDER_WORKERS_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(schema.OlderWorkers):
+                self.write(schema.migrate)
+                return
+            time.sleep(1)
+        self.write(schema.migrate)
 
 
 def _parse(text: str) -> sql.URL:
@@ -224,9 +205,3 @@ def _leave_unwritable_server(context: sql.engine.ExceptionContext) -> None:
     """After a failover the address leads to a new primary, while open connections stay with the old one."""
     if getattr(context.original_exception, "sqlstate", None) in (_READ_ONLY, _DISK_FULL):
         context.is_disconnect = True
-
-
-def _revision(db: sql.Connection) -> str | None:
-    if not sql.inspect(db).has_table("alembic_version"):
-        return None
-    return db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

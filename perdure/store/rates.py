@@ -1,4 +1,4 @@
-"""Rate limits that all runs and workers share, and the short-lived marks by which workers tell of themselves."""
+"""Rate limits that all runs and workers share, and the short-lived marks of runs that cancel their work."""
 
 import time
 from typing import NamedTuple
@@ -11,11 +11,10 @@ from .tables import rates, runs, turns
 _SHORT_SECONDS = 0.05
 _JITTER_SECONDS = 1
 _NO_SHOW_SECONDS = 10
-_BUSY, _SERVED, _NEEDS, _INTERRUPTED = "busy ", "served ", "needs ", "interrupted "
+_INTERRUPTED = "interrupted "
 _INTERRUPTED_SECONDS = 3
-_MARKS = sql.select(rates.c.name).where(
-    rates.c.name.startswith(sql.bindparam("prefix")), rates.c.free_at > sql.bindparam("now")
-)
+_IS_MARK = rates.c.name.startswith(_INTERRUPTED)
+_MARKS = sql.select(rates.c.name).where(_IS_MARK, rates.c.free_at > sql.bindparam("now"))
 
 
 class Turn(NamedTuple):
@@ -62,51 +61,20 @@ class Rates:
         found = self._database.read(lambda db: db.execute(query.order_by(turns.c.at).limit(1)).first())
         return (found.name, found.at) if found else None
 
-    def mark_busy(self, queue: str, seconds: float) -> None:
-        """Say that a worker of this queue is alive, and has no free slot."""
-        self._mark(_BUSY + queue, seconds)
-
-    def mark_served(self, queue: str, seconds: float, needed_label: str | None = None) -> None:
-        """Say that a worker of this queue is alive, and which label it wants of a run."""
-        if needed_label:
-            self._mark(f"{_NEEDS}{needed_label} {queue}", seconds)
-        self._mark(_SERVED + queue, seconds)
-
-    def needed_labels(self) -> dict[str, str]:
-        """By queue."""
-        return {queue: label for label, _, queue in (mark.partition(" ") for mark in self._marks(_NEEDS))}
-
-    def served(self) -> list[str]:
-        """The queues whose workers have said so lately."""
-        return sorted(self._marks(_SERVED))
-
-    def was_served(self, queue: str) -> bool:
-        query = sql.select(rates.c.name).where(rates.c.name == _SERVED + queue)
-        return bool(self._database.value(query))
-
     def mark_interrupted(self, execution: str) -> None:
         """Say that this workflow execution has just cancelled its activities."""
-        lapsed = rates.delete().where(rates.c.name.startswith(_INTERRUPTED), rates.c.free_at < time.time())
-        self._mark(_INTERRUPTED + execution, _INTERRUPTED_SECONDS)
-        self._database.change(lapsed)
+
+        def write(db: sql.Connection) -> None:
+            name, now = _INTERRUPTED + execution, time.time()
+            db.execute(self._database.insert_new(rates), {"name": name, "free_at": 0})
+            db.execute(rates.update().where(rates.c.name == name).values(free_at=now + _INTERRUPTED_SECONDS))
+
+        self._database.write(write)
+        self._database.change(rates.delete().where(_IS_MARK, rates.c.free_at < time.time()))
 
     def interrupted(self) -> set[str]:
         """The workflow executions that have said so lately."""
-        return self._marks(_INTERRUPTED)
-
-    def is_busy(self, queue: str) -> bool:
-        return queue in self._marks(_BUSY)
-
-    def _marks(self, prefix: str) -> set[str]:
-        names = self._database.values(_MARKS, {"prefix": prefix, "now": time.time()})
-        return {name.removeprefix(prefix) for name in names}
-
-    def _mark(self, name: str, seconds: float) -> None:
-        def write(db: sql.Connection) -> None:
-            db.execute(self._database.insert_new(rates), {"name": name, "free_at": 0})
-            db.execute(rates.update().where(rates.c.name == name).values(free_at=time.time() + seconds))
-
-        self._database.write(write)
+        return {name.removeprefix(_INTERRUPTED) for name in self._database.values(_MARKS, {"now": time.time()})}
 
     def _next_start(self, db: sql.Connection, name: str, interval_seconds: float) -> float:
         db.execute(self._database.insert_new(rates), {"name": name, "free_at": 0})

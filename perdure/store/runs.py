@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import sqlalchemy as sql
 
 from perdure.errors import PerdureError
-from perdure.protocol.activities import Cursor
+from perdure.protocol.activities import Cursor, top_queue
 from perdure.protocol.budget import Usage
 from perdure.protocol.commands import Halt, TakeOver
 from perdure.protocol.people import Sender
@@ -72,6 +72,8 @@ _SAVE = (
 _PARENTS = runs.alias()
 _PARENT_ID = sql.select(_PARENTS.c.id).where(_PARENTS.c.uid == runs.c.parent).scalar_subquery().label("parent_id")
 _ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *heads.c[1:], _PARENT_ID)
+_IDS = sql.select(runs.c.id).join(heads, runs.c.uid == heads.c.uid)
+_PERSONS_CALL_SECONDS = 600
 _BY_ID, _BY_UID = _ROWS.where(runs.c.id == sql.bindparam("i")), _ROWS.where(runs.c.uid == _UID)
 
 
@@ -210,6 +212,13 @@ class Runs:
 
     def open_on(self, queue: str) -> list[RunRow]:
         return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))
+
+    def maybe_at_work(self, queue: str) -> list[str]:
+        """The ids of the runs that may have a request or a call under way there, the last to move at the end."""
+        # A person's call is made while its run waits, and an application makes calls on its specialists' queues.
+        is_awake = (runs.c.standing == "running") | (heads.c.updated_at > time.time() - _PERSONS_CALL_SECONDS)
+        is_there = runs.c.queue.in_([queue, top_queue(queue)]) & (runs.c.finished == sql.false())
+        return self._database.values(_IDS.where(is_there, is_awake).order_by(heads.c.updated_at))
 
     def waiting_on(self, queue: str, reason: Reason, limit: int) -> list[RunRow]:
         """The oldest first."""

@@ -2,11 +2,31 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0010"
+REVISION = "0011"
+OLDEST_READER = "0011"
+"""The oldest `REVISION` whose code works on these tables. From 0.3 on, it is at most that of the last release."""
 
 metadata = MetaData()
 
-identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+identity = Table(
+    "identity",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("oldest_reader", Text, nullable=False, server_default=""),
+)
+
+# A row for each worker at each of its queues. `looked_at` is when another last looked for its attempts.
+workers = Table(
+    "workers",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("identity", "queue")),
+    *(Column(name, Text, nullable=False) for name in ("cluster", "revision", "patches", "label")),
+    *(Column(name, Double, nullable=False) for name in ("patience", "seen_at", "looked_at")),
+    Column("is_full", Boolean, nullable=False),
+)
+
+# The changes to the workflow that runs may have taken up, and so every worker must know.
+patches = Table("patches", metadata, Column("name", Text, primary_key=True))
 
 objects = Table(
     "objects",
@@ -76,7 +96,7 @@ milestones = Table(
 
 # Apart from `runs`, so that the writes of each step do not rewrite a long task.
 heads = Table(
-    "places",
+    "heads",
     metadata,
     Column("uid", Text, primary_key=True),
     Column("position", BigInteger, key="order", nullable=False),

@@ -13,7 +13,7 @@ from perdure.errors import Forbidden, NotDelivered, NotFound, PerdureError, Refu
 from perdure.log import logger
 from perdure.protocol.limits import MAX_BODY_BYTES
 from perdure.protocol.text import clean, preview
-from perdure.store.database import SchemaTooNew, StoreUnavailable
+from perdure.store.database import StoreUnavailable
 from perdure.store.runs import UnknownRun
 
 from .access import COOKIE, sign_out
@@ -62,7 +62,7 @@ def _explain(error: Exception) -> tuple[int, str]:
         case NotDelivered():
             return 409, str(error)
         # Their own messages name addresses, and the sender may have no token.
-        case StoreUnavailable() | SchemaTooNew():
+        case StoreUnavailable():
             return 503, "The store cannot be used just now. Try again soon. The server's log has the cause."
         case Unavailable() | RPCError():
             return 503, "Temporal cannot be reached just now. Try again soon. The server's log has the cause."

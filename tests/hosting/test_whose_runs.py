@@ -13,6 +13,7 @@ from perdure.client.queues import queue_for
 from perdure.home import home
 from perdure.hosting.heritage import inherited_queues
 from perdure.hosting.server import EmbeddedServer, Server
+from perdure.store.workers import Station
 from perdure.testing import Stack, call, until
 from tests.helpers import finished, handle, ledger, pay, waiting_for
 
@@ -109,9 +110,9 @@ def test_two_agent_files_in_one_folder_have_a_queue_each(tmp_path):
 async def test_a_script_outside_any_project_is_not_left_to_chance(embedded, monkeypatch):
     backend = embedded.client.backend
     monkeypatch.chdir(embedded.folder)
-    backend.store.rates.mark_served("default@a", 600)
+    backend.store.workers.join([Station("a", "default@a", "", 600)])
     assert await queue_for(backend, "default", {}) == "default@a"
-    backend.store.rates.mark_served("default@b", 600)
+    backend.store.workers.join([Station("b", "default@b", "", 600)])
     with pytest.raises(PerdureError, match="Several agents"):
         await queue_for(backend, "default", {})
     (embedded.folder / "agent.toml").touch()

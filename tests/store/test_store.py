@@ -57,13 +57,6 @@ def test_several_processes_may_open_a_new_store_at_once(kind, postgres, tmp_path
     assert not any(process.returncode for process in processes)
 
 
-def test_a_newer_schema_is_refused_with_a_message(store, url):
-    store.database.write(lambda db: db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
-    for use in (store.database.check_schema, lambda: Store(url)):
-        with pytest.raises(PerdureError, match=r"schema 9999.*Upgrade Perdure"):
-            use()
-
-
 def test_a_chain_is_named_by_its_content_and_compaction_deletes_nothing(store, url):
     transcripts, first, second = store.objects.transcripts("f"), Said(text="你好"), Said(text="b")
     head = transcripts.append("", [first])

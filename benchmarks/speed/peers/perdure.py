@@ -26,8 +26,6 @@ async def serve() -> AsyncIterator[Run]:
         tools=[perdure.tool(effect="once" if os.environ.get("BENCH_EFFECT") == "once" else "read")(fetch_page), "ask"],
         model={"name": "bench", "context_window": int(os.environ.get("BENCH_WINDOW", 10**8))},
         budget={"steps": MAX_TURNS},
-        timing={"heartbeat": float(os.environ.get("BENCH_HEARTBEAT", 4))},
-        **({"worker": {"slots": int(slots)}} if (slots := os.environ.get("BENCH_SLOTS")) else {}),
     )
     async with (
         perdure.serve(agent, metrics_address=os.environ.get("BENCH_METRICS")),

@@ -1,0 +1,123 @@
+"""A worker's pulse: one write in the store says that all its attempts are alive, so their heartbeats can be rare.
+
+Whoever sees a pulse stop fails that worker's attempts, and Temporal starts them again at once.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+from temporalio.worker import PatchActivationInput
+
+from perdure.log import logger
+from perdure.protocol.patches import Patch
+from perdure.store import Store
+from perdure.store.database import StoreUnavailable
+from perdure.store.schema import TooOld
+from perdure.store.workers import Heard, Station
+from perdure.threads import in_thread
+
+from .connection import RPC_TIMEOUT
+
+LOST = "The worker was lost."
+_PULSES_A_PATIENCE = 4
+_MAX_PAUSE_SECONDS = 2
+_RUNS_AT_ONCE = 16
+
+
+class Pulse:
+    """It has a thread of its own, so that a worker which is only busy does not look dead."""
+
+    def __init__(self, store: Store, temporal: Callable[[], Client], full: Callable[[], Collection[str]]) -> None:
+        self._store, self._temporal, self._full = store, temporal, full
+        self._heard, self._ended = Heard(frozenset(), []), threading.Event()
+        self._looks: set[asyncio.Task[None]] = set()
+
+    def allows(self, patch: PatchActivationInput) -> bool:
+        """A patch that is not Perdure's is some plugin's own affair."""
+        return patch.patch_id in self._heard.patches or patch.patch_id not in set(Patch)
+
+    @asynccontextmanager
+    async def beating(self, stations: Sequence[Station]) -> AsyncIterator[None]:
+        """The block is cancelled with `TooOld` if newer workers move on while this one is frozen or cut off."""
+        self._heard = await in_thread(self._store.workers.join, stations)
+        if waiting := sorted(set(Patch) - self._heard.patches):
+            logger.info("new moves wait until the older workers are gone", moves=waiting)
+        loop, block, refusals = asyncio.get_running_loop(), asyncio.current_task(), list[TooOld]()
+        assert block
+
+        def beat() -> None:
+            try:
+                self._keep_beating(stations, loop)
+            except TooOld as refusal:
+                refusals.append(refusal)
+                loop.call_soon_threadsafe(lambda: self._ended.is_set() or block.cancel())
+
+        (thread := threading.Thread(target=beat, name="perdure-pulse", daemon=True)).start()
+        try:
+            yield
+        except asyncio.CancelledError:
+            if refusals and not block.uncancel():
+                raise refusals[0] from None
+            raise
+        finally:
+            self._ended.set()
+            for look in self._looks:
+                look.cancel()
+            await in_thread(thread.join, 1)
+
+    def _keep_beating(self, stations: Sequence[Station], loop: asyncio.AbstractEventLoop) -> None:
+        patience = min(each.patience for each in stations)
+        pause, beaten_at, steady_since = min(patience / _PULSES_A_PATIENCE, _MAX_PAUSE_SECONDS), time.time(), 0.0
+        while True:
+            wake_at = time.time() + pause
+            with suppress(StoreUnavailable):
+                for other, due in self._heard.others:
+                    # What silenced this worker, such as an outage of the store, may have silenced the other too.
+                    if (at := max(due, steady_since + other.patience)) > beaten_at:
+                        wake_at = min(wake_at, at)
+                    elif other.cluster == stations[0].cluster and self._store.workers.take_look(other, due):
+                        loop.call_soon_threadsafe(self._begin_look, other)
+            if self._ended.wait(wake_at - time.time()):
+                return
+            with suppress(StoreUnavailable):
+                self._heard = self._store.workers.pulse(stations, self._full())
+                steady_since = time.time() if time.time() - beaten_at > patience / 2 else steady_since
+                beaten_at = time.time()
+
+    def _begin_look(self, dead: Station) -> None:
+        if not self._ended.is_set():
+            self._looks.add(look := asyncio.create_task(fail_attempts(self._store, self._temporal(), dead)))
+            look.add_done_callback(self._looks.discard)
+
+
+async def fail_attempts(store: Store, temporal: Client, dead: Station) -> None:
+    """Temporal is asked which they are, since the worker may have died before it could note one anywhere."""
+
+    async def fail_those_of(run_id: str) -> None:
+        with suppress(RPCError):  # A later look has it, or the attempt's own timeout.
+            described = await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
+            for each in described.raw_description.pending_activities:
+                is_started = each.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+                # A worker that is only cut off from the store says so in heartbeats.
+                is_silent = time.time() - each.last_heartbeat_time.ToMilliseconds() / 1000 > dead.patience / 2
+                if is_started and is_silent and each.last_worker_identity == dead.identity:
+                    attempt = temporal.get_async_activity_handle(
+                        workflow_id=run_id, run_id=described.run_id, activity_id=each.activity_id
+                    )
+                    await attempt.fail(ApplicationError(LOST, type="WorkerLost"), rpc_timeout=RPC_TIMEOUT)
+                    logger.warning("attempt lost", run=run_id, activity=each.activity_type.name, worker=dead.identity)
+
+    async def work_through() -> None:
+        while run_ids:
+            await fail_those_of(run_ids.pop())
+
+    with suppress(StoreUnavailable):
+        run_ids = await in_thread(store.runs.maybe_at_work, dead.queue)
+        await asyncio.gather(*(work_through() for _ in range(_RUNS_AT_ONCE)))
