@@ -35,6 +35,7 @@ from .engine.runtime import AgentRuntime
 from .engine.runtime.own_files import OwnFiles
 from .errors import PerdureError
 from .extras import require
+from .garbage import rare_collections
 from .hosting.connection import Connection, connect, send_signal
 from .hosting.heritage import inherited_queues
 from .hosting.lookout import Lookout
@@ -90,6 +91,7 @@ async def open_workers(
     if len({agent.name for agent in agents}) < len(agents):
         raise PerdureError('Two of these agents have one name. Give each its own, with name = "…".')
     async with AsyncExitStack() as stack:
+        stack.enter_context(rare_collections())
         store = await in_thread(Store)
         stack.callback(store.close)
         teams = [(agent, member) for agent in agents for member in team_of(agent, queue or agent.queue)]

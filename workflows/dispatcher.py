@@ -27,8 +27,6 @@ _NO_TIMEOUT = timedelta(days=365)
 _LOCAL_TIMEOUT = timedelta(seconds=3)
 _MARK_TIMEOUT = timedelta(minutes=1)
 _OVERHEAD_SECONDS = 2
-_LAST_RESORT_SECONDS = 30
-"""A worker's death shows in its pulse. This timeout is for work that goes astray while the worker lives."""
 
 # This policy only governs a lost worker, where haste is right. For a transient fault an activity names its own
 # pause, and it ends its attempts itself, with a result that says why.
@@ -45,7 +43,7 @@ def start(
         summary=plain_markdown(summary),
         task_queue=queue_of(name, specialist),
         start_to_close_timeout=_NO_TIMEOUT,
-        heartbeat_timeout=timedelta(seconds=max(timing.heartbeat, 0 if name in CONTROL else _LAST_RESORT_SECONDS)),
+        heartbeat_timeout=timedelta(seconds=timing.heartbeat if name in CONTROL else timing.last_resort),
         retry_policy=_AFTER_A_CRASH,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
     )

@@ -6,12 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-_GC_THRESHOLD = 50_000
+from perdure import garbage
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # Imports make a million objects that are never garbage. Looking at them again and again is a third of start-up.
-    gc.set_threshold(_GC_THRESHOLD)
+    gc.set_threshold(garbage.THRESHOLD)
     atexit.register(gc.freeze)
 
     from perdure.errors import PerdureError

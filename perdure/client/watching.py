@@ -41,6 +41,8 @@ class Round:
 @dataclass
 class Watched:
     followers: int = 0
+    readers: int = 0
+    """Those followers that read its feed. The others only wait."""
     version: Version | None = None
     looked_at: float = field(default_factory=time.monotonic)
     wants_round: bool = False
@@ -69,14 +71,16 @@ class Watcher:
         self._polling: asyncio.Task[None] | None = None
 
     @contextmanager
-    def watching(self, run_id: str) -> Iterator[Watched]:
+    def watching(self, run_id: str, *, reads_feed: bool = True) -> Iterator[Watched]:
         self._polling = self._polling or asyncio.create_task(self._poll())
         watched = self._watched.setdefault(run_id, Watched())
         watched.followers += 1
+        watched.readers += reads_feed
         try:
             yield watched
         finally:
             watched.followers -= 1
+            watched.readers -= reads_feed
             if not watched.followers:
                 del self._watched[run_id]
             if not self._watched:
@@ -96,7 +100,8 @@ class Watcher:
     async def _begin_rounds(self) -> bool:
         """Whether the store had news."""
         watched, had_news = dict(self._watched), False
-        versions = await in_thread(read_versions, self._store.database, list(watched))
+        followed = [run_id for run_id, each in watched.items() if each.readers]
+        versions = await in_thread(read_versions, self._store.database, followed, list(watched.keys() - followed))
         stalest = min(watched.values(), key=lambda each: each.looked_at)
         for run_id, each in watched.items():
             is_due = each is stalest and time.monotonic() - each.looked_at > _LOOK_SECONDS

@@ -28,8 +28,12 @@ from .messages import as_dict
 CONNECT_SECONDS = 10
 _BUSY_STREAMS = 5
 _SHORT_REPLY_SECONDS = 0.5
-_PAUSE_SECONDS_A_STREAM = 0.006
-_MAX_PAUSE_SECONDS = 0.3
+_PAUSE_SECONDS_A_STREAM = 0.016
+_MAX_PAUSE_SECONDS = 1
+_PAUSE_OVER_AGE = 0.2
+"""So a short reply is hardly delayed."""
+_TICK_SECONDS = 0.2
+"""Pauses end on a tick, so that one turn of the event loop serves many streams."""
 _FAILURES = (openai.APIError, httpx2.HTTPError, SOCKSError, ServerError, TimeoutError, ValueError, LookupError)
 
 
@@ -85,7 +89,9 @@ class Transport:
         async for event in events:
             yield event
             if has_waited.is_set() and self._streams >= _BUSY_STREAMS and loop.time() > began + _SHORT_REPLY_SECONDS:
-                await asyncio.sleep(min(self._streams * _PAUSE_SECONDS_A_STREAM, _MAX_PAUSE_SECONDS))
+                most = min((loop.time() - began) * _PAUSE_OVER_AGE, _MAX_PAUSE_SECONDS)
+                pause = min(self._streams * _PAUSE_SECONDS_A_STREAM, most)
+                await asyncio.sleep(pause + -(loop.time() + pause) % _TICK_SECONDS)
                 has_waited.clear()
                 loop.call_soon(has_waited.set)
 

@@ -93,6 +93,11 @@ class Timing(Value):
     continue_after_events: int = Field(2000, ge=20, le=20_000)
     """The length of history at which the workflow continues as new."""
 
+    @property
+    def last_resort(self) -> float:
+        """The heartbeat timeout of a request or call. A death shows in the pulse, so this is for work gone astray."""
+        return max(self.heartbeat, min(15 * self.heartbeat, 60))
+
 
 class Rules(Value):
     """The part of the agent's settings that the workflow acts on. Recorded, so that replay does not read a file."""

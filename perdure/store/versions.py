@@ -27,9 +27,11 @@ _VERSIONS = (
     sql.select(runs.c.id, _IS_PLAIN, *runs.c["uid", "finished"], *heads.c["head", "live"], *_COUNTS)
     .join_from(runs, heads, runs.c.uid == heads.c.uid)
     .where(runs.c.id.in_(sql.bindparam("ids", expanding=True)))
+    .where(~_IS_PLAIN | runs.c.id.in_(sql.bindparam("followed", expanding=True)))
 )
 
 
-def read_versions(database: Database, run_ids: Sequence[str]) -> dict[str, Version]:
-    rows = database.rows(_VERSIONS, {"ids": run_ids})
+def read_versions(database: Database, followed: Sequence[str], awaited: Sequence[str] = ()) -> dict[str, Version]:
+    """A run that is only `awaited` is left out while it plainly runs."""
+    rows = database.rows(_VERSIONS, {"ids": [*followed, *awaited], "followed": followed})
     return {run_id: Version(bool(is_plain), tuple(feed)) for run_id, is_plain, *feed in rows}

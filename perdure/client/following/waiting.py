@@ -13,7 +13,7 @@ from ..watching import Watched
 
 async def until_at_rest(backend: Backend, run_id: str) -> RunStatus:
     status = await status_of(backend, run_id)
-    with backend.watcher.watching(run_id) as watched:
+    with backend.watcher.watching(run_id, reads_feed=False) as watched:
         while not (status.finished or status.needs_person):
             # Temporal tells us of an ending at once, and the store's poll of all else.
             news = [asyncio.create_task(each) for each in (backend.closed(run_id), _more_than_work(watched, status))]
