@@ -62,7 +62,7 @@ class ScheduleActivities:
                 due.refusal = RETIMED * timetable.has_other_times(described)
             if not due.times:
                 return Fired()
-            if timetable.is_ahead(described):
+            if await timetable.is_ahead(described):
                 if await in_thread(store.schedules.find, schedule.name) != schedule:
                     raise Retry("An edit came between.", _PAUSE_SECONDS)
                 due.refusal = BEHIND

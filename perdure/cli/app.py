@@ -21,13 +21,14 @@ from .commands import (
     token,
     trigger,
     web,
+    worker,
     workspace,
 )
 from .invoking import as_command
 
 Commands = list[Callable[..., Any]]
 _GROUPS: dict[str, Commands] = {
-    "Start": [start.run, start.submit, batch.batch, replay.replay, start.worker, web.web],
+    "Start": [start.run, start.submit, batch.batch, replay.replay, worker.worker, web.web],
     "Follow": [
         follow.wait,
         follow.watch,

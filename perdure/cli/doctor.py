@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from perdure.protocol.captions import plain_chat
 from perdure.protocol.notices import notice_id
 from perdure.protocol.text import command_line, count
 from perdure.store import Store
+from perdure.store.database import StoreUnavailable
 from perdure.threads import in_thread
 from perdure.toolsets.terminal.sandbox.bubblewrap import why_unusable
 from perdure.toolsets.terminal.tool import TERMINAL
@@ -91,6 +92,8 @@ async def _check(name: str, trial: Awaitable[str]) -> Check:
 
 async def _temporal() -> str:
     connection = await connect()
+    with suppress(StoreUnavailable), closing(Store()) as store:  # The store has its own line.
+        await connection.check_codec(store.database)
     found = f"{connection.address}{f', UI at {connection.ui}' if connection.ui else ''}"
     if await connection.is_searchable():
         return found

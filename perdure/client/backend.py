@@ -86,7 +86,8 @@ class Backend:
         known = self._line.connection
         server = known.embedded.known() if known and known.embedded else None
         if not known or (server and (server.address != known.address or (start and not server.process()))):
-            self._line.connection = known = await connect(start=start)
+            await (known := await connect(start=start)).check_codec(self.store.database)
+            self._line.connection = known
         return known
 
     def sees(self, row: RunRow) -> bool:

@@ -6,6 +6,7 @@ from temporalio.api.workflow.v1 import PendingChildExecutionInfo
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from perdure.hosting.pending import last_failure
 from perdure.protocol.notices import NOTIFICATION, Receipt
 
 from .backend import Backend, Unreachable
@@ -27,8 +28,10 @@ async def undelivered(backend: Backend, run_id: str) -> list[str]:
         latest = max(notices, key=lambda child: child.initiated_id).workflow_id
         if not (notice := await backend.describe(latest)):
             return [UNTRIED]
+        temporal = (await backend.connection()).client
         if notice.status == WorkflowExecutionStatus.COMPLETED:
-            handle = (await backend.connection()).client.get_workflow_handle(latest, result_type=list[Receipt])
+            handle = temporal.get_workflow_handle(latest, result_type=list[Receipt])
             return [each.cause for each in await handle.result() if each.outcome == "given_up"]
-        return [each.last_failure.message or UNTRIED for each in notice.raw_description.pending_activities] or [UNTRIED]
+        tries = notice.raw_description.pending_activities
+        return [await last_failure(temporal, notice, each) or UNTRIED for each in tries] or [UNTRIED]
     return []

@@ -1,15 +1,13 @@
 """How the store's word and Temporal's add up to a run's status."""
 
-import json
 import time
 from contextlib import suppress
 
 from temporalio.api.enums.v1 import PendingActivityState
-from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.service import RPCError
 
-from perdure.hosting import launches
+from perdure.hosting import launches, pending
 from perdure.hosting.connection import OPEN
 from perdure.protocol.commands import Finish, Stop, TakeOver
 from perdure.protocol.signals import takeover_by
@@ -142,13 +140,15 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     if not described:
         status.delay = "no_temporal"
         return
-    raw = described.raw_description
+    raw, temporal = described.raw_description, (await backend.connection(start=False)).client
     activities = [each for each in raw.pending_activities if each.activity_type.name != "notify"]
     queued = [each.scheduled_time for each in activities if each.state == _SCHEDULED]
     if raw.HasField("pending_workflow_task"):
         queued.append(raw.pending_workflow_task.scheduled_time)
     is_unopened = bool(queued) and not row.execution and not activities
     is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
+    outages = [await pending.store_outage(temporal, described, each) for each in activities if each.state != _SCHEDULED]
+    failures = [await pending.last_failure(temporal, described, each) for each in activities]
     # An opening is first tried inside the workflow's task.
     is_opening = any(each.activity_type.name == "open_run" and each.state != _SCHEDULED for each in activities)
     is_opening |= not row.execution and raw.pending_workflow_task.HasField("started_time")
@@ -161,17 +161,9 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     elif is_unserved and not launches.Launch.of(row.queue):
         project = (await in_thread(store.projects.all)).get(row.queue)
         status.delay, status.cause = "no_worker", project.title if project else row.queue
-    elif outage := next(filter(None, map(_outage_of, activities)), None):
+    elif outage := next(filter(None, outages), None):
         status.delay, status.cause = "store_outage", outage
-    elif failure := next(filter(None, (each.last_failure.message for each in activities)), None):
+    elif failure := next(filter(None, failures), None):
         status.delay, status.cause = "retry", failure
     elif not activities and (turn := await in_thread(store.rates.next_turn, row.uid)):
         status.delay, status.cause, status.until = "rate_limit", turn[0], moment(turn[1])
-
-
-def _outage_of(activity: PendingActivityInfo) -> str:
-    """A worker that cannot write to the store says so in its heartbeats."""
-    with suppress(ValueError, IndexError):
-        if activity.state != _SCHEDULED:
-            return str(json.loads(activity.heartbeat_details.payloads[0].data).get("outage", ""))
-    return ""

@@ -20,8 +20,10 @@ from perdure.hosts import note_temporal
 from perdure.protocol.commands import Signal
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.protocol.status import SEARCH_ATTRIBUTES
+from perdure.store.database import Database
 from perdure.threads import in_thread
 
+from .own_settings import VARIABLE, OwnSettings, own_settings
 from .server import EmbeddedServer
 
 RPC_TIMEOUT = timedelta(seconds=10)
@@ -35,6 +37,18 @@ class Connection:
     address: str
     ui: str | None
     embedded: EmbeddedServer | None
+    own: OwnSettings | None
+
+    async def check_codec(self, database: Database) -> None:
+        """A shell that lacks the variable must not send a task in the clear. So the store remembers the codec."""
+        was_encoded = await in_thread(database.has_codec)
+        if was_encoded and not self.own:
+            raise PerdureError(
+                f"This store's runs go to Temporal through a codec, and {VARIABLE} is not set here. "
+                "Set it as it is for the workers."
+            )
+        if (is_encoded := bool(self.client.data_converter.payload_codec)) != was_encoded:
+            await in_thread(database.note_codec, is_encoded)
 
     def link(self, run_id: str) -> str | None:
         return self.page("workflows", run_id)
@@ -66,6 +80,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None, identit
         settings = ClientConfig.load_client_connect_config()
     except (RuntimeError, ValueError) as error:
         raise PerdureError(f"Temporal's client settings are wrong: {error}") from None
+    own = own_settings()
     embedded, ui = None, os.environ.get("PERDURE_UI_URL", "").rstrip("/") or None
     if not settings.get("target_host"):
         embedded = EmbeddedServer()
@@ -73,7 +88,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None, identit
         if not server.process():
             raise Unavailable("The embedded Temporal server is not running. Start it: perdure server start")
         settings, ui = {"target_host": server.address}, server.ui
-    address = settings["target_host"]
+    address, settings["plugins"] = settings["target_host"], own.client_plugins if own else []
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             client = await Client.connect(**settings, data_converter=DATA_CONVERTER, runtime=runtime, identity=identity)
@@ -86,7 +101,7 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None, identit
     if not ui and address.endswith((".tmprl.cloud:7233", ".api.temporal.io:7233")):
         ui = "https://cloud.temporal.io"
     note_temporal(address, ui)
-    return Connection(client, address, ui, embedded)
+    return Connection(client, address, ui, embedded, own)
 
 
 async def is_open(temporal: Client, workflow_id: str | None) -> bool:

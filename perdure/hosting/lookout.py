@@ -81,7 +81,7 @@ class Lookout:
                 continue
             if not (described := await timetable.describe()):
                 missing.add(row.uid)
-            elif timetable.is_outdated(described):
+            elif await timetable.is_outdated(described):
                 await timetable.update()
             if row.uid in missing & self._missing:
                 logger.error("schedule cannot fire", schedule=row.name, cause=NOT_IN_TEMPORAL)

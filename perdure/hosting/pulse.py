@@ -24,6 +24,7 @@ from perdure.store.workers import Heard, Station
 from perdure.threads import in_thread
 
 from .connection import RPC_TIMEOUT
+from .pending import context_of
 
 LOST = "The worker was lost."
 _PULSES_A_PATIENCE = 4
@@ -110,7 +111,7 @@ async def fail_attempts(store: Store, temporal: Client, dead: Station) -> None:
                 if is_started and is_silent and each.last_worker_identity == dead.identity:
                     attempt = temporal.get_async_activity_handle(
                         workflow_id=run_id, run_id=described.run_id, activity_id=each.activity_id
-                    )
+                    ).with_context(context_of(temporal, run_id, described.workflow_type, each.activity_id))
                     await attempt.fail(ApplicationError(LOST, type="WorkerLost"), rpc_timeout=RPC_TIMEOUT)
                     logger.warning("attempt lost", run=run_id, activity=each.activity_type.name, worker=dead.identity)
 

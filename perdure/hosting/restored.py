@@ -11,12 +11,14 @@ from temporalio.client import Client
 
 from perdure.log import logger
 from perdure.protocol.commands import Resume, Signal, TakeOver
+from perdure.protocol.state import WORKFLOW
 from perdure.protocol.text import sentence
 from perdure.store import Store
 from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .connection import RPC_TIMEOUT, is_open, send_signal, unless_gone
+from .pending import context_of
 from .workflow_start import start_workflow
 
 BEHIND = "the store is behind Temporal, as after a restore from a backup, and has forgotten this run's latest steps"
@@ -63,7 +65,11 @@ async def _is_behind(temporal: Client, store: Store, row: RunRow) -> bool:
         events = page.history.events
         completed = {event.activity_task_completed_event_attributes.scheduled_event_id for event in events}
         for event in (event for event in events if event.event_id in completed):
-            jobs = await temporal.data_converter.decode(event.activity_task_scheduled_event_attributes.input.payloads)
+            scheduled = event.activity_task_scheduled_event_attributes
+            converter = temporal.data_converter.with_context(
+                context_of(temporal, row.id, WORKFLOW, scheduled.activity_id)
+            )
+            jobs = await converter.decode(scheduled.input.payloads)
             if jobs and isinstance(jobs[0], dict) and (at := jobs[0].get("at")):
                 now = await in_thread(store.runs.find, row.id)
                 return bool(now and at["uid"] == now.uid and at["order"] > now.order)

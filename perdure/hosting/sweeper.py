@@ -6,8 +6,9 @@ another host, and a run that is terminated in Temporal is never saved.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -21,8 +22,6 @@ from perdure.toolsets.terminal.background import BackgroundCommands
 
 from .connection import OPEN, RPC_TIMEOUT
 from .folders import remove_left_folders
-from .lookout import Lookout
-from .room import Room
 from .waking import wake_waiters
 
 _SWEEP_SECONDS = 5
@@ -31,26 +30,39 @@ _QUIET_SECONDS = 60
 """A rehearsal that has ended may be about to go on."""
 
 
+Look = Callable[[Client], Awaitable[None]]
+
+
 @asynccontextmanager
 async def sweeping(
-    store: Store, temporal: Callable[[], Client], lookouts: Sequence[Lookout | Room] = ()
+    store: Store, temporal: Callable[[], Client], looks: Sequence[Look], on_failure: Callable[[], None]
 ) -> AsyncIterator[None]:
-    """Sweep while the block runs, and once more at its end."""
+    """Make the rounds while the block runs, and sweep once more at its end."""
+    left_since = 0.0
+
+    async def remove_folders(_: Client) -> None:
+        """Whoever deleted their runs was elsewhere."""
+        nonlocal left_since
+        began = time.time()
+        await in_thread(remove_left_folders, store, left_since)
+        left_since = began - _CLOCK_SLACK_SECONDS
 
     async def keep_sweeping() -> None:
-        left_since = 0.0
+        own: list[Look] = [remove_folders, partial(sweep, store), partial(wake_waiters, store)]
+        told = set[str]()
         while True:
-            try:
-                began = time.time()
-                await in_thread(remove_left_folders, store, left_since)  # Whoever deleted their runs was elsewhere.
-                left_since = began - _CLOCK_SLACK_SECONDS
-                await sweep(store, temporal())
-                await wake_waiters(store, temporal())
-                for lookout in lookouts:
-                    with suppress(RPCError):  # Temporal is down, which the worker's log has already.
-                        await lookout.look(temporal())
-            except PerdureError as error:  # A fault of the store or the disk costs this round, not all later ones.
-                logger.warning("Could not look for ended runs and undelivered events.", cause=str(error))
+            causes = set[str]()
+            for look in (*own, *looks):
+                try:
+                    await look(temporal())
+                except Exception as error:  # It costs this part of this round, and no more.
+                    on_failure()
+                    if (cause := f"{type(error).__name__}: {error}") not in told | causes:
+                        logger.error(
+                            "sweep failed", cause=cause, exc_info=not isinstance(error, PerdureError | RPCError)
+                        )
+                    causes.add(cause)
+            told = causes
             await asyncio.sleep(_SWEEP_SECONDS)
 
     task = asyncio.create_task(keep_sweeping())

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from temporalio import client as temporal
 from temporalio.common import WorkflowIDReusePolicy
+from temporalio.converter import WorkflowSerializationContext
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.protocol.firings import FIRING, ScheduleRef
@@ -51,15 +52,15 @@ class Timetable:
         """Give Temporal the store's times, unless it has later ones. A pause stays."""
         spec = _spec(self._given, _PLANNED_DAYS)
 
-        def changed(now: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate | None:
+        async def changed(now: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate | None:
             schedule = replace(now.description.schedule, action=self._action(), spec=spec)
-            return None if self.is_ahead(now.description) else temporal.ScheduleUpdate(schedule)
+            return None if await self.is_ahead(now.description) else temporal.ScheduleUpdate(schedule)
 
         await self.handle.update(changed, rpc_timeout=RPC_TIMEOUT)
 
     async def next_revision(self) -> int:
         described = await self.describe()
-        return max(self.ref.revision, revision_of(described) if described else 0) + 1
+        return max(self.ref.revision, await self._revision_in(described) if described else 0) + 1
 
     async def fire(self, workflow_id: str) -> temporal.WorkflowHandle[Any, Any]:
         """Start a firing by hand, unless one has had this id."""
@@ -76,17 +77,17 @@ class Timetable:
             )
         return self._client.get_workflow_handle(workflow_id)
 
-    def is_ahead(self, described: temporal.ScheduleDescription) -> bool:
+    async def is_ahead(self, described: temporal.ScheduleDescription) -> bool:
         """Whether Temporal has seen an edit that the store lacks, as after the store was restored."""
-        return revision_of(described) > self.ref.revision
+        return await self._revision_in(described) > self.ref.revision
 
     def has_other_times(self, described: temporal.ScheduleDescription) -> bool:
         return _rhythm(described.schedule.spec) != _rhythm(_spec(self._given, days=0))
 
-    def is_outdated(self, described: temporal.ScheduleDescription) -> bool:
+    async def is_outdated(self, described: temporal.ScheduleDescription) -> bool:
         """Whether an edit was cut short, or Temporal lacks a change of the clocks that comes soon."""
-        if revision_of(described) != self.ref.revision or self.has_other_times(described):
-            return revision_of(described) < self.ref.revision
+        if (revision := await self._revision_in(described)) != self.ref.revision or self.has_other_times(described):
+            return revision < self.ref.revision
         wanted = _spec(self._given, _RENEWED_DAYS).calendars
         return not set(map(_values, wanted)) <= set(map(_values, described.schedule.spec.calendars))
 
@@ -97,22 +98,25 @@ class Timetable:
         cron, zone = Cron.parse(self._given.cron), ZoneInfo(self._given.tz)
         return [at for at in times if cron.is_due(at, zone)]
 
+    async def _revision_in(self, described: temporal.ScheduleDescription) -> int:
+        return ref.revision if (ref := await _ref_of(self._client, described)) else 0
+
     def _action(self) -> temporal.ScheduleActionStartWorkflow:
         return temporal.ScheduleActionStartWorkflow(
             FIRING, self.ref, id=self.ref.temporal_id, task_queue=self.queue, task_timeout=_TASK_TIMEOUT
         )
 
 
-def ref_of(described: temporal.ScheduleDescription) -> ScheduleRef | None:
+async def _ref_of(client: temporal.Client, described: temporal.ScheduleDescription) -> ScheduleRef | None:
     """`None` for a schedule that is not Perdure's."""
-    with suppress(ValueError, IndexError):
-        payloads = described.raw_description.schedule.action.start_workflow.input.payloads
-        return ScheduleRef.model_validate_json(payloads[0].data)
+    action = described.raw_description.schedule.action.start_workflow
+    if action.workflow_type.name != FIRING:
+        return None
+    context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=action.workflow_id)
+    with suppress(Exception):  # Another store's may have another codec.
+        [ref] = await client.data_converter.with_context(context).decode(action.input.payloads)
+        return ScheduleRef.model_validate(ref)
     return None
-
-
-def revision_of(described: temporal.ScheduleDescription) -> int:
-    return ref.revision if (ref := ref_of(described)) else 0
 
 
 @dataclass
@@ -140,7 +144,7 @@ async def strays(client: temporal.Client, store: Store, name: str | None = None)
         if listed.id not in stored and name in (None, listed.id.rpartition("-")[0]):
             with unless_gone():  # The list lags.
                 described = await client.get_schedule_handle(listed.id).describe(rpc_timeout=RPC_TIMEOUT)
-                if (ref := ref_of(described)) and ref.store == store.database.id:
+                if (ref := await _ref_of(client, described)) and ref.store == store.database.id:
                     queue = described.raw_description.schedule.action.start_workflow.task_queue.name
                     found.append(Stray(client, ref, queue))
     stored = await known() if found else stored  # One may have been added meanwhile.

@@ -112,6 +112,12 @@ class Database:
         if not self.is_sqlite:
             db.execute(sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(name))))
 
+    def has_codec(self) -> bool:
+        return bool(self.value(sql.select(tables.identity.c.has_codec)))
+
+    def note_codec(self, is_used: bool) -> None:
+        self.change(tables.identity.update().values(has_codec=is_used))
+
     def empty_log(self) -> None:
         """SQLite's log keeps old pages, with what was deleted from them, until it is written over."""
         if self.is_sqlite:

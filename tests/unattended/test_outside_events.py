@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from unittest.mock import ANY, Mock
+from unittest.mock import Mock
 
 import pytest
 
@@ -107,7 +107,7 @@ async def test_a_worker_goes_on_passing_events_on_after_a_round_that_failed(stac
     await awaiting(run := await stack.submit())
     stack.client.backend.store.events.deliver("ci:7", '"ok"', "ci", None)  # And no signal follows.
     assert ((await finished(run)).answer, faults) == ('"ok"', [])
-    log.warning.assert_called_once_with(ANY, cause="disk I/O error")
+    log.error.assert_called_once_with("sweep failed", cause="StoreUnavailable: disk I/O error", exc_info=False)
 
 
 @pytest.mark.parametrize("ending", ["stop", "terminate"])

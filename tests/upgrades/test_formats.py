@@ -17,7 +17,7 @@ from perdure.activities import AgentActivities
 from perdure.activities.notifications import NotificationActivities
 from perdure.protocol.payloads import DATA_CONVERTER
 from perdure.record.report import render
-from perdure.serving import WORKFLOWS, workflow_runner
+from perdure.serving.polling import WORKFLOWS, workflow_runner
 from perdure.store import tables
 from perdure.store.memories import Shelf
 from perdure.testing import call, until

@@ -1,14 +1,11 @@
-"""The commands that start runs and workers."""
+"""The commands that start runs."""
 
-import asyncio
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perdure.protocol.options import RunOptions
-from perdure.threads import widen_default_pool
 
 from ..options import AgentFile, AsJson, NewId, Task, agent_to_start, warn_if_unserved
 from ..output import emit, emit_json, print_outcome, tell
@@ -74,42 +71,6 @@ async def submit(
     if started.is_new:
         await warn_if_unserved(client, settings, agent, "run")
     emit_json(await started.status()) if as_json else emit(started.id)
-
-
-def worker(
-    agent: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="An agent to serve. Repeats. Default: agent.toml.")
-    ] = None,
-    metrics: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT", help="Offer Prometheus metrics there, on 127.0.0.1 by default.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Serve agents until SIGTERM or Ctrl-C, and then let running calls finish."""
-    from perdure.agent import load_agent
-    from perdure.log import logger
-    from perdure.serving import serve
-
-    from ..logs import configure_logs
-
-    configure_logs(as_json=as_json)
-    agents = [load_agent(path) for path in agent] if agent else [load_agent()]
-    address = f"127.0.0.1:{metrics}" if metrics and metrics.isdigit() else metrics
-
-    async def work() -> None:
-        loop, ending = asyncio.get_running_loop(), asyncio.Event()
-        widen_default_pool()
-        async with serve(*agents, metrics_address=address):
-            for number in (signal.SIGINT, signal.SIGTERM):
-                loop.add_signal_handler(number, ending.set)
-            logger.info("worker ready", agents=[each.name for each in agents])
-            await ending.wait()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                loop.remove_signal_handler(number)
-                signal.signal(number, signal.SIG_DFL)
-            logger.info("worker draining", hint="a second signal ends it at once")
-
-    asyncio.run(work())
 
 
 async def _announce(started: "Run") -> None:

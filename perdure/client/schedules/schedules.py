@@ -224,7 +224,7 @@ class Schedules:
         with _asking(row.name):
             described = await timetable.describe()
         schedule.paused = bool(described and described.schedule.state.paused)
-        if not described or timetable.is_ahead(described):
+        if not described or await timetable.is_ahead(described):
             schedule.warnings = [(_BEHIND if described else _LOST).format(name=row.name)]
         else:
             schedule.warnings = [_DIFFERS.format(name=row.name)] * timetable.has_other_times(described)

@@ -58,6 +58,7 @@ class Courier:
                 spread = random.uniform(0, attempt - 1) * (target.key == _SLACK and error.delay_seconds > 0)
                 raise Undelivered(problem, error.delay_seconds + spread) from None
             logger.error("notice given up", notice=notice.id, cause=problem)
+            self._runtime.count_notice_given_up()
             if row:
                 text = f"the notice ({notice.event}) was given up: {problem}"
                 await in_thread(

@@ -84,6 +84,7 @@ class AgentRuntime:
         self.undo, self.carry = undo_tool(store, self.recorder), carry_tool(store)
         self.on_late_result: Callable[[str, str], Awaitable[None]] | None = None
         """Called with a run's id and a call's, when an outcome arrives that the run has given up on."""
+        self.count_notice_given_up: Callable[[], None] = lambda: None
         self.embedder: Endpoint | None = None
         self.fixed_date: Callable[[RunContext], date] | None = None
         """Gives the date that a replay is told."""

@@ -1,0 +1,45 @@
+"""What Temporal says of an activity under way. With a codec, it says it in code."""
+
+from contextlib import suppress
+
+from temporalio.api.workflow.v1 import PendingActivityInfo
+from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.converter import ActivitySerializationContext, DataConverter
+
+
+def context_of(
+    temporal: Client, workflow_id: str, workflow_type: str, activity_id: str
+) -> ActivitySerializationContext:
+    """A codec may choose its key by this."""
+    return ActivitySerializationContext(
+        namespace=temporal.namespace,
+        workflow_id=workflow_id,
+        workflow_type=workflow_type,
+        activity_id=activity_id,
+        activity_type=None,
+        activity_task_queue=None,
+        is_local=False,
+    )
+
+
+async def last_failure(temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo) -> str:
+    if not activity.HasField("last_failure"):
+        return ""
+    converter = _converter(temporal, workflow, activity)
+    return str(getattr(await converter.decode_failure(activity.last_failure), "message", ""))
+
+
+async def store_outage(temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo) -> str:
+    """A worker that cannot write to the store says so in its heartbeats."""
+    converter = _converter(temporal, workflow, activity)
+    with suppress(IndexError):
+        return str((await converter.decode(activity.heartbeat_details.payloads))[0].get("outage", ""))
+    return ""
+
+
+def _converter(
+    temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo
+) -> DataConverter:
+    return temporal.data_converter.with_context(
+        context_of(temporal, workflow.id, workflow.workflow_type, activity.activity_id)
+    )
