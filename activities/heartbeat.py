@@ -13,12 +13,12 @@ from typing import Any, TypeVar, cast
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from perdure.engine.attempt import Attempt, HeartbeatDetails, Retry
+from perdure.engine.attempt import Attempt, Retry
 from perdure.engine.runtime import AgentRuntime
 from perdure.engine.runtime.caps import CapReached
 from perdure.hosting.restored import BEHIND, rewind
 from perdure.log import logger
-from perdure.protocol.activities import ActivityResult
+from perdure.protocol.activities import ActivityResult, HeartbeatDetails
 from perdure.store.runs import StoreBehind, UnknownRun
 from perdure.threads import in_thread
 

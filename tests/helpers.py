@@ -1,5 +1,7 @@
 import json
 import re
+import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,7 +9,9 @@ import psutil
 
 from perdure import ToolContext, tool
 from perdure.client.backend import Unreachable
+from perdure.hosting.pulse import _fail_in
 from perdure.store.runs import RunContext
+from perdure.store.workers import Other, Station
 from perdure.testing import Raw, call, say, until
 
 ROOT = Path(__file__).parents[1]
@@ -106,6 +110,19 @@ async def finished(run):
 
 async def handle(stack, run_id):
     return (await stack.client.backend.connection()).client.get_workflow_handle(run_id)
+
+
+async def lose_attempts(stack, run_id):
+    """As a worker does that takes this run's for dead."""
+    temporal, workflow = (await stack.client.backend.connection()).client, await handle(stack, run_id)
+    [attempt] = (await workflow.describe()).raw_description.pending_activities
+    assert await _fail_in(temporal, run_id, Other(Station(attempt.last_worker_identity, "", "", 0), time.time(), 0))
+
+
+def freeze(worker, how=signal.SIGSTOP):
+    worker.process.send_signal(how)
+    while how == signal.SIGSTOP and psutil.Process(worker.process.pid).status() != psutil.STATUS_STOPPED:
+        time.sleep(0.01)  # A signal takes a moment.
 
 
 async def is_forgotten(stack, workflow_id):

@@ -45,6 +45,7 @@ class _Place:
         self._arguments, self._ending = arguments, ending
         self.process: asyncio.subprocess.Process | None = None
         self.was_ready = asyncio.Event()
+        self._is_ready = False
 
     async def keep_filled(self) -> int:
         """Gives the last exit code. A process that could never start is not tried again, and ends them all."""
@@ -52,7 +53,7 @@ class _Place:
         while True:
             began, code = time.monotonic(), await self._run_one()
             if self._ending.is_set():
-                return code if self.was_ready.is_set() else 0
+                return code if self._is_ready else 0
             if not self.was_ready.is_set():
                 self._ending.set()
                 return code or 1
@@ -64,6 +65,7 @@ class _Place:
             pause = min(2 * pause, _MAX_PAUSE_SECONDS)
 
     async def _run_one(self) -> int:
+        self._is_ready = False
         ours, theirs = socket.socketpair()
         with ours, theirs:
             argv = [sys.executable, "-P", "-m", "perdure", *self._arguments, f"--tether={theirs.fileno()}"]
@@ -79,6 +81,7 @@ class _Place:
 
     async def _hear_ready(self, tether: socket.socket) -> None:
         if await asyncio.get_running_loop().sock_recv(tether, 1):
+            self._is_ready = True
             self.was_ready.set()
 
     async def _let_go(self, tether: socket.socket) -> None:

@@ -147,7 +147,7 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
         queued.append(raw.pending_workflow_task.scheduled_time)
     is_unopened = bool(queued) and not row.execution and not activities
     is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
-    outages = [await pending.store_outage(temporal, described, each) for each in activities if each.state != _SCHEDULED]
+    beats = [await pending.heartbeat_details(temporal, described, a) for a in activities if a.state != _SCHEDULED]
     failures = [await pending.last_failure(temporal, described, each) for each in activities]
     # An opening is first tried inside the workflow's task.
     is_opening = any(each.activity_type.name == "open_run" and each.state != _SCHEDULED for each in activities)
@@ -161,7 +161,7 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     elif is_unserved and not launches.Launch.of(row.queue):
         project = (await in_thread(store.projects.all)).get(row.queue)
         status.delay, status.cause = "no_worker", project.title if project else row.queue
-    elif outage := next(filter(None, outages), None):
+    elif outage := next((each.outage for each in beats if each.outage), None):
         status.delay, status.cause = "store_outage", outage
     elif failure := next(filter(None, failures), None):
         status.delay, status.cause = "retry", failure

@@ -3,9 +3,9 @@
 import random
 from dataclasses import dataclass
 
+from perdure.protocol.activities import HeartbeatDetails
 from perdure.protocol.budget import Usage
 from perdure.protocol.limits import MAX_ATTEMPTS
-from perdure.protocol.values import Value
 
 
 class Retry(Exception):
@@ -14,19 +14,6 @@ class Retry(Exception):
     def __init__(self, cause: str, delay_seconds: float) -> None:
         super().__init__(cause)
         self.delay_seconds = delay_seconds
-
-
-class HeartbeatDetails(Value):
-    """Travels in Temporal's heartbeat details, so it survives the worker."""
-
-    skipped: int = 0
-    """Attempts that do not count, because a worker passed them on without trying."""
-    accounted: int = 0
-    """Attempts whose cost is in `paid`."""
-    paid: Usage = Usage()
-    seconds: float = 0
-    outage: str = ""
-    """Why the worker cannot use the store just now."""
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """What Temporal says of an activity under way. With a codec, it says it in code."""
 
-from contextlib import suppress
-
 from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.converter import ActivitySerializationContext, DataConverter
+
+from perdure.protocol.activities import HeartbeatDetails
 
 
 def context_of(
@@ -29,12 +29,11 @@ async def last_failure(temporal: Client, workflow: WorkflowExecutionDescription,
     return str(getattr(await converter.decode_failure(activity.last_failure), "message", ""))
 
 
-async def store_outage(temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo) -> str:
-    """A worker that cannot write to the store says so in its heartbeats."""
-    converter = _converter(temporal, workflow, activity)
-    with suppress(IndexError):
-        return str((await converter.decode(activity.heartbeat_details.payloads))[0].get("outage", ""))
-    return ""
+async def heartbeat_details(
+    temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo
+) -> HeartbeatDetails:
+    found = await _converter(temporal, workflow, activity).decode(activity.heartbeat_details.payloads)
+    return HeartbeatDetails.model_validate(found[0] if found else {})
 
 
 def _converter(

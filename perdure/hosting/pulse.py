@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from temporalio.api.enums.v1 import PendingActivityState
-from temporalio.client import Client
+from temporalio.api.workflow.v1 import PendingActivityInfo
+from temporalio.client import AsyncActivityCancelledError, Client, WorkflowExecutionDescription
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import PatchActivationInput
@@ -20,16 +21,19 @@ from perdure.protocol.patches import Patch
 from perdure.store import Store
 from perdure.store.database import StoreUnavailable
 from perdure.store.schema import TooOld
-from perdure.store.workers import Heard, Station
+from perdure.store.workers import Heard, Other, Station
 from perdure.threads import in_thread
 
 from .connection import RPC_TIMEOUT
-from .pending import context_of
+from .pending import context_of, heartbeat_details
 
 LOST = "The worker was lost."
 _PULSES_A_PATIENCE = 4
 _MAX_PAUSE_SECONDS = 2
 _RUNS_AT_ONCE = 16
+_POLLS = 5
+"""That a worker has open on a queue."""
+_RETRY_SECONDS = 0.5
 
 
 class Pulse:
@@ -79,11 +83,11 @@ class Pulse:
         while True:
             wake_at = time.time() + pause
             with suppress(StoreUnavailable):
-                for other, due in self._heard.others:
+                for other in self._heard.others:
                     # What silenced this worker, such as an outage of the store, may have silenced the other too.
-                    if (at := max(due, steady_since + other.patience)) > beaten_at:
+                    if (at := max(other.look_at, steady_since + other.station.patience)) > beaten_at:
                         wake_at = min(wake_at, at)
-                    elif other.cluster == stations[0].cluster and self._store.workers.take_look(other, due):
+                    elif other.station.cluster == stations[0].cluster and self._store.workers.take_look(other):
                         loop.call_soon_threadsafe(self._begin_look, other)
             if self._ended.wait(wake_at - time.time()):
                 return
@@ -92,33 +96,50 @@ class Pulse:
                 steady_since = time.time() if time.time() - beaten_at > patience / 2 else steady_since
                 beaten_at = time.time()
 
-    def _begin_look(self, dead: Station) -> None:
+    def _begin_look(self, dead: Other) -> None:
         if not self._ended.is_set():
             self._looks.add(look := asyncio.create_task(fail_attempts(self._store, self._temporal(), dead)))
             look.add_done_callback(self._looks.discard)
 
 
-async def fail_attempts(store: Store, temporal: Client, dead: Station) -> None:
+async def fail_attempts(store: Store, temporal: Client, dead: Other) -> None:
     """Temporal is asked which they are, since the worker may have died before it could note one anywhere."""
 
     async def fail_those_of(run_id: str) -> None:
-        with suppress(RPCError):  # A later look has it, or the attempt's own timeout.
-            described = await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
-            for each in described.raw_description.pending_activities:
-                is_started = each.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-                # A worker that is only cut off from the store says so in heartbeats.
-                is_silent = time.time() - each.last_heartbeat_time.ToMilliseconds() / 1000 > dead.patience / 2
-                if is_started and is_silent and each.last_worker_identity == dead.identity:
-                    attempt = temporal.get_async_activity_handle(
-                        workflow_id=run_id, run_id=described.run_id, activity_id=each.activity_id
-                    ).with_context(context_of(temporal, run_id, described.workflow_type, each.activity_id))
-                    await attempt.fail(ApplicationError(LOST, type="WorkerLost"), rpc_timeout=RPC_TIMEOUT)
-                    logger.warning("attempt lost", run=run_id, activity=each.activity_type.name, worker=dead.identity)
+        # The polls of a frozen worker are still open, and each may swallow one retry.
+        for _ in range(1 + _POLLS):
+            async with at_once:
+                if not await _fail_in(temporal, run_id, dead):
+                    return
+            await asyncio.sleep(_RETRY_SECONDS)
 
-    async def work_through() -> None:
-        while run_ids:
-            await fail_those_of(run_ids.pop())
-
+    at_once = asyncio.Semaphore(_RUNS_AT_ONCE)
     with suppress(StoreUnavailable):
-        run_ids = await in_thread(store.runs.maybe_at_work, dead.queue)
-        await asyncio.gather(*(work_through() for _ in range(_RUNS_AT_ONCE)))
+        await asyncio.gather(*map(fail_those_of, await in_thread(store.runs.maybe_at_work, dead.station.queue)))
+
+
+async def _fail_in(temporal: Client, run_id: str, dead: Other) -> bool:
+    """Whether it found any."""
+    found = False
+    with suppress(RPCError):  # A later look has it, or the attempt's own timeout.
+        run = await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
+        for each in run.raw_description.pending_activities:
+            is_started = each.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+            if is_started and each.last_worker_identity == dead.station.identity:
+                found |= await _fail(temporal, run, each, dead)
+    return found
+
+
+async def _fail(temporal: Client, run: WorkflowExecutionDescription, pending: PendingActivityInfo, dead: Other) -> bool:
+    details = await heartbeat_details(temporal, run, pending)
+    if details.outage and pending.last_heartbeat_time.seconds > time.time() - dead.station.patience:
+        return False  # It lives, and is cut off from the store.
+    attempt = temporal.get_async_activity_handle(workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id)
+    attempt = attempt.with_context(context_of(temporal, run.id, run.workflow_type, pending.activity_id))
+    if pending.last_started_time.ToMilliseconds() / 1000 > dead.lapse:  # So nothing was sent, and nothing is owed.
+        details.skipped += 1
+        with suppress(AsyncActivityCancelledError):  # A failure by id cannot carry details.
+            await attempt.heartbeat(details, rpc_timeout=RPC_TIMEOUT)
+    await attempt.fail(ApplicationError(LOST, type="WorkerLost"), rpc_timeout=RPC_TIMEOUT)
+    logger.warning("attempt lost", run=run.id, activity=pending.activity_type.name, worker=dead.station.identity)
+    return True

@@ -222,3 +222,16 @@ class MarkInput(Value):
     uid: str
     signal: StoredHalt
     lift: bool = False
+
+
+class HeartbeatDetails(Value):
+    """Travels in Temporal's heartbeat details, so it survives the worker."""
+
+    skipped: int = 0
+    """Attempts that do not count, because a worker passed them on without trying."""
+    accounted: int = 0
+    """Attempts whose cost is in `paid`."""
+    paid: Usage = Usage()
+    seconds: float = 0
+    outage: str = ""
+    """Why the worker cannot use the store just now."""

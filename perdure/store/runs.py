@@ -214,11 +214,11 @@ class Runs:
         return self._select((runs.c.finished == sql.false()) & (runs.c.queue == queue))
 
     def maybe_at_work(self, queue: str) -> list[str]:
-        """The ids of the runs that may have a request or a call under way there, the last to move at the end."""
+        """The ids of the runs that may have a request or a call under way there, the last to move first."""
         # A person's call is made while its run waits, and an application makes calls on its specialists' queues.
         is_awake = (runs.c.standing == "running") | (heads.c.updated_at > time.time() - _PERSONS_CALL_SECONDS)
         is_there = runs.c.queue.in_([queue, top_queue(queue)]) & (runs.c.finished == sql.false())
-        return self._database.values(_IDS.where(is_there, is_awake).order_by(heads.c.updated_at))
+        return self._database.values(_IDS.where(is_there, is_awake).order_by(heads.c.updated_at.desc()))
 
     def waiting_on(self, queue: str, reason: Reason, limit: int) -> list[RunRow]:
         """The oldest first."""

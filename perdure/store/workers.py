@@ -34,13 +34,25 @@ class Station(NamedTuple):
     """The one that each of the queue's runs must have."""
 
 
+class Other(NamedTuple):
+    station: Station
+    lapse: float
+    """When it counts as dead, unless it pulses before."""
+    looked_at: float
+
+    @property
+    def look_at(self) -> float:
+        """When its attempts are next to be looked for: at once, and then after pauses that double."""
+        return self.lapse if self.looked_at < self.lapse else 2 * self.looked_at - self.lapse + 1
+
+
 class Heard(NamedTuple):
     """What a worker learns with a pulse."""
 
     patches: frozenset[str]
     """Those that runs may use."""
-    others: list[tuple[Station, float]]
-    """Each that is alive or was lately, with the time from which its attempts are next to be looked for."""
+    others: list[Other]
+    """Those that are alive, or were lately."""
 
 
 _STATION = workers.c[*Station._fields]
@@ -86,15 +98,15 @@ class Workers:
             others = [row for row in rows if row.identity != stations[0].identity]
             return Heard(
                 frozenset(in_use | known_to_all),
-                [(Station(*row[: len(_STATION)]), _next_look(row.lapse, row.looked_at)) for row in others],
+                [Other(Station(*row[: len(_STATION)]), row.lapse, row.looked_at) for row in others],
             )
 
         return self._database.write(write)
 
-    def take_look(self, station: Station, due: float) -> bool:
+    def take_look(self, dead: Other) -> bool:
         """Whether this look at a dead worker's attempts is the caller's to make."""
-        update = _PULSE.where(workers.c.looked_at < due, due >= _LAPSE)
-        given = {"i": station.identity, "q": station.queue, "looked_at": time.time()}
+        update = _PULSE.where(workers.c.looked_at < dead.look_at, dead.look_at >= _LAPSE)
+        given = {"i": dead.station.identity, "q": dead.station.queue, "looked_at": time.time()}
         return bool(self._database.write(lambda db: db.execute(update, given).rowcount))
 
     def served(self) -> dict[str, str]:
@@ -114,8 +126,3 @@ class Workers:
 
 def _is_lately_seen() -> sql.ColumnElement[bool]:
     return workers.c.seen_at > time.time() - _SERVED_SECONDS
-
-
-def _next_look(lapse: float, looked_at: float) -> float:
-    """At once, and then after pauses that double."""
-    return lapse if looked_at < lapse else 2 * looked_at - lapse + 1

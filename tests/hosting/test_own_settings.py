@@ -134,7 +134,7 @@ async def test_a_schedule_and_a_failed_run_work_through_a_codec(stack):
     await stack.serve()
     await stack.client.schedules.add("night", f"Find {SECRET}", agent=stack.name, every="1d")
     await stack.client.schedules.edit("night", every="2d")
-    run = await stack.client.schedules.trigger("night")
+    run = stack.client.run((await stack.client.schedules.trigger("night")).run)
     assert (await finished(run)).answer == "done"
     refused = await finished(await stack.submit(SECRET, usd=1))
     assert refused.status == "failed"

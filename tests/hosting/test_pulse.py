@@ -1,9 +1,9 @@
 """A worker's pulse stands for the heartbeats of all its attempts."""
 
-import asyncio
 import signal
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,9 +13,9 @@ from perdure.protocol.patches import Patch
 from perdure.protocol.state import Timing
 from perdure.store import workers
 from perdure.store.schema import TooOld
-from perdure.store.workers import Station
+from perdure.store.workers import Other, Station
 from perdure.testing import say, until
-from tests.helpers import finished, handle
+from tests.helpers import finished, freeze, handle, lose_attempts
 
 
 def station(name, patience=60, queue="desk"):
@@ -23,34 +23,22 @@ def station(name, patience=60, queue="desk"):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-async def test_another_worker_fails_the_request_of_one_whose_pulse_has_stopped(stack, monkeypatch, how):
+async def test_another_worker_fails_the_request_of_one_whose_pulse_has_stopped(stack, how):
     stack.model.in_order(say("").held(), say("done").held(go_on := threading.Event()))
     stack.write_agent("[timing]\nheartbeat = 4")
     first = await stack.start_worker()
     run = await stack.submit()
     await until(lambda: stack.model.requests)
-    first.process.send_signal(how)
-    if how == signal.SIGSTOP:  # Unless it froze in the middle of a write.
-        await asyncio.to_thread(thaw_while_it_holds_the_store, stack, first)
+    stack.client.backend.store.database.write(lambda _: freeze(first, how))  # Not while it holds SQLite's lock.
     await stack.start_worker()
     await until(lambda: len(stack.model.requests) == 2)
     [attempt] = (await (await handle(stack, run.id)).describe()).raw_description.pending_activities
-    assert (attempt.last_failure.message, attempt.heartbeat_timeout.seconds) == (pulse.LOST, 60)
+    assert (attempt.last_failure.message, attempt.activity_options.heartbeat_timeout.seconds) == (pulse.LOST, 60)
     first.process.send_signal(signal.SIGCONT)
     await until(lambda: stack.model.requests[0].hung_up_at)
     go_on.set()
-    assert (await finished(run)).answer == "done"
-
-
-def thaw_while_it_holds_the_store(stack, worker):
-    while True:
-        (writing := threading.Thread(target=stack.client.backend.store.rates.mark_interrupted, args=[""])).start()
-        writing.join(1)
-        if not writing.is_alive():
-            return
-        worker.process.send_signal(signal.SIGCONT)
-        writing.join()
-        worker.process.send_signal(signal.SIGSTOP)
+    status = await finished(run)
+    assert (status.answer, len(stack.model.requests)) == ("done", 2)
 
 
 async def test_only_the_dead_workers_attempts_are_failed(stack):
@@ -63,9 +51,9 @@ async def test_only_the_dead_workers_attempts_are_failed(stack):
     async def attempt():
         return (await workflow.describe()).raw_description.pending_activities[0]
 
-    await pulse.fail_attempts(store, temporal, station("another", 0, stack.name))
+    await pulse.fail_attempts(store, temporal, Other(station("another", 0, stack.name), 0, 0))
     assert (await attempt()).attempt == 1
-    await pulse.fail_attempts(store, temporal, station((await attempt()).last_worker_identity, 0, stack.name))
+    await lose_attempts(stack, run.id)
     assert (await attempt()).attempt == 2
     go_on.set()
     assert ((await finished(run)).answer, len(stack.model.requests)) == ("done", 1)  # The retry adopted it.
@@ -78,16 +66,16 @@ def test_each_look_at_a_dead_worker_is_one_workers_and_they_grow_rare(store, mon
     for second in range(1001, 1200):
         now = float(second)
         heard = [store.workers.pulse([station(name, 4)]).others for name in "ab"]
-        dues = [due for others in heard for other, due in others if other == dead and due <= now]
-        looks += [second for due in dues if store.workers.take_look(dead, due)]
+        due = [each for others in heard for each in others if each.station == dead and each.look_at <= now]
+        looks += [second for each in due if store.workers.take_look(each)]
     assert looks == [1004, 1005, 1007, 1011, 1019, 1035, 1067, 1131]
 
 
 def test_a_worker_that_has_pulsed_since_is_not_looked_at(store):
     store.workers.join([slow := station("slow", 0)])
-    [(_, due)] = store.workers.join([station("other")]).others
+    [seen] = store.workers.join([station("other")]).others
     store.workers.pulse([slow])
-    assert not store.workers.take_look(slow, due)
+    assert not store.workers.take_look(seen)
 
 
 def test_a_new_move_waits_for_the_last_older_worker_and_then_shuts_such_out(store, monkeypatch):
@@ -99,7 +87,7 @@ def test_a_new_move_waits_for_the_last_older_worker_and_then_shuts_such_out(stor
     old, new = list(map(str, Patch)), [*map(str, Patch), "new"]
     assert as_release(old, store.workers.join, station("old")) == set(old)
     assert as_release(new, store.workers.join, station("new", queue="another")) == set(old)
-    monkeypatch.setattr(workers.time, "time", lambda later=time.time() + 61: later)
+    monkeypatch.setattr(workers.time, "time", Mock(return_value=time.time() + 61))
     assert as_release(new, store.workers.pulse, station("new", queue="another")) == set(new)
     for action, name in ((store.workers.pulse, "old"), (store.workers.join, "another")):
         with pytest.raises(TooOld, match="Upgrade Perdure"):

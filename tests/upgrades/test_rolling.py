@@ -11,7 +11,7 @@ from perdure import Client, PerdureError
 from perdure.store import Store, database, tables
 from perdure.store.workers import Station
 from perdure.testing import call, until
-from tests.helpers import finished, handle, ledger, waiting_for
+from tests.helpers import finished, freeze, handle, ledger, waiting_for
 
 ROOT = Path(__file__).parents[2]
 MIGRATION = f"""
@@ -65,7 +65,8 @@ def next_build(tmp_path_factory):
     package = shutil.copytree(ROOT / "perdure", tmp_path_factory.mktemp("next") / "perdure")
     (package / "store/migrations/versions/9000_stamps.py").write_text(MIGRATION)
     for file, old, new in EDITS:
-        assert (text := (package / file).read_text()).count(old) == 1, (file, old)
+        text = (package / file).read_text()
+        assert text.count(old) == 1, (file, old)
         (package / file).write_text(text.replace(old, new))
     return package.parent
 
@@ -139,10 +140,6 @@ async def test_an_older_worker_that_thaws_after_the_change_ends_itself(stack, st
         await until(lambda: "stamp" in store.database.values(tables.patches.select()))
     old.process.send_signal(signal.SIGCONT)
     assert await old.exited() == 2 and "too old" in old.log.read_text()
-
-
-def freeze(worker):
-    worker.process.send_signal(signal.SIGSTOP)
 
 
 def test_a_store_that_needs_a_newer_release_is_refused(store, url):

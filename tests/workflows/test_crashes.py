@@ -5,16 +5,14 @@ import os
 import signal
 import socket
 import threading
-import time
 
-import psutil
 import pytest
 
 from perdure import NotHappened, OutcomeUnknown, tool
 from perdure.home import home, locked
 from perdure.hosting.server import EmbeddedServer, Server, free_port
 from perdure.testing import Stack, call, error, say, until
-from tests.helpers import SPACE, finished, histories, is_gone, ledger, pid_in, waiting_for
+from tests.helpers import SPACE, finished, freeze, histories, is_gone, ledger, lose_attempts, pid_in, waiting_for
 
 AGENT = """
 tools = ["tools.py", "files", "terminal", "ask", "sleep", "pin"]
@@ -162,13 +160,7 @@ async def test_a_frozen_worker_is_not_taken_for_dead_and_its_late_result_settles
     frozen = await stack.start_worker()
     run = await stack.submit()
     await exists(stack, "paying")
-
-    def freeze(_):
-        frozen.process.send_signal(signal.SIGSTOP)
-        while psutil.Process(frozen.process.pid).status() != psutil.STATUS_STOPPED:  # A signal takes a moment.
-            time.sleep(0.01)
-
-    stack.client.backend.store.database.write(freeze)  # Not while it holds SQLite's lock.
+    stack.client.backend.store.database.write(lambda _: freeze(frozen))  # Not while it holds SQLite's lock.
     await stack.start_worker()
     await waiting_for(run, "unknown_effect")
     (stack.folder / "hold").unlink()
@@ -306,7 +298,7 @@ async def test_each_kind_of_waiting_survives_the_worker_and_the_server(model, tm
         server.stop()
 
 
-async def test_a_call_that_blocks_the_heartbeats_is_waited_for(stack):
+async def test_a_call_that_blocks_its_worker_and_is_taken_for_lost_is_waited_for(stack):
     stack.write_agent(
         AGENT,
         """
@@ -315,7 +307,8 @@ async def test_a_call_that_blocks_the_heartbeats_is_waited_for(stack):
 
         @tool
         async def pay(cents: int) -> str:
-            time.sleep(4)
+            open("paying", "w").close()
+            time.sleep(3)
             await asyncio.sleep(2)
             with open("ledger", "a") as file:
                 file.write(f"{cents}\\n")
@@ -325,6 +318,8 @@ async def test_a_call_that_blocks_the_heartbeats_is_waited_for(stack):
     stack.model.replies(call("pay", cents=5), "done")
     await stack.start_worker()
     run = await stack.submit()
+    await exists(stack, "paying")
+    await lose_attempts(stack, run.id)
     assert (await run.wait()).answer == "done" and ledger(stack) == ["5"]
     [history] = await histories(stack, run.id)
     assert max(event.activity_task_started_event_attributes.attempt for event in history.events) > 1

@@ -11,8 +11,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.activities import adoption
 from perdure.client import backend
+from perdure.protocol.state import Timing
 from perdure.testing import call, say, until
-from tests.helpers import SPACE, finished, handle, is_gone, pid_in
+from tests.helpers import SPACE, finished, handle, is_gone, lose_attempts, pid_in
 
 NEVER = {"heartbeat": 3600}
 
@@ -38,7 +39,7 @@ async def test_a_stop_ends_a_command_between_heartbeats(stack):
     assert is_gone(pid)
 
 
-async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_retry_queues(stack, monkeypatch):
+async def test_a_request_that_was_taken_for_lost_is_not_repeated_while_its_retry_queues(stack, monkeypatch):
     monkeypatch.setattr(adoption, "_UNFINISHED_SECONDS", 0.05)
     go_on = threading.Event()
     stack.model.script = lambda _: say("done").held(go_on)
@@ -46,9 +47,8 @@ async def test_a_request_that_missed_its_heartbeat_is_not_repeated_while_its_ret
     runs = [await stack.submit("first")]
     await until(lambda: stack.model.requests)
     runs += [await stack.submit(f"queued {number}") for number in range(2)]
-    first = await handle(stack, runs[0].id)
-    while (await first.describe()).raw_description.pending_activities[0].attempt < 2:
-        time.sleep(2)
+    await lose_attempts(stack, runs[0].id)
+    time.sleep(1.5)  # A worker that has been frozen asks Temporal whether its attempts still count.
     await asyncio.sleep(1)
     go_on.set()
     assert [(await finished(run)).answer for run in runs] == ["done"] * 3
@@ -83,6 +83,7 @@ async def test_a_reply_that_temporal_never_got_is_kept_while_temporal_is_too_bus
     monkeypatch.setattr(BridgeWorker, "complete_activity_task", lose_the_first_reply)
     monkeypatch.setattr(WorkflowHandle, "describe", too_busy)
     monkeypatch.setattr(adoption, "_FINISHED_SECONDS", 0.05)
+    monkeypatch.setattr(Timing, "last_resort", 1)
     stack.model.replies("done")
     await stack.serve(timing={"heartbeat": 1}, worker={"slots": 1})
     assert ((await stack.run()).answer, len(lost), len(stack.model.requests)) == ("done", 1, 1)

@@ -99,7 +99,8 @@ async def test_a_long_run_that_keeps_learning_continues_as_new_with_little_histo
     assert sum(event.ByteSize() for history in chain for event in history.events) / 50 <= 4000
 
 
-async def test_a_slow_sync_tool_heartbeats_by_itself(stack):
+async def test_a_slow_sync_tool_heartbeats_by_itself(stack, monkeypatch):
+    monkeypatch.setattr("perdure.protocol.state.Timing.last_resort", 3)
     attempts = []
 
     @tool(effect="read")
