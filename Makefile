@@ -49,21 +49,9 @@ chaos-unattended: $(READY)
 	$(BIN)/python -m tests.chaos.unattended $(ARGS)
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.tokens
-	$(BIN)/python -m benchmarks.snapshots
-	$(BIN)/python -m benchmarks.documents
-	$(BIN)/python -m benchmarks.origins
-	$(BIN)/python -m benchmarks.stop
-	$(BIN)/python -m benchmarks.sandbox
-	$(BIN)/python -m benchmarks.listing
-	$(BIN)/python -m benchmarks.effects
-	$(BIN)/python -m benchmarks.batch
-	$(BIN)/python -m benchmarks.replay
-	$(BIN)/python -m benchmarks.streams
-	$(BIN)/python -m benchmarks.hooks
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv
 	$(UV) pip install -q --compile-bytecode --python benchmarks/.venv -r benchmarks/speed/requirements.txt -e .
-	benchmarks/.venv/bin/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-tasks: $(READY)
 	$(UV) venv -q --allow-existing --python $(BIN)/python benchmarks/.venv

@@ -4,12 +4,11 @@ import asyncio
 import statistics
 import time
 
-from perdure import Agent
 from perdure.testing import Stack, call, say, until
 from perdure.testing.isolation import scratch_world
 from tests.helpers import SPACE, is_gone, pid_in
 
-SLOTS = Agent().worker.slots
+SLOTS = 200
 ROUNDS = 5
 
 
@@ -54,7 +53,7 @@ async def main(stack: Stack) -> None:
 
     async with stack:
         stack.model.script = script
-        stack.write_agent()
+        stack.write_agent(f"worker.slots = {SLOTS}")
         await stack.start_worker()
         idle, full = await measure(stack, "idle", False), await measure(stack, "full", True)
         print(f"full against idle: {full / idle:.1f} times")

@@ -1,4 +1,4 @@
-"""Linux only, since peak memory is read from /proc. A new peer is peers/NAME.py, listed in scenarios.PEERS."""
+"""One scenario, on each of its peers. It needs Linux. A new peer is peers/NAME.py, listed in scenarios.PEERS."""
 
 import argparse
 import asyncio
@@ -10,8 +10,6 @@ from . import scenarios
 from .rig import ROOT, open_rig
 from .workload import HOLD_PAGE
 
-PEERS = list(dict.fromkeys(peer for peers in scenarios.PEERS.values() for peer in peers))
-BESIDE_THE_FLOOR = ("ms a step", "steps a second, 50 runs")
 Results = dict[str, dict[str, list[float]]]
 
 
@@ -23,16 +21,16 @@ async def trial(scenario: scenarios.Scenario, peer: str, out: Path) -> scenarios
         return await scenario(rig)
 
 
-def table(results: Results, peers: list[str]) -> str:
+def table(results: Results, peers: list[str], base: str | None) -> str:
     def cell(measure: str, peer: str) -> str:
         if not (values := results[measure].get(peer)):
             return ""
-        median, floor = f"{statistics.median(values):.3g}", results[measure].get("floor")
-        if not floor or peer == "floor" or measure not in BESIDE_THE_FLOOR:
-            return median
+        median, bases = f"{statistics.median(values):.3g}", results[measure].get(base or "")
+        if not bases or peer == base:
+            return f"{median} (from {min(values):.3g} to {max(values):.3g})" if len(values) > 1 else median
         if len(values) == 1:
-            return f"{median} ({values[0] / statistics.median(floor):.2f} ×)"
-        ratios = [value / base for value, base in zip(values, floor, strict=False)]
+            return f"{median} ({values[0] / statistics.median(bases):.2f} ×)"
+        ratios = [value / each for value, each in zip(values, bases, strict=False)]
         return f"{median} ({statistics.median(ratios):.2f} ×, from {min(ratios):.2f} to {max(ratios):.2f})"
 
     rows = [["Measure", *peers], ["---"] * (len(peers) + 1)]
@@ -42,30 +40,28 @@ def table(results: Results, peers: list[str]) -> str:
 
 async def main() -> int:
     known = {scenario.__name__: scenario for scenario in scenarios.PEERS}
-    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--only", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--repeat", type=int, default=5, help="how often to time Perdure and the floor")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("scenario", choices=list(known))
+    parser.add_argument("--peers", nargs="+", help="only these")
     options = parser.parse_args()
-    (out := ROOT / "benchmarks/out").mkdir(exist_ok=True)
+    scenario, out = known[options.scenario], ROOT / "benchmarks/out/logs"
+    out.mkdir(parents=True, exist_ok=True)
+    peers = [peer for peer in scenarios.PEERS[scenario] if peer in (options.peers or [peer])]
+    base, times = scenarios.REPEATED.get(scenario, (None, 1))
     results: Results = defaultdict(lambda: defaultdict(list))
     failures = []
-    for scenario in map(known.__getitem__, options.only):
-        peers = [peer for peer in options.peers if peer in scenarios.PEERS[scenario]]
-        # Those whose ratio matters take turns several times, so that noise falls on both alike.
-        again = [peer for peer in peers if peer in ("perdure", "released", "floor") and scenario in scenarios.REPEATED]
-        for peer in peers + again * (options.repeat - 1):
-            try:
-                figures = await trial(scenario, peer, out)
-            except Exception as error:  # One broken peer should not cost the others their results.
-                failures.append(peer)
-                print(f"{peer}, {scenario.__name__}: failed: {error!r}", flush=True)
-                continue
-            print(f"{peer}: {', '.join(f'{value:.3g} {name}' for name, value in figures.items())}", flush=True)
-            for measure, value in figures.items():
-                results[measure][peer].append(value)
-    print(f"\n{table(results, options.peers)}\n\nLogs are in {out}")
-    return int("perdure" in failures)
+    # Those whose ratio matters take turns several times, so that noise falls on both alike.
+    for peer in peers + [each for each in peers if each in ("perdure", base)] * (times - 1):
+        try:
+            figures = await trial(scenario, peer, out)
+        except Exception as error:  # One broken peer should not cost the others their results.
+            failures.append(peer)
+            print(f"{peer} failed: {error!r}. Its logs are in {out}", flush=True)
+            continue
+        for measure, value in figures.items():
+            results[measure][peer].append(value)
+    print(table(results, peers, base))
+    return int(not {"perdure", base}.isdisjoint(failures))
 
 
 if __name__ == "__main__":

@@ -130,9 +130,9 @@ async def kill(rig: Rig) -> Figures:
     return {"s from kill to request": later[0] - killed}
 
 
-async def effects(rig: Rig) -> Figures:
-    """The tool is declared `once`, so each call is an ordinary activity with a claim."""
-    return {"ms a step, with a once tool": statistics.median(await complete(rig, "effects", 100))}
+async def effect(rig: Rig) -> Figures:
+    """The tool is `once`, so each call is also checked, claimed and entered in the ledger."""
+    return {"ms a step with an effect": statistics.median(await complete(rig, "effect", 100))}
 
 
 async def long(rig: Rig) -> Figures:
@@ -177,17 +177,23 @@ _OURS = ["perdure", "released"]
 _ON_TEMPORAL = [*_OURS, "openai_temporal", "pydantic_temporal"]
 _DURABLE = [*_ON_TEMPORAL, "floor", "harness", "dbos_sqlite", "langgraph_sqlite"]
 PEERS: dict[Scenario, list[str]] = {
-    **{scenario: [*_DURABLE, "plain"] for scenario in (speed, concurrent, stored)},
-    kill: _DURABLE,
+    **{scenario: [*_DURABLE, "bare", "plain"] for scenario in (speed, concurrent)},
+    **dict.fromkeys([stored, kill], _DURABLE),
+    effect: ["perdure", "floor"],
     streaming: [*_ON_TEMPORAL, "bare"],
     **dict.fromkeys([crowd, heartbeats], _OURS),
-    **{scenario: ["perdure"] for scenario in (overload, billed, billed_effects, turns, effects, waiting, long)},
+    **{scenario: ["perdure"] for scenario in (overload, billed, billed_effects, turns, waiting, long)},
 }
-REPEATED: list[Scenario] = [speed, concurrent]
+REPEATED: dict[Scenario, tuple[str | None, int]] = {
+    **dict.fromkeys([speed, effect, concurrent], ("floor", 5)),
+    streaming: ("released", 3),
+    **dict.fromkeys([crowd, kill], (None, 3)),
+}
+"""The peer that the figures are divided by, and how often it and Perdure are measured."""
 _METRICS = {"BENCH_METRICS": f"127.0.0.1:{free_port()}"}
 SETTINGS: dict[Scenario, dict[str, str]] = {
     kill: {"BENCH_HOLD_FILE": "holding"},
-    effects: {"BENCH_EFFECT": "once"},
+    effect: {"BENCH_EFFECT": "once"},
     long: {"BENCH_WINDOW": "32000"},
     streaming: {"BENCH_STREAMS": "1"},
     heartbeats: _METRICS,

@@ -272,18 +272,21 @@ async def _awaits(run, key):
 
 
 async def record(folder, model, target):
+    def anywhere(text):
+        return text.replace(f"@{socket.gethostname()}", "@host").replace(str(folder), "/scratch")
+
     recorded = []
     for scenario in (people, endings, moves, service, rehearsing, controls, intake, unattended):
         async with Stack(folder, model) as stack:
             stack.name = scenario.__name__
             recorded += [[each.workflow_id, each.to_json_dict()] async for chain in scenario(stack) for each in chain]
     target.mkdir()
-    text = json.dumps(recorded).replace(f"@{socket.gethostname()}", "@host").replace(str(folder), "/scratch")
+    text = anywhere(json.dumps(recorded))
     text = re.sub(r', "stackTrace": "(?:\\.|[^"\\])*"', "", text)
     (target / "histories.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     database = sqlite3.connect(Path(os.environ["PERDURE_HOME"], "store.db"))
     database.execute("UPDATE claims SET process = 'ended' WHERE process IS NOT NULL")
-    (target / "store.sql").write_text("\n".join(dump(database)).replace(str(folder), "/scratch") + "\n")
+    (target / "store.sql").write_text(anywhere("\n".join(dump(database)) + "\n"))
 
 
 def dump(database):

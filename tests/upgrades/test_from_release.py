@@ -4,16 +4,18 @@ import asyncio
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
 
 import pytest
+import sqlalchemy as sql
 
 from benchmarks.release import COMMITS, extract_release, install_release
 from perdure import Client
 from perdure.testing import call, error, say, until
-from tests.helpers import finished, ledger, waiting_for
+from tests.helpers import finished, freeze, ledger, waiting_for
 
 pytestmark = pytest.mark.real
 
@@ -150,6 +152,59 @@ async def test_a_doubt_that_a_release_left_still_asks(stack, release, monkeypatc
     async with await Client.connect() as client:
         await (run := client.run(f"{stack.name}-question")).resume("Yes.")
         await waiting_for(run, "approval")
+    assert ledger(stack) == ["a"]
+
+
+@pytest.fixture
+async def last_release_at_work(stack, postgres, tmp_path_factory, monkeypatch, request):
+    """Gives its worker, which has a run waiting for approval."""
+    url = postgres.new_database() if request.param == "postgresql" else f"sqlite:///{stack.folder}/old.db"
+    monkeypatch.setenv("PERDURE_STORE", url)
+    stack.model.script = lambda asked: (
+        "done" if asked.results else call("pay", entry=asked.text.count("rehearse") * "r" or "a")
+    )
+    stack.write_agent(AGENT, TOOLS)
+    with monkeypatch.context() as old:
+        old.setenv("PYTHONPATH", str(install_release(tmp_path_factory.mktemp("release"))))
+        worker = stack.spawn("-m", "perdure", "worker")
+        assert await stack.spawn("-c", USE, stack.name, '["approval"]').exited() == 0
+    return worker
+
+
+on_each_store = pytest.mark.parametrize("last_release_at_work", ["sqlite", "postgresql"], indirect=True)
+
+
+@on_each_store
+async def test_the_store_is_not_changed_under_a_worker_of_the_last_release(stack, last_release_at_work):
+    refused = await stack.command("worker")
+    assert refused.returncode == 2 and f"older Perdure still serve {stack.name}" in refused.stderr
+    waiting = stack.start("worker")
+    last_release_at_work.process.terminate()
+    await waiting.ready()
+    async with await Client.connect() as client:
+        await (run := client.run(f"{stack.name}-approval")).approve()
+        assert ((await finished(run)).answer, ledger(stack)) == ("done", ["a"])
+
+
+@on_each_store
+async def test_one_that_was_frozen_through_the_upgrade_starts_no_request_and_no_call(stack, last_release_at_work):
+    async def old_worker_has_tried():
+        return len(last_release_at_work.log.read_text().split("places")) > 3
+
+    with sql.create_engine(os.environ["PERDURE_STORE"].replace("postgresql", "postgresql+psycopg", 1)).begin() as db:
+        db.execute(sql.text("UPDATE rates SET taken_at = NULL"))  # So that it freezes with no lock.
+        freeze(last_release_at_work)
+    async with await Client.connect() as client:
+        last_release_at_work.process.send_signal(signal.SIGCONT)
+        await (run := client.run(f"{stack.name}-approval")).approve()
+        rehearsal, asked = await client.submit("rehearse", agent=stack.name, rehearse=True), len(stack.model.requests)
+        await until(old_worker_has_tried)
+        await asyncio.sleep(5)
+        assert (ledger(stack), len(stack.model.requests)) == ([], asked)
+        last_release_at_work.kill()
+        await stack.start_worker()
+        print(await rehearsal.status(), await run.status(), last_release_at_work.log.read_text()[-1500:])
+        assert [(await finished(each)).answer for each in (run, rehearsal)] == ["done", "done"]
     assert ledger(stack) == ["a"]
 
 

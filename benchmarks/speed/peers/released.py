@@ -1,4 +1,4 @@
-"""The last release of Perdure, which the rig puts first on the path."""
+"""The first release of Perdure, which the rig puts first on the path."""
 
 from benchmarks.speed.peers.perdure import serve
 
