@@ -81,7 +81,7 @@ class Timing(Value):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     heartbeat: Annotated[Seconds, Field(ge=1)] = 4
-    """Silence after which a worker counts as dead. Also the lease on a claimed call."""
+    """Silence of its pulse after which a worker counts as dead. Also the lease on a claimed call."""
     retry: Seconds = 1
     """The first pause after a transient fault. It doubles with each attempt."""
     outage: Seconds = 15

@@ -2,7 +2,6 @@
 
 import re
 from datetime import timedelta
-from pathlib import Path
 from unittest.mock import Mock
 
 import httpx2
@@ -15,9 +14,7 @@ from perdure.hosting import metrics, sweeper
 from perdure.hosting.room import Room
 from perdure.hosting.server import free_port
 from perdure.testing import call, say, until
-from tests.helpers import handle, waiting_for
-
-ROOT = Path(__file__).parents[2]
+from tests.helpers import ROOT, handle, waiting_for
 
 
 @tool

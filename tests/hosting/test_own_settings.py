@@ -10,7 +10,8 @@ from perdure import Client, PerdureError
 from perdure.hosting.connection import connect
 from perdure.hosting.own_settings import VARIABLE
 from perdure.testing import Stack, call, error, say, until
-from tests.helpers import finished, waiting_for
+from tests.docs.test_docs import blocks
+from tests.helpers import ROOT, finished, waiting_for
 
 SECRET = "marzipan"
 CODEC = """
@@ -168,6 +169,16 @@ async def test_runs_from_before_the_codec_go_on(stack):
         await (run := later.client.run(asked.id)).resume(SECRET)
         assert (await finished(run)).answer == "done"
     assert SECRET.encode() not in await all_that_temporal_has(stack, run.id)
+
+
+async def test_the_manuals_codec_works(stack, monkeypatch):
+    monkeypatch.setenv("PAYLOAD_SECRET", os.urandom(32).hex())
+    use(stack, *blocks(ROOT / "docs/operating/codec.md", "python"))
+    stack.model.replies(SECRET)
+    await stack.serve()
+    status = await stack.run(SECRET)
+    assert status.answer == SECRET
+    assert SECRET.encode() not in await all_that_temporal_has(stack, status.id)
 
 
 async def test_interceptors_and_plugins_reach_clients_and_workers(stack):

@@ -188,9 +188,6 @@ async def test_the_store_is_not_changed_under_a_worker_of_the_last_release(stack
 
 @on_each_store
 async def test_one_that_was_frozen_through_the_upgrade_starts_no_request_and_no_call(stack, last_release_at_work):
-    async def old_worker_has_tried():
-        return len(last_release_at_work.log.read_text().split("places")) > 3
-
     with sql.create_engine(os.environ["PERDURE_STORE"].replace("postgresql", "postgresql+psycopg", 1)).begin() as db:
         db.execute(sql.text("UPDATE rates SET taken_at = NULL"))  # So that it freezes with no lock.
         freeze(last_release_at_work)
@@ -198,12 +195,16 @@ async def test_one_that_was_frozen_through_the_upgrade_starts_no_request_and_no_
         last_release_at_work.process.send_signal(signal.SIGCONT)
         await (run := client.run(f"{stack.name}-approval")).approve()
         rehearsal, asked = await client.submit("rehearse", agent=stack.name, rehearse=True), len(stack.model.requests)
-        await until(old_worker_has_tried)
-        await asyncio.sleep(5)
+
+        async def has_tried_the_approved_run():
+            return "places" in (await run.status()).detail
+
+        await until(has_tried_the_approved_run)
+        assert "rehearse: Extra inputs" in (await finished(rehearsal)).detail
         assert (ledger(stack), len(stack.model.requests)) == ([], asked)
         last_release_at_work.kill()
         await stack.start_worker()
-        print(await rehearsal.status(), await run.status(), last_release_at_work.log.read_text()[-1500:])
+        await rehearsal.resume()
         assert [(await finished(each)).answer for each in (run, rehearsal)] == ["done", "done"]
     assert ledger(stack) == ["a"]
 

@@ -3,7 +3,6 @@
 import shutil
 import signal
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,9 +10,8 @@ from perdure import Client, PerdureError
 from perdure.store import Store, database, tables
 from perdure.store.workers import Station
 from perdure.testing import call, until
-from tests.helpers import finished, freeze, handle, ledger, waiting_for
+from tests.helpers import ROOT, finished, freeze, handle, ledger, waiting_for
 
-ROOT = Path(__file__).parents[2]
 MIGRATION = f"""
 from alembic import op
 from sqlalchemy import Column, Integer
