@@ -1,16 +1,28 @@
-"""Prometheus's own tool on the alert rules."""
+"""The alert rules, in Prometheus."""
 
+import shutil
 import subprocess
+from contextlib import suppress
 
+import httpx2
 import pytest
 import yaml
 
 from perdure.hosting.programs import program
+from perdure.hosting.server import free_port
+from perdure.testing import call, until
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.real
 
 RULES = ROOT / "deploy/alerts.yaml"
+TOOLS = """
+from perdure import OutcomeUnknown, tool
+
+@tool
+def pay() -> str:
+    raise OutcomeUnknown
+"""
 QUIET = {
     "perdure_unknown_outcomes": "0x40",
     "perdure_oldest_wait_seconds": "600x40",
@@ -41,6 +53,7 @@ def test_each_rule_has_a_case():
     assert {rule["alert"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]} == CAUSES.keys() - {""}
 
 
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool on PATH")
 @pytest.mark.parametrize("alert", CAUSES)
 def test_each_cause_fires_its_alert_and_no_other(alert, tmp_path):
     series = [
@@ -51,5 +64,27 @@ def test_each_cause_fires_its_alert_and_no_other(alert, tmp_path):
     firing["exp_samples"] = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] * bool(alert)
     case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
     (file := tmp_path / "case.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [case]}))
-    done = subprocess.run([program("promtool", "prometheus"), "test", "rules", file], capture_output=True, text=True)
+    done = subprocess.run(["promtool", "test", "rules", file], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_prometheus_scrapes_a_worker_and_tells_of_an_unknown_outcome(stack):
+    def firing():
+        with suppress(httpx2.HTTPError, ValueError):
+            alerts = httpx2.get(f"http://{address}/api/v1/alerts", trust_env=False).json()["data"]["alerts"]
+            return [(each["labels"]["alertname"], each["labels"]["queue"]) for each in alerts]
+        return None
+
+    stack.model.replies(call("pay"))
+    stack.write_agent('tools = ["tools.py"]', TOOLS)
+    await stack.start("worker", "--metrics", worker := f"127.0.0.1:{free_port()}").ready()
+    assert (await stack.run()).waiting_for == "unknown_effect"
+    settings = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(RULES)]}
+    settings["scrape_configs"] = [{"job_name": "perdure", "static_configs": [{"targets": [worker]}]}]
+    (stack.folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+    argv = [program("prometheus", "prometheus"), "--web.listen-address", address := f"127.0.0.1:{free_port()}"]
+    with subprocess.Popen(argv, cwd=stack.folder) as prometheus:
+        try:
+            assert await until(firing) == [("PerdureOutcomeUnknown", stack.name)]
+        finally:
+            prometheus.kill()
