@@ -13,23 +13,23 @@ import platformdirs
 
 from .errors import PerdureError
 
-_FOLDERS = ("background", "calls", "launches", "rehearsals", "server")
+FOLDERS = ("background", "calls", "launches", "processes", "rehearsals", "sandbox", "server")
 
 
-def home(*inside: str) -> Path:
+def home(name: str = "") -> Path:
     """`PERDURE_HOME` or a folder in it, made if it is missing. Transcripts are private, and so are these folders.
 
     A `PERDURE_HOME` that was there before is the user's, and keeps its mode.
     """
     root = Path(os.environ.get("PERDURE_HOME") or platformdirs.user_data_dir("perdure")).expanduser().absolute()
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        root.joinpath(*inside[:1]).mkdir(mode=0o700, exist_ok=True)
-        root.joinpath(*inside).mkdir(parents=True, exist_ok=True)
+        if not (folder := root / name).is_dir():
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise PerdureError(f"Cannot use {root}: {error.strerror}. Set PERDURE_HOME to a folder of yours.") from None
-    make_private(*(root / name for name in {*_FOLDERS, *inside[:1]}))
-    return root.joinpath(*inside)
+    make_private(*(root / each for each in ([name] if name else FOLDERS)))
+    return folder
 
 
 def make_private(*paths: Path) -> None:

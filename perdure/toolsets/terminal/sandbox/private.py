@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from perdure.home import FOLDERS, remove
 from perdure.home import home as perdure_home
-from perdure.home import remove
 from perdure.protocol.values import digest
 
 from ..confinement.repositories import walk
@@ -26,7 +26,6 @@ _LEADS_OUT = re.compile(r"(?i)SSH_AUTH_SOCK|DBUS_.*|(WAYLAND_)?DISPLAY|XAUTHORIT
 _OF_A_PROJECT = re.compile(r"\.(git|gitignore|gitattributes|github|agents|venv|tox|\w+_cache)")
 _READ_AT_LOGIN = ".bashrc .bash_profile .bash_login .profile .zshrc .zshenv .zprofile .gitconfig .ssh".split()
 _KEY_NAME = re.compile(r"(?i)(.*[._-])?(id_\w+|keys?|secrets?|credentials?|tokens?)|.*\.(pem|p12|pfx|ppk|kdbx)")
-_PERDURES = "background calls launches processes rehearsals sandbox server".split()
 _UNUSED_SECONDS = 14 * 86_400
 
 
@@ -47,7 +46,7 @@ def base_view(workspace: Path, home: Path, store_files: list[Path]) -> View:
 
 def hide_perdure(view: View, workspace: Path, store_files: list[Path]) -> None:
     own = perdure_home().resolve()
-    for path in [*store_files, *([perdure_home(name) for name in _PERDURES] if own == workspace else [own])]:
+    for path in [*store_files, *(map(perdure_home, FOLDERS) if own == workspace else [own])]:
         if view.is_visible(path.resolve()):
             view.hide(path)
 
