@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from perdure.errors import NotHappened, OutcomeUnknown, PerdureError
-from perdure.home import home, is_locked, remove
+from perdure.home import is_locked, remove
 from perdure.hosting.folders import Mark, RunFolder
 from perdure.masking import mask
 from perdure.protocol import prompts
@@ -18,6 +18,7 @@ from perdure.protocol.commands import Stop
 from perdure.protocol.state import Call, RunState
 from perdure.protocol.text import command_line
 from perdure.protocol.transcript import Happening, Said
+from perdure.snapshots.copying import own_paths
 from perdure.snapshots.sources import fill_from_source
 from perdure.store.runs import RunContext
 from perdure.threads import in_thread
@@ -130,8 +131,7 @@ class _OwnWorkspace:
         self._check_room()
         if not os.path.lexists(path):
             remove(draft)
-            private = {each.resolve() for each in (home(), *self._runtime.store.database.files)}
-            fill_from_source(self._agent, draft, path, private)
+            fill_from_source(self._agent, draft, path, own_paths(self._runtime.store))
             self._check_room()
             mark.is_made = True
             self._folder.set_mark(mark)

@@ -14,7 +14,7 @@ from perdure.protocol.values import digest
 from perdure.store import Store
 
 from .carrying import carry, changes_of
-from .copying import CannotCopy, copy_folder
+from .copying import CannotCopy, copy_folder, own_paths
 from .trees import Trees
 
 _NAME = "workspace"
@@ -47,13 +47,13 @@ class Copies:
         (copy := self.place(family, workspace)).parent.mkdir(parents=True, exist_ok=True)
         with locked(copy.with_name("lock")):
             if copy.exists():
-                return self._catch_up(family, copy, is_new=False)
+                self._catch_up(family, copy, is_new=False)
+                return
             remove(draft := copy.with_name("draft"))
             copy.with_name("carried").unlink(missing_ok=True)
             self._copy(workspace, draft, with_caches)
             self._catch_up(family, draft, is_new=True)
             draft.rename(copy)
-        return None
 
     def _catch_up(self, family: str, copy: Path, *, is_new: bool) -> None:
         """Make the changes that the rehearsal made in an earlier copy, or on another host."""
@@ -67,9 +67,8 @@ class Copies:
                     file.write(f"{row.id}\n")
 
     def _copy(self, workspace: Path, draft: Path, with_caches: bool) -> None:
-        own = {path.resolve() for path in (home(), *self._store.database.files)}
         try:
-            copy_folder(workspace, draft, draft.with_name(_NAME), own, with_caches=with_caches)
+            copy_folder(workspace, draft, draft.with_name(_NAME), own_paths(self._store), with_caches=with_caches)
         except CannotCopy as error:
             raise CannotCopy(f"A rehearsal copies its workspace, and {error}.{_SMALLER * error.is_too_large}") from None
 

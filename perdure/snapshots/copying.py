@@ -7,8 +7,9 @@ from contextlib import suppress
 from os import stat_result
 from pathlib import Path
 
-from perdure.home import remove
+from perdure.home import home, remove
 from perdure.protocol.limits import MAX_COPY_BYTES, MAX_COPY_FILES
+from perdure.store import Store
 
 from .rebuilt import is_cache
 
@@ -17,6 +18,11 @@ class CannotCopy(Exception):
     def __init__(self, why: str, *, is_too_large: bool = True) -> None:
         super().__init__(why)
         self.is_too_large = is_too_large
+
+
+def own_paths(store: Store) -> set[Path]:
+    """Perdure's home and its store's files, which no copy and no snapshot takes."""
+    return {path.resolve() for path in (home(), *store.database.files)}
 
 
 def copy_folder(source: Path, draft: Path, place: Path, left_out: set[Path], *, with_caches: bool) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.home import home
 from perdure.masking import Secrets
 from perdure.protocol.limits import MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_FILE_BYTES, MAX_SNAPSHOT_FILES
 from perdure.store import Store
 
+from .copying import own_paths
 from .trees import TOO_LARGE, Item, Listing, encode, name_of
 from .walk import walk
 
@@ -38,7 +38,7 @@ class Scanner:
         """`put` gets the content that the store lacks, in place of the store."""
         self._workspace, self._blobs, self._secrets = workspace, store.snapshots, secrets
         self._put = put or store.snapshots.put
-        own = [path.resolve() for path in (home(), *store.database.files)]
+        own = own_paths(store)
         self._own = {path.relative_to(workspace).as_posix() for path in own if path.is_relative_to(workspace)}
         self.sweeps: int | None = None
         """The store's count when the last scan began. What is remembered here is only true while that stands."""
