@@ -5,7 +5,7 @@ Its mark lies beside it, and so is wherever the folder is: on one host, or on a 
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,8 +43,15 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self.beside("lock").parent.mkdir(parents=True, exist_ok=True)
-        with locked(self.beside("lock")):
+        lock = self.beside("lock")
+        with ExitStack() as stack:
+            while True:  # The folder of marks goes with the last of them, perhaps just now.
+                if not lock.parent.is_dir():
+                    lock.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):
+                    stack.enter_context(locked(lock))
+                    if lock.exists():
+                        break
             yield
 
     def remove_for(self, family: str) -> bool:
@@ -60,6 +67,8 @@ class RunFolder:
                 return False
             for what in ("mark", "lock"):
                 self.beside(what).unlink(missing_ok=True)
+        with suppress(OSError):  # It holds other runs' marks.
+            (self.path.parent / _MARKS).rmdir()
         return True
 
 

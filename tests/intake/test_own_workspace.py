@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 
 from perdure import NotDelivered, PerdureError
+from perdure.home import is_locked, locked
+from perdure.hosting.folders import RunFolder
 from perdure.testing import call, until
 from tests.helpers import finished
 
@@ -141,7 +143,18 @@ async def test_delete_and_prune_remove_only_a_folder_that_perdure_made(stack):
     await stack.client.run(names[0]).delete()
     assert sorted(each.parent.name for each in stack.folder.glob("runs/*/a.txt")) == sorted(names[1:])
     await stack.client.prune(0)
-    assert sorted(each.name for each in (stack.folder / "runs").rglob("*")) == [".perdure", "a.txt", names[2]]
+    assert sorted(each.name for each in (stack.folder / "runs").rglob("*")) == ["a.txt", names[2]]
+
+
+def test_a_folder_is_held_although_the_last_other_mark_has_just_gone(tmp_path, monkeypatch):
+    def too_late(lock):
+        monkeypatch.setattr("perdure.hosting.folders.locked", locked)
+        lock.parent.rmdir()
+        return locked(lock)
+
+    monkeypatch.setattr("perdure.hosting.folders.locked", too_late)
+    with (folder := RunFolder(tmp_path / "run")).held():
+        assert is_locked(folder.beside("lock"))
 
 
 async def test_a_worker_removes_the_folder_of_a_run_that_was_deleted_elsewhere(stack, monkeypatch):
