@@ -60,12 +60,16 @@ class Objects:
 
     def copy(self, family: str, to: str, refs: list[Ref]) -> None:
         for ref in refs:
-            self.put_uncached(to, self.get_uncached(family, ref))
+            self.database.change(self._insert, {"family": to, "ref": ref, "body": self._body(family, ref)})
 
     def get_uncached(self, family: str, ref: Ref, body: bytes | None = None) -> bytes:
-        if (body := body or self.database.value(_GET, {"f": family, "r": ref})) is None:
+        return zlib.decompress(body or self._body(family, ref))
+
+    def _body(self, family: str, ref: Ref) -> bytes:
+        body: bytes | None = self.database.value(_GET, {"f": family, "r": ref})
+        if body is None:
             raise PerdureError(f"The store at {self.database.name} has lost object {ref}. Restore it from a backup.")
-        return zlib.decompress(body)
+        return body
 
     def get(self, family: str, ref: Ref, parse: Callable[[bytes], T], at_hand: Callable[[Ref], bytes | None]) -> T:
         with self._lock:
