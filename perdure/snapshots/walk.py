@@ -1,6 +1,7 @@
 """The files of a workspace, as git would list them: nothing in `.git`, and nothing that a `.gitignore` names."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -69,8 +70,16 @@ def _with_own(workspace: Path, prefix: str, rules: _Rules) -> _Rules:
 @lru_cache(256)
 def _parse(text: str) -> Callable[[str], bool | None]:
     """Whether the file ignores a path, if it says. Matching is slow, and each step asks about the same paths."""
-    spec = GitIgnoreSpec.from_lines(text.splitlines())
+    spec = GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
     return lru_cache(MAX_SNAPSHOT_FILES)(lambda path: spec.check_file(path).include)
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a line that makes no sense, such as one that ends in a backslash."""
+    with suppress(ValueError, re.error):
+        GitIgnoreSpec.from_lines([line])
+        return True
+    return False
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:

@@ -132,6 +132,14 @@ def test_undo_deletes_nothing_that_no_snapshot_holds(bench):
     assert (bench.folder / "new.log").exists()
 
 
+@pytest.mark.parametrize("line", ["bin\\", "!", "[z-a]"])
+def test_a_line_of_gitignore_that_makes_no_sense_is_passed_over(bench, line):
+    (bench.folder / ".gitignore").write_text(f"{line}\n*.log\n")
+    bench.call("echo text > new.txt; echo text > new.log")
+    undone = bench.undo()
+    assert (undone.deleted, list(undone.kept)) == (["new.txt"], ["new.log"])
+
+
 def test_undo_does_not_write_through_a_link(bench, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     bench.person("mkdir src; echo 1 > src/a")
