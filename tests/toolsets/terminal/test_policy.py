@@ -95,3 +95,10 @@ def test_no_pattern_lifts_a_catastrophe():
 def test_a_pattern_that_could_never_match_is_refused(pattern):
     with pytest.raises(PerdureError, match="not one simple command"):
         ShellPolicy(GuardSettings(allow=[pattern]))
+
+
+@pytest.mark.parametrize("command", ["cp a.txt {}", "mv folder {}", "sed -i s/a/b/ {}"])
+def test_a_path_that_cannot_be_looked_at_does_not_hide_the_other_files_of_a_command(tmp_path, command):
+    (tmp_path / "folder").mkdir()
+    arguments = {"command": f"{command.format('x' * 300)}; rm b.txt"}
+    assert tmp_path / "b.txt" in ShellPolicy(GuardSettings()).reach(arguments, tmp_path).destroys

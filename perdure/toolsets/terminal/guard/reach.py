@@ -74,7 +74,7 @@ def _reach_of(command: Simple, mentions: list[Path]) -> Reach:
         return Reach(destroys=[each for each in targets if not is_folder(each)])
     if name in ("sed", "perl") and written and not _keeps_a_copy(args):
         targets = _followed(paths(word for word in written if not _is_blank(Path(word).name) or "/" not in word))
-        return Reach(changes=mentions * command.in_bulk, destroys=[each for each in targets if each.is_file()])
+        return Reach(changes=mentions * command.in_bulk, destroys=list(filter(os.path.isfile, targets)))
     if name == ">>" or written:
         targets = paths(word for word in written or args if not _is_blank(Path(word).name) or "/" not in word)
         return Reach(changes=_followed(targets) + mentions * command.in_bulk)
@@ -93,7 +93,7 @@ def _reach_of_copy(folder: str, name: str, args: list[str], mentions: list[Path]
         )
         for source in mentions if _is_blank(word) else _paths(folder, word):
             for place in (each for one in places for each in (mentions if _is_blank(one) else _paths(folder, one))):
-                pairs.append((source, place.resolve() / source.name if place.is_dir() and not spills else place))
+                pairs.append((source, place.resolve() / source.name if _is_dir(place) and not spills else place))
                 if len(pairs) > MAX_SNAPSHOT_FILES:
                     return Reach(is_unknown=True)
     targets = [target for source, place in pairs for target in _namesakes(source, place)]
@@ -104,7 +104,7 @@ def _reach_of_copy(folder: str, name: str, args: list[str], mentions: list[Path]
 
 
 def _namesakes(source: Path, place: Path) -> Iterator[Path]:
-    if is_folder(source) and place.is_dir():
+    if is_folder(source) and _is_dir(place):
         return (place / each.relative_to(source) for each in islice(source.rglob("*"), MAX_SNAPSHOT_FILES))
     return iter([place])
 
@@ -132,6 +132,11 @@ def _keeps_a_copy(args: list[str]) -> bool:
 
 def _is_blank(word: str) -> bool:
     return bool(word) and not word.replace("{}", "").strip(f"{UNKNOWN}\x01")
+
+
+def _is_dir(path: Path) -> bool:
+    """`Path.is_dir` raises for a place that the worker may not look at."""
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def _followed(paths: list[Path]) -> list[Path]:
