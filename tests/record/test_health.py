@@ -2,10 +2,10 @@ import pytest
 
 from perdure import RunStatus
 from perdure.protocol.budget import Usage
-from perdure.protocol.transcript import Reply, Result, ToolCall
+from perdure.protocol.transcript import Action, Reply, Result, ToolCall
 from perdure.record.health import findings
 from perdure.record.report import render
-from perdure.record.steps import CallRecord, Note, Step
+from perdure.record.steps import CallRecord, Note, Step, arrange
 from perdure.record.story import Story
 
 
@@ -45,3 +45,8 @@ def test_a_report_of_5000_steps_stays_small_and_keeps_its_marks():
     assert len(page) < 6_000_000 and page.count("<details") == 5000 and page.count("<rect") <= 360
     assert all(f'<text class="{mark}"' in page for mark in ("compaction", "retry", "person"))
     assert "http:" not in page and "https:" not in page
+
+
+def test_a_report_marks_the_claimed_name_on_a_persons_call():
+    steps = arrange([Action(call=ToolCall(id="p1", tool="pay"), who="ada")], None)
+    assert "by ada (claimed)" in render(Story(RunStatus(id="r", agent="a"), steps, [], [], [], None, ""))
