@@ -46,11 +46,8 @@ def read_text(path: Path) -> str:
 def decode(data: bytes, name: str) -> str:
     """Text as any editor or shell saves it."""
     try:
-        return (
-            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            .replace("\r\n", "\n")
-            .replace("\r", "\n")
-        )
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise PerdureError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
@@ -88,10 +85,9 @@ def load_module(path: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        is_agent = isinstance(error, ValidationError) and error.title == Agent.__name__
-        cause = (
-            _explain(error) if isinstance(error, ValidationError) and is_agent else f"{type(error).__name__}: {error}"
-        )
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ValidationError) and error.title == Agent.__name__:
+            cause = _explain(error)
         raise PerdureError(f"{path} does not import{f', at line {lines[-1]}' if lines else ''}: {cause}") from None
     return module
 

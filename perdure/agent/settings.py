@@ -318,10 +318,8 @@ class Agent(Table):
     def located(self, model: ModelSettings) -> ModelSettings:
         """A model with no server of its own is on the main model's. Another provider's key may not follow it there."""
         located = self._beside_main(model)
-        key, url = (
-            located.key_name(),
-            None if model.base_url else located.base_url or os.environ.get(located.url_name()),
-        )
+        key = located.key_name()
+        url = None if model.base_url else located.base_url or os.environ.get(located.url_name())
         if url and not providers_of(key) & providers_of(self.model.key_name()) and is_foreign(key, url):
             raise PerdureError(
                 f"{model.name or 'A model'} has no base_url, so the key in {key} would go to the main model's server. "

@@ -49,10 +49,8 @@ class Context:
                 first = (entry for entry in entries if entry is systems[0] or not isinstance(entry, Prompt))
                 return [systems[-1] if entry is systems[0] else entry for entry in first]
 
-            self.base, self.since = (
-                self.base.model_copy(update={"kept": replaced(self.base.kept)}),
-                replaced(self.since),
-            )
+            self.base = self.base.model_copy(update={"kept": replaced(self.base.kept)})
+            self.since = replaced(self.since)
         return self
 
     @property

@@ -111,10 +111,8 @@ def _of_line(line: str) -> Iterator[Mark]:
         yield f"{label} {whole[0]}" if whole else label, normal(word)
         if whole and whole.start() == found.start():
             has_decimal_comma = re.search(r",\d\d?$", whole[0])
-            yield (
-                label,
-                normal(whole[0].replace(".", "").replace(",", ".") if has_decimal_comma else whole[0].replace(",", "")),
-            )
+            plain = whole[0].replace(".", "").replace(",", ".") if has_decimal_comma else whole[0].replace(",", "")
+            yield label, normal(plain)
         if with_unit:
             yield f"{label} {with_unit[2]}", normal(with_unit[1])
         between += "#"

@@ -41,10 +41,8 @@ class Reach:
     def to_keep(self, workspace: Path) -> list[str]:
         """Relative paths, within the limits of a snapshot. What is surest to be lost comes first."""
         whole = [path for path in (*self.destroys, *self.moves) if path.is_relative_to(workspace)]
-        combed = _with_contents(
-            (path for path in self.folders if self.combs and path.is_relative_to(workspace)), workspace
-        )
-        combed = (path for path in combed if ".git" not in path.parts)
+        folders = [path for path in self.folders if self.combs and path.is_relative_to(workspace)]
+        combed = (path for path in _with_contents(folders, workspace) if ".git" not in path.parts)
         paths = chain(_with_contents(whole, workspace), self.changes, self.mentions, combed)
         chosen, room_bytes = dict[str, None](), MAX_SNAPSHOT_BYTES
         for path in islice(paths, 0 if self.goes_on else MAX_SNAPSHOT_FILES):

@@ -157,10 +157,8 @@ class _Survey:
             raise FileNotFoundError(f"{self._workspace} cannot be listed")
         with suppress(OSError):
             if path not in self._own:
-                self._found[path] = (
-                    os.lstat(self._workspace / path),
-                    "unreadable" if path in self._found else self._why_not,
-                )
+                why_not = "unreadable" if path in self._found else self._why_not
+                self._found[path] = os.lstat(self._workspace / path), why_not
 
 
 def _set_aside(folder: Path, content: bytes) -> str:

@@ -129,11 +129,6 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    with replacing_file(path) as file:
-        file.write(data)
-
-
 @contextmanager
 def replacing_file(path: Path) -> Iterator[BinaryIO]:
     """A reader, or a crash, finds the old file or the new one and never a part."""

@@ -210,9 +210,8 @@ class _Reader:
         shapes = [*(self._package.read(link.target) for link in links if link), *drawing.iter("txBody")]
         texts += ["".join(t.text or "" for t in line.iter("t")) for shape in shapes for line in shape.iter("p")]
         shown = [f"[text box: {text}]" for text in texts if text.strip()]
-        if kind := next(
-            (name for tag, name in _NOT_SHOWN.items() if any(True for _ in self._within(drawing, tag))), None
-        ):
+        kinds = (name for tag, name in _NOT_SHOWN.items() for _ in self._within(drawing, tag))
+        if kind := next(kinds, None):
             about = " ".join(next((each.get("descr", "") for each in drawing.iter("docPr")), "").split())
             shown.append(f"[{kind}, not shown{': ' * bool(about)}{about}]")
         return " ".join(shown)

@@ -27,7 +27,7 @@ from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed
 from .noted import noted
 from .paths import inside, unrooted
 
-MORE_MATCHES = "[There are more. Narrow the search.]"
+_MORE_MATCHES = "[There are more. Narrow the search.]"
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 _NOT_WORTH_NAMING = re.compile(r"(^|/)(\.git|\.hg|__pycache__|\.\w+_cache)$")
 _LINE_CHARS = 300
@@ -63,7 +63,7 @@ def search_files(
         names = (name for name, _, _ in search.matches(1)) if pattern else (name for name, _ in search.files())
         found = list(islice(names, limit + 1))
         found, has_more = found[:limit], len(found) > limit
-    return noted("\n".join(found + [MORE_MATCHES] * has_more), search.notes(bool(found)))
+    return noted("\n".join(found + [_MORE_MATCHES] * has_more), search.notes(bool(found)))
 
 
 @dataclass

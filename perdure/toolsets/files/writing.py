@@ -18,7 +18,7 @@ from perdure.protocol.values import Json
 from perdure.snapshots.reach import Reach
 from perdure.tools.tool import ToolContext, tool
 from perdure.toolsets.documents import is_document, is_pdf
-from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed, read_bytes, replace_file
+from perdure.toolsets.text_file import NEWLINE, NotText, TextFile, as_typed, read_bytes, replacing_file
 
 from .paths import inside, is_image
 from .seen import ABSENT, Sight, named_encoding, record, version_of, why_unseen
@@ -186,7 +186,8 @@ def _commit(context: ToolContext, target: Path, change: _Change, sight: Sight) -
     sight.version, result = version_of(change.data), " ".join([change.result, *change.remarks])
     context.internals.keep_note(f"{sight.before} {sight.version} {result}")
     try:
-        replace_file(target, change.data)
+        with replacing_file(target) as file:
+            file.write(change.data)
     except OSError as error:
         raise ToolError(f"{target.name} cannot be written: {error.strerror}. Nothing changed.") from None
     record(context, target, sight)

@@ -67,13 +67,12 @@ class McpToolset:
         ]
 
     def _warn(self, tool_count: int) -> None:
-        log = logger
         for server in self._servers:
             if names := sorted({each.name for each in server.chosen()} - {each.name for each in server.offered()}):
-                log.warning(f"Not offered, since they need MCP tasks: {', '.join(names)}, of [mcp.{server.name}].")
+                logger.warning(f"Not offered, since they need MCP tasks: {', '.join(names)}, of [mcp.{server.name}].")
         if tool_count > _MAX_TOOLS:
             shares = ", ".join(f"{len(server.offered())} from [mcp.{server.name}]" for server in self._servers)
-            log.warning(
+            logger.warning(
                 f"This agent has {tool_count} tools, with {shares}, and OpenAI and others refuse over {_MAX_TOOLS}. "
                 'Choose among them there, as in tools = ["get_*"].'
             )

@@ -17,4 +17,4 @@ def web_tools(allow_hosts: list[str]) -> list[Tool]:
         """Read an http or https URL: a web page as Markdown, or JSON, text, a PDF, xlsx, docx or image."""
         return await asyncio.to_thread(output_of, await download(url, allow_hosts))
 
-    return [replace(from_function(fetch_url, "read"), untrusted=True)]
+    return [from_function(fetch_url, "read", untrusted=True)]

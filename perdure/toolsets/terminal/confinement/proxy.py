@@ -107,10 +107,8 @@ class Proxy:
         return addresses
 
     def _via(self, host: str, port: int, scheme: str) -> str | None:
-        if (
-            not (url := self._upstream.get(scheme) or self._upstream.get("all"))
-            or hosts.normal_host(host) in hosts.LOOPBACK
-        ):
+        url = self._upstream.get(scheme) or self._upstream.get("all")
+        if not url or hosts.normal_host(host) in hosts.LOOPBACK:
             return None
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]  # It is slow to load.
 

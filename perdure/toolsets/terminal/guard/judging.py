@@ -17,11 +17,9 @@ from . import arguments, rules, syntax
 from .arguments import flags, operands
 from .places import is_vital, joined, lies_in
 from .syntax import ancestors, text, walk
-from .words import UNKNOWN, rough_value
+from .words import FOUND, UNKNOWN, rough_value
 
 _MAX_NESTING = 12
-_FOUND = "\x01"
-"""Stands for the name of a file that `find` finds."""
 _WIPES = "wipes the system or a home folder"
 
 
@@ -299,7 +297,7 @@ class _Analysis:
             for arg in rest:
                 if arg in ("-exec", "-execdir", "-ok", "-okdir"):
                     inner = takewhile(lambda word: word not in (";", "+"), rest)
-                    self._command([posixpath.join(roots[0], _FOUND) if w == "{}" else w for w in inner], node)
+                    self._command([posixpath.join(roots[0], FOUND) if w == "{}" else w for w in inner], node)
         if "-delete" in args or {"rm", "shred"}.intersection(self._programs[before:]):
             self._risk(rules.DELETES, only_files=True)
             tests = takewhile(lambda arg: not arg.startswith(("-exec", "-ok")), args)
@@ -309,7 +307,7 @@ class _Analysis:
     def _wipes(self, target: str) -> None:
         """All that lies under the target is deleted."""
         is_lost = is_vital(self._path(target))
-        if is_lost and _FOUND not in target:
+        if is_lost and FOUND not in target:
             self._catastrophe(_WIPES)
         elif (is_lost or is_vital(joined(self._last_entered, target))) and not self._context.spares_machine:
             self._risk(rules.MAY_WIPE)

@@ -16,18 +16,7 @@ from .words import UNKNOWN
 
 _CONNECTING = rules.DOWNLOADERS | {"dig", "host", "nslookup", "ping", "telnet", "socat", "ftp", "sftp"}
 _LOCAL = (rules.READERS | rules.WRITE_TO_ALL | {"cp", "ln", ">", ">>"}) - _CONNECTING
-_CONNECTING_GIT = {
-    "archive",
-    "clone",
-    "config",
-    "fetch",
-    "ls-remote",
-    "pull",
-    "push",
-    "remote",
-    "send-email",
-    "submodule",
-}
+_CONNECTING_GIT = set("archive clone config fetch ls-remote pull push remote send-email submodule".split())
 _MAILERS = {"mail", "mailx", "msmtp", "mutt", "sendmail"}
 _HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?(/.*)?")
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\]")
@@ -46,9 +35,8 @@ def outward(script: str, verdict: Judgement, workspace: Path, is_allowed: Contai
     found = [each for word in words for each in addresses_in(word) if each.key not in harmless]
     hosts = [each.text for each in found if each.form == "host"]
     hosts += [each.text if sends_mail else each.text.rpartition("@")[2] for each in found if each.form == "email"]
-    hosts += [word for each in connecting for word in _bare_hosts(each)] + re.findall(
-        r"/dev/(?:tcp|udp)/([^/]+)", script
-    )
+    hosts += [word for each in connecting for word in _bare_hosts(each)]
+    hosts += re.findall(r"/dev/(?:tcp|udp)/([^/]+)", script)
     yield from (each for host in hosts if not _LOOPBACK.fullmatch((each := Target("command", host, "party")).key))
     inputs = Simple("<", re.findall(r"(?<!<)<\s*[\"']?([^\s<(\"']+)", script), str(workspace))
     for path in dict.fromkeys(path for each in [*judged, inputs] for path in _paths(each)):

@@ -14,7 +14,7 @@ from perdure.snapshots.reach import Reach, is_folder
 from . import rules
 from .arguments import flags, git_command, operands, written_files
 from .judging import Judgement, Simple
-from .words import UNKNOWN
+from .words import FOUND, UNKNOWN
 
 _MAX_MENTIONS = 200
 _PATH_LIKE = re.compile(r"[^\s'\"`=,:;|&<>(){}\[\]$\x00]{1,255}")
@@ -131,7 +131,7 @@ def _keeps_a_copy(args: list[str]) -> bool:
 
 
 def _is_blank(word: str) -> bool:
-    return bool(word) and not word.replace("{}", "").strip(f"{UNKNOWN}\x01")
+    return bool(word) and not word.replace("{}", "").strip(UNKNOWN + FOUND)
 
 
 def _is_dir(path: Path) -> bool:
@@ -149,7 +149,7 @@ def _paths(folder: str, word: str) -> list[Path]:
     if UNKNOWN in folder or _is_blank(word) or len(word) > 1000 or "\n" in word:
         return []
     names = [word] if UNKNOWN not in word else [word.lstrip(f"{UNKNOWN}/").replace(UNKNOWN, "_")]
-    pattern = re.sub(rf"[{UNKNOWN}\x01]+|\{{\}}", "*", word)
+    pattern = re.sub(rf"[{UNKNOWN}{FOUND}]+|\{{\}}", "*", word)
     if re.search(r"[*?\[{]", pattern) and pattern.count("{") < 4:
         try:
             found = glob.iglob(pattern, root_dir=folder, flags=glob.BRACE | glob.NODOTDIR)

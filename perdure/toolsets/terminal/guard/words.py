@@ -12,6 +12,8 @@ from .syntax import text
 
 UNKNOWN = "\x00"
 """Stands for an expansion whose value cannot be known."""
+FOUND = "\x01"
+"""Stands for the name of a file that `find` finds."""
 
 _PIECE = re.compile(
     r"""'(?P<single>[^']*)'|"(?P<double>(?:[^"\\`$]|\$\w+|\$\{\w+\})*)"|\\(?P<escaped>.)"""

@@ -96,9 +96,8 @@ def _ignored(environment: Mapping[str, str], workspace: Path, top: Path) -> list
     )
     paths = (top / name for name in sorted(filter(None, names), key=lambda name: name.rstrip("/").count("/")))
     paths = (path for path in paths if not (path.is_relative_to(workspace) or path.is_symlink()))
-    return [path for path in paths if not (os.access(path, os.X_OK) and (is_rebuilt(path, top) or is_cache(path)))][
-        :_MAX_IGNORED
-    ]
+    hidden = [path for path in paths if not (os.access(path, os.X_OK) and (is_rebuilt(path, top) or is_cache(path)))]
+    return hidden[:_MAX_IGNORED]
 
 
 def _listed(environment: Mapping[str, str], workspace: Path, folder: Path, *args: str) -> list[str]:

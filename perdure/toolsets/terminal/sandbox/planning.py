@@ -85,10 +85,9 @@ class Sandbox:
         home = repositories.real(given_home)
         (tmp := command.shared / "tmp").mkdir(parents=True, exist_ok=True)
         view = private.base_view(workspace, home, self.store_files)
-        writable = [
-            workspace,
-            *([] if command.original else git.show_own_repository(view, workspace, home, environment)),
-        ]
+        writable = [workspace]
+        if not command.original:
+            writable += git.show_own_repository(view, workspace, home, environment)
         private.add_own_folders(view, workspace, home, tmp, is_copy=bool(command.original))
         view.follow(given_home)
         show_programs(view, environment, home, self.settings.pass_env)
