@@ -1,1 +1,1 @@
-"""Example agents, each in a folder, and the two demos."""
+"""Example agents, each in a folder, and the demos."""
