@@ -1,7 +1,6 @@
 """The set `web`: `fetch_url`."""
 
 import asyncio
-from dataclasses import replace
 
 from perdure.tools.results import Output
 from perdure.tools.tool import Tool, from_function
