@@ -104,7 +104,9 @@ async def test_a_required_sandbox_refuses_to_start_without_bubblewrap(engine):
 
 
 async def test_an_agent_with_no_terminal_needs_no_sandbox(engine, broken):
+    engine.model.replies("done")
     await engine.serve(tools=["files"], guard={"sandbox": True})
+    assert (await (await engine.submit()).status()).status == "completed"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
