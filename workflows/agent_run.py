@@ -1,6 +1,7 @@
 """The workflow's input, signals and query. Handlers only record; the loop acts."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from perdure.protocol.commands import COMMANDS, AnyCommand, Resume, Stop
+from perdure.protocol.older import is_new_in_format_3
 from perdure.protocol.patches import Patch
 from perdure.protocol.signals import parse_signal, sender_of
 from perdure.protocol.state import WORKFLOW, RunState
@@ -41,6 +43,13 @@ def _with_a_signal_for_each_command(cls: type[T]) -> type[T]:
     for kind, command in COMMANDS.items():
         setattr(cls, kind, handler(command))
     return cls
+
+
+def _was_refused_by_its_worker(signal: AnyCommand) -> bool:
+    """A replay must refuse what a worker of format 1 or 2 did. Those had a hash as their build id."""
+    worker = workflow.info().get_current_deployment_version()
+    is_older = workflow.unsafe.is_replaying() and worker and re.fullmatch("[0-9a-f]{32}", worker.build_id)
+    return bool(is_older) and is_new_in_format_3(signal.kind, signal.model_fields_set)
 
 
 @workflow.defn(name=WORKFLOW)
@@ -86,6 +95,8 @@ class AgentRun:
     def _receive(self, command: type[AnyCommand], payloads: tuple[Any, ...]) -> None:
         try:
             signal = parse_signal(command, payloads)
+            if _was_refused_by_its_worker(signal):
+                raise ValueError("its worker was too old for it")
         except ValueError as error:
             if workflow.patched(Patch.VERDICTS):
                 self._inbox.append(ReceivedSignal(sender_of(command, payloads), problem=preview(explain(error), 300)))

@@ -53,3 +53,8 @@ def receipt_fields(stored: Any) -> Any:
         return stored
     outcome, _, cause = stored.partition(": ")
     return {"outcome": outcome.replace(" ", "_"), "cause": cause}
+
+
+def is_new_in_format_3(kind: str, fields: set[str]) -> bool:
+    """Whether a signal with these fields is one that formats 1 and 2 refused."""
+    return bool(fields & {"roles", "seen", "holes", "only"}) or (kind == "approve" and "text" in fields)

@@ -205,6 +205,8 @@ async def test_one_that_was_frozen_through_the_upgrade_starts_no_request_and_no_
         last_release_at_work.kill()
         await stack.start_worker()
         await rehearsal.resume()
+        await waiting_for(run, "approval")  # It refused the approval, which has a field that is new to it.
+        await run.approve()
         assert [(await finished(each)).answer for each in (run, rehearsal)] == ["done", "done"]
     assert ledger(stack) == ["a"]
 
