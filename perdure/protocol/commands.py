@@ -1,7 +1,7 @@
 """Each command that a run takes: its fields, its traits, its words and the statuses that it fits.
 
 The workflow's signals, the HTTP routes and the console's forms are made from these. What a command does to the run is
-in `workflows/rules/signals.py`.
+in `workflows/rules/commands.py`.
 """
 
 import re
