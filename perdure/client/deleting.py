@@ -13,7 +13,7 @@ from perdure.threads import in_thread
 
 from .backend import Backend
 from .batches.deleting import shed_batches
-from .erasing import delete_family, erase_families, free_space
+from .erasing import erase_families, erase_family, free_space
 from .status import status_of
 
 
@@ -35,7 +35,7 @@ async def prune(backend: Backend, before: float, sender: Sender, *, dry_run: boo
     for rows in old:
         with suppress(NotFound, NotDelivered):  # Someone has just deleted or resumed it.
             has_ended = all([(await status_of(backend, row.id)).finished for row in rows])
-            if has_ended and (dry_run or await delete_family(backend, rows, before, Act(sender, "prune"))):
+            if has_ended and (dry_run or await erase_family(backend, rows, before, Act(sender, "prune"))):
                 deleted += [row.id for row in rows]
     if not dry_run:
         await shed_batches(backend, older_than=before)

@@ -14,6 +14,7 @@ from perdure.protocol.people import Sender
 from perdure.protocol.text import command_line
 from perdure.snapshots.trees import free_unused
 from perdure.store.audit import Act
+from perdure.store.deleting import delete_family
 from perdure.store.runs import RunRow, family_of
 from perdure.threads import in_thread
 
@@ -30,7 +31,7 @@ async def erase_families(backend: Backend, firsts: Sequence[RunRow], sender: Sen
         return [row.id for family in families for row in family]
     for family in families:
         await in_thread(backend.store.memories.forget_made_by, [family[0].family])
-        if not await delete_family(backend, family, checked_at, Act(sender, "delete")):
+        if not await erase_family(backend, family, checked_at, Act(sender, "delete")):
             raise NotDelivered(f"Run {family[0].id} went on while it was being deleted. Stop it, and delete it again.")
         deleted += [row.id for row in family]
     return deleted
@@ -54,17 +55,16 @@ async def _families_of(backend: Backend, firsts: Sequence[RunRow]) -> list[list[
     return list(filter(None, families))
 
 
-async def delete_family(backend: Backend, family: list[RunRow], unless_changed_after: float, deletion: Act) -> bool:
+async def erase_family(backend: Backend, family: list[RunRow], unless_changed_after: float, deletion: Act) -> bool:
     for row in family:
         await _delete_histories(backend, row)
     began = time.time()
-    if is_deleted := await in_thread(
-        backend.store.runs.delete_family, family[0].family, unless_changed_after, deletion
-    ):
-        for row in family:
-            launches.forget(row.queue)
-        await in_thread(remove_left_folders, backend.store, began)
-    return is_deleted
+    if not await in_thread(delete_family, backend.store.database, family[0].family, unless_changed_after, deletion):
+        return False
+    for row in family:
+        launches.forget(row.queue)
+    await in_thread(remove_left_folders, backend.store, began)
+    return True
 
 
 async def free_space(backend: Backend) -> None:

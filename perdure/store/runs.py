@@ -20,35 +20,13 @@ from perdure.protocol.transcript import Happening
 from perdure.protocol.values import Ref, digest
 from perdure.protocol.waits import Reason
 
-from .audit import Act, leave_lines
-from .batch_rows import forget_rows
 from .commands import Commands
 from .database import Database
-from .deliveries import fail_those_held_by
-from .effect_keys import leave_hashes
-from .events import stop_waiting
 from .filters import RunFilter, json_field
-from .folders import leave_folders
 from .ledger import writing as ledger
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
-from .reservations import leave_amounts
-from .tables import (
-    claims,
-    commands,
-    effects,
-    heads,
-    labels,
-    milestones,
-    objects,
-    runs,
-    seals,
-    side_notes,
-    snapshots,
-    turns,
-    waiters,
-)
-from .threads import drop_threads
+from .tables import heads, labels, objects, runs, side_notes
 
 # The statements of each step and each poll are built once, since building one costs more than running it.
 _UID = sql.bindparam("u", type_=sql.Text)
@@ -335,29 +313,6 @@ class Runs:
     def side_notes(self, uid: str, skip: int = 0) -> list[Happening]:
         query = sql.select(side_notes.c.event).where(side_notes.c.uid == uid).order_by(side_notes.c.id).offset(skip)
         return [Happening.model_validate_json(text) for text in self._database.values(query)]
-
-    def delete_family(self, family: str, unless_changed_after: float, deletion: Act) -> bool:
-        def delete(db: sql.Connection) -> bool:
-            members = sql.select(runs.c.uid).where(runs.c.family == family)
-            times = db.scalars(sql.select(heads.c.updated_at).where(heads.c.uid.in_(members)).with_for_update())
-            if max(times, default=0) > unless_changed_after:
-                return False
-            leave_lines(db, family, deletion)
-            leave_amounts(db, family)
-            leave_folders(db, family)
-            fail_those_held_by(db, family)
-            drop_threads(db, family)
-            leave_hashes(db, members)
-            forget_rows(db, members)
-            ledger.forget(db, effects.c.uid.in_(members))
-            stop_waiting(db, waiters.c.uid.in_(members))
-            for table in (commands, labels, milestones, side_notes, seals, snapshots, turns, heads):
-                db.execute(table.delete().where(table.c.uid.in_(members)))
-            for table in (objects, claims, runs):
-                db.execute(table.delete().where(table.c.family == family))
-            return True
-
-        return self._database.write(delete)
 
     def _advance(self, db: sql.Connection, at: Cursor) -> RunContext:
         if not (who := db.execute(_WHO, {"u": at.uid, "h": at.head}).first()):

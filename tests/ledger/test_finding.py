@@ -19,6 +19,7 @@ from perdure.protocol.transcript import WOULD_ASK, Happening, Reply, Result, Too
 from perdure.store import tables
 from perdure.store.audit import Act
 from perdure.store.claims import ClaimRequest
+from perdure.store.deleting import delete_family
 from perdure.store.ledger import reading
 from tests.direct import DirectBackend
 
@@ -130,7 +131,7 @@ async def test_a_call_that_is_given_up_for_another_try_has_failed_only_if_that_i
 
 def test_deleting_a_run_leaves_nothing_in_the_ledger(store):
     hold(store, run := new_run(store, "a", labels={"customer": "c-7"}))
-    assert store.runs.delete_family(run.family, float("inf"), Act(Sender(), "delete"))
+    assert delete_family(store.database, run.family, float("inf"), Act(Sender(), "delete"))
     assert [store.database.rows(table.select()) for table in (tables.effects, tables.effect_labels)] == [[], []]
 
 

@@ -21,6 +21,7 @@ from perdure.protocol.transcript import Compaction, Said
 from perdure.store import Store, tables
 from perdure.store.audit import Act
 from perdure.store.claims import ClaimRequest
+from perdure.store.deleting import delete_family
 from perdure.store.memories import Shelf
 from tests.helpers import a_run
 
@@ -177,8 +178,8 @@ def test_deleting_a_family_leaves_the_others_and_spares_one_that_has_moved(store
     add_run(store, "fork", gone)
     ref = store.objects.transcripts(kept.family).put_text("shared")
     store.objects.transcripts(gone.family).put_text("shared")
-    assert not store.runs.delete_family(gone.family, 0, Act(Sender(), "delete")) and store.runs.delete_family(
-        gone.family, time.time(), Act(Sender(), "delete")
+    assert not delete_family(store.database, gone.family, 0, Act(Sender(), "delete")) and delete_family(
+        store.database, gone.family, time.time(), Act(Sender(), "delete")
     )
     assert [row.id for row in store.runs.latest()] == ["kept"]
     assert store.database.read(lambda db: db.execute(tables.objects.select()).one())[:2] == (kept.family, ref)

@@ -15,6 +15,7 @@ from perdure.hosting.server import EmbeddedServer, Server
 from perdure.protocol.people import Sender
 from perdure.record import fork
 from perdure.store.audit import Act
+from perdure.store.deleting import delete_family
 from perdure.testing import call, say, until
 from tests.helpers import SPACE, finished, handle, is_gone, page, pid_in, waiting_for
 
@@ -212,7 +213,7 @@ async def test_a_fork_of_a_run_that_is_being_pruned_gets_a_clear_message(stack, 
 
     def racing(store, row, *rest):
         found = fork_point(store, row, *rest) if moment == "after" else None
-        store.runs.delete_family(row.family, time.time(), Act(Sender(), "delete"))
+        delete_family(store.database, row.family, time.time(), Act(Sender(), "delete"))
         return found or fork_point(store, row, *rest)
 
     monkeypatch.setattr(fork, "fork_point", racing)
