@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from perdure.errors import Forbidden, NotDelivered, PerdureError, Refused
+from perdure.errors import NotDelivered, PerdureError, Refused
 from perdure.hosting import launches
 from perdure.protocol.activities import top_queue
 from perdure.protocol.budget import Budget
@@ -31,15 +30,15 @@ from perdure.protocol.options import Limits, check_keywords
 from perdure.protocol.people import Sender
 from perdure.protocol.status import RunStatus
 from perdure.protocol.text import clean
-from perdure.protocol.transcript import Action, Result, ToolCall
+from perdure.protocol.transcript import ToolCall
 from perdure.protocol.values import Json, digest
 from perdure.protocol.waits import Pending
 from perdure.store.commands import Command
-from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from . import files, notices
 from .backend import Backend, Unreachable
+from .calls import CallResult, find_call, result_of
 from .delivery import Delivery, new_signal
 from .effects import find_effects
 from .following.waiting import until_at_rest
@@ -53,7 +52,6 @@ if TYPE_CHECKING:
     from perdure.record.story import Story
     from perdure.snapshots.restore import Undone
 
-_POLL_SECONDS = 0.1
 _CLOSING_SECONDS = 10
 
 
@@ -66,17 +64,6 @@ class Forked:
     """The calls with an effect that the original made after that step. Only files are ever undone."""
     undone: "Undone | None" = None
     """What `restore` did."""
-
-
-@dataclass
-class CallResult:
-    """What `Run.call` gives: the call's id, whether it succeeded, and its whole result."""
-
-    call: str
-    ok: bool
-    text: str
-    waits: bool = False
-    """Whether it has not run yet, since its tool has `approvers`. `text` then says who must approve it."""
 
 
 class Run:
@@ -301,9 +288,10 @@ class Run:
         try:
             sent = await self._deliver(signal)
         except Refused:
-            await in_thread(self._find_call, await self._backend.row(self.id), signal.id)  # It may be `Forbidden`.
+            row = await self._backend.row(self.id)
+            await in_thread(find_call, self._backend.store, row, signal.id)  # It may be `Forbidden`.
             raise
-        return await self._result_of(sent)
+        return await result_of(self._backend, self.status, sent)
 
     async def commands(self) -> Sequence[Command]:
         """Each command that the run was sent, with its verdict, the oldest first."""
@@ -346,7 +334,7 @@ class Run:
         edits = await in_thread(checked_edits, self._backend.store, row, span.step)
         if status.status != "running" and not any(span.has(edit, row.uid) for edit in edits):
             return Undone()
-        result = await self._result_of(await self._deliver(signal))
+        result = await result_of(self._backend, self.status, await self._deliver(signal))
         if status.finished:
             await self.wait(_CLOSING_SECONDS)
         if not (undone := undone_in(result.text)):
@@ -369,19 +357,6 @@ class Run:
         if why := done.refused.get(self.id):
             raise NotDelivered(why)
         return done
-
-    async def _result_of(self, sent: Command) -> CallResult:
-        while True:
-            status, row = await self.status(), await self._backend.row(self.id)
-            call, result = await in_thread(self._find_call, row, sent.id)
-            if result:
-                return result
-            if call and any((each.call, each.waiting_for) == (call, "approval") for each in status.pending):
-                return CallResult(call, False, status.detail, waits=True)
-            unknown = status.waiting_for == "unknown_effect" and call in [pending.call for pending in status.pending]
-            if status.finished or unknown or (sent.id in row.heard and not call):
-                raise NotDelivered(f"The call has no result. {status.detail or 'The run had stopped waiting.'}")
-            await asyncio.sleep(_POLL_SECONDS)
 
     async def fork(
         self, at: int, text: str = "", *, id: str | None = None, restore: bool = False, who: str | None = None
@@ -413,14 +388,3 @@ class Run:
         started = await start_run(self._backend, given, id, row.status.agent, queue, row)
         run = type(self)(self._backend, started.id, is_new=started.uid == given.uid)
         return Forked(run, effects if run.is_new else [], undone)
-
-    def _find_call(self, row: RunRow, signal_id: str) -> tuple[str, CallResult | None]:
-        transcripts, results = self._backend.store.objects.transcripts(row.family), dict[str, Result]()
-        for entry in islice(transcripts.entries_back(row.head), 1000):
-            if isinstance(entry, Result):
-                results[entry.call] = entry
-            if isinstance(entry, Action) and entry.signal == signal_id:
-                if (result := results.get(call := entry.call.id)) and result.outcome == "denied":
-                    raise Forbidden(result.text)
-                return call, CallResult(call, result.ok, transcripts.readable(result, whole=True)) if result else None
-        return "", None
