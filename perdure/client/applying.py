@@ -18,7 +18,7 @@ from perdure.threads import in_thread
 from .backend import Backend
 from .delivery import Delivery, new_signal
 from .following.waiting import until_at_rest
-from .status import status_of
+from .status import status_of_row
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Applying:
         rows, refused = await self._rows()
         parts = []
         for row in rows:
-            status = row.status if row.status.finished and not row.unheard else await status_of(self._backend, row.id)
+            status = await status_of_row(self._backend, row)
             if status.finished and not status.exit_code:
                 parts.append(_Part(row, await in_thread(read_list, self._store, row, self._name)))
             else:
@@ -128,7 +128,7 @@ class Applying:
         found = await in_thread(application_of, self._store, row)
         if not (found and (found.execution or found.unheard or found.status.finished)):
             return None
-        return found.status if found.status.finished and not found.unheard else await status_of(self._backend, found.id)
+        return await status_of_row(self._backend, found)
 
     async def _apply(
         self, part: _Part, chosen: set[str], sender: Sender, *, only_skips: bool = False

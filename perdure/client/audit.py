@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TextIO
 
-from perdure.errors import PerdureError
 from perdure.protocol.text import clean
 from perdure.store.audit import AuditRecord
 from perdure.threads import in_thread
 
 from .backend import Backend
 from .effects import write_rows
-from .listing import checked_filters
+from .listing import check_limit, checked_filters
 
 _COLUMNS = "at who verified what run detail verdict reason".split()
 
@@ -19,8 +18,7 @@ _COLUMNS = "at who verified what run detail verdict reason".split()
 async def find_lines(
     backend: Backend, who: str | None, since: float | str | datetime | None, limit: int | None, before: str | None
 ) -> list[AuditRecord]:
-    if limit is not None and limit < 1:
-        raise PerdureError("The limit must be at least 1, or None for all lines.")
+    check_limit(limit)
     earliest = checked_filters({"since": since}).since
     return await in_thread(backend.store.audit.page, backend.scope, who and clean(who), earliest, limit, before)
 

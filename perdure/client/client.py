@@ -27,7 +27,7 @@ from .audit import find_lines
 from .backend import Backend
 from .batches import Batches
 from .effects import find_effects, in_month
-from .listing import find_runs
+from .listing import check_limit, find_runs
 from .outside import Delivered, deliver_event, free_key
 from .overview import Overview
 from .queues import name_of, queue_for
@@ -248,8 +248,7 @@ class Client:
         self, *, limit: int | None = 50, before: str | None = None, **filters: Unpack[Filters]
     ) -> Sequence[RunStatus]:
         """The newest runs first. For the next page, give the id of this one's last run as `before`."""
-        if limit is not None and limit < 1:
-            raise PerdureError("The limit must be at least 1, or None for all runs.")
+        check_limit(limit)
         return [status for _, status in await find_runs(self.backend, filters, limit, before)]
 
     async def effects(

@@ -18,7 +18,7 @@ from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .listing import fits, statuses_of, store_filter
+from .listing import check_limit, fits, statuses_of, store_filter
 
 _COLUMNS = "run call tool arguments outcome at submitter approver reason agent_version rehearsal".split()
 _COLUMNS += ["submitter_verified", "approver_verified"]
@@ -27,8 +27,7 @@ _COLUMNS += ["submitter_verified", "approver_verified"]
 async def find_effects(
     backend: Backend, name: str | None, tool: str | None, filters: Filters, limit: int | None, before: str | None
 ) -> list[EffectRecord]:
-    if limit is not None and limit < 1:
-        raise PerdureError("The limit must be at least 1, or None for all effects.")
+    check_limit(limit)
     wanted = EffectFilter(await store_filter(backend, filters), tool and clean(tool), is_oldest_first=name is not None)
     if name is not None:
         await _narrow_to(backend, clean(name), wanted)

@@ -17,7 +17,7 @@ from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .status import status_of
+from .status import status_of_row
 
 STATUSES = ("running", "waiting", *get_args(Finished))
 _LOOKS_AT_ONCE = 16
@@ -50,7 +50,7 @@ async def statuses_of(backend: Backend, rows: Iterable[RunRow]) -> list[RunStatu
 
     async def status(row: RunRow) -> RunStatus:
         async with room:
-            return row.status if row.status.finished and not row.unheard else await status_of(backend, row.id)
+            return await status_of_row(backend, row)
 
     return await asyncio.gather(*map(status, rows))
 
@@ -65,6 +65,11 @@ async def store_filter(backend: Backend, filters: Filters) -> RunFilter:
     if wanted.status in ("stopped", "failed") or wanted.went_wrong:
         wanted.ended_outside = await backend.ended_outside()
     return wanted
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise PerdureError("The limit must be at least 1, or None for all.")
 
 
 def checked_filters(filters: Filters) -> RunFilter:

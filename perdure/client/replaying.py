@@ -11,7 +11,7 @@ from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .backend import Backend
-from .listing import find_runs
+from .listing import check_limit, find_runs
 
 
 async def find_cases(
@@ -19,8 +19,7 @@ async def find_cases(
 ) -> tuple[list[Case], int]:
     """The oldest first, and how many runs were left out since they did not complete. `of` counts only without ids."""
     check_keywords(filters, Selection)
-    if limit is not None and limit < 1:
-        raise PerdureError("The limit must be at least 1, or None for all runs.")
+    check_limit(limit)
     named: list[RunRow] = []
     matching = [] if ids else await _matching(backend, Filters(**filters, agent=of))
     for name in map(clean, ids):

@@ -11,12 +11,20 @@ from perdure.store import Store
 from perdure.store.runs import family_of
 
 from .acting import Actor
-from .starting import keep_attachments, read_attachments, signed
+from .starting import checked_input, keep_attachments, labelled, read_attachments, signed
 
 
-def check_name(name: str, what: str) -> None:
+def first_input(actor: Actor, kind: str, name: str, task: str, agent: str, options: RunOptions) -> RunInput:
+    """`kind` is "schedule" or "trigger", and also the label that its runs get."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
-        raise PerdureError(f"A {what}'s name starts with a letter or digit, has at most 64, and may hold . _ -")
+        raise PerdureError(f"A {kind}'s name starts with a letter or digit, has at most 64, and may hold . _ -")
+    return signed(checked_input(labelled(options, kind, name), task=task), actor, agent)
+
+
+def edited_input(old: RunInput, kind: str, name: str, task: str | None, options: RunOptions) -> RunInput:
+    """What is given replaces what was there."""
+    changes = options if options.get("labels") is None else labelled(options, kind, name)
+    return checked_input(changes, **old.model_dump() | ({} if task is None else {"task": task}))
 
 
 def sign_edit(given: RunInput, actor: Actor, sender: Sender, old: RunInput, agent: str) -> None:

@@ -57,6 +57,11 @@ async def status_of(backend: Backend, run_id: str) -> RunStatus:
     return await _ended_outside(backend, row.status, described)
 
 
+async def status_of_row(backend: Backend, row: RunRow) -> RunStatus:
+    """Temporal is not asked about a run that has ended, unless a command is on its way to it."""
+    return row.status if row.status.finished and not row.unheard else await status_of(backend, row.id)
+
+
 async def _open_status(backend: Backend, row: RunRow, described: WorkflowExecutionDescription | None) -> RunStatus:
     status = row.status
     if status.finished:

@@ -84,11 +84,6 @@ class Tokens:
         if not await in_thread(self._tokens.revoke, clean(name), await self._backend.sender()):
             raise NotFound(f"There is no token for {preview(name)}. See: perdure token list")
 
-    async def owner(self, token: str) -> Person | None:
-        """Whose token this is, if it is valid."""
-        person = await in_thread(self._tokens.owner, token)
-        return None if person and person.has_expired else person
-
 
 def _each(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(dict.fromkeys(given))

@@ -231,4 +231,4 @@ async def test_a_token_that_expires_ends_its_streams_and_can_be_made_anew(stack,
         await stream.aread()
     refused = await web.http.get("/api/v1/runs")
     assert (refused.status_code, refused.json()["error"][:24]) == (401, "The token of ada expired")
-    assert await stack.client.tokens.owner(await stack.client.tokens.add("ada"))
+    assert (await stack.client.with_token(await stack.client.tokens.add("ada"))).person.name == "ada"

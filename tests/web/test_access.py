@@ -176,7 +176,7 @@ def test_the_store_keeps_only_a_hash_and_one_token_for_a_name(store):
 
 async def test_the_token_commands(stack):
     added = await stack.command("token", "add", "Zoë", "--read-only")
-    assert (added.stderr, (await stack.client.tokens.owner(added.stdout.removesuffix("\n"))).name) == ("", "Zoë")
+    assert (added.stderr, (await stack.client.with_token(added.stdout)).person.name) == ("", "Zoë")
     listed = json.loads((await stack.command("token", "list", "--json")).stdout)
     assert [(each["name"], each["read_only"]) for each in listed] == [("Zoë", True)]
     for name in ("Zoë", "", "a\nb", "x" * 65):

@@ -23,10 +23,10 @@ from perdure.threads import in_thread
 
 from ..acting import taken
 from ..backend import Backend
+from ..listing import check_limit
 from ..queues import name_of, queue_for
-from ..standing import check_name, keep_files, sign_edit
-from ..starting import checked_input, labelled, signed
-from ..status import status_of
+from ..standing import edited_input, first_input, keep_files, sign_edit
+from ..status import status_of, status_of_row
 from .shown import Firing, Schedule
 from .times import checked_times
 
@@ -72,9 +72,8 @@ class Schedules:
 
         Adding the same schedule again changes nothing.
         """
-        check_name(name, _LABEL)
-        actor, sender = self._backend.actor, await self._backend.sender(options.get("who"))
-        given = signed(checked_input(labelled(options, _LABEL, name), task=task), actor, name_of(agent))
+        sender = await self._backend.sender(options.get("who"))
+        given = first_input(self._backend.actor, _LABEL, name, task, name_of(agent), options)
         definition = Definition(agent=await queue_for(self._backend, agent, given.labels), input=given)
         definition.cron, definition.tz, definition.every = checked_times(cron, tz, every)
         uid, left = uuid.uuid4().hex, await self._strays(name)  # If Temporal is out of reach, leave nothing behind.
@@ -114,8 +113,7 @@ class Schedules:
         With nothing given, it makes Temporal agree with the store.
         """
         sender, row = await self._backend.sender(options.get("who")), await self._row(name)
-        old, changes = row.definition, options if options.get("labels") is None else labelled(options, _LABEL, name)
-        given = checked_input(changes, **old.input.model_dump() | ({} if task is None else {"task": task}))
+        old, given = row.definition, edited_input(row.definition.input, _LABEL, name, task, options)
         if agent or given != old.input or options.get("attach") is not None:
             sign_edit(given, self._backend.actor, sender, old.input, name_of(agent or old.agent))
         new = Definition(agent=await queue_for(self._backend, agent, given.labels) if agent else old.agent, input=given)
@@ -141,8 +139,7 @@ class Schedules:
 
     async def get(self, name: str, *, limit: int | None = 50) -> Schedule:
         """One schedule, with its last `limit` firings."""
-        if limit is not None and limit < 1:
-            raise PerdureError("The limit must be at least 1.")
+        check_limit(limit)
         if not await in_thread(self._store.find, clean(name)) and (left := await self._strays(name)):
             return _describe_stray(left[0])
         return await self._describe(await self._row(name), limit)
@@ -237,8 +234,7 @@ class Schedules:
         if row.run:
             run = await self._backend.find(row.run)
             with suppress(PerdureError):  # It has been deleted.
-                is_over = run and run.status.finished and not run.unheard
-                status = run.status if run and is_over else await status_of(self._backend, row.run)
+                status = await (status_of_row(self._backend, run) if run else status_of(self._backend, row.run))
                 firing.status, firing.cause = status.status, status.cause if status.went_wrong else None
                 if status.status == "completed" and status.not_done:
                     firing.cause = describe_not_done(status)

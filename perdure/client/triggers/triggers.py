@@ -20,9 +20,9 @@ from perdure.threads import in_thread
 
 from ..acting import taken
 from ..backend import Backend
+from ..listing import check_limit
 from ..queues import name_of, queue_for
-from ..standing import check_name, keep_files, sign_edit
-from ..starting import checked_input, labelled, signed
+from ..standing import edited_input, first_input, keep_files, sign_edit
 from .shown import Trigger, TriggerDelivery, TriggerTest, delivery_of
 
 if TYPE_CHECKING:
@@ -60,9 +60,8 @@ class Triggers:
             conversation: A template. Deliveries for which it gives the same go to one run.
             trust: Holes that no stranger can fill, and that so count as records.
         """
-        check_name(name, _LABEL)
         sender = await self._backend.sender(options.get("who"))
-        given = signed(checked_input(labelled(options, _LABEL, name), task=task), self._backend.actor, name_of(agent))
+        given = first_input(self._backend.actor, _LABEL, name, task, name_of(agent), options)
         rules = {"verify": verify, "secret_env": secret_env, "when": when, "conversation": conversation, "trust": trust}
         hook = _checked({"agent": await queue_for(self._backend, agent, given.labels), "input": given}, rules)
         new = TriggerRow(name, uuid.uuid4().hex, hook)
@@ -94,8 +93,7 @@ class Triggers:
         """Replace what is given, and keep the rest. An empty text removes `when` or `conversation`."""
         sender, row = await self._backend.sender(options.get("who")), await self._row(name)
         rules = {"verify": verify, "secret_env": secret_env, "when": when, "conversation": conversation, "trust": trust}
-        changes = options if options.get("labels") is None else labelled(options, _LABEL, name)
-        given = checked_input(changes, **row.hook.input.model_dump() | ({} if task is None else {"task": task}))
+        given = edited_input(row.hook.input, _LABEL, name, task, options)
         sign_edit(given, self._backend.actor, sender, row.hook.input, name_of(agent or row.hook.agent))
         queue = await queue_for(self._backend, agent, given.labels) if agent else row.hook.agent
         hook = _checked(dict(row.hook) | {"agent": queue, "input": given}, rules)
@@ -109,8 +107,7 @@ class Triggers:
 
     async def get(self, name: str, *, limit: int | None = 50) -> Trigger:
         """One trigger, with its last `limit` deliveries."""
-        if limit is not None and limit < 1:
-            raise PerdureError("The limit must be at least 1.")
+        check_limit(limit)
         return await self._describe(await self._row(name), limit)
 
     async def pause(self, name: str) -> Trigger:
