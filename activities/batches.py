@@ -127,8 +127,7 @@ class _Starter:
         task, holes = template.fill(keys, row.cells), template.holes(keys, row.cells, plan.trusted)
         given = plan.given.model_copy(update={"task": task, "uid": row.uid, "store": store.database.id})
         given.holes = store.objects.transcripts(family_of(row.uid)).put_text(holes.to_json().decode())
-        if given.attachments:
-            store.batches.share_attachments(batch, family_of(row.uid))
+        store.objects.copy(batch.uid, family_of(row.uid), [each.ref for each in given.attachments])
         status = RunStatus(id=f"{batch.name}-{row.number}", agent=plan.agent, task=masked_preview(task, 300))
         is_taken = store.batches.find(status.id) and not store.runs.find(status.id)
         if is_taken or (run := store.runs.create(status, plan.queue, given)).uid != row.uid:

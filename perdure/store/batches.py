@@ -147,12 +147,6 @@ class StoredBatches:
 
         return self._database.write(write)
 
-    def share_attachments(self, batch: StoredBatch, family: str) -> None:
-        """Each run gets a copy, which stays and goes with that run."""
-        copies = sql.select(sql.literal(family), objects.c.ref, objects.c.body).where(objects.c.family == batch.uid)
-        insert = self._database.insert_new(objects).from_select(["family", "ref", "body"], copies)
-        self._database.change(insert)
-
     def shed(self, batch: StoredBatch) -> None:
         """If it has no run left, drop its texts, its attachments and the cells of the rows that never ran."""
         given = RunInput(task=SHED_TASK, labels={BATCH_LABEL: batch.name}, rehearse=batch.plan.given.rehearse)

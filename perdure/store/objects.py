@@ -59,8 +59,11 @@ class Objects:
         return ref
 
     def copy(self, family: str, to: str, refs: list[Ref]) -> None:
-        for ref in refs:
-            self.put_uncached(to, self.get_uncached(family, ref))
+        """The copies stay and go with the other family."""
+        if refs:
+            found = sql.select(sql.literal(to), *objects.c["ref", "body"]).where(objects.c.family == family)
+            copies = self._insert.from_select(["family", "ref", "body"], found.where(objects.c.ref.in_(refs)))
+            self.database.change(copies)
 
     def get_uncached(self, family: str, ref: Ref, body: bytes | None = None) -> bytes:
         if (body := body or self.database.value(_GET, {"f": family, "r": ref})) is None:
