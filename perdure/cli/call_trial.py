@@ -1,5 +1,6 @@
 """Whether a model can call a tool. Its server may answer well, and yet garble or drop the tools in its template."""
 
+import asyncio
 from typing import Literal
 
 from perdure.errors import PerdureError
@@ -22,12 +23,13 @@ def set_lamp(room: str, level: Literal["L0_off", "L1_dim", "L2_bright"]) -> None
     """Set the lamp of a room."""  # Only a model that is shown the schema can know the levels.
 
 
-async def try_a_call(endpoint: Endpoint) -> str:
-    """Raises `PerdureError` if it makes no right one."""
+async def try_a_call(endpoint: Endpoint, seconds: float) -> str:
+    """Raises `PerdureError` if it makes no right one, and `TimeoutError` if one try takes that long."""
     spec = ToolSpec(name=set_lamp.name, description=set_lamp.description, parameters=simplify(set_lamp.schema))
     for _ in range(_TRIES):
         try:
-            _, done = await endpoint.complete([spec], _MESSAGES, lambda _: None)
+            async with asyncio.timeout(seconds):
+                _, done = await endpoint.complete([spec], _MESSAGES, lambda _: None)
             problem = _problem(done)
         except Fault as fault:
             if fault.kind not in ("rejected", "mistake"):

@@ -3,8 +3,8 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,9 +62,7 @@ async def examine(agent_file: Path | None, notify: bool = False) -> list[Check]:
     checks.append(Check("Agent", True, agent.name))
     checks.append(_origin_guard(agent.guard))
     for settings in agent.all_models():
-        checks.append(await _check("Model", _model(agent, settings)))
-        if checks[-1].ok and (agent.tools or agent.mcp) and settings in (agent.model, *agent.fallback_model):
-            checks.append(await _check("Tool calls", _tool_call(agent, settings)))
+        checks += await _examine_model(agent, settings)
     checks += [await _check(f"MCP server {name}", _mcp_server(agent, name)) for name in agent.mcp]
     checks.append(await _check("Tools", _tools(agent, with_mcp=all(c.ok for c in checks if c.name.startswith("MCP")))))
     if TERMINAL in agent.tools or agent.prepare:
@@ -120,33 +118,30 @@ def _origin_guard(guard: GuardSettings) -> Check:
     return Check("Origin guard", True, f"{asks} Known targets: {', '.join(guard.known) or 'none'}.")
 
 
-@asynccontextmanager
-async def _opened(agent: Agent, settings: ModelSettings) -> AsyncIterator[Endpoint]:
-    endpoint = Endpoint(agent.located(settings))
+async def _examine_model(agent: Agent, settings: ModelSettings) -> list[Check]:
+    """Without rails, which would force a valid call out of any template."""
     try:
-        await endpoint.open()
-        async with asyncio.timeout(_MODEL_SECONDS):
-            yield endpoint
+        endpoint = Endpoint(agent.located(settings).model_copy(update={"rails": False}))
+    except PerdureError as error:
+        return [Check("Model", False, str(error))]
+    try:
+        checks = [await _check("Model", _model(agent, endpoint, embeds=settings is agent.embedding_model))]
+        if checks[0].ok and (agent.tools or agent.mcp) and settings in (agent.model, *agent.fallback_model):
+            checks.append(await _check("Tool calls", try_a_call(endpoint, _MODEL_SECONDS)))
+        return checks
     finally:
         await endpoint.close()
 
 
-async def _tool_call(agent: Agent, settings: ModelSettings) -> str:
-    """Without rails, which would force a valid call out of any template."""
-    async with _opened(agent, settings.model_copy(update={"rails": False})) as endpoint:
-        return await try_a_call(endpoint)
-
-
-async def _model(agent: Agent, settings: ModelSettings) -> str:
-    async with _opened(agent, settings) as endpoint:
-        if settings is agent.embedding_model:
+async def _model(agent: Agent, endpoint: Endpoint, *, embeds: bool) -> str:
+    await endpoint.open()
+    async with asyncio.timeout(_MODEL_SECONDS):
+        if embeds:
             return f"{endpoint.name} gives vectors of {len((await endpoint.embed(['hello']))[0][0])} numbers"
         shape, _ = await endpoint.complete([], [ModelMessage("user", "Reply with the word OK.")], lambda _: None)
     if (agent.budget.usd or agent.budget.usd_per_day) and not endpoint.has_price:
         raise PerdureError(no_price(endpoint.name))  # No worker would start.
-    window = f"{endpoint.window_tokens:,} tokens" + (
-        "" if endpoint.info.window_tokens else " (assumed: set context_window)"
-    )
+    window = f"{endpoint.window_tokens:,} tokens" + " (assumed: set context_window)" * (not endpoint.info.window_tokens)
     price = "a known price" if endpoint.has_price else "no known price"
     return f"{endpoint.name} at {endpoint.server} answers by the {shape.api} API, with {window} and {price}"
 

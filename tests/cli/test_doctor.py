@@ -1,15 +1,17 @@
 import pytest
 
 from perdure.agent import load_agent
-from perdure.cli.doctor import _check, _tool_call
+from perdure.cli.doctor import _examine_model
 from perdure.testing import call, error
 from tests.helpers import DIMS_THE_LAMP
 
 
 async def trial(stack, *replies, settings=""):
-    stack.model.in_order(*replies)
+    stack.model.in_order("OK", *replies)
     agent = load_agent(stack.write_agent(f'[model]\nname = "m"\nbase_url = "{stack.model.url}"\n{settings}'))
-    return await _check("Tool calls", _tool_call(agent, agent.model))
+    model, calls = await _examine_model(agent, agent.model)
+    assert (model.ok, calls.name) == (True, "Tool calls")
+    return calls
 
 
 @pytest.mark.parametrize(
