@@ -67,7 +67,7 @@ async def _redirect(run: Run, status: RunStatus, text: str) -> None:
 
 
 def _show(call: Pending) -> None:
-    arguments = beside_diff(call)
+    arguments = beside_diff(call.arguments, call.diff)
     long = {name: value for name, value in arguments.items() if isinstance(value, str) and "\n" in value}
     tell(f"  {call.tool} {to_json({name: value for name, value in arguments.items() if name not in long})}", "bold")
     for name, text in (long | ({"diff": call.diff} if call.diff else {})).items():

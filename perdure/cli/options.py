@@ -35,6 +35,7 @@ Task = Annotated[str, typer.Argument(help=_TASK, callback=read_task)]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 CallId = Annotated[str | None, typer.Argument(help="The call's id, such as 3.1. Not needed if only one is pending.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+OtherAgent = Annotated[Path | None, typer.Option(metavar="FILE", help="Another agent's .toml or .py file.")]
 AgentFile = Annotated[
     Path | None, typer.Option("--agent", metavar="FILE", help="An agent's .toml or .py file. Default: agent.toml.")
 ]
@@ -81,6 +82,14 @@ def json_object(text: str) -> dict[str, Any]:
         why = f" ({value})" if isinstance(value, ValueError) else ""
         raise PerdureError(f"""The arguments must be one JSON object, such as '{{"path": "notes.txt"}}'{why}.""")
     return value
+
+
+def confirm(question: str, yes: bool, otherwise: str) -> None:
+    """Raises `PerdureError` unless the person agrees. `otherwise` is such as "Nothing was done"."""
+    if not (yes or sys.stdin.isatty()):
+        raise PerdureError(f"{otherwise}, since there is no terminal to ask at. Add --yes.")
+    if not (yes or typer.confirm(question, err=True)):
+        raise PerdureError(f"{otherwise}.")
 
 
 async def warn_if_unserved(client: "Client", agent: "Agent", file: Path | None, what: str) -> None:

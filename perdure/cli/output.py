@@ -15,7 +15,6 @@ from perdure.protocol.status import RunStatus, next_step
 from perdure.protocol.text import command_line, count, utc, visible
 from perdure.protocol.transcript import SUCCESSES, DeliveredFile, Outcome
 from perdure.protocol.values import Json
-from perdure.protocol.waits import Pending
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -90,14 +89,16 @@ def headline(status: RunStatus) -> str:
 
 
 def pending_lines(status: RunStatus) -> list[str]:
-    calls = [pending for pending in status.pending if pending.waiting_for != "question"]
-    return [f"  {call.call} {call.tool} {to_json(beside_diff(call))}{quoted(call.diff or '')}" for call in calls]
+    return [
+        f"  {call.call} {call.tool} {to_json(beside_diff(call.arguments, call.diff))}{quoted(call.diff or '')}"
+        for call in status.pending
+        if call.waiting_for != "question"
+    ]
 
 
-def beside_diff(call: Pending) -> Json:
-    """The arguments that the call's diff does not show."""
-    shown = ("content", "old", "new") if call.diff else ()
-    return {name: value for name, value in call.arguments.items() if name not in shown}
+def beside_diff(arguments: Json, diff: str | None) -> Json:
+    """Those that a call's diff does not show."""
+    return {name: value for name, value in arguments.items() if not (diff and name in ("content", "old", "new"))}
 
 
 def quoted(text: str) -> str:

@@ -10,7 +10,7 @@ from fastapi import Depends, HTTPException, Request, Response
 from perdure.client import Client
 from perdure.client.tokens import INVITATION
 from perdure.errors import Forbidden
-from perdure.store.tokens import Person as Person
+from perdure.store.tokens import Person
 
 from .origins import is_https
 

@@ -12,8 +12,7 @@ from starlette.types import Receive, Scope, Send
 from perdure.client import Client
 from perdure.errors import Unavailable
 from perdure.protocol.limits import MAX_STREAMS
-
-from .access import Person
+from perdure.store.tokens import Person
 
 _CHECK_SECONDS = 1
 _SEND_SECONDS = 60

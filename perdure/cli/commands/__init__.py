@@ -1,1 +1,1 @@
-"""The commands, in one file for each group in `--help`."""
+"""The commands. `../app.py` lists them, in the groups of `--help`."""

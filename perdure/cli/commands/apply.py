@@ -1,16 +1,14 @@
 """`perdure apply`."""
 
-import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perdure.errors import PerdureError
 from perdure.protocol.text import command_line, count
 
-from ..options import AsJson, Who, Yes
-from ..output import emit_json, quoted, tell, to_json
+from ..options import AsJson, Who, Yes, confirm
+from ..output import beside_diff, emit_json, quoted, tell, to_json
 
 if TYPE_CHECKING:
     from perdure.client import Client
@@ -48,7 +46,7 @@ async def apply(
     for line in [*listed.notes, *(why for run_id, why in listed.refused.items() if run_id in unlisted and chosen)]:
         tell(line, "yellow")
     if chosen or any(not each.is_applied and each.state != "skipped" for each in listed.effects):
-        _confirm(len(chosen), yes)
+        confirm(f"Apply {count(len(chosen), 'effect')}?", yes, "Nothing was applied")
     is_batch = await client.batches.is_batch(name)
     if chosen and not is_batch:
         tell(f"To follow it from elsewhere: {command_line('watch', listed.application or name + APPLICATION)}", "dim")
@@ -74,11 +72,11 @@ async def apply(
 
 
 def _described(effect: "RehearsedEffect", *, is_chosen: bool) -> str:
-    shown = ("content", "old", "new") if effect.diff else ()
-    arguments = {name: value for name, value in effect.arguments.items() if name not in shown}
     state = "" if effect.state == "open" else _STATES.get(effect.state, effect.state)
     state = state if is_chosen or effect.is_applied else "skipped"
-    lines = [f"{effect.name} {effect.tool} {to_json(arguments)}" + (state and f" ({state})")]
+    lines = [
+        f"{effect.name} {effect.tool} {to_json(beside_diff(effect.arguments, effect.diff))}" + (state and f" ({state})")
+    ]
     if is_chosen:
         lines += [f"It would have asked{why and ': ' + ' '.join(why.split())}" for why in effect.reasons]
         lines += [f"{to_json(text)} stands for the result of {source}" for text, source in effect.stand_ins.items()]
@@ -87,13 +85,6 @@ def _described(effect: "RehearsedEffect", *, is_chosen: bool) -> str:
 
 def _tell_row(status: "RunStatus") -> None:
     tell(f"{status.applies}: {status.answer or 'not all of it was applied.'}", "dim")
-
-
-def _confirm(number: int, yes: bool) -> None:
-    if not (yes or sys.stdin.isatty()):
-        raise PerdureError("Nothing was applied, since there is no terminal to ask at. Add --yes.")
-    if not (yes or typer.confirm(f"Apply {count(number, 'effect')}?", err=True)):
-        raise PerdureError("Nothing was applied.")
 
 
 def _conclude(done: "Rehearsal") -> None:

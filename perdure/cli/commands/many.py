@@ -1,7 +1,6 @@
 """Acting on many runs at once. Each of these says what it will touch, and asks first."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -13,7 +12,7 @@ from perdure.errors import NotDelivered, PerdureError
 from perdure.protocol.options import Filters
 from perdure.protocol.text import command_line, count, first_of
 
-from ..options import AnyRun, AsJson, Who, Yes
+from ..options import AnyRun, AsJson, Who, Yes, confirm
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -120,14 +119,11 @@ async def _act(client: "Client", ids: Sequence[str], act: Callable[["Run"], Awai
 
 
 def _confirm(verb: str, ids: Sequence[str], yes: bool, batches: Sequence[str] = ()) -> None:
-    if not (ids or batches):
-        return tell(f"There is no run to {verb}.")
     for name in batches:
         tell(f"This will {verb} the batch {name}.")
     if ids:
         tell(f"This will {verb} {count(len(ids), 'run')}: {', '.join(first_of(list(ids)))}")
-    if not (yes or sys.stdin.isatty()):
-        raise PerdureError("Nothing was done, since there is no terminal to ask at. Add --yes.")
-    if not (yes or typer.confirm("Go on?", err=True)):
-        raise PerdureError("Nothing was done.")
-    return None
+    if ids or batches:
+        confirm("Go on?", yes, "Nothing was done")
+    else:
+        tell(f"There is no run to {verb}.")

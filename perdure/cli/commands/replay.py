@@ -12,7 +12,7 @@ from perdure.protocol.budget import describe
 from perdure.protocol.options import Selection
 from perdure.protocol.text import command_line, count
 
-from ..options import AgentFile, AsJson, Yes
+from ..options import AgentFile, AsJson, Yes, confirm
 from ..output import console, emit, emit_json, spending, styled, tell
 
 if TYPE_CHECKING:
@@ -62,8 +62,7 @@ async def replay(
         _write(junit, "")
     if len(cases) * times > _UNASKED_REPLAYS and sys.stdin.isatty() and not (yes or total_usd):
         tell(f"This will make {count(len(cases) * times, 'replay')}, and each pays for its model.")
-        if not typer.confirm("Go on?", err=True):
-            raise PerdureError("Nothing was replayed.")
+        confirm("Go on?", yes, "Nothing was replayed")
     found = await _replay(cases, present, times, total_usd)
     if junit:
         _write(junit, found.junit())

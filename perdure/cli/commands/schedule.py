@@ -1,14 +1,13 @@
 """The commands of `perdure schedule`."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from perdure.protocol.options import RunOptions
 
-from ..options import AgentFile, AsJson, Task, agent_to_start, read_task
+from ..options import AgentFile, AsJson, OtherAgent, Task, agent_to_start, read_task
 from ..output import emit, emit_json, tell
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ async def edit(
     cron: Cron = None,
     tz: Zone = None,
     every: Every = None,
-    agent: Annotated[Path | None, typer.Option(metavar="FILE", help="Another agent's .toml or .py file.")] = None,
+    agent: OtherAgent = None,
     *,
     options: RunOptions,
     as_json: AsJson = False,

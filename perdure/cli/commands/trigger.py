@@ -12,7 +12,7 @@ from perdure.protocol.options import RunOptions
 from perdure.protocol.text import count
 from perdure.signing import Scheme
 
-from ..options import AgentFile, AsJson, agent_to_start, read_task
+from ..options import AgentFile, AsJson, OtherAgent, agent_to_start, read_task
 from ..output import emit, emit_json, quoted, tell
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ async def edit(
     when: When = None,
     conversation: Conversation = None,
     trust: Trust = None,
-    agent: Annotated[Path | None, typer.Option(metavar="FILE", help="Another agent's .toml or .py file.")] = None,
+    agent: OtherAgent = None,
     *,
     options: RunOptions,
     as_json: AsJson = False,
