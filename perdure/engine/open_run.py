@@ -85,10 +85,8 @@ async def _begin(runtime: AgentRuntime, job: OpenInput, row: RunRow, rules: Rule
         state.files = await in_thread(files_at, transcripts, state.head)
         state.person_calls = given.fork.person_calls
     await make_own_workspace(runtime, run := _context_of(runtime, row, state), job.execution)
-    now = time.time()
-    first = [
-        each.model_copy(update={"step": state.step, "at": now}) for each in await _first(runtime, given, run, state)
-    ]
+    now, entries = time.time(), await _first(runtime, given, run, state)
+    first = [each.model_copy(update={"step": state.step, "at": now}) for each in entries]
     if given.schedule:
         told = await call_any(last_firing, runtime.store, row, given)
         first += [each.model_copy(update={"at": now}) for each in told]
@@ -223,13 +221,9 @@ async def _first(runtime: AgentRuntime, given: RunInput, run: RunContext, state:
     _make_workspace(runtime, run)
     system = await Briefing(runtime, run, given, state).system_prompt()
     pins: list[Entry] = [Pin(text=scrub(text)) for text in given.pins]
-    by = (
-        dict(trigger_as_sender(run.labels.get("trigger", "")))
-        if given.trigger
-        else dict(run.submitter)
-        if given.who
-        else {}
-    )
+    by: Json = dict(run.submitter) if given.who else {}
+    if given.trigger:
+        by = dict(trigger_as_sender(run.labels.get("trigger", "")))
     if given.fork:
         event = Happening(what="fork", text=f"of {given.fork.of}, after step {given.fork.step}", **by)
         return [event, *system, *await in_thread(_said_to_fork, run, scrub(given.task), by), *pins]

@@ -14,6 +14,7 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from perdure.agent.slack import SlackSettings
 from perdure.engine.notifications.targets import Undelivered
 from perdure.errors import PerdureError
+from perdure.models.faults import stated_delay
 from perdure.protocol.text import preview
 
 from .messages import Message
@@ -84,9 +85,8 @@ def asking() -> Iterator[None]:
         response, data = error.response, getattr(error.response, "data", None)
         code = preview(str(data.get("error") if isinstance(data, dict) else "no JSON"), 80)
         if code in _PASSING or getattr(response, "status_code", 0) != 200:
-            headers = {name.lower(): value for name, value in getattr(response, "headers", {}).items()}
-            seconds = str(headers.get("retry-after", ""))
-            raise Undelivered(f"answered {code}", float(seconds) if seconds.isdigit() else 0) from None
+            headers = {name.lower(): str(value) for name, value in getattr(response, "headers", {}).items()}
+            raise Undelivered(f"answered {code}", stated_delay(headers)) from None
         raise (BadMessage if code in _OF_A_MESSAGE else Rejected)(f"answered {code}{_ADVICE.get(code, '')}") from None
     except HTTPError as error:  # From a file's upload.
         is_lasting = error.code < 500 and error.code not in (408, 429)

@@ -104,7 +104,9 @@ def _deadline(status: RunStatus) -> str:
 
 
 def _short(text: str, max_chars: int = _SHORT_CHARS) -> str:
-    return shown(text)[:max_chars] + "…" * (len(shown(text)) > max_chars)
+    """Unlike a `preview`, it keeps its lines."""
+    text = shown(text)
+    return text[:max_chars] + "…" * (len(text) > max_chars)
 
 
 def _button(action: str, style: str, value: str) -> Json:

@@ -80,9 +80,8 @@ class Events:
             given = sql.select(waiters.c.event).filter_by(**own).scalar_subquery()
             kept = found.where(events.c.key == awaited.key, ~_is_spent(), ~_IS_GIVEN).order_by(events.c.at)
             kept = kept.where(events.c.at <= awaited.until) if awaited.until else kept
-            if not (
-                event := db.execute(found.where(events.c.id == given)).first() or db.execute(kept.limit(1)).first()
-            ):
+            event = db.execute(found.where(events.c.id == given)).first() or db.execute(kept.limit(1)).first()
+            if not event:
                 return None
             db.execute(waiters.update().filter_by(**own).values(event=event.id, needs_waking=False))
             db.execute(events.update().where(events.c.id == event.id).values(is_taken=True))

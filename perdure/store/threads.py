@@ -89,10 +89,8 @@ class Threads:
 
     def keep(self, thread: Thread, post: Post | None = None, *, lets_go: bool = False) -> bool:
         """Gives whether it was still held. What was posted is noted either way."""
-        until, own = (
-            0 if lets_go else _lease(),
-            threads.update().filter_by(run=thread.run, held_until=thread.held_until),
-        )
+        until = 0 if lets_go else _lease()
+        own = threads.update().filter_by(run=thread.run, held_until=thread.held_until)
 
         def write(db: sql.Connection) -> bool:
             if post and db.scalar(sql.select(threads.c.run).filter_by(run=thread.run).with_for_update()):

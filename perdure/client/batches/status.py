@@ -154,10 +154,8 @@ def _judge(batch: Batch, stored: StoredBatch, groups: list[Group], is_spent: boo
         batch.status, batch.cause = "stopped", f"{stop.who or 'A person'} stopped it. {stop.text}".strip()
         batch.detail = f"{batch.cause} {_AGAIN}."
     elif is_spent:
-        batch.status, batch.cause = (
-            "budget_exhausted",
-            f"Its total of {describe('usd', batch.total_usd or 0)} is spent.",
-        )
+        batch.status = "budget_exhausted"
+        batch.cause = f"Its total of {describe('usd', batch.total_usd or 0)} is spent."
         batch.detail = f"{batch.cause} {_AGAIN}, with a higher --total-usd."
     else:
         batch.status, batch.cause = "stopped", "Its workflow is not running in Temporal."

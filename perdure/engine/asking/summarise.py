@@ -53,10 +53,8 @@ async def _closing_reply(runtime: AgentRuntime, run: RunContext, job: SummariseI
     if not done.text or done.problem or done.finish == "refused":
         return None
     reply = Reply(use="closing", step=run.step, at=time.time(), text=done.text, model=settings.model, usage=usage)
-    reply.shape, reply.prompt = (
-        await in_thread(run.transcripts.put_text, settings.to_json().decode()),
-        asking.text,
-    )
+    reply.shape = await in_thread(run.transcripts.put_text, settings.to_json().decode())
+    reply.prompt = asking.text
     return reply
 
 

@@ -38,11 +38,8 @@ async def call(run_id: str, form: Posted) -> Response:
 async def undo(run_id: str, form: Posted) -> Response:
     run, span = form.client.run(run_id), Span(only=form["only"]) if form["only"] else Span(form.step())
     is_repeat = any(each.id == form.id for each in await run.commands())
-    if (
-        form["seen"]
-        and not is_repeat
-        and form["seen"] != (await form.client.overview.changes(run_id, span)).fingerprint
-    ):
+    seen = "" if is_repeat else form["seen"]
+    if seen and seen != (await form.client.overview.changes(run_id, span)).fingerprint:
         raise PerdureError("The changes are no longer those that your page showed. Please look at them again.")
     if not (undone := await _patiently(run.undo(span.to, only=span.only or None, **form.signed))):
         return form.done("underway")
