@@ -230,7 +230,7 @@ def version(tools=(pay,), **settings):
 
 def test_the_version_follows_the_prompt_the_settings_and_the_tools():
     changed = version(instructions="Be kind."), version(guard={"approve": ["pay"]}), version(tools=[pay, page])
-    assert len({version(), *changed}) == 4
+    assert len({version(), version(model={"rails": True}), *changed}) == 5
 
 
 def test_the_version_knows_nothing_of_the_host_or_its_secrets(tmp_path):

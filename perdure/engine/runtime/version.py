@@ -11,7 +11,7 @@ from perdure.tools.tool import Tool
 
 _OF_A_HOST = {"folder", "workspace", "workspace_from", "skills", "notify", "slack", "timing", "worker"}
 _GIVEN_APART = {"tools", "mcp", "checks", "output_schema"}
-_OF_A_MODEL = {"api", "context_window", "max_reply_tokens", "images", "params"}
+_OF_A_MODEL = {"api", "context_window", "max_reply_tokens", "images", "rails", "params"}
 
 
 def agent_version(agent: Agent, models: list[str], tools: Iterable[Tool], schema: Json | None, secrets: Secrets) -> str:
