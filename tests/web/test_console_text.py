@@ -4,6 +4,7 @@ import pytest
 from lxml import html
 
 from perdure import PerdureError
+from perdure.client.schedules import Schedule
 from perdure.models.messages import ToolSpec
 from perdure.protocol.status import RunStatus
 from perdure.protocol.waits import Pending
@@ -94,3 +95,15 @@ def test_a_cause_is_told_whole():
 )
 def test_line_ends_are_named_only_where_they_differ(before, after, shown):
     assert [line.text for line in lines_of(hunks(before, after, "a", "b"))] == shown
+
+
+@pytest.mark.parametrize(
+    "times, said",
+    [
+        ({"every": 3600}, "Every hour"),
+        ({"cron": "5 6 * * mon-fri", "tz": "UTC"}, "Every weekday at 06:05 (UTC)"),
+        ({}, "Its times are not known"),
+    ],
+)
+def test_a_schedules_times_are_told_in_words_even_if_the_store_lacks_them(times, said):
+    assert wording.rhythm(Schedule(name="stock", agent="shop", task="", **times)) == said

@@ -222,7 +222,9 @@ def failure(status: int, message: str) -> tuple[str, str]:
 def rhythm(schedule: Schedule) -> str:
     if schedule.every:
         return f"Every {duration(schedule.every).removeprefix('1 ')}"
-    daily = re.fullmatch(r"(\d+) (\d+) \* \* (\S+)", schedule.cron or "")
+    if not schedule.cron:  # Only Temporal has it.
+        return "Its times are not known"
+    daily = re.fullmatch(r"(\d+) (\d+) \* \* (\S+)", schedule.cron)
     if daily and (days := _DAYS.get(daily[3].lower())):
         return f"Every {days} at {int(daily[2]):02}:{int(daily[1]):02} ({schedule.tz})"
     return f"At set times (cron {schedule.cron}, {schedule.tz})"
