@@ -10,7 +10,7 @@ from perdure.protocol.transcript import Happening
 from perdure.record.story import read_story
 from perdure.store import Store, tables
 from perdure.testing import call
-from perdure.workflows.rules import signals
+from perdure.workflows.rules import commands
 from tests.direct import DirectBackend
 from tests.helpers import page, pay
 from tests.ledger.test_rows import send
@@ -71,7 +71,7 @@ async def test_an_edit_that_the_transcript_lacks_is_found_or_said_to_be_lost(
     def note_as_before(state, signal, call, *_, **__):
         state.record(Happening(what=signal.kind, who=signal.who, text=f"{call.id} {call.tool}", call=call.id))
 
-    monkeypatch.setattr(signals, "_note_answer", note_as_before)
+    monkeypatch.setattr(commands, "_note_answer", note_as_before)
     engine.model.replies(call("send", how="as the model said"), "done")
     await engine.serve(tools=[send], guard={"approve": ["send"]})
     await (run := await engine.submit()).approve(arguments=edit)
