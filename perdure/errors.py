@@ -9,7 +9,7 @@ class PerdureError(Exception):
 
 
 class NotFound(PerdureError):
-    """There is no run, schedule, trigger, batch or token of that name."""
+    """There is no run, schedule, trigger, batch, token or memory of that name."""
 
     code = "not_found"
 

@@ -1,7 +1,7 @@
 """Several worker processes under one. Each is a whole worker, so a crashed one's work is taken over as any other's.
 
 A process is told to drain by the closing of its tether, and not by a signal. So it also drains if its supervisor is
-killed, and a Ctrl-C that reaches them all does not count twice.
+killed, and a signal that reaches them all does not count twice. Ctrl-C reaches none of them, nor what their tools run.
 """
 
 import asyncio
@@ -69,7 +69,9 @@ class _Place:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             argv = [sys.executable, "-P", "-m", "perdure", *self._arguments, f"--tether={theirs.fileno()}"]
-            self.process = await asyncio.create_subprocess_exec(*argv, pass_fds=[theirs.fileno()])
+            self.process = await asyncio.create_subprocess_exec(
+                *argv, pass_fds=[theirs.fileno()], start_new_session=True
+            )
             theirs.close()
             ours.setblocking(False)
             waits = [asyncio.create_task(each) for each in (self._hear_ready(ours), self._let_go(ours))]
@@ -87,6 +89,8 @@ class _Place:
     async def _let_go(self, tether: socket.socket) -> None:
         await self._ending.wait()
         tether.shutdown(socket.SHUT_WR)
+        if self.process and not self._is_ready:
+            self.process.terminate()
 
 
 async def supervise(commands: list[list[str]]) -> int:

@@ -15,7 +15,7 @@ from perdure.errors import Forbidden, NotFound, PerdureError, Refused, Unavailab
 from perdure.hosting import launches
 from perdure.hosting.connection import Connection, connect, send_signal
 from perdure.hosting.restored import rewind_if_behind, start_again
-from perdure.hosting.workflow_start import STORE_MEMO, start_workflow
+from perdure.hosting.workflow_start import is_of_another_store, start_workflow
 from perdure.protocol.activities import top_queue
 from perdure.protocol.commands import Signal
 from perdure.protocol.people import Sender
@@ -129,7 +129,7 @@ class Backend:
 
     async def is_foreign(self, described: WorkflowExecutionDescription) -> bool:
         """Whether the workflow was submitted with another store."""
-        return await described.memo_value(STORE_MEMO, None) not in (None, self.store.database.id)
+        return await is_of_another_store(described, self.store)
 
     def foreign(self, run_id: str) -> PerdureError:
         return PerdureError(

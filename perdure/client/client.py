@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from perdure.errors import Forbidden, PerdureError
+from perdure.errors import Forbidden, NotFound, PerdureError
 from perdure.protocol.commands import Resume
 from perdure.protocol.effects import EffectRecord
 from perdure.protocol.options import Filters, RunOptions, Selection
@@ -241,7 +241,7 @@ class Client:
         self.backend.actor.check_reaches_all("forget memories")
         sender = await self.backend.sender()
         if not await in_thread(self.backend.store.memories.forget, clean(memory_id)):
-            raise PerdureError(f"There is no memory {memory_id}. See: perdure memory")
+            raise NotFound(f"There is no memory {memory_id}. See: perdure memory")
         await self.backend.note(sender, "memory forget", memory_id)
 
     async def list(

@@ -151,7 +151,8 @@ async def _add_delay(backend: Backend, row: RunRow, described: WorkflowExecution
     if raw.HasField("pending_workflow_task"):
         queued.append(raw.pending_workflow_task.scheduled_time)
     is_unopened = bool(queued) and not row.execution and not activities
-    is_unserved = is_unopened or any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
+    is_unserved = is_unopened and not await backend.is_served(row.queue)
+    is_unserved |= any(time.time() - since.seconds > _UNSERVED_SECONDS for since in queued)
     beats = [await pending.heartbeat_details(temporal, described, a) for a in activities if a.state != _SCHEDULED]
     failures = [await pending.last_failure(temporal, described, each) for each in activities]
     # An opening is first tried inside the workflow's task.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
-from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.common.v1 import Payload, WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.envconfig import ClientConfig
@@ -29,6 +29,7 @@ from .server import EmbeddedServer
 RPC_TIMEOUT = timedelta(seconds=10)
 OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _CONNECT_SECONDS = 5
+_PROOF = "perdure"
 
 
 @dataclass
@@ -39,16 +40,28 @@ class Connection:
     embedded: EmbeddedServer | None
     own: OwnSettings | None
 
-    async def check_codec(self, database: Database) -> None:
-        """A shell that lacks the variable must not send a task in the clear. So the store remembers the codec."""
-        was_encoded = await in_thread(database.has_codec)
-        if was_encoded and not self.own:
-            raise PerdureError(
-                f"This store's runs go to Temporal through a codec, and {VARIABLE} is not set here. "
-                "Set it as it is for the workers."
+    async def check_codec(self, database: Database, *, renews: bool = False) -> None:
+        """A shell with no codec must not send a task in the clear, nor one with a wrong key what nobody can read.
+
+        So the store keeps a payload as the workers' codec wrote it. A worker `renews` that, so a key can be changed.
+        """
+        converter, proof = self.client.data_converter, await in_thread(database.codec_proof)
+        if not (proof or converter.payload_codec):
+            return
+        try:
+            fresh = await converter.encode([_PROOF])
+            if await converter.decode([Payload.FromString(proof)] if proof else fresh) != [_PROOF]:
+                raise ValueError("it gives back something else")
+        except Exception as error:
+            problem = (
+                f"the one here fails, as with a wrong key: {error!r}" if converter.payload_codec else "none is set"
             )
-        if (is_encoded := bool(self.client.data_converter.payload_codec)) != was_encoded:
-            await in_thread(database.note_codec, is_encoded)
+            raise PerdureError(
+                f"This store's runs go to Temporal through a codec, and {problem}. Set {VARIABLE} and its key as they "
+                "are for the workers."
+            ) from None
+        if converter.payload_codec and (renews or not proof):
+            await in_thread(database.keep_codec_proof, fresh[0].SerializeToString())
 
     def link(self, run_id: str) -> str | None:
         return self.page("workflows", run_id)

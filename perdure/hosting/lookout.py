@@ -22,7 +22,7 @@ from perdure.threads import in_thread
 from .connection import RPC_TIMEOUT, literal, unless_gone
 from .restored import rewind_if_behind
 from .timetable import Timetable
-from .workflow_start import STORE_MEMO
+from .workflow_start import is_of_another_store
 
 _LIST_LAG = timedelta(seconds=30)
 _SCHEDULES_SECONDS = 300
@@ -58,7 +58,7 @@ class Lookout:
         async for ended in temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT):
             with unless_gone():
                 latest = await temporal.get_workflow_handle(ended.id).describe(rpc_timeout=RPC_TIMEOUT)
-                is_ours = await latest.memo_value(STORE_MEMO, None) in (None, self._store.database.id)
+                is_ours = not await is_of_another_store(latest, self._store)
                 if is_ours and latest.run_id == ended.run_id:  # Else it was reset, retried or resumed.
                     await self._tell_of(temporal, ended)
         self._since = began - _LIST_LAG

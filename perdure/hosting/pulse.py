@@ -6,8 +6,8 @@ Whoever sees a pulse stop fails that worker's attempts, and Temporal starts them
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.workflow.v1 import PendingActivityInfo
@@ -41,7 +41,7 @@ class Pulse:
 
     def __init__(self, store: Store, temporal: Callable[[], Client], full: Callable[[], Collection[str]]) -> None:
         self._store, self._temporal, self._full = store, temporal, full
-        self._heard, self._ended = Heard(frozenset(), []), threading.Event()
+        self._heard, self._ended = Heard(frozenset(), [], 0, 0), threading.Event()
         self._looks: set[asyncio.Task[None]] = set()
 
     def allows(self, patch: PatchActivationInput) -> bool:
@@ -79,27 +79,36 @@ class Pulse:
 
     def _keep_beating(self, stations: Sequence[Station], loop: asyncio.AbstractEventLoop) -> None:
         patience = min(each.patience for each in stations)
-        pause, beaten_at, steady_since = min(patience / _PULSES_A_PATIENCE, _MAX_PAUSE_SECONDS), time.time(), 0.0
+        pause = min(patience / _PULSES_A_PATIENCE, _MAX_PAUSE_SECONDS)
         while True:
-            wake_at = time.time() + pause
-            with suppress(StoreUnavailable):
-                for other in self._heard.others:
+            wake_at, heard = time.time() + pause, self._heard
+            with _surviving():
+                for other in heard.others:
                     # What silenced this worker, such as an outage of the store, may have silenced the other too.
-                    if (at := max(other.look_at, steady_since + other.station.patience)) > beaten_at:
+                    if (at := max(other.look_at, heard.steady_since + other.station.patience)) > heard.at:
                         wake_at = min(wake_at, at)
                     elif other.station.cluster == stations[0].cluster and self._store.workers.take_look(other):
                         loop.call_soon_threadsafe(self._begin_look, other)
             if self._ended.wait(wake_at - time.time()):
                 return
-            with suppress(StoreUnavailable):
-                self._heard = self._store.workers.pulse(stations, self._full())
-                steady_since = time.time() if time.time() - beaten_at > patience / 2 else steady_since
-                beaten_at = time.time()
+            with _surviving():
+                self._heard = self._store.workers.pulse(stations, self._full(), heard)
 
     def _begin_look(self, dead: Other) -> None:
         if not self._ended.is_set():
             self._looks.add(look := asyncio.create_task(fail_attempts(self._store, self._temporal(), dead)))
             look.add_done_callback(self._looks.discard)
+
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    """A worker whose pulse had stopped would have its attempts failed again and again."""
+    try:
+        yield
+    except TooOld:
+        raise
+    except Exception as error:
+        logger.error("pulse failed", cause=repr(error), exc_info=not isinstance(error, StoreUnavailable))
 
 
 async def fail_attempts(store: Store, temporal: Client, dead: Other) -> None:

@@ -1,8 +1,9 @@
 """Starting the workflow of a run that is in the store, from a client or from a worker."""
 
+from contextlib import suppress
 from datetime import timedelta
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecution
 from temporalio.common import WorkflowIDConflictPolicy
 
 from perdure.protocol.captions import marked, plain_markdown
@@ -42,3 +43,9 @@ async def start_workflow(
         start_signal_args=[signal] if signal else [],
         rpc_timeout=RPC_TIMEOUT,
     )
+
+
+async def is_of_another_store(workflow: WorkflowExecution, store: Store) -> bool:
+    with suppress(Exception):  # It went through a codec or a key that is gone.
+        return await workflow.memo_value(STORE_MEMO, None) not in (None, store.database.id)
+    return False

@@ -17,9 +17,9 @@ MAX_REPLY_BYTES = 8_000_000
 MAX_RESULT_BYTES = 32_000_000
 """Bytes in a result, and in a file to read or deliver. A result is cut there, and a command is ended."""
 MAX_SNAPSHOT_FILES = 50_000
-"""Files and folders in a snapshot. With more, none is taken."""
+"""Files and folders in a snapshot. With more, it has only the files that the call names."""
 MAX_SNAPSHOT_BYTES = 500_000_000
-"""Bytes in a snapshot. With more, none is taken."""
+"""Bytes in a snapshot. With more, it has only the files that the call names."""
 MAX_SNAPSHOT_FILE_BYTES = 10_000_000
 """Bytes in one file of a snapshot. A larger one is left out."""
 MAX_COPY_FILES = 200_000

@@ -71,7 +71,7 @@ class Polling:
 
     async def connect(self) -> None:
         self._connection = await connect(runtime=self._core, identity=self._identity)
-        await self._connection.check_codec(self._store.database)
+        await self._connection.check_codec(self._store.database, renews=True)
         self._is_searchable, self._cluster = await self._connection.is_searchable(), await self._connection.cluster()
 
     def add(self, runtime: AgentRuntime, queue: str, looks: list[Look]) -> None:

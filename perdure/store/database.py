@@ -112,11 +112,12 @@ class Database:
         if not self.is_sqlite:
             db.execute(sql.select(sql.func.pg_advisory_xact_lock(sql.func.hashtext(name))))
 
-    def has_codec(self) -> bool:
-        return bool(self.value(sql.select(tables.identity.c.has_codec)))
+    def codec_proof(self) -> bytes | None:
+        proof: bytes | None = self.value(sql.select(tables.identity.c.codec_proof))
+        return proof
 
-    def note_codec(self, is_used: bool) -> None:
-        self.change(tables.identity.update().values(has_codec=is_used))
+    def keep_codec_proof(self, proof: bytes) -> None:
+        self.change(tables.identity.update().values(codec_proof=proof))
 
     def empty_log(self) -> None:
         """SQLite's log keeps old pages, with what was deleted from them, until it is written over."""

@@ -13,7 +13,7 @@ identity = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("oldest_reader", Text, nullable=False, server_default=""),
-    Column("has_codec", Boolean, nullable=False, server_default=false()),
+    Column("codec_proof", LargeBinary),
 )
 
 # A row for each worker at each of its queues. `looked_at` is when another last looked for its attempts.

@@ -17,6 +17,8 @@ from .tables import patches, workers
 
 _SERVED_SECONDS = 15
 """A worker counts for this long after its end, which bridges a restart."""
+_GONE_SECONDS = 30
+"""New moves shut an older worker out for good, so they wait for longer than its restart would take."""
 _LOOKING_SECONDS = 130
 """A frozen worker's last polls stay open for a minute, and may be given tasks. Later, Temporal's timeout has them."""
 _TOO_OLD = "has runs that make moves of a newer one"
@@ -53,6 +55,9 @@ class Heard(NamedTuple):
     """Those that runs may use."""
     others: list[Other]
     """Those that are alive, or were lately."""
+    at: float
+    steady_since: float
+    """The end of its own last silence, which may have been everyone's."""
 
 
 _STATION = workers.c[*Station._fields]
@@ -74,12 +79,15 @@ class Workers:
         self._database.change(workers.delete().where(is_replaced, time.time() - _LOOKING_SECONDS > _LAPSE))
         return self.pulse(stations)
 
-    def pulse(self, stations: Sequence[Station], full: Collection[str] = ()) -> Heard:
+    def pulse(self, stations: Sequence[Station], full: Collection[str] = (), last: Heard | None = None) -> Heard:
         """`full` are the queues at which it takes no more work. Raises `TooOld`."""
 
         def write(db: sql.Connection) -> Heard:
             check_readable(db)
             now, in_use = time.time(), set(db.scalars(_IN_USE))
+            steady_since = last.steady_since if last else 0
+            if last and now - last.at > min(each.patience for each in stations) / 2:
+                steady_since = now
             for each in stations:
                 news = {"seen_at": now, "is_full": each.queue in full}
                 if not db.execute(_PULSE, {"i": each.identity, "q": each.queue, **news}).rowcount:
@@ -92,13 +100,16 @@ class Workers:
             if in_use < set(Patch):
                 self._database.lock(db, "patches")
             rows = db.execute(_LATELY, {"now": now}).all()
-            known_to_all = set(Patch).intersection(*(row.patches.split() for row in rows if row.lapse > now))
+            present = (row.patches.split() for row in rows if row.lapse > now - _GONE_SECONDS)
+            known_to_all = set(Patch).intersection(*present) if steady_since < now - _GONE_SECONDS else set()
             for name in known_to_all - in_use:
                 db.execute(self._add_patch, {"name": str(name)})
             others = [row for row in rows if row.identity != stations[0].identity]
             return Heard(
                 frozenset(in_use | known_to_all),
                 [Other(Station(*row[: len(_STATION)]), row.lapse, row.looked_at) for row in others],
+                now,
+                steady_since,
             )
 
         return self._database.write(write)

@@ -87,6 +87,14 @@ async def test_they_drain_if_their_supervisor_is_killed(stack, start):
     assert ((await finished(run)).answer, ledger(stack)) == ("done", ["paid"])
 
 
+async def test_a_signal_ends_a_process_whose_start_hangs(stack):
+    stack.write_agent('tools = ["tools.py"]', 'import time\nopen("importing", "w").close()\ntime.sleep(600)')
+    worker = stack.start("worker", "--processes", "2")
+    await until((stack.folder / "importing").exists)
+    worker.process.terminate()
+    assert await worker.exited() == 0
+
+
 async def test_a_mistake_in_the_agent_is_told_once(stack):
     stack.write_agent("tols = []")
     done = await stack.command("worker", "--processes", "3")

@@ -37,6 +37,7 @@ def test_the_reference_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_examples_load(page):
+    os.environ["PAYLOAD_SECRET"] = "00" * 32
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (linked := page.parent / target if target else page).exists(), target
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"

@@ -143,18 +143,37 @@ async def test_a_schedule_and_a_failed_run_work_through_a_codec(stack):
     assert SECRET.encode() not in seen and b"price" not in seen and "price" in refused.detail
 
 
-async def test_a_command_that_lacks_the_codec_sends_nothing_until_the_codec_is_given_up(stack):
+@pytest.mark.parametrize(
+    "settings",
+    [None, "interceptors = []", CODEC.replace("0xFF", "0x0F") + "codec = Flip()"],
+    ids=["no variable", "no codec", "wrong key"],
+)
+async def test_a_process_that_lacks_the_workers_codec_sends_nothing(stack, settings):
     use(stack, CODEC + "codec = Flip()")
     await stack.serve()
-    del os.environ[VARIABLE]
-    for arguments in (["submit", SECRET, "--id", "plain"], ["doctor"]):
+    use(stack, settings) if settings else os.environ.pop(VARIABLE)
+    for arguments in (["submit", SECRET], ["doctor"], ["worker"]):
         done = await stack.command(*arguments)
         assert done.returncode == 2 and VARIABLE in done.stdout + done.stderr
-    assert await stack.client.list() == []
-    for given_up in (True, False):
-        use(stack, "codec = None") if given_up else os.environ.pop(VARIABLE)
-        async with await Client.connect() as client:
-            await client.submit("Count", agent=f"{stack.name}-other")
+    assert stack.client.backend.store.runs.latest() == []
+
+
+async def test_a_codec_can_be_given_up(stack):
+    stack.model.replies("done", "again")
+    stack.write_agent()
+    use(stack, CODEC + "codec = Flip()")
+    worker = await stack.start_worker()
+    earlier = await stack.run()
+    worker.kill()
+    use(
+        stack,
+        f"{CODEC}class Plain(Flip):\n    async def encode(self, payloads):\n        return payloads\ncodec = Plain()",
+    )
+    await stack.start_worker()
+    del os.environ[VARIABLE]
+    async with await Client.connect() as client:
+        assert (await client.run(earlier.id).status()).answer == "done"
+        assert (await finished(await client.submit("Count", agent=stack.name))).answer == "done"
 
 
 async def test_runs_from_before_the_codec_go_on(stack):

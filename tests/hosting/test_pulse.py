@@ -87,11 +87,28 @@ def test_a_new_move_waits_for_the_last_older_worker_and_then_shuts_such_out(stor
     old, new = list(map(str, Patch)), [*map(str, Patch), "new"]
     assert as_release(old, store.workers.join, station("old")) == set(old)
     assert as_release(new, store.workers.join, station("new", queue="another")) == set(old)
-    monkeypatch.setattr(workers.time, "time", Mock(return_value=time.time() + 61))
+    monkeypatch.setattr(workers.time, "time", Mock(return_value=time.time() + 91))
     assert as_release(new, store.workers.pulse, station("new", queue="another")) == set(new)
     for action, name in ((store.workers.pulse, "old"), (store.workers.join, "another")):
         with pytest.raises(TooOld, match="Upgrade Perdure"):
             as_release(old, action, station(name))
+
+
+def test_an_outage_of_the_store_does_not_shut_an_older_worker_out(store, monkeypatch):
+    monkeypatch.setattr(workers.time, "time", clock := Mock(return_value=1000.0))
+    store.workers.join([station("old", 4)])
+    monkeypatch.setattr(workers, "Patch", [*map(str, Patch), "new"])
+    heard, in_use_from = store.workers.join(new := [station("new", 4)]), None
+    for clock.return_value in range(2000, 2100):
+        heard = store.workers.pulse(new, last=heard)
+        in_use_from = in_use_from or ("new" in heard.patches and clock.return_value)
+    assert in_use_from == 2031
+
+
+async def test_a_bug_does_not_stop_the_pulse(stack, monkeypatch):
+    await stack.serve(timing={"heartbeat": 1})
+    monkeypatch.setattr(workers.Workers, "pulse", broken := Mock(side_effect=KeyError))
+    await until(lambda: broken.call_count > 1)
 
 
 @pytest.mark.parametrize(("heartbeat", "timeout"), [(1, 15), (4, 60), (20, 60), (600, 600)])

@@ -138,6 +138,8 @@ async def test_a_mention_starts_a_run_and_replies_answer_it_and_go_on(stack, sla
         "UADA", f"{MENTION} mail <mailto:a@b.example|a@b.example> &lt;b&gt; &amp; <http://c.example|c.example>"
     )
     assert (await slack.sees("Which one?"))["thread_ts"] == thread
+    [asking] = await stack.client.list()  # No person replies before the worker has noted its own post.
+    await until(lambda: stack.client.backend.store.threads.post(asking.id, asking.wait_id))
     await slack.say("UBOB", "<@UADA> which do you mean?", thread)
     await slack.say("UBOB", "An edit", thread, subtype="message_changed")
     await slack.say("UBOB", "A bot", thread, bot_id="B1")

@@ -38,6 +38,7 @@ EDITS = [
     ("store/tables.py", f'\nREVISION = "{tables.REVISION}"', '\nREVISION = "9000"'),
     ("store/tables.py", '    Column("halt", Text),', '    Column("halt", Text), Column("stamps", Integer),'),
     ("store/runs.py", "*heads.c[1:]", '*(c for c in heads.c[1:] if c.name != "stamps")'),
+    ("store/workers.py", "_GONE_SECONDS = 30", "_GONE_SECONDS = 1"),
     ("protocol/patches.py", "    VERDICTS =", '    STAMP = "stamp"\n    VERDICTS ='),
     (
         "activities/agent.py",

@@ -3,7 +3,7 @@
 import time
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Text, false, text
+from sqlalchemy import Boolean, Column, Double, LargeBinary, Text, text
 
 from perdure.store.schema import OlderWorkers
 
@@ -19,7 +19,7 @@ def upgrade() -> None:
     # An older worker that was not seen, such as a frozen one, needs this table for each request and call.
     op.rename_table("places", "heads")
     op.add_column("identity", Column("oldest_reader", Text, nullable=False, server_default=""))
-    op.add_column("identity", Column("has_codec", Boolean, nullable=False, server_default=false()))
+    op.add_column("identity", Column("codec_proof", LargeBinary))
     op.create_table(
         "workers",
         *(Column(name, Text, primary_key=True) for name in ("identity", "queue")),
