@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import suppress
 
 import httpx2
 import psutil
@@ -58,8 +59,9 @@ async def test_a_crashed_process_is_replaced_and_a_signal_lets_a_call_finish(sta
     await until(lambda: len(set(supervisor.children()) - {crashed}) == 2)
     await in_a_call(stack)
     children = supervisor.children()
-    for process in (supervisor, *children):  # As a terminal or systemd sends it.
-        process.send_signal(signal.SIGTERM)
+    for process in (supervisor, *children):  # As systemd sends it.
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGTERM)
     await until(lambda: "worker draining" in events(worker))
     (stack.folder / "go").touch()
     assert (await worker.exited(), ledger(stack)) == (0, ["paid"])
