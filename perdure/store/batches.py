@@ -17,6 +17,7 @@ from perdure.protocol.values import Value, digest
 
 from .batch_rows import IS_CAPPED, BatchRows, rows
 from .database import Database
+from .filters import is_open_child
 from .pools import batch_pool
 from .tables import heads, metadata, objects, pools, runs
 
@@ -133,7 +134,7 @@ class StoredBatches:
         is_open = (rows.c.stage == "again") | sql.exists().where(runs.c.uid == rows.c.uid, ~runs.c.finished)
         tops = sql.select(rows.c.uid).where(rows.c.batch == name, rows.c.stage != "deleted", is_open)
         tree = tops.cte(recursive=True, nesting=True)
-        tree = tree.union_all(sql.select(runs.c.uid).where(runs.c.parent == tree.c.uid, ~runs.c.finished))
+        tree = tree.union_all(sql.select(runs.c.uid).where(is_open_child(runs, tree.c.uid)))
 
         def write(db: sql.Connection) -> list[str]:
             if not (stop := db.scalar(sql.select(batches.c.stop).where(batches.c.name == name).with_for_update())):

@@ -21,6 +21,11 @@ def json_field(column: sql.ColumnElement[str], name: str) -> Any:
     return sql.type_coerce(sql.cast(column, sql.Text().with_variant(sql.JSON(), "postgresql")), sql.JSON)[name]
 
 
+def is_open_child(child: sql.FromClause, parent: sql.ColumnElement[str] | str) -> sql.ColumnElement[bool]:
+    """With a plain comparison of `finished`, SQLite would go through all open runs for each parent."""
+    return (child.c.parent == parent) & child.c.finished.is_not(True)
+
+
 def _any_spelling(text: str) -> str:
     """A pattern for the text in any case, with accents joined or apart. A database may fold only ASCII."""
 
@@ -138,6 +143,6 @@ class RunFilter:
         if self.status != "waiting":
             return []
         child = runs.alias()
-        has_child = sql.exists().where(child.c.parent == runs.c.uid, ~child.c.finished)
+        has_child = sql.exists().where(is_open_child(child, runs.c.uid))
         may_wait = heads.c.halt.is_not(None) | runs.c.queue.startswith(HOSTED_PREFIX) | has_child
         return [(runs.c.standing == "running") & may_wait]

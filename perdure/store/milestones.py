@@ -11,6 +11,13 @@ from .filters import json_field
 from .objects import Transcripts
 from .tables import heads, milestones, runs
 
+_PLACE = sql.select(runs.c.parent, heads.c.head).join_from(heads, runs, runs.c.uid == heads.c.uid)
+_PLACE = _PLACE.where(heads.c.uid == sql.bindparam("u")).with_for_update(of=heads)
+_COUNT = sql.select(sql.func.count(), sql.func.count().filter(milestones.c.source == sql.bindparam("s"))).where(
+    milestones.c.uid == sql.bindparam("u")
+)
+_INSERT = milestones.insert()
+
 
 @dataclass
 class Milestone:
@@ -22,17 +29,11 @@ class Milestone:
 def add_milestone(db: sql.Connection, transcripts: Transcripts, source: str, uid: str, status: RunStatus) -> None:
     """A child's wait is its ancestors' too. `source` names the save, which may be made twice."""
     while uid:
-        run = db.execute(
-            sql.select(runs.c.parent, heads.c.head)
-            .join_from(heads, runs, runs.c.uid == heads.c.uid)
-            .where(heads.c.uid == uid)
-            .with_for_update(of=heads)
-        ).one()
-        own = milestones.c.uid == uid
-        if not db.scalar(sql.select(milestones.c.uid).where(own, milestones.c.source == source)):
-            number = db.scalar(sql.select(sql.func.count()).where(own))
+        run = db.execute(_PLACE, {"u": uid}).one()
+        number, is_there = db.execute(_COUNT, {"u": uid, "s": source}).one()
+        if not is_there:
             values = {"source": source, "entries": transcripts.length(run.head), "status": status.model_dump_json()}
-            db.execute(milestones.insert().values(uid=uid, number=number, **values))
+            db.execute(_INSERT, {"uid": uid, "number": number, **values})
         uid = "" if status.finished else run.parent
 
 

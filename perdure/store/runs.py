@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from urllib.parse import quote, unquote
 
 import sqlalchemy as sql
@@ -22,7 +23,7 @@ from perdure.protocol.waits import Reason
 
 from .commands import Commands
 from .database import Database
-from .filters import RunFilter, json_field
+from .filters import RunFilter, is_open_child, json_field
 from .ledger import writing as ledger
 from .milestones import add_milestone
 from .objects import Objects, Transcripts
@@ -44,9 +45,8 @@ _SHOW = heads.update().where(
     heads.c.uid.in_(sql.select(_UNLOCKED.c.uid).where(_UNLOCKED.c.uid == _UID).with_for_update(skip_locked=True)),
     heads.c.order <= sql.bindparam("p"),
 )
-_SAVE = (
-    runs.update().where(runs.c.uid == _UID).values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
-)
+_UPDATE = runs.update().where(runs.c.uid == _UID)
+_SAVE = _UPDATE.values(execution=sql.func.coalesce(runs.c.execution, sql.bindparam("e")))
 _PARENTS = runs.alias()
 _PARENT_ID = sql.select(_PARENTS.c.id).where(_PARENTS.c.uid == runs.c.parent).scalar_subquery().label("parent_id")
 _ROWS = _JOINED.add_columns(*(c for c in runs.c if c.name not in ("input", "state")), *heads.c[1:], _PARENT_ID)
@@ -215,7 +215,7 @@ class Runs:
         return self._select(runs.c.parent == uid)[::-1]
 
     def open_descendants(self, uid: str) -> list[RunRow]:
-        children = self._select((runs.c.parent == uid) & ~runs.c.finished)
+        children = self._select(is_open_child(runs, uid))
         return [row for child in children for row in (child, *self.open_descendants(child.uid))]
 
     def input_of(self, uid: str) -> RunInput:
@@ -263,9 +263,8 @@ class Runs:
 
     def note_opened(self, uid: str, given: RunInput | None, cluster: str | None, scopes: list[str]) -> None:
         """`given` replaces the input, since only a worker knows which secrets to mask in it."""
-        update = runs.update().where(runs.c.uid == uid).values(cluster=cluster, scopes=" ".join(scopes))
-        update = update.values(input=given.to_json().decode()) if given else update
-        self._database.change(update)
+        values = {"u": uid, "cluster": cluster, "scopes": " ".join(scopes)}
+        self._database.change(_UPDATE, values | ({"input": given.to_json().decode()} if given else {}))
 
     def refuse(self, uid: str, status: RunStatus) -> None:
         """Keep why a run could not be opened, since Temporal will forget. No command will reach it either."""
@@ -337,14 +336,18 @@ class Runs:
             db.execute(heads.update().where(heads.c.uid == uid, heads.c.halt == mark).values(halt=None))
 
     def _field(self, column: sql.ColumnElement[str], uid: str) -> str:
-        query = sql.select(column).where(column.table.c.uid == uid)
-        return self._database.value(query) or ""
+        return self._database.value(_field_of(column), {"u": uid}) or ""
 
     def _select(self, where: sql.ColumnElement[bool]) -> list[RunRow]:
         return self._fetch(_ROWS.where(where).order_by(runs.c.created_at.desc()))
 
     def _fetch(self, query: sql.Executable, **given: str) -> list[RunRow]:
         return [_row(found) for found in self._database.read(lambda db: db.execute(query, given).mappings().all())]
+
+
+@cache
+def _field_of(column: sql.ColumnElement[str]) -> sql.Select[str]:
+    return sql.select(column).where(column.table.c.uid == _UID)
 
 
 def _sender(who: str, is_verified: bool) -> Sender:

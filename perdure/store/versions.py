@@ -6,6 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sql
 
 from .database import Database
+from .filters import is_open_child
 from .tables import heads, milestones, runs, side_notes
 
 
@@ -20,8 +21,7 @@ _COUNTS = [
     sql.select(sql.func.count()).where(table.c.uid == runs.c.uid).scalar_subquery()
     for table in (side_notes, milestones)
 ]
-_CHILD = runs.alias()
-_HAS_CHILD = sql.exists().where(_CHILD.c.parent == runs.c.uid, ~_CHILD.c.finished)
+_HAS_CHILD = sql.exists().where(is_open_child(runs.alias(), runs.c.uid))
 _IS_PLAIN = (runs.c.standing == "running") & heads.c.halt.is_(None) & ~_HAS_CHILD
 _VERSIONS = (
     sql.select(runs.c.id, _IS_PLAIN, *runs.c["uid", "finished"], *heads.c["head", "live"], *_COUNTS)

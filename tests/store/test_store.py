@@ -22,7 +22,9 @@ from perdure.store import Store, tables
 from perdure.store.audit import Act
 from perdure.store.claims import ClaimRequest
 from perdure.store.deleting import delete_family
+from perdure.store.filters import RunFilter
 from perdure.store.memories import Shelf
+from perdure.store.versions import read_versions
 from tests.helpers import a_run
 
 REQUEST = ClaimRequest("key", "u", 5, "family", 0, "first", "process 1", 60)
@@ -224,3 +226,15 @@ def test_of_memories_that_match_alike_the_newest_come_first(store):
     found = store.memories.by_words(Shelf("a"), "the weekly brief", 5)
     assert [each.text.split()[5] for each in found] == list("87654")
     assert found[0].line.startswith(f"- {date.fromtimestamp(found[0].created_at)}: Task")
+
+
+def test_looking_at_many_open_runs_is_linear_work(new_sqlite_store):
+    def instructions(count):
+        with closing(Store(new_sqlite_store())) as store:
+            names, steps = [add_run(store, f"r{number}").id for number in range(count)], []
+            store.database.read(lambda db: db.connection.set_progress_handler(lambda: steps.append(1), 10))
+            read_versions(store.database, names)
+            store.runs.page(RunFilter("waiting"), None)
+            return len(steps)
+
+    assert 0 < instructions(100) < 15 * instructions(10)
