@@ -6,6 +6,7 @@ It grants only the scopes and events of the manifest, and keeps a list of all th
 import itertools
 import json
 import re
+import secrets
 import threading
 import time
 from contextlib import suppress
@@ -39,6 +40,7 @@ class StandIn:
         """By method, what its next calls get: an error's name, or an HTTP status."""
         self.is_rate_limited = False
         """Whether a channel takes only one message a second."""
+        self._second = 10**9 + secrets.randbelow(10**9)  # A run's id holds it, and the tests share one Temporal.
         self._numbers, self._acknowledged, self._uploads, self._posted_at = itertools.count(1), set(), {}, 0
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"slack": self}))
         self._http.handle_error = lambda *_: None  # Its clients get killed.
@@ -193,7 +195,7 @@ class StandIn:
         self.sockets.remove(socket)
 
     def _new_ts(self):
-        return f"1800000000.{next(self._numbers):06}"
+        return f"{self._second}.{next(self._numbers):06}"
 
 
 def _parts(block):
