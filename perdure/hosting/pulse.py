@@ -93,6 +93,8 @@ class Pulse:
                 return
             with _surviving():
                 self._heard = self._store.workers.pulse(stations, self._full(), heard)
+            if self._heard is heard:  # A look that is due must not make it try without a pause.
+                self._ended.wait(pause)
 
     def _begin_look(self, dead: Other) -> None:
         if not self._ended.is_set():
