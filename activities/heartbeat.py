@@ -43,8 +43,9 @@ class Heartbeats:
         An activity that asks a model names its result for when it got nowhere, as `when_cancelled`.
         """
         info = activity.info()
-        work: Work[T] = self._adopt(info) or self._begin(info, action)
-        beating = asyncio.create_task(self._keep_beating(work, info, may_abandon=when_cancelled is not None))
+        told = HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
+        work: Work[T] = self._adopt(info) or self._begin(info, told.model_copy(), action)
+        beating = asyncio.create_task(self._keep_beating(work, info, told, may_abandon=when_cancelled is not None))
         try:
             result = await _or_retry(self._runtime, work.attempt, self._watch(work), when_cancelled)
         except Retry as retry:
@@ -64,17 +65,20 @@ class Heartbeats:
             work.attempt.details.skipped = max(work.attempt.details.skipped, info.attempt - work.attempt.number)
         return work
 
-    def _begin(self, info: activity.Info, action: Callable[[Attempt], Awaitable[T]]) -> Work[T]:
-        details = _details_of(info)
+    def _begin(
+        self, info: activity.Info, details: HeartbeatDetails, action: Callable[[Attempt], Awaitable[T]]
+    ) -> Work[T]:
         attempt = Attempt(info.attempt - details.skipped, details, self._runtime.agent.timing.retry)
         work = Work(attempt, asyncio.ensure_future(action(attempt)), info, self._active_clock())
         work.task.add_done_callback(lambda _: setattr(work, "ended", self._active_clock()))
         self._adoptable.add(work)
         return work
 
-    async def _keep_beating(self, work: Work[Any], info: activity.Info, may_abandon: bool) -> None:
+    async def _keep_beating(
+        self, work: Work[Any], info: activity.Info, told: HeartbeatDetails, may_abandon: bool
+    ) -> None:
         """Between the beats that its timeout asks for, it beats only for news."""
-        told, told_at, patience = _details_of(info), time.monotonic(), self._runtime.agent.timing.heartbeat
+        told_at, patience = time.monotonic(), self._runtime.agent.timing.heartbeat
         while timeout := info.heartbeat_timeout:  # A local activity has none.
             slept_at, pause = time.monotonic(), min(timeout.total_seconds(), patience) / _BEATS_A_TIMEOUT
             is_woken = await self._interruptions.sleep(info.workflow_run_id, pause)
@@ -114,10 +118,6 @@ class Heartbeats:
             return await work.task
         finally:
             work.watchers -= 1
-
-
-def _details_of(info: activity.Info) -> HeartbeatDetails:
-    return HeartbeatDetails.model_validate(info.heartbeat_details[0] if info.heartbeat_details else {})
 
 
 async def _or_retry(runtime: AgentRuntime, attempt: Attempt, result: Awaitable[T], when_cancelled: T | None) -> T:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from perdure.errors import Forbidden, NotDelivered, PerdureError, Refused
 from perdure.hosting import launches
-from perdure.hosting.connection import connect, send_signal
+from perdure.hosting.connection import RPC_TIMEOUT, connect, send_signal, wrong_codec
 from perdure.hosting.restored import BEHIND
 from perdure.protocol.commands import ENDINGS, Answer, Apply, Finish, Halt, Resume, Send, Signal, Steer, Stop, TakeOver
 from perdure.protocol.people import Sender
@@ -42,8 +42,15 @@ def new_signal(kind: type[S], sender: Sender, command_id: str | None = None, **f
 
 
 async def stop_without_store(run_id: str, who: str | None) -> None:
+    """The store cannot show whether the codec here is the workers', so the run's memo must."""
     with delivering(run_id):
-        await send_signal((await connect()).client, run_id, new_signal(Stop, Actor().sender(who)))
+        temporal = (await connect()).client
+        described = await temporal.get_workflow_handle(run_id).describe(rpc_timeout=RPC_TIMEOUT)
+        try:
+            await described.memo()
+        except Exception as error:
+            raise wrong_codec(temporal, error) from None
+        await send_signal(temporal, run_id, new_signal(Stop, Actor().sender(who)))
 
 
 @dataclass

@@ -53,13 +53,7 @@ class Connection:
             if await converter.decode([Payload.FromString(proof)] if proof else fresh) != [_PROOF]:
                 raise ValueError("it gives back something else")
         except Exception as error:
-            problem = (
-                f"the one here fails, as with a wrong key: {error!r}" if converter.payload_codec else "none is set"
-            )
-            raise PerdureError(
-                f"This store's runs go to Temporal through a codec, and {problem}. Set {VARIABLE} and its key as they "
-                "are for the workers."
-            ) from None
+            raise wrong_codec(self.client, error) from None
         if converter.payload_codec and (renews or not proof):
             await in_thread(database.keep_codec_proof, fresh[0].SerializeToString())
 
@@ -115,6 +109,15 @@ async def connect(*, start: bool = True, runtime: Runtime | None = None, identit
         ui = "https://cloud.temporal.io"
     note_temporal(address, ui)
     return Connection(client, address, ui, embedded, own)
+
+
+def wrong_codec(temporal: Client, error: Exception) -> PerdureError:
+    has_one = temporal.data_converter.payload_codec
+    problem = f"the one here fails, as with a wrong key: {error!r}" if has_one else "none is set"
+    return PerdureError(
+        f"This store's runs go to Temporal through a codec, and {problem}. Set {VARIABLE} and its key as they "
+        "are for the workers."
+    )
 
 
 async def is_open(temporal: Client, workflow_id: str | None) -> bool:

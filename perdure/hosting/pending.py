@@ -22,23 +22,20 @@ def context_of(
     )
 
 
+def converter_of(temporal: Client, workflow_id: str, workflow_type: str, activity_id: str) -> DataConverter:
+    return temporal.data_converter.with_context(context_of(temporal, workflow_id, workflow_type, activity_id))
+
+
 async def last_failure(temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo) -> str:
     if not activity.HasField("last_failure"):
         return ""
-    converter = _converter(temporal, workflow, activity)
+    converter = converter_of(temporal, workflow.id, workflow.workflow_type, activity.activity_id)
     return str(getattr(await converter.decode_failure(activity.last_failure), "message", ""))
 
 
 async def heartbeat_details(
     temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo
 ) -> HeartbeatDetails:
-    found = await _converter(temporal, workflow, activity).decode(activity.heartbeat_details.payloads)
+    converter = converter_of(temporal, workflow.id, workflow.workflow_type, activity.activity_id)
+    found = await converter.decode(activity.heartbeat_details.payloads)
     return HeartbeatDetails.model_validate(found[0] if found else {})
-
-
-def _converter(
-    temporal: Client, workflow: WorkflowExecutionDescription, activity: PendingActivityInfo
-) -> DataConverter:
-    return temporal.data_converter.with_context(
-        context_of(temporal, workflow.id, workflow.workflow_type, activity.activity_id)
-    )

@@ -18,7 +18,7 @@ from perdure.store.runs import RunRow
 from perdure.threads import in_thread
 
 from .connection import RPC_TIMEOUT, is_open, send_signal, unless_gone
-from .pending import context_of
+from .pending import converter_of
 from .workflow_start import start_workflow
 
 BEHIND = "the store is behind Temporal, as after a restore from a backup, and has forgotten this run's latest steps"
@@ -66,9 +66,7 @@ async def _is_behind(temporal: Client, store: Store, row: RunRow) -> bool:
         completed = {event.activity_task_completed_event_attributes.scheduled_event_id for event in events}
         for event in (event for event in events if event.event_id in completed):
             scheduled = event.activity_task_scheduled_event_attributes
-            converter = temporal.data_converter.with_context(
-                context_of(temporal, row.id, WORKFLOW, scheduled.activity_id)
-            )
+            converter = converter_of(temporal, row.id, WORKFLOW, scheduled.activity_id)
             jobs = await converter.decode(scheduled.input.payloads)
             if jobs and isinstance(jobs[0], dict) and (at := jobs[0].get("at")):
                 now = await in_thread(store.runs.find, row.id)

@@ -46,6 +46,8 @@ async def start_workflow(
 
 
 async def is_of_another_store(workflow: WorkflowExecution, store: Store) -> bool:
-    with suppress(Exception):  # It went through a codec or a key that is gone.
+    with suppress(Exception):
         return await workflow.memo_value(STORE_MEMO, None) not in (None, store.database.id)
-    return False
+    # Its codec is another store's, or one that this store gave up. Two stores cannot share a queue.
+    row = await in_thread(store.runs.find, workflow.id)
+    return not row or row.queue != workflow.task_queue

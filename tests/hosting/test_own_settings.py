@@ -7,6 +7,7 @@ import pytest
 from temporalio.client import Client as Temporal
 
 from perdure import Client, PerdureError
+from perdure.client.delivery import stop_without_store
 from perdure.hosting.connection import connect
 from perdure.hosting.own_settings import VARIABLE
 from perdure.testing import Stack, call, error, say, until
@@ -156,6 +157,30 @@ async def test_a_process_that_lacks_the_workers_codec_sends_nothing(stack, setti
         done = await stack.command(*arguments)
         assert done.returncode == 2 and VARIABLE in done.stdout + done.stderr
     assert stack.client.backend.store.runs.latest() == []
+
+
+async def test_with_the_store_down_a_stop_needs_the_workers_key(stack):
+    stack.model.replies(call("ask_user", question="Go on?"))
+    use(stack, CODEC + "codec = Flip()")
+    await stack.serve(tools=["ask"])
+    asked = await stack.run()
+    use(stack, CODEC.replace("0xFF", "0x0F") + "codec = Flip()")
+    with pytest.raises(PerdureError, match=VARIABLE):
+        await stop_without_store(asked.id, None)
+    assert b"stop" not in await all_that_temporal_has(stack, asked.id)
+    use(stack, CODEC + "codec = Flip()")
+    await stop_without_store(asked.id, None)
+    assert (await finished(stack.client.run(asked.id))).status == "stopped"
+
+
+async def test_a_run_under_another_stores_codec_is_not_taken_for_this_ones(stack, monkeypatch):
+    use(stack, CODEC + "codec = Flip()")
+    run = await stack.submit()
+    del os.environ[VARIABLE]
+    monkeypatch.setenv("PERDURE_STORE", f"sqlite:///{stack.folder}/other.sqlite")
+    async with await Client.connect() as other:
+        with pytest.raises(PerdureError, match="belongs to another store"):
+            await other.run(run.id).status()
 
 
 async def test_a_codec_can_be_given_up(stack):
