@@ -31,6 +31,12 @@ ANY_TOOL = "*"
 _STARTED = claims.c.process.is_not(None) | claims.c.outcome.is_not(None)
 # With the lock, whoever raises the fencing token then sees each claim that was granted under the old one.
 _PLACE = sql.select(heads.c.halt, heads.c.order).where(heads.c.uid == sql.bindparam("u")).with_for_update(read=True)
+_DOUBTS = (
+    sql.select(*claims.c["key", "uid", "call", "tool", "outcome"])
+    .where(claims.c.family == sql.bindparam("f"), claims.c.doubted == sql.true(), _STARTED)
+    .where((claims.c.tool == sql.bindparam("t")) | (claims.c.tool == ANY_TOOL) | claims.c.tool.is_(None))
+    .order_by(claims.c.watched_at)
+)
 
 
 @dataclass(frozen=True)
@@ -194,10 +200,7 @@ class Claims:
 
     def doubts(self, family: str, tool: str) -> list[Doubt]:
         """Those of a run and its relatives that no outcome has settled. An older one has only its key."""
-        query = sql.select(*claims.c["key", "uid", "call", "tool", "outcome"]).order_by(claims.c.watched_at)
-        may_be_of_tool = claims.c.tool.in_([tool, ANY_TOOL]) | claims.c.tool.is_(None)
-        query = query.where(claims.c.family == family, claims.c.doubted == sql.true(), may_be_of_tool, _STARTED)
-        rows = self._database.rows(query)
+        rows = self._database.rows(_DOUBTS, {"f": family, "t": tool})
         outcomes = ((row, CallOutcome.model_validate_json(row.outcome or "{}")) for row in rows)
         return [
             Doubt(row.key, row.uid, row.call, row.tool, outcome.may_have_crashed)
